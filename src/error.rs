@@ -1,0 +1,55 @@
+//! The one error type: a message for the user, and what a caller may do about it.
+
+use std::fmt;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// DuckDB could not evaluate an expression on some value: a cast, an overflow, `error()`.
+    Value,
+    /// The query is valid, but the compiler has no rule for this part of it.
+    NoRule,
+    Other,
+}
+
+#[derive(Clone, Debug)]
+pub struct Error {
+    pub cause: Cause,
+    pub message: String,
+}
+
+impl Error {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self::caused_by(Cause::Other, message)
+    }
+
+    pub fn caused_by(cause: Cause, message: impl Into<String>) -> Self {
+        Self {
+            cause,
+            message: message.into(),
+        }
+    }
+
+    /// Puts `subject` in front of the message.
+    pub fn about(self, subject: impl fmt::Display) -> Self {
+        Self::caused_by(self.cause, format!("{subject}: {}", self.message))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Returns early with a formatted [`Error`].
+macro_rules! bail {
+    ($($format:tt)*) => {
+        return Err($crate::error::Error::new(format!($($format)*)))
+    };
+}
+pub(crate) use bail;

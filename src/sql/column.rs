@@ -1,0 +1,72 @@
+//! A typed column, and what it takes to tell its values apart exactly.
+
+use serde::{Deserialize, Serialize};
+
+use super::ident;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Column {
+    pub name: String,
+    /// The type as `DESCRIBE` prints it.
+    #[serde(rename = "type")]
+    pub ty: String,
+}
+
+impl Column {
+    pub fn new(name: impl Into<String>, ty: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            ty: ty.into(),
+        }
+    }
+
+    pub fn quoted(&self) -> String {
+        ident(&self.name)
+    }
+
+    pub fn is_float(&self) -> bool {
+        matches!(self.ty.as_str(), "FLOAT" | "DOUBLE")
+    }
+
+    pub fn is_text(&self) -> bool {
+        matches!(self.ty.as_str(), "VARCHAR" | "JSON")
+    }
+
+    pub fn is_integer(&self) -> bool {
+        let signed = self.ty.strip_prefix('U').unwrap_or(&self.ty);
+        ["TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT"].contains(&signed)
+    }
+
+    pub fn is_nested(&self) -> bool {
+        let opens = |kind| self.ty.starts_with(kind);
+        self.ty.ends_with(']')
+            || ["STRUCT", "TUPLE", "MAP", "UNION", "VARIANT"]
+                .into_iter()
+                .any(opens)
+    }
+
+    /// The scale of a DECIMAL column.
+    pub fn decimal_scale(&self) -> Option<u32> {
+        let digits = self.ty.strip_prefix("DECIMAL(")?.strip_suffix(')')?;
+        digits.split_once(',')?.1.trim().parse().ok()
+    }
+
+    /// An expression that separates values which SQL calls equal though they are stored
+    /// differently: by collation, the sign of zero, or the form of an interval.
+    /// `value` is SQL for a value of this column.
+    pub fn spelling(&self, value: &str) -> Option<String> {
+        if self.is_nested() {
+            Some(format!(
+                "encode(replace(CAST({value} AS VARCHAR), '-nan', 'nan'))"
+            ))
+        } else if self.is_text() {
+            Some(format!("encode({value})"))
+        } else if self.is_float() {
+            Some(format!("({value} = 0 AND signbit({value}))"))
+        } else if matches!(self.ty.as_str(), "INTERVAL" | "TIME WITH TIME ZONE") {
+            Some(format!("CAST({value} AS VARCHAR)"))
+        } else {
+            None
+        }
+    }
+}

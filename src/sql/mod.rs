@@ -1,0 +1,74 @@
+//! SQL building. The only place that quotes.
+
+mod column;
+pub mod zset;
+
+use std::fmt;
+
+pub use column::Column;
+
+/// Columns with this prefix are bookkeeping, never data.
+pub const RESERVED_PREFIX: &str = "_duckstring_";
+/// The weight of a row in a Z-set, a BIGINT.
+pub const WEIGHT: &str = "_duckstring_d";
+/// The freshness of the run that wrote a row.
+pub const FRESHNESS: &str = "_duckstring_f";
+
+pub fn is_reserved(column: &str) -> bool {
+    column.to_ascii_lowercase().starts_with(RESERVED_PREFIX)
+}
+
+pub fn ident(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+pub fn literal(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
+
+/// Joins the items with `separator`.
+pub fn join<T: fmt::Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
+    let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
+    items.join(separator)
+}
+
+/// Joins the items with commas.
+pub fn list<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
+    join(items, ", ")
+}
+
+/// The conjunction of `conditions`; true when there are none.
+pub fn all<T: fmt::Display>(conditions: impl IntoIterator<Item = T>) -> String {
+    let text = join(conditions.into_iter().map(|c| format!("({c})")), " AND ");
+    if text.is_empty() { "true".into() } else { text }
+}
+
+/// The disjunction of `conditions`; false when there are none.
+pub fn any<T: fmt::Display>(conditions: impl IntoIterator<Item = T>) -> String {
+    let text = join(conditions.into_iter().map(|c| format!("({c})")), " OR ");
+    if text.is_empty() {
+        "false".into()
+    } else {
+        text
+    }
+}
+
+/// The quoted names of `columns`, with commas.
+pub fn names(columns: &[Column]) -> String {
+    list(columns.iter().map(Column::quoted))
+}
+
+/// The full name of a table, view or macro. Displays as quoted SQL.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct TableName {
+    pub database: String,
+    pub schema: String,
+    pub name: String,
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let parts = [&self.database, &self.schema, &self.name];
+        f.write_str(&join(parts.map(|part| ident(part)), "."))
+    }
+}

@@ -1,0 +1,76 @@
+//! Z-sets as SQL: queries with a [`WEIGHT`] column. Rows are the same only when every stored
+//! value is. None of this needs the extension, so stored views may use it.
+//!
+//! A `relation` argument is anything that may follow `FROM`: a name or a query in parentheses.
+
+use super::{Column, WEIGHT, all, list, names};
+
+/// The expressions to group by so that only identical rows fall together.
+pub fn identity(columns: &[Column]) -> Vec<String> {
+    let spellings = columns.iter().filter_map(|c| c.spelling(&c.quoted()));
+    columns
+        .iter()
+        .map(Column::quoted)
+        .chain(spellings)
+        .collect()
+}
+
+/// Sums the weights of identical rows and leaves out those that cancel.
+pub fn consolidate(columns: &[Column], relation: &str) -> String {
+    format!(
+        "SELECT {}, CAST(sum({WEIGHT}) AS BIGINT) AS {WEIGHT} FROM {relation} \
+         GROUP BY {} HAVING sum({WEIGHT}) <> 0",
+        names(columns),
+        list(identity(columns)),
+    )
+}
+
+/// Each row of positive weight, as many times as its weight.
+pub fn expand(columns: &[Column], relation: &str) -> String {
+    let names = names(columns);
+    format!(
+        "SELECT {names} FROM (SELECT {names}, unnest(range({WEIGHT})) AS _duckstring_copy \
+         FROM {relation} WHERE {WEIGHT} > 0)"
+    )
+}
+
+/// The rows of a plain relation, each with `weight`.
+pub fn weighted(columns: &[Column], relation: &str, weight: i64) -> String {
+    let names = names(columns);
+    format!("SELECT {names}, CAST({weight} AS BIGINT) AS {WEIGHT} FROM {relation}")
+}
+
+/// A Z-set with its signs flipped.
+pub fn negated(columns: &[Column], relation: &str) -> String {
+    format!(
+        "SELECT {}, -{WEIGHT} AS {WEIGHT} FROM {relation}",
+        names(columns)
+    )
+}
+
+/// The consolidated change that turns the plain relation `old` into `new`.
+pub fn difference(columns: &[Column], new: &str, old: &str) -> String {
+    let (new, old) = (weighted(columns, new, 1), weighted(columns, old, -1));
+    consolidate(columns, &format!("({new} UNION ALL {old})"))
+}
+
+/// Whether the aliases `left` and `right` agree on `key` by SQL's equality, NULL equal to NULL.
+pub fn same_key(key: &[Column], left: &str, right: &str) -> String {
+    all(key.iter().map(|column| {
+        let name = column.quoted();
+        format!("{left}.{name} IS NOT DISTINCT FROM {right}.{name}")
+    }))
+}
+
+/// Whether the aliases `left` and `right` hold identical values in `columns`.
+pub fn same_row(columns: &[Column], left: &str, right: &str) -> String {
+    let spellings = columns.iter().filter_map(|column| {
+        let spelling = |side| column.spelling(&format!("{side}.{}", column.quoted()));
+        Some(format!(
+            "{} IS NOT DISTINCT FROM {}",
+            spelling(left)?,
+            spelling(right)?
+        ))
+    });
+    all(std::iter::once(same_key(columns, left, right)).chain(spellings))
+}
