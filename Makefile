@@ -1,0 +1,135 @@
+# Needs only Rust, make and Python. docs/development.md describes each target.
+
+DUCKDB_VERSIONS ?= 1.5.6 2.0.1
+PROFILE ?= release
+PYTHON ?= python3
+VENVS ?= build/venv
+DIST ?= build/dist
+JOBS ?= 2
+
+EXTENSION := $(CURDIR)/build/$(PROFILE)/duckstring.duckdb_extension
+export DUCKSTRING_EXTENSION := $(EXTENSION)
+
+VENV := $(abspath $(VENVS))
+LATEST := $(lastword $(DUCKDB_VERSIONS))
+BIN := $(VENV)/$(LATEST)/bin
+PIP_INSTALL := -m pip install --quiet --disable-pip-version-check --no-compile
+CARGO_PROFILE := $(if $(filter release,$(PROFILE)),--release)
+SQL_RUNNER := cargo run --quiet --package duckstring-test-runner --
+IN_PARALLEL := --no-print-directory -k -j$(JOBS) $(if $(filter output-sync,$(.FEATURES)),-O)
+
+# DuckDB's community CI cross-compiles for macOS by setting OSX_BUILD_ARCH.
+RUST_TARGET ?= $(if $(OSX_BUILD_ARCH),$(subst arm64,aarch64,$(OSX_BUILD_ARCH))-apple-darwin)
+
+# $(call each,prefix-) names one target per DuckDB version.
+each = $(addprefix $(1),$(DUCKDB_VERSIONS))
+
+.PHONY: all debug release configure configure_ci set_duckdb_version install dist demo \
+	demo_flights test test_debug test_release test_unit test_sql test_python test_dbt \
+	sql_runner soak bench lint clean
+.SECONDARY:
+
+all: release
+
+# Building
+
+debug release:
+	$(PYTHON) scripts/build_extension.py $@ $(if $(RUST_TARGET),--target $(RUST_TARGET))
+
+configure: $(DUCKDB_VERSIONS:%=$(VENV)/%/.duckdb)
+
+# Community CI calls these before it builds. One binary on the stable C API serves every
+# DuckDB version, so there is nothing to fetch or select.
+configure_ci set_duckdb_version:
+	@:
+
+install: $(PROFILE) configure
+	@for duckdb in $(DUCKDB_VERSIONS:%=$(VENV)/%/bin/duckdb); do \
+		"$$duckdb" -unsigned -c "FORCE INSTALL '$(EXTENSION)'; LOAD duckstring" || exit 1; \
+		echo "Installed for DuckDB $$("$$duckdb" -version)"; \
+	done
+
+dist: $(PROFILE)
+	$(PYTHON) scripts/build_repository.py $(EXTENSION) $(DIST) $(DUCKDB_VERSIONS)
+
+clean:
+	cargo clean
+	rm -rf build
+
+# Examples and benchmarks
+
+demo: $(PROFILE) $(VENV)/$(LATEST)/.duckdb
+	$(BIN)/duckdb -unsigned -bail -cmd "LOAD '$(EXTENSION)'" -echo < examples/demo.sql
+
+demo_flights: $(PROFILE) $(VENV)/$(LATEST)/.flights
+	$(BIN)/python examples/flights/run.py $(EXTENSION)
+
+bench: $(PROFILE) $(VENV)/bench/.bench
+	$(VENV)/bench/bin/python -m bench $(ARGS)
+
+# Tests. A target that ends in a version, such as test_sql-2.0.1, runs against that DuckDB.
+
+test: $(PROFILE) sql_runner
+	@$(MAKE) $(IN_PARALLEL) -o $(PROFILE) -o sql_runner \
+		$(call each,test_python-) $(call each,test_dbt-) test_unit $(call each,test_sql-)
+
+test_debug test_release:
+	@$(MAKE) --no-print-directory test_sql PROFILE=$(@:test_%=%)
+
+test_sql: sql_runner
+test_sql test_python test_dbt soak: $(PROFILE)
+	@$(MAKE) $(IN_PARALLEL) -o $(PROFILE) -o sql_runner $(call each,$@-)
+
+test_unit:
+	cargo test --quiet $(CARGO_PROFILE)
+
+sql_runner:
+	cargo test --quiet --package duckstring-test-runner
+
+test_sql-%: $(PROFILE) $(VENV)/%/.duckdb
+	$(SQL_RUNNER) $(VENV)/$*/bin/python $(EXTENSION) $(or $(ARGS),test/sql)
+
+test_python-%: $(PROFILE) $(VENV)/%/.test
+	$(VENV)/$*/bin/python -m pytest $(or $(ARGS),test/python)
+
+test_dbt-%: $(PROFILE) $(VENV)/dbt-%/.dbt
+	$(VENV)/dbt-$*/bin/python -m pytest test/dbt $(ARGS)
+
+soak-%: $(PROFILE) $(VENV)/%/.test
+	$(VENV)/$*/bin/python -m pytest $(or $(ARGS),test/python) --soak
+
+lint: $(VENV)/lint/.lint
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets $(CARGO_PROFILE) -- -D warnings
+	$(VENV)/lint/bin/ruff check
+	$(VENV)/lint/bin/ruff format --check
+	$(VENV)/lint/bin/mypy
+
+# Python environments. Each stamp is a copy of the requirements that were installed, so that
+# checkouts which share $(VENVS) reinstall only when those differ.
+
+# $(call provide,requirements file,more pip arguments)
+define provide
+	@cmp -s $(1) $@ || { echo "Installing $(1) into $(@D)" \
+		&& { test -d $(@D) || $(PYTHON) -m venv $(@D); } \
+		&& $(@D)/bin/python $(PIP_INSTALL) -r $(1) $(2) && cp $(1) $@; }
+endef
+
+$(VENV)/%/.duckdb: requirements/duckdb.txt
+	$(call provide,$<,duckdb==$* duckdb-cli==$*)
+
+# Only the package's data files are used, so its dependency on pandas is left out.
+$(VENV)/%/.flights: requirements/flights.txt $(VENV)/%/.duckdb
+	$(call provide,$<,--no-deps --use-pep517)
+
+$(VENV)/%/.test: requirements/test.txt $(VENV)/%/.flights
+	$(call provide,$<)
+
+$(VENV)/dbt-%/.dbt: requirements/dbt.txt
+	$(call provide,$<,duckdb==$*)
+
+$(VENV)/bench/.bench: bench/requirements.txt
+	$(call provide,$<,-r requirements/duckdb.txt duckdb==$(LATEST))
+
+$(VENV)/lint/.lint: requirements/lint.txt
+	$(call provide,$<,duckdb==$(LATEST))
