@@ -1,0 +1,68 @@
+//! What may cross the boundary with C: strings, and errors in place of panics.
+
+use std::ffi::{CStr, CString, c_char};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use duckdb::ffi;
+
+use crate::error::{Error, Result};
+
+/// Runs `work`, turning a panic into an error.
+pub fn catch<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let text = text.or(panic.downcast_ref::<&str>().copied());
+        Err(Error::new(format!(
+            "duckstring hit a bug, please report it: {}",
+            text.unwrap_or("no details")
+        )))
+    })
+}
+
+/// Runs the body of a callback; a failure is a message ready for DuckDB.
+pub fn guard<T>(work: impl FnOnce() -> Result<T>) -> Result<T, CString> {
+    catch(work)
+        .map_err(|error| CString::new(error.message.replace('\0', "\\0")).unwrap_or_default())
+}
+
+pub fn c_string(text: &str) -> Result<CString> {
+    CString::new(text).map_err(|_| Error::new("a name or a query holds a NUL character"))
+}
+
+/// Copies a string that DuckDB keeps.
+///
+/// # Safety
+/// `text` is null or NUL-terminated.
+pub unsafe fn borrowed_text(text: *const c_char) -> String {
+    if text.is_null() {
+        return String::new();
+    }
+    unsafe { CStr::from_ptr(text) }.to_string_lossy().into()
+}
+
+/// Copies and frees a string that DuckDB allocated for us.
+///
+/// # Safety
+/// `text` is null, or NUL-terminated and ours to free.
+pub unsafe fn owned_text(text: *mut c_char) -> String {
+    unsafe {
+        let copy = borrowed_text(text);
+        ffi::duckdb_free(text.cast());
+        copy
+    }
+}
+
+/// Declares a wrapper that destroys a C API handle when dropped.
+macro_rules! handle {
+    ($name:ident, $raw:ident, $destroy:ident) => {
+        pub(super) struct $name(pub ffi::$raw);
+
+        impl Drop for $name {
+            fn drop(&mut self) {
+                // SAFETY: the wrapper is the handle's only owner, and DuckDB accepts null.
+                unsafe { ffi::$destroy(&mut self.0) }
+            }
+        }
+    };
+}
+pub(super) use handle;

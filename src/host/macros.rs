@@ -1,0 +1,96 @@
+//! Finds users' macros.
+//!
+//! The C API cannot look up a function, and `duckdb_functions()` takes tens of milliseconds. So
+//! built-in names are ruled out first, and only a query that uses a macro pays for the list.
+
+use super::names::SearchPath;
+use super::session::Session;
+use super::value::{Row, Value};
+use crate::error::Result;
+use crate::sql::{TableName, ident, join, literal};
+
+/// One overload of a stored macro.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Macro {
+    pub name: TableName,
+    pub is_table: bool,
+    pub parameters: Vec<String>,
+    pub definition: String,
+}
+
+impl Session {
+    /// The stored macro that `parts` names on `path`. A caller's temp macros are out of our sight.
+    pub fn find_function(&self, parts: &[String], path: &SearchPath) -> Result<Option<TableName>> {
+        let Some(name) = parts.last() else {
+            return Ok(None);
+        };
+        if self.is_built_in(parts, path)? {
+            return Ok(None);
+        }
+        let places = self.read(|| Ok(self.places(parts, &path.searched())))?;
+        let macros = self.macros()?;
+        Ok(places.iter().find_map(|(database, schema)| {
+            let found = macros.iter().map(|found| &found.name).find(|found| {
+                found.name.eq_ignore_ascii_case(name)
+                    && found.schema.eq_ignore_ascii_case(schema)
+                    && found.database.eq_ignore_ascii_case(database)
+            });
+            found.cloned()
+        }))
+    }
+
+    /// Every stored macro. Slow on its first use in a session.
+    pub fn macros(&self) -> Result<&[Macro]> {
+        if let Some(macros) = self.macros.get() {
+            return Ok(macros);
+        }
+        let rows = self.query(
+            "SELECT database_name, schema_name, function_name, function_type = 'table_macro', \
+             parameters, macro_definition FROM system.main.duckdb_functions() \
+             WHERE NOT internal AND database_name <> 'system'",
+        )?;
+        Ok(self
+            .macros
+            .get_or_init(|| rows.iter().filter_map(read_macro).collect()))
+    }
+
+    /// Binds, and never runs, a statement that DuckDB refuses at once for a built-in function.
+    fn is_built_in(&self, parts: &[String], path: &SearchPath) -> Result<bool> {
+        let mut prober = self.prober.borrow_mut();
+        let prober = match &mut *prober {
+            Some(prober) => prober,
+            none => none.insert(self.instance.connect()?),
+        };
+        if self.path_of(&prober.context())? != *path {
+            let set = format!("SET search_path = {}", literal(&path.setting()));
+            if prober.run(&set).is_err() {
+                return Ok(false);
+            }
+        }
+        let name = join(parts.iter().map(|part| ident(part)), ".");
+        Ok(["MACRO", "MACRO TABLE"].iter().any(|kind| {
+            let bound = prober.prepare(&format!("DROP {kind} IF EXISTS {name}"));
+            bound.is_err_and(|error| error.message.contains("internal catalog entry"))
+        }))
+    }
+}
+
+fn read_macro(row: &Row) -> Option<Macro> {
+    let Value::List(parameters) = &row.0[4] else {
+        return None;
+    };
+    Some(Macro {
+        name: TableName {
+            database: row.text(0)?.into(),
+            schema: row.text(1)?.into(),
+            name: row.text(2)?.into(),
+        },
+        is_table: row.bool(3)?,
+        parameters: parameters
+            .iter()
+            .filter_map(Value::as_text)
+            .map(Into::into)
+            .collect(),
+        definition: row.text(5)?.into(),
+    })
+}
