@@ -3,8 +3,10 @@
 mod error;
 mod functions;
 mod host;
+mod native;
 mod sql;
 
 fn register(registry: &host::Registry) -> error::Result<()> {
+    native::register(registry)?;
     functions::register(registry)
 }

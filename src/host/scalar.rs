@@ -1,0 +1,65 @@
+//! Scalar functions, called a batch of rows at a time.
+
+use std::ffi::CStr;
+
+use duckdb::ffi;
+
+use super::Registry;
+use super::barrier::guard;
+use super::types::TypeHandle;
+use super::vector::{NativeType, Output, Vector};
+use crate::error::{Result, bail};
+
+/// A deterministic function that sees NULL arguments itself.
+pub trait Scalar {
+    const NAME: &CStr;
+    const PARAMETERS: &[NativeType];
+    /// The type of any number of further arguments.
+    const REST: Option<NativeType> = None;
+    const RETURNS: NativeType;
+
+    fn evaluate(arguments: &[Vector], output: &mut Output) -> Result<()>;
+}
+
+impl Registry {
+    pub fn scalar<F: Scalar>(&self) -> Result<()> {
+        // SAFETY: DuckDB copies the name, the types and the function; the connection is open.
+        let state = unsafe {
+            let mut function = ffi::duckdb_create_scalar_function();
+            ffi::duckdb_scalar_function_set_name(function, F::NAME.as_ptr());
+            for &parameter in F::PARAMETERS {
+                ffi::duckdb_scalar_function_add_parameter(function, TypeHandle::from(parameter).0);
+            }
+            if let Some(rest) = F::REST {
+                ffi::duckdb_scalar_function_set_varargs(function, TypeHandle::from(rest).0);
+            }
+            ffi::duckdb_scalar_function_set_return_type(function, TypeHandle::from(F::RETURNS).0);
+            ffi::duckdb_scalar_function_set_special_handling(function);
+            ffi::duckdb_scalar_function_set_function(function, Some(evaluate::<F>));
+            let state = ffi::duckdb_register_scalar_function(self.connection, function);
+            ffi::duckdb_destroy_scalar_function(&mut function);
+            state
+        };
+        if state != ffi::DuckDBSuccess {
+            bail!("could not register {:?}", F::NAME);
+        }
+        Ok(())
+    }
+}
+
+unsafe extern "C" fn evaluate<F: Scalar>(
+    info: ffi::duckdb_function_info,
+    input: ffi::duckdb_data_chunk,
+    result: ffi::duckdb_vector,
+) {
+    // SAFETY: DuckDB flattens the input and gives a result vector of the declared type.
+    unsafe {
+        let outcome = guard(|| {
+            let (arguments, rows) = Vector::columns(input);
+            F::evaluate(&arguments, &mut Output::new(result, F::RETURNS, 0, rows))
+        });
+        if let Err(message) = outcome {
+            ffi::duckdb_scalar_function_set_error(info, message.as_ptr());
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Sums of doubles with no rounding, so that order does not matter and a retracted value leaves
+//! no trace. They travel as BLOBs (see [`total`]), and NULL is read as zero.
+
+mod accumulator;
+mod dyadic;
+#[cfg(test)]
+mod tests;
+mod total;
+
+use std::ffi::CStr;
+
+use accumulator::Accumulator;
+use total::Total;
+
+use crate::error::Result;
+use crate::host::{Aggregate, NativeType, Output, Scalar, Vector};
+
+/// `_duckstring_exact_sum(x, weight)`: Σ weight·x.
+#[derive(Default)]
+pub struct Sum(Accumulator<1>);
+
+impl Aggregate for Sum {
+    const NAME: &CStr = c"_duckstring_exact_sum";
+    const PARAMETERS: &[NativeType] = &[NativeType::Double, NativeType::BigInt];
+    const RETURNS: NativeType = NativeType::Blob;
+
+    #[inline(always)]
+    fn update(&mut self, arguments: &[Vector], row: usize) {
+        if let (Some(x), Some(weight)) = (arguments[0].double(row), arguments[1].bigint(row)) {
+            self.0.add(x, weight);
+        }
+    }
+
+    fn combine(&mut self, later: &Self) {
+        self.0.merge(&later.0);
+    }
+
+    fn finish(&self, output: &mut Output, row: usize, scratch: &mut Vec<u8>) {
+        output.set_blob(row, self.0.total().encode(scratch));
+    }
+}
+
+/// `_duckstring_exact_dot(x, y, weight)`: Σ weight·x·y.
+#[derive(Default)]
+pub struct Dot(Accumulator<2>);
+
+impl Aggregate for Dot {
+    const NAME: &CStr = c"_duckstring_exact_dot";
+    const PARAMETERS: &[NativeType] = &[NativeType::Double, NativeType::Double, NativeType::BigInt];
+    const RETURNS: NativeType = NativeType::Blob;
+
+    #[inline(always)]
+    fn update(&mut self, arguments: &[Vector], row: usize) {
+        let (x, y) = (arguments[0].double(row), arguments[1].double(row));
+        if let (Some(x), Some(y), Some(weight)) = (x, y, arguments[2].bigint(row)) {
+            self.0.add_product(x, y, weight);
+        }
+    }
+
+    fn combine(&mut self, later: &Self) {
+        self.0.merge(&later.0);
+    }
+
+    fn finish(&self, output: &mut Output, row: usize, scratch: &mut Vec<u8>) {
+        output.set_blob(row, self.0.total().encode(scratch));
+    }
+}
+
+fn total(column: &Vector, row: usize) -> Result<Total> {
+    Total::decode(column.bytes(row).unwrap_or_default())
+}
+
+/// `_duckstring_exact_add(a, b)`.
+pub struct Add;
+
+impl Scalar for Add {
+    const NAME: &CStr = c"_duckstring_exact_add";
+    const PARAMETERS: &[NativeType] = &[NativeType::Blob; 2];
+    const RETURNS: NativeType = NativeType::Blob;
+
+    fn evaluate(arguments: &[Vector], output: &mut Output) -> Result<()> {
+        let mut scratch = Vec::new();
+        for row in 0..output.rows() {
+            let sum = total(&arguments[0], row)?.plus(total(&arguments[1], row)?);
+            output.set_blob(row, sum.encode(&mut scratch));
+        }
+        Ok(())
+    }
+}
+
+/// `_duckstring_exact_value(a)`: the nearest double.
+pub struct Value;
+
+impl Scalar for Value {
+    const NAME: &CStr = c"_duckstring_exact_value";
+    const PARAMETERS: &[NativeType] = &[NativeType::Blob];
+    const RETURNS: NativeType = NativeType::Double;
+
+    fn evaluate(arguments: &[Vector], output: &mut Output) -> Result<()> {
+        for row in 0..output.rows() {
+            output.set_double(row, Some(total(&arguments[0], row)?.value()));
+        }
+        Ok(())
+    }
+}
+
+/// `_duckstring_exact_comoment(n, sum_xy, sum_x, sum_y)`: Σ (x − x̄)(y − ȳ), NULL on no rows.
+pub struct Comoment;
+
+impl Scalar for Comoment {
+    const NAME: &CStr = c"_duckstring_exact_comoment";
+    const PARAMETERS: &[NativeType] = &[
+        NativeType::BigInt,
+        NativeType::Blob,
+        NativeType::Blob,
+        NativeType::Blob,
+    ];
+    const RETURNS: NativeType = NativeType::Double;
+
+    fn evaluate(arguments: &[Vector], output: &mut Output) -> Result<()> {
+        for row in 0..output.rows() {
+            let sum = |argument: usize| total(&arguments[argument], row);
+            let comoment = match arguments[0].bigint(row) {
+                None | Some(0) => None,
+                Some(n) => Some(Total::comoment(n, sum(1)?, sum(2)?, sum(3)?)),
+            };
+            output.set_double(row, comoment);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,23 @@
+//! The SQL functions that generated SQL calls where native code wins: fingerprints, exact sums
+//! and ordered scans. Users' stored views and macros never need them.
+
+mod checksum;
+mod ema;
+mod exact;
+mod fingerprint;
+mod variant;
+
+use crate::error::Result;
+use crate::host::Registry;
+
+pub fn register(registry: &Registry) -> Result<()> {
+    registry.scalar::<fingerprint::Fingerprint>()?;
+    registry.aggregate::<checksum::Checksum>()?;
+    registry.aggregate::<exact::Sum>()?;
+    registry.aggregate::<exact::Dot>()?;
+    registry.scalar::<exact::Add>()?;
+    registry.scalar::<exact::Value>()?;
+    registry.scalar::<exact::Comoment>()?;
+    registry.aggregate::<ema::Ema>()?;
+    registry.aggregate::<ema::TimedEma>()
+}
