@@ -7,6 +7,7 @@ use duckdb::ffi;
 
 use super::Registry;
 use super::barrier::guard;
+use super::shared_state::{self, AggregateHandle};
 use super::types::TypeHandle;
 use super::vector::{NativeType, Output, Vector};
 use crate::error::{Result, bail};
@@ -31,7 +32,9 @@ impl Registry {
         const { assert!(align_of::<A>() <= 8, "DuckDB aligns states to 8 bytes") };
         // SAFETY: DuckDB copies the name, the types and the function; the connection is open.
         let state = unsafe {
-            let mut function = ffi::duckdb_create_aggregate_function();
+            let handle = AggregateHandle(ffi::duckdb_create_aggregate_function());
+            let function = handle.0;
+            shared_state::allow(&handle);
             ffi::duckdb_aggregate_function_set_name(function, A::NAME.as_ptr());
             for &parameter in A::PARAMETERS {
                 ffi::duckdb_aggregate_function_add_parameter(
@@ -55,9 +58,7 @@ impl Registry {
             if std::mem::needs_drop::<A>() {
                 ffi::duckdb_aggregate_function_set_destructor(function, Some(destroy::<A>));
             }
-            let state = ffi::duckdb_register_aggregate_function(self.connection, function);
-            ffi::duckdb_destroy_aggregate_function(&mut function);
-            state
+            ffi::duckdb_register_aggregate_function(self.connection, function)
         };
         if state != ffi::DuckDBSuccess {
             bail!("could not register {:?}", A::NAME);

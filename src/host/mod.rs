@@ -14,6 +14,7 @@ mod scalar;
 mod session;
 mod settings;
 mod shape;
+mod shared_state;
 mod table_function;
 mod types;
 mod value;

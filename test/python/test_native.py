@@ -79,7 +79,8 @@ def test_a_fingerprint_follows_the_value_and_not_its_vector(con):
 
 @pytest.mark.parametrize("kind", ["VARCHAR[]", "STRUCT(a INT, b VARCHAR[])", "INT[][]"])
 def test_fingerprints_of_constant_and_dictionary_vectors(con, kind):
-    query = "SELECT v::VARCHAR, _duckstring_fingerprint(v) FROM test_vector_types(NULL::{}, all_flat := {}) t(v)"
+    query = """SELECT v::VARCHAR, _duckstring_fingerprint(v)
+        FROM test_vector_types(NULL::{}, all_flat := {}) t(v)"""
     mixed, flat = (set(con.execute(query.format(kind, flat)).fetchall()) for flat in (False, True))
     assert mixed == flat
     assert len(flat) == len(dict(flat))
@@ -89,7 +90,8 @@ def test_a_variant_keeps_its_fingerprint_in_storage(con, tmp_path):
     con.execute(f"""
         ATTACH '{tmp_path}/v.db' AS v (STORAGE_VERSION 'v1.5.0');
         CREATE TABLE v.t AS SELECT x, _duckstring_fingerprint(x) AS before FROM (
-            SELECT {{z: i, a: [i::VARCHAR], d: 1.25, e: []::INT[]}}::VARIANT AS x FROM range(40000) r(i));
+            SELECT {{z: i, a: [i::VARCHAR], d: 1.25, e: []::INT[]}}::VARIANT AS x
+            FROM range(40000) r(i));
         CHECKPOINT v""")
     kept = "count(DISTINCT before) FROM v.t WHERE before = _duckstring_fingerprint(x)"
     assert one(con, kept) == 40000
@@ -129,7 +131,8 @@ def test_exact_sums_equal_rational_arithmetic(con):
         SELECT g, _duckstring_exact_value(sx), _duckstring_exact_value(sxy),
             _duckstring_exact_comoment(n, sxy, sx, sy)
         FROM (SELECT g, sum(w)::BIGINT AS n, _duckstring_exact_sum(x, w) AS sx,
-            _duckstring_exact_sum(y, w) AS sy, _duckstring_exact_dot(x, y, w) AS sxy FROM t GROUP BY g)
+            _duckstring_exact_sum(y, w) AS sy, _duckstring_exact_dot(x, y, w) AS sxy
+            FROM t GROUP BY g)
     """).fetchall()
     assert len(results) == 50
     for group, *actual in results:
@@ -187,7 +190,8 @@ def test_moving_averages_equal_a_sequential_fold(con):
         SELECT g, x, t, _duckstring_ema(x, 0.001) OVER w, _duckstring_tema(x, t, 0.0005) OVER w
         FROM (SELECT i, (i % 21 = 0)::INT + (i % 2100 = 0)::INT AS g,
             CASE WHEN i > 30 AND hash(i) % 9 > 0 THEN (hash(-i) % 1000)::DOUBLE END AS x,
-            CASE WHEN i % 101 > 0 THEN (3 * i + hash(i) % 3)::DOUBLE END AS t FROM range(140000) r(i))
+            CASE WHEN i % 101 > 0 THEN (3 * i + hash(i) % 3)::DOUBLE END AS t
+            FROM range(140000) r(i))
         WINDOW w AS (PARTITION BY g ORDER BY i ROWS UNBOUNDED PRECEDING) ORDER BY i
     """).fetchall()
     states = {}
