@@ -1,0 +1,148 @@
+"""The `aggregates` grammar: algebraic aggregates over, under and beside joins."""
+
+from __future__ import annotations
+
+from .expressions import EXACT, INEXACT, Scope, Value, listed, of_kind
+from .joins import Joins, Relation
+
+SPREADS = ("var_samp", "var_pop", "variance", "stddev", "stddev_samp", "stddev_pop")
+CO_MOMENTS = (
+    *("covar_pop", "covar_samp", "corr", "regr_slope", "regr_intercept", "regr_r2"),
+    *("regr_sxx", "regr_syy", "regr_sxy", "regr_avgx", "regr_avgy"),
+)
+
+
+class Aggregates(Joins):
+    def productions(self, depth: int) -> dict[str, float]:
+        return {"group_by": 8, "select": 2, "union_all": 0.5 * (depth > 0), "cte": depth > 0}
+
+    def operand_count(self) -> int:
+        return self.random.choices([1, 2, 3], [12, 6, 1])[0]
+
+    def aggregate_families(self) -> dict[str, float]:
+        return {
+            **{"count": 2, "sum": 4, "avg": 2, "extreme": 3, "spread": 3, "co_moment": 2},
+            **{"weighted": 1, "product": 0.7, "arg_extreme": 1.5, "logical": 1.5, "rollup_of": 2},
+        }
+
+    def aggregate(self, scope: Scope) -> Value:
+        family = self.construct(**self.aggregate_families())
+        call: Value = getattr(self, f"aggregate_{family}")(scope)
+        # weighted_avg is a macro, which takes no FILTER.
+        if family != "weighted" and self.chance(0.15):
+            only = self.optional(f" FILTER (WHERE {self.predicate(scope)})")
+            return Value(call.sql + only, call.kind)
+        return call
+
+    def number(self, scope: Scope, *kinds: str) -> Value:
+        found = of_kind(scope, *kinds)
+        if found and self.chance(0.7):
+            return self.random.choice(of_kind(found, "hostile") * 2 + found)
+        return Value(self.integer(scope), "int")
+
+    def aggregate_count(self, scope: Scope) -> Value:
+        any_column, number = self.random.choice(scope).sql, self.column(scope)
+        calls = ["count(*)", "count(*)", "count()", f"count({any_column})", f"count({number})"]
+        return Value(self.one(*calls), "int")
+
+    def aggregate_sum(self, scope: Scope) -> Value:
+        x = self.number(scope, "int", "decimal", "big", "real", "hostile")
+        return Value(f"sum({x.sql})", "fuzzy" if x.kind in ("real", "hostile") else x.kind)
+
+    def aggregate_avg(self, scope: Scope) -> Value:
+        x = self.number(scope, "decimal", "big", "real", "hostile")
+        return Value(f"{self.one('avg', 'avg', 'mean')}({x.sql})", "fuzzy")
+
+    def aggregate_extreme(self, scope: Scope) -> Value:
+        x = self.random.choice(scope)
+        return Value(f"{self.one('min', 'max')}({x.sql})", x.kind)
+
+    def aggregate_spread(self, scope: Scope) -> Value:
+        x = self.number(scope, "decimal", "real", "hostile")
+        return Value(f"{self.one(*SPREADS)}({x.sql})", rounded(x))
+
+    def aggregate_co_moment(self, scope: Scope) -> Value:
+        y, x = (self.number(scope, "real", "hostile") for _ in range(2))
+        if self.chance(0.08):
+            return Value(f"regr_count({y.sql}, {x.sql})", "big")
+        return Value(f"{self.one(*CO_MOMENTS)}({y.sql}, {x.sql})", rounded(x, y))
+
+    def aggregate_weighted(self, scope: Scope) -> Value:
+        x, weight = self.number(scope, "real", "hostile"), self.column(scope)
+        if self.chance(0.4):
+            return Value(f"sum({x.sql} * {weight}::DOUBLE)", rounded(x))
+        return Value(f"{self.one('weighted_avg', 'wavg')}({x.sql}, {weight})", rounded(x))
+
+    def aggregate_product(self, scope: Scope) -> Value:
+        x = self.number(scope, "real", "hostile")
+        return Value(f"product({x.sql})", "fragile" if x.kind == "hostile" else "fuzzy")
+
+    def aggregate_arg_extreme(self, scope: Scope) -> Value:
+        function = self.one("arg_min", "arg_max", "argmin", "argmax", "min_by", "max_by")
+        for key in scope:
+            if key.unique:
+                x = self.random.choice(scope)
+                return Value(f"{function}({x.sql}, {key.sql})", x.kind)
+        # The argument is folded into the ordering value, so rows that tie agree on it.
+        argument = f"{self.column(scope)} % 7"
+        by = f"{self.column(scope)} * 16 + coalesce({argument}, 7)"
+        return Value(f"{function}({argument}, {by})", "int")
+
+    def aggregate_logical(self, scope: Scope) -> Value:
+        if self.chance(0.5):
+            return Value(f"{self.one('bool_and', 'bool_or')}({self.predicate(scope)})", "bool")
+        return Value(f"{self.one('bit_and', 'bit_or', 'bit_xor')}({self.integer(scope)})", "int")
+
+    def aggregate_rollup_of(self, scope: Scope) -> Value:
+        """An aggregate of an inner aggregate's inexact result."""
+        found = of_kind(scope, *INEXACT)
+        if not found:
+            return self.aggregate_sum(scope)
+        x = self.random.choice(found)
+        return Value(f"{self.one('sum', 'avg', 'min', 'max')}({x.sql})", x.kind)
+
+    def measure(self, scope: Scope) -> Value:
+        """An aggregate, or an expression over some."""
+        call = self.aggregate(scope)
+        if self.chance(0.8) or call.kind not in ("int", *INEXACT):
+            return call
+        forms = [f"coalesce({call.sql}, 0)", f"({call.sql} + count(*))", f"({call.sql} * 2)"]
+        result = self.one(*forms)
+        self.simpler.append((result, call.sql))
+        return Value(result, call.kind)
+
+    def exact_aggregate(self, scope: Scope) -> str:
+        x = self.column(scope)
+        return self.one("count(*)", f"count({x})", f"sum({x})", f"min({x})", f"max({x})")
+
+    def having(self, scope: Scope, keys: Scope, depth: int) -> str:
+        return self.predicate([Value(self.exact_aggregate(scope), "int")])
+
+    def group_by(self, depth: int) -> Relation:
+        rows = self.rows(depth)
+        exact = of_kind(rows.scope, *EXACT)
+        keys = [
+            Value(self.integer(exact), "int") if self.chance(0.6) else self.value(exact)
+            for _ in range(self.random.choices([0, 1, 2], [2, 6, 2])[0])
+        ]
+        measures = [self.measure(rows.scope) for _ in range(self.random.randint(1, 3))]
+        style = self.one("expressions", "expressions", "all", "ordinals", "aliases", "hidden")
+        shown = keys[1:] if style == "hidden" else keys
+        if not of_kind([*shown, *measures], "int"):
+            measures.append(Value(self.exact_aggregate(rows.scope), "int"))
+        items, columns = self.select_list([*shown, *measures])
+        sql = f"SELECT {items} {rows.sql}"
+        if keys:
+            sql += " GROUP BY " + {
+                "all": "ALL",
+                "ordinals": ", ".join(str(n + 1) for n in range(len(keys))),
+                "aliases": listed(columns[: len(keys)]),
+            }.get(style, listed(keys))
+        if self.chance(0.25):
+            sql += self.optional(f" HAVING {self.having(rows.scope, keys, depth)}")
+        return Relation(sql, columns)
+
+
+def rounded(*inputs: Value) -> str:
+    """The kind of a result that subtracts large terms when its inputs are large."""
+    return "fragile" if of_kind(inputs, "hostile") else "fuzzy"

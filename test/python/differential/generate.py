@@ -1,0 +1,246 @@
+"""A profile and a seed become a history."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+from random import Random
+
+from .aggregates import Aggregates
+from .expressions import Value
+from .history import HUGE, NON_FINITE, History, Row, Source, SourceState, Step, View, Write
+from .joins import InnerJoins, Joins, Relation
+from .nested import Nested
+
+PROFILES: dict[str, type[Joins]] = {"joins": Joins, "aggregates": Aggregates, "nested": Nested}
+
+SMALL = ("0", "1", "1", "2", "2", "3", "NULL")
+# Name: type, kind, values. `id` counts rows and `n` is a clock, so they are drawn separately.
+COLUMNS: dict[str, tuple[str, str, tuple[str, ...]]] = {
+    "id": ("INT", "int", ()),
+    "n": ("INT", "int", ()),
+    "k": ("INT", "int", SMALL),
+    "j": ("BIGINT", "int", ("-1", *SMALL)),
+    "s": ("TEXT", "text", ("'a'", "'a'", "'A'", "'b'", "''", "NULL")),
+    "x": ("DOUBLE", "hostile", ("1e0", "2e0", "1e-1", "7e-1", "-25e-1", "33e-1", "NULL")),
+    "y": ("DOUBLE", "real", ("0e0", "5e-1", "-15e-1", "2e0", "3e-1", "NULL")),
+    "m": ("DECIMAL(9,2)", "decimal", ("0.10", "19.99", "-0.10", "5.00", "NULL")),
+    "g": ("BIGINT", "big", ("9007199254740993", "9223372036854775807", "1", "7", "NULL")),
+}
+PROFILE_COLUMNS = {
+    "joins": ["id", "k", "j", "s"],
+    "aggregates": ["id", "n", "k", "s", "x", "y", "m", "g"],
+    "nested": ["id", "n", "k", "j", "s"],
+}
+
+
+def generate(profile: str, seed: int, without: Collection[str] = ()) -> History:
+    """`without` names constructs to leave out: the keywords of `Expressions.construct`."""
+    random = Random(f"{profile} {seed}")
+    draw = Joins(random, without, [])
+    shape = draw.construct(
+        ordinary=20,
+        append_mode=1.5 * (profile == "joins"),
+        first_write_wins=1.5 * (profile == "joins"),
+        accumulate=3 * (profile == "aggregates"),
+    )
+    columns = tuple((name, COLUMNS[name][0]) for name in PROFILE_COLUMNS[profile])
+    sources = []
+    for number in range(random.randint(2, 3)):
+        mode = "append" if shape == "append_mode" or draw.chance(0.25) else "merge"
+        key = random.choices([("id",), ("id", "k"), ()], [5, 1, 3])[0]
+        if shape in ("first_write_wins", "accumulate"):
+            key = ("id",)
+        dated = draw.construct(undated=2, replay=shape != "append_mode") == "replay"
+        sources.append(Source(f"t{number}", columns, mode, key, dated))
+
+    if shape == "first_write_wins":
+        views = [first_write_wins(draw)]
+    elif shape == "accumulate":
+        views = [accumulate(draw)]
+    else:
+        views = queries(draw, PROFILES[profile], sources, shape == "append_mode")
+    sources = [source for source in sources if any(view.reads(source.name) for view in views)]
+    threads = 2 if draw.chance(0.05) else 1
+    return History(
+        profile, seed, tuple(sources), tuple(views), steps(draw, sources, views), threads
+    )
+
+
+def table(source: Source) -> Relation:
+    columns = [Value(name, COLUMNS[name][1], source.key == (name,)) for name, _ in source.columns]
+    return Relation(source.name, columns)
+
+
+def queries(draw: Joins, grammar: type[Joins], sources: list[Source], append: bool) -> list[View]:
+    tables = [table(source) for source in sources]
+    kinds = ["append" if append else "merge"]
+    upstream = draw.construct(single_view=15, view_on_view=4, sql_view=not append)
+    if upstream != "single_view":
+        kinds = ["sql" if upstream == "sql_view" else kinds[0], "merge"]
+    views: list[View] = []
+    names = 0
+    for kind in kinds:
+        chosen = {"append": InnerJoins, "sql": Joins}.get(kind, grammar)
+        builder = chosen(draw.random, draw.without, tables)
+        builder.names = names
+        builder.wanted = tables[-1:] if views else []
+        depth = draw.random.choices([0, 1, 2], [3, 6, 2 * (len(kinds) == 1)])[0]
+        result = builder.relation(depth)
+        simpler = [(result.sql, part) for part in sorted(builder.parts, key=len)]
+        simpler += sorted(builder.simpler, key=lambda pair: -len(pair[0]))
+        options = ", mode := 'append'" if kind == "append" else ""
+        views.append(View(f"v{len(views)}", result.sql, kind, options, tuple(simpler)))
+        tables.append(Relation(views[-1].name, result.columns))
+        names = builder.names
+    return views
+
+
+def first_write_wins(draw: Joins) -> View:
+    """An append view keyed by its first source, which keeps each key's first row."""
+    scope = [Value("a.j", "int"), Value("b.j", "int"), Value("b.s", "text")]
+    where = f" WHERE {draw.predicate(scope)}" if draw.chance(0.4) else ""
+    query = f"SELECT a.id, a.s, b.j FROM t0 a {draw.one('', 'LEFT ')}JOIN t1 b ON a.k = b.id{where}"
+    options = ", mode := 'append', pk := 'id', fail_on_conflict := false"
+    options += f", log_drops := {draw.one('true', 'false')}"
+    return View("v0", query, "first_write_wins", options, ((where, ""),) if where else ())
+
+
+def accumulate(draw: Joins) -> View:
+    """`trickle_accumulate`, with the window query that must give the same rows."""
+    x, real = draw.one("k", "m", "g", "y"), draw.one("y", "k")
+    seen = f"list({{'v': {real}::DOUBLE, 't': n}}) FILTER ({real} IS NOT NULL) OVER w"
+    decay = "exp(-0.5 * (b.t - a.t))"
+    metrics = {
+        "count()": "count(*) OVER w",
+        **{f"{f}({x})": f"{f}({x}) OVER w" for f in ("sum", "min", "max", "lag")},
+        f"lag({x}, 2)": f"lag({x}, 2) OVER w",
+        f"first({x})": f"first_value({x} IGNORE NULLS) OVER w",
+        f"product({real})": f"product({real}) OVER w",
+        f"ema({real}, 0.25)": (
+            f"list_reduce({seen}, lambda a, b: {{'v': 0.25 * b.v + 0.75 * a.v, 't': b.t}}).v"
+        ),
+        f"tema({real}, 0.5)": (
+            f"list_reduce({seen}, lambda a, b: "
+            f"{{'v': (1 - {decay}) * b.v + {decay} * a.v, 't': b.t}}).v"
+        ),
+        "convolution(y, [0.5, 2.0])": (
+            "CASE WHEN count(*) OVER w > 1 "
+            "THEN 0.5 * coalesce(lag(y) OVER w, 0) + 2 * coalesce(y, 0) END"
+        ),
+    }
+    chosen = list(enumerate(draw.random.sample(list(metrics), draw.random.randint(1, 3))))
+    by = draw.random.choice([[], ["k"], ["s"], ["k", "s"]])
+    partition = f"PARTITION BY {', '.join(by)} " if by else ""
+    items = ", ".join(f"{metrics[metric]} AS c{n}" for n, metric in chosen)
+    query = f"SELECT *, {items} FROM t0 "
+    query += f"WINDOW w AS ({partition}ORDER BY n, id ROWS UNBOUNDED PRECEDING)"
+    spec = ", ".join(f"c{n}: '{metric}'" for n, metric in chosen)
+    options = f", 't0', along := 'n'{f', by := {by}' if by else ''}, metrics := {{{spec}}}"
+    return View("v0", query, "accumulate", options)
+
+
+class Changes:
+    """Draws the writes to one source."""
+
+    def __init__(self, draw: Joins, source: Source) -> None:
+        self.draw, self.source = draw, source
+        self.state = SourceState(source)
+        self.clock = 0
+        self.hostile: tuple[str, ...] = HUGE
+
+    def cell(self, name: str) -> str:
+        draw = self.draw
+        if name == "id":
+            return "NULL" if draw.chance(0.03) else str(draw.random.randint(0, 3 + self.clock // 2))
+        if name == "n":
+            return str(draw.random.randint(0, self.clock) if draw.chance(0.25) else self.clock)
+        if name == "x" and self.hostile and draw.chance(0.25):
+            return draw.one(*self.hostile)
+        return draw.one(*COLUMNS[name][2])
+
+    def add(self, rows: list[Row], count: int) -> list[Row]:
+        rows = list(rows)
+        for _ in range(count):
+            self.clock += self.draw.chance(0.8)
+            if rows and not self.source.key and self.draw.chance(0.3):
+                rows.append(self.draw.random.choice(rows))
+                continue
+            taken = {self.source.key_of(row) for row in rows if self.source.key}
+            drawn = (tuple(self.cell(name) for name, _ in self.source.columns) for _ in range(9))
+            if row := next((r for r in drawn if self.source.key_of(r) not in taken), None):
+                rows.append(row)
+        return rows
+
+    def edit(self, row: Row) -> Row:
+        names = [name for name, _ in self.source.columns]
+        name = self.draw.one(*(name for name in names if name not in self.source.key))
+        return tuple(self.cell(n) if n == name else v for n, v in zip(names, row, strict=True))
+
+    def retract_hostile(self, rows: list[Row]) -> list[Row]:
+        wild = {*HUGE, *NON_FINITE}
+        kept = [row for row in rows if wild.isdisjoint(row) or self.draw.chance(0.5)]
+        return [tuple("2e0" if value in wild else value for value in row) for row in kept]
+
+    def next_write(self, last: bool) -> Write:
+        draw, source, state = self.draw, self.source, self.state
+        replay = source.dated and state.runs > 0 and draw.chance(0.4)
+        base = state.before_last_run if replay else state.rows
+        if last or source.mode == "append":
+            self.hostile = ()
+        elif state.runs:
+            self.hostile = (*HUGE, *NON_FINITE)
+
+        method = source.mode
+        if not state.runs:
+            rows = self.add([], 0 if draw.chance(0.07) else draw.random.randint(2, 5))
+        elif method == "append":
+            if replay and draw.chance(0.3):
+                rows = state.rows[len(base) :]
+            else:
+                rereads = source.key and draw.chance(0.3)
+                rows = self.add(base, draw.random.randint(0, 3))[0 if rereads else len(base) :]
+        else:
+            method = draw.one("merge", "merge", "apply", *(["upsert", "delete"] * bool(source.key)))
+            rows = self.next_state(base, last)
+            if last and base != self.retract_hostile(base):
+                method = "merge"
+            if method == "upsert":
+                rows = [row for row in rows if row not in base or draw.chance(0.2)]
+            elif method == "delete":
+                rows = [row for row in base if row not in rows]
+        write = Write(source.name, method, tuple(rows), replay)
+        state.write(write)
+        return write
+
+    def next_state(self, base: list[Row], last: bool) -> list[Row]:
+        draw = self.draw
+        if draw.chance(0.07):
+            return []
+        rows = self.retract_hostile(base) if last or draw.chance(0.5) else base
+        if draw.chance(0.07):
+            return rows
+        if draw.chance(0.75):
+            rows = [self.edit(r) if draw.chance(0.3) else r for r in rows if draw.chance(0.8)]
+        return self.add(rows, draw.random.randint(0 if rows else 1, 2))
+
+
+def steps(draw: Joins, sources: list[Source], views: list[View]) -> tuple[Step, ...]:
+    changes = [Changes(draw, source) for source in sources]
+    result = [Step(tuple(change.next_write(last=False) for change in changes), "")]
+    count = draw.random.randint(3, 4)
+    for number in range(1, count + 1):
+        last = number == count
+        # The last step retracts every hostile float, so that any trace of one shows.
+        chosen = [
+            change
+            for change in changes
+            if draw.chance(0.55)
+            or (last and any(set(r) & {*HUGE, *NON_FINITE} for r in change.state.rows))
+        ]
+        chosen = chosen or [draw.random.choice(changes)]
+        writes = tuple(change.next_write(last) for change in chosen)
+        one_view = draw.random.choice([view for view in views if view.kind != "sql"]).name
+        result.append(Step(writes, draw.random.choices(["", one_view, None], [6, 2, 1.5])[0]))
+    result[-1] = replace(result[-1], refresh="")
+    return tuple(result)

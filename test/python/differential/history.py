@@ -1,0 +1,134 @@
+"""What a history is, and the SQL that plays it."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+# A row holds SQL literals, so that NULL and NaN equal themselves as they do in a change.
+Row = tuple[str, ...]
+
+NON_FINITE = ("'nan'", "'inf'", "'-inf'")
+# All positive: a sum in which large values cancel depends on the order of its rows.
+HUGE = ("1e9", "1e18", "1e100")
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    columns: tuple[tuple[str, str], ...]
+    mode: str
+    key: tuple[str, ...]
+    dated: bool  # Written at explicit freshness, which a replay needs.
+
+    def key_of(self, row: Row) -> Row:
+        return tuple(v for (name, _), v in zip(self.columns, row, strict=True) if name in self.key)
+
+
+@dataclass(frozen=True)
+class Write:
+    """One inlet call. It stays valid whatever is removed before it, which shrinking relies on."""
+
+    source: str
+    method: str  # merge and apply hold the whole next state; upsert, delete and append a batch.
+    rows: tuple[Row, ...]
+    replay: bool = False
+
+
+@dataclass(frozen=True)
+class Step:
+    writes: tuple[Write, ...]
+    refresh: str | None  # "" for every view, a view's name, or None to skip the refresh.
+
+
+@dataclass(frozen=True)
+class View:
+    name: str
+    query: str
+    kind: str = "merge"  # merge, append, first_write_wins, accumulate, or sql for a plain view.
+    options: str = ""
+    # Rewrites of the query that keep its answer well defined, tried when shrinking.
+    simpler: tuple[tuple[str, str], ...] = ()
+
+    def reads(self, name: str) -> bool:
+        return re.search(rf"\b{name}\b", self.query) is not None
+
+    def definition(self) -> str:
+        if self.kind == "sql":
+            return f"CREATE VIEW {self.name} AS {self.query}"
+        options = f"{self.options}, strategy := 'incremental'"
+        if self.kind == "accumulate":
+            return f"CALL trickle_accumulate('{self.name}'{options})"
+        return f"CALL trickle_view('{self.name}', $${self.query}$${options})"
+
+
+@dataclass(frozen=True)
+class History:
+    profile: str
+    seed: int
+    sources: tuple[Source, ...]
+    views: tuple[View, ...]
+    steps: tuple[Step, ...]  # The first loads the sources and defines the views.
+    threads: int = 1
+
+
+def values(columns: Iterable[tuple[str, str]], rows: Iterable[Row]) -> str:
+    """A SELECT of exactly these rows and types."""
+    columns = list(columns)
+    body = ", ".join(f"({', '.join(_cell(v) for v in row)})" for row in rows)
+    if not body:
+        return f"SELECT {', '.join(f'NULL::{t} {n}' for n, t in columns)} WHERE false"
+    casts = ", ".join(f"{n}::{t} {n}" for n, t in columns)
+    return f"SELECT {casts} FROM (VALUES {body}) _({', '.join(n for n, _ in columns)})"
+
+
+def _cell(literal: str) -> str:
+    return f"{literal}::DOUBLE" if literal in NON_FINITE else literal
+
+
+class SourceState:
+    """What a source must hold after each write."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.rows: list[Row] = []
+        self.before_last_run: list[Row] = []
+        self.runs = 0
+
+    def replays(self, write: Write) -> bool:
+        return write.replay and self.source.dated and self.runs > 0
+
+    def write(self, write: Write) -> str:
+        """Applies the write, and returns the call that must do the same."""
+        source = self.source
+        if not self.replays(write):
+            self.before_last_run = self.rows
+            self.runs += 1
+        method = source.mode if self.runs == 1 else write.method
+        base, batch, columns = self.before_last_run, list(write.rows), source.columns
+        keys = {source.key_of(row) for row in batch}
+        others = [row for row in base if source.key_of(row) not in keys]
+        if method == "append":
+            known = {source.key_of(row): row for row in base} if source.key else {}
+            batch = [row for row in batch if known.get(source.key_of(row), row) == row]
+            self.rows = base + [row for row in batch if source.key_of(row) not in known]
+        elif method == "upsert":
+            self.rows = others + batch
+        elif method == "delete":
+            self.rows = others
+            batch = [source.key_of(row) for row in batch]
+            columns = tuple(column for column in columns if column[0] in source.key)
+        else:
+            self.rows = batch
+        if method == "apply":
+            weights = Counter(self.rows)
+            weights.subtract(base)
+            batch = [(*row, str(weight)) for row, weight in weights.items() if weight]
+            columns = (*columns, ("_duckstring_d", "BIGINT"))
+
+        options = f", pk := {list(source.key)}" if source.key and self.runs == 1 else ""
+        if source.dated:
+            options += f", f := TIMESTAMPTZ '2020-01-{self.runs:02} 00:00:00+00'"
+        return f"CALL trickle_{method}('{source.name}', $${values(columns, batch)}$${options})"

@@ -1,0 +1,165 @@
+"""Runs many seeds, across processes, and reports their failures."""
+
+from __future__ import annotations
+
+import multiprocessing
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+import duckdb
+from support import connect
+
+from .check import Mismatch, Undefined, check, check_definition
+from .generate import generate
+from .history import History
+from .shrink import shrink
+
+BATCH = 25
+
+
+@dataclass(frozen=True)
+class Options:
+    profile: str
+    jobs: int = 1
+    keep_going: bool = False
+    without: tuple[str, ...] = ()
+    generator_only: bool = False
+    show: int = 2  # Reproducers for each kind of failure; only these are shrunk.
+
+
+@dataclass(frozen=True)
+class Finding:
+    seed: int
+    kind: str
+    text: str
+
+
+@dataclass
+class Outcome:
+    passed: int = 0
+    failures: list[Finding] = field(default_factory=list)
+    undefined: list[Finding] = field(default_factory=list)
+
+
+class Tester:
+    """Connections that last for many histories."""
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.reconnect()
+
+    def reconnect(self) -> None:
+        self.plain = duckdb.connect(config={"threads": 1})
+        self.subject = self.plain if self.options.generator_only else connect()
+
+    def play(self, history: History) -> Mismatch | None:
+        try:
+            if self.options.generator_only:
+                check_definition(self.plain, history)
+                return None
+            return check(self.subject, self.plain, history)
+        except duckdb.Error as error:
+            # An internal error invalidates its database, so that even the clean-up fails.
+            self.reconnect()
+            if isinstance(error.__context__, Undefined):
+                raise error.__context__ from None
+            failure = Mismatch(f"database left unusable: {str(error).splitlines()[0]}", str(error))
+            failure.script = [view.definition() for view in history.views]
+            return failure
+
+    def reproducer(self, finding: Finding) -> str:
+        best = finding.text
+
+        def still_fails(history: History) -> bool:
+            nonlocal best
+            with suppress(Undefined):
+                failure = self.play(history)
+                if failure and kind_of(failure.summary) == finding.kind:
+                    best = script(history, failure)
+                    return True
+            return False
+
+        shrink(generate(self.options.profile, finding.seed, self.options.without), still_fails)
+        return best
+
+
+def kind_of(message: str) -> str:
+    """The message without what varies between histories."""
+    return re.sub(r"\d+", "N", message.splitlines()[0])[:160]
+
+
+def script(history: History, failure: Mismatch) -> str:
+    comments = [f"{history.profile} seed {history.seed}", *failure.detail.splitlines()]
+    return "\n".join([*(f"-- {line}" for line in comments), *(f"{s};" for s in failure.script)])
+
+
+def run_batch(options: Options, seeds: range) -> Outcome:
+    tester, outcome = Tester(options), Outcome()
+    for seed in seeds:
+        history = generate(options.profile, seed, options.without)
+        try:
+            failure = tester.play(history)
+        except Undefined as reason:
+            text = f"-- {options.profile} seed {seed}: {reason}"
+            outcome.undefined.append(
+                Finding(seed, kind_of(str(reason).split(": missing")[0]), text)
+            )
+            continue
+        if failure is None:
+            outcome.passed += 1
+            continue
+        outcome.failures.append(Finding(seed, kind_of(failure.summary), script(history, failure)))
+        if not options.keep_going:
+            break
+    return outcome
+
+
+def run_batches(options: Options, seeds: range) -> Iterator[Outcome]:
+    batches = [seeds[start : start + BATCH] for start in range(0, len(seeds), BATCH)]
+    if options.jobs == 1:
+        yield from map(partial(run_batch, options), batches)
+        return
+    pool = ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn"))
+    try:
+        yield from pool.map(partial(run_batch, options), batches)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def run(options: Options, seeds: range) -> Outcome:
+    total = Outcome()
+    for outcome in run_batches(options, seeds):
+        total.passed += outcome.passed
+        total.failures += outcome.failures
+        total.undefined += outcome.undefined
+        if total.failures and not options.keep_going:
+            break
+    return total
+
+
+def grouped(findings: list[Finding]) -> list[list[Finding]]:
+    groups = defaultdict(list)
+    for finding in sorted(findings, key=lambda finding: len(finding.text)):
+        groups[finding.kind].append(finding)
+    return sorted(groups.values(), key=len, reverse=True)
+
+
+def report(options: Options, outcome: Outcome) -> str:
+    """Failures by kind, the commonest kind and the shortest reproducer first."""
+    lines = []
+    for label, findings in (("FAILED", outcome.failures), ("NOT JUDGED", outcome.undefined)):
+        for group in grouped(findings):
+            seeds = " ".join(str(finding.seed) for finding in group[:12])
+            lines.append(f"== {label} x{len(group)}: {group[0].kind} (seeds {seeds})")
+            shown = group[: options.show]
+            if findings is outcome.failures:
+                lines += sorted((Tester(options).reproducer(f) + "\n" for f in shown), key=len)
+            elif options.generator_only:
+                lines += [finding.text for finding in shown]
+    counts = f"{len(outcome.failures)} failed, {len(outcome.undefined)} not judged"
+    return "\n".join([*lines, f"{options.profile}: {outcome.passed} passed, {counts}"])
