@@ -1,0 +1,1 @@
+"""Times duckstring beside a recompute and the Python reference, and checks every result."""

@@ -1,0 +1,135 @@
+"""What must stay bounded: first builds, reads, the choice of strategy, growth and memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+import duckdb
+
+from . import shop
+from .measure import Bound, Result, Settings, at_most, check, figure, literal, median, repeat, timed
+from .sides import Change, Duckstring, Recompute, Side
+from .workloads import new_lines, repricing
+
+# Each change, with what ten times the stored rows or history may multiply its cost by.
+GROWTH: dict[str, tuple[Change, float]] = {
+    "new lines": (new_lines, 1.5),
+    "repricing": (repricing, 10),
+}
+
+
+def first_build(settings: Settings) -> Iterator[Result]:
+    view = shop.priced_line()
+
+    def measure(side: Side) -> tuple[float, float]:
+        side.load(settings.rows)
+        sources, timings, size = side.megabytes_stored(), [], 0.0
+        for number in range(settings.rounds):
+            timings.append(timed(partial(side.refresh, view)))
+            if number == 0:
+                size = side.megabytes_stored() - sources
+                side.verify(view)
+            side.drop(view)
+            side.con.execute("CHECKPOINT")
+        return median(timings).ms, size
+
+    with Duckstring(settings) as ours, Recompute(settings) as plain:
+        (time, size), (plain_time, plain_size) = measure(ours), measure(plain)
+    yield at_most("First build of the join against a recompute", time, plain_time, 1.4)
+    yield at_most("Its disk space against a plain table's", size, plain_size, 1.25, "MB")
+
+
+def long_life(settings: Settings) -> Iterator[Result]:
+    view = shop.priced_line()
+    with Duckstring(settings) as side:
+        side.load(settings.rows)
+        side.build(view)
+
+        def costs_after(refreshes: int) -> dict[str, float]:
+            for number in range(refreshes):
+                (repricing if number % 2 else new_lines)(side)
+                side.refresh(view)
+            return {name: side.time_refresh(view, c).ms for name, (c, _) in GROWTH.items()}
+
+        early = costs_after(20)
+        late = costs_after(max(0, 180 - len(GROWTH) * settings.rounds))
+        for name, (_, limit) in GROWTH.items():
+            label = f"Join, {name}: after 200 refreshes against after 20"
+            yield at_most(label, late[name], early[name], limit)
+
+        def read(table: str) -> float:
+            sql = f"SELECT count(*), sum(revenue), max(store_id) FROM {table}"
+            return repeat(
+                3 * settings.rounds, lambda: None, lambda: side.con.execute(sql).fetchall()
+            ).ms
+
+        ours = read(view.name)
+        side.con.execute(f"CREATE TABLE plain AS {view.query}")
+        label = "Reading the result after 200 refreshes against a plain table"
+        yield at_most(label, ours, read("plain"), 1.3)
+        side.verify(view)
+
+
+def stored_rows(settings: Settings) -> Iterator[Result]:
+    views = {"Join": shop.priced_line(), "Aggregate": shop.revenue(), "Running": shop.running()}
+    for title, view in views.items():
+        names = list(GROWTH) if view.recomputable else ["new lines"]
+        costs = []
+        for rows in (settings.rows // 10, settings.rows):
+            with Duckstring(settings) as side:
+                side.load(rows)
+                side.build(view)
+                costs.append({name: side.time_refresh(view, GROWTH[name][0]).ms for name in names})
+                side.verify(view)
+        for name in names:
+            label = f"{title}, {name}: {settings.rows:,} stored rows against a tenth"
+            yield at_most(label, costs[1][name], costs[0][name], GROWTH[name][1])
+
+
+def auto_strategy(settings: Settings) -> Iterator[Result]:
+    rows, half = settings.rows // 5, partial(repricing, products=shop.PRODUCTS // 2)
+    for title, view in {"Join": shop.priced_line(), "Aggregate": shop.revenue()}.items():
+        costs = {}
+        for strategy in ("auto", "incremental", "full"):
+            with Duckstring(settings, strategy) as side:
+                side.load(rows)
+                side.build(view)
+                costs[strategy] = side.time_refresh(view, half).ms
+                side.verify(view)
+        better = min(("incremental", "full"), key=costs.__getitem__)
+        label = f"{title} of {rows:,} lines, half repriced: `auto` against the better, `{better}`"
+        yield at_most(label, costs["auto"], costs[better], 1.2)
+
+
+def beyond_memory(settings: Settings) -> Iterator[Result]:
+    """Ignores `--rows`, since DuckDB itself needs a memory limit of about this size."""
+    limit_mb, row_bytes = 160, 8 + 3 * 4 + 128
+    rows = 4 * limit_mb * 1_000_000 // row_bytes + 1
+    query = "SELECT * FROM wide JOIN product USING (product_id)"
+    view = shop.View("joined", ["order_id"], query, f"trickle_view('joined', '{query}'")
+    files = [literal(settings.scratch / f"wide{version}.parquet") for version in range(2)]
+    with Duckstring(settings) as side:
+        lines = shop.order_lines(shop.INTEGER_KEYS, 0, rows)
+        for version, file in enumerate(files):
+            note = f"repeat(md5((order_id + (hash(order_id) % 1000 < {version})::INT)::TEXT), 4)"
+            side.con.execute(f"COPY (SELECT *, {note} AS note FROM ({lines})) TO {file}")
+        first, second = (f"FROM read_parquet({file})" for file in files)
+        side.reprice(0)
+        steps = [
+            ("First load", partial(side.merge, "wide", first, view.key), "wide", first),
+            ("First build of a join", partial(side.refresh, view), view.name, query),
+            ("Snapshot diff", partial(side.merge, "wide", second, view.key), "wide", second),
+        ]
+        for title, work, table, expected in steps:
+            label = f"{title}, {4 * limit_mb} MB of data under a {limit_mb} MB `memory_limit`"
+            side.con.execute(f"SET memory_limit = '{limit_mb}MB'")
+            try:
+                measured, met = f"{figure(timed(work).ms)} ms", True
+            except duckdb.Error as error:
+                measured, met = str(error).splitlines()[0][:120], False
+            side.con.execute("SET memory_limit = '4GB'")
+            if not met:
+                work()
+            check(side.con, table, expected, view.key)
+            yield Bound("Other bounds", label, measured, "completes", met)

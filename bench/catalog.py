@@ -1,0 +1,30 @@
+"""Every workload's name, grouped by the set-up that they share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from . import bounds, shop, workloads
+from .measure import Result, Settings
+from .tpch import tpch
+
+Group = Callable[[Settings], Iterator[Result]]
+
+GROUPS: dict[Group, list[str]] = {
+    workloads.joins: ["join-unchanged", "join-new", "join-reprice"],
+    workloads.aggregates: ["aggregate-new", "aggregate-reprice"],
+    workloads.snapshot: ["snapshot"],
+    workloads.accumulate: ["accumulate"],
+    workloads.other_keys: [f"keys-{style}" for style in shop.OTHER_KEYS],
+    bounds.first_build: ["first-build"],
+    bounds.long_life: ["long-life"],
+    bounds.stored_rows: ["stored-rows"],
+    bounds.auto_strategy: ["auto-strategy"],
+    bounds.beyond_memory: ["beyond-memory"],
+    workloads.sweep: ["sweep"],
+    tpch: ["tpch"],
+}
+
+
+def run_group(group: Group, settings: Settings) -> list[Result]:
+    return list(group(settings))
