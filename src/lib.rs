@@ -3,8 +3,10 @@
 mod error;
 mod functions;
 mod host;
+mod inlet;
 mod native;
 mod sql;
+mod store;
 
 fn register(registry: &host::Registry) -> error::Result<()> {
     native::register(registry)?;

@@ -1,8 +1,32 @@
 //! One thin file per SQL function: arguments in, rows out.
 
+mod drop;
+mod history;
+mod inlets;
+pub mod options;
+mod tables;
+pub mod target;
+mod verify;
+mod window;
+
 use crate::error::Result;
 use crate::host::Registry;
 
-pub fn register(_registry: &Registry) -> Result<()> {
-    Ok(())
+pub fn register(registry: &Registry) -> Result<()> {
+    let functions = [
+        inlets::merge(),
+        inlets::append(),
+        inlets::upsert(),
+        inlets::delete(),
+        inlets::apply(),
+        window::window(),
+        window::as_of(),
+        tables::function(),
+        history::function(),
+        verify::function(),
+        drop::function(),
+    ];
+    functions
+        .into_iter()
+        .try_for_each(|function| registry.table_function(function))
 }

@@ -118,9 +118,13 @@ impl Outcome {
         Some(Error::caused_by(cause, without_sql(&message)))
     }
 
-    pub fn rows_changed(&mut self) -> u64 {
-        // SAFETY: the result is live.
-        unsafe { ffi::duckdb_rows_changed(&mut self.0) }
+    /// Reads the statement's own count: on 1.5, `duckdb_rows_changed` is 0 for CREATE TABLE AS.
+    pub fn rows_changed(mut self) -> Result<u64> {
+        // SAFETY: the result is live, and owns the name.
+        if unsafe { borrowed_text(ffi::duckdb_column_name(&mut self.0, 0)) } != "Count" {
+            return Ok(0);
+        }
+        Ok(self.rows()?.first().map_or(0, |row| row.count(0)))
     }
 
     pub fn next_chunk(&mut self) -> Result<Option<Chunk>> {

@@ -36,28 +36,35 @@ impl Session {
     pub fn resolve_target(&self, parts: &[String]) -> Result<(TableName, Option<RelationKind>)> {
         self.read(|| {
             self.refuse_temp(parts)?;
-            let path = self.search_path();
-            if let Some((table, kind)) = self.first_match(parts, &path)? {
+            if let Some((table, kind)) = self.first_match(parts, &self.search_path())? {
                 return Ok((table, Some(kind)));
             }
-            let (Some(name), Some(place)) =
-                (parts.last(), self.places(parts, &path).first().cloned())
-            else {
-                bail!("'{}' is not a table name", join(parts, "."));
+            let Some(table) = self.intended_name(parts)? else {
+                bail!("the database of {} is not attached", join(parts, "."));
             };
-            if self.context.is_native(&place.0).is_none() {
-                bail!("no database named {} is attached", place.0);
-            }
-            let (database, schema) = self.spelling(place)?;
-            let name = name.clone();
+            let (database, schema) = self.spelling((table.database, table.schema))?;
             Ok((
                 TableName {
                     database,
                     schema,
-                    name,
+                    name: table.name,
                 },
                 None,
             ))
+        })
+    }
+
+    /// Where CREATE TABLE would put `parts`, if that database is attached. The schema may not exist.
+    pub fn intended_name(&self, parts: &[String]) -> Result<Option<TableName>> {
+        self.read(|| {
+            let place = self.places(parts, &self.search_path()).into_iter().next();
+            let place = place.filter(|(database, _)| self.context.is_native(database).is_some());
+            let name = parts.last().cloned();
+            Ok(place.zip(name).map(|((database, schema), name)| TableName {
+                database,
+                schema,
+                name,
+            }))
         })
     }
 
@@ -128,10 +135,15 @@ impl Session {
         entry.is_some_and(|entry| lock(&self.instance.dropped).contains(&entry.version))
     }
 
-    /// Drops a table. A caller in an older transaction still sees it, which is then not taken
-    /// for an uncommitted table of theirs.
-    pub fn drop_table(&self, table: &TableName) -> Result<()> {
+    /// Drops a table or view, if it exists. A caller in an older transaction still sees it, and
+    /// it is then not taken for an uncommitted one of theirs.
+    pub fn drop_relation(&self, table: &TableName) -> Result<()> {
         const REMEMBERED: usize = 256;
+        let kind = match self.kind_of(table)? {
+            None => return Ok(()),
+            Some(RelationKind::Table) => "TABLE",
+            Some(RelationKind::View) => "VIEW",
+        };
         if let Some(entry) = self
             .caller
             .entry(&table.database, &table.schema, &table.name)
@@ -140,8 +152,7 @@ impl Session {
             dropped.push_front(entry.version);
             dropped.truncate(REMEMBERED);
         }
-        self.execute(&format!("DROP TABLE IF EXISTS {table}"))
-            .map(drop)
+        self.execute(&format!("DROP {kind} {table}")).map(drop)
     }
 
     /// Our own calls alter Trickles and their companions behind the caller's snapshot.

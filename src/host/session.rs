@@ -109,7 +109,7 @@ impl Session {
 
     /// Returns the number of rows changed.
     pub fn execute(&self, sql: &str) -> Result<u64> {
-        Ok(self.run(sql)?.rows_changed())
+        self.run(sql)?.rows_changed()
     }
 
     /// For small results of text, INTEGER or wider, DOUBLE, BOOLEAN, TIMESTAMPTZ and their lists.

@@ -24,6 +24,11 @@ impl Column {
         ident(&self.name)
     }
 
+    /// DuckDB versions differ in which field names they quote.
+    pub fn has_type_of(&self, other: &Self) -> bool {
+        self.ty == other.ty || self.ty.replace('"', "") == other.ty.replace('"', "")
+    }
+
     pub fn is_float(&self) -> bool {
         matches!(self.ty.as_str(), "FLOAT" | "DOUBLE")
     }

@@ -72,3 +72,37 @@ impl fmt::Display for TableName {
         f.write_str(&join(parts.map(|part| ident(part)), "."))
     }
 }
+
+/// Fills in each `{name}` of a template, in one pass, so that values stay as they are.
+pub fn fill(template: &str, values: &[(&str, &str)]) -> String {
+    let mut pieces = template.split('{');
+    let mut text = pieces.next().unwrap_or_default().to_string();
+    for piece in pieces {
+        let filled = piece.split_once('}').and_then(|(name, rest)| {
+            let (_, value) = values.iter().find(|(known, _)| *known == name)?;
+            Some(format!("{value}{rest}"))
+        });
+        text += &filled.unwrap_or_else(|| format!("{{{piece}"));
+    }
+    text
+}
+
+/// The column of this name, in any letter case.
+pub fn find<'a>(columns: &'a [Column], name: &str) -> Option<&'a Column> {
+    columns.iter().find(|c| c.name.eq_ignore_ascii_case(name))
+}
+
+/// The columns that are data.
+pub fn user_columns(mut columns: Vec<Column>) -> Vec<Column> {
+    columns.retain(|column| !is_reserved(&column.name));
+    columns
+}
+
+/// An expression that shows the values of `columns` under `alias` to a user: `id = 5, day = NULL`.
+pub fn shown(columns: &[Column], alias: &str) -> String {
+    let pair = |column: &Column| {
+        let (label, name) = (literal(&format!("{} = ", column.name)), column.quoted());
+        format!("{label} || coalesce(left(CAST({alias}.{name} AS VARCHAR), 100), 'NULL')")
+    };
+    format!("concat_ws(', ', {})", list(columns.iter().map(pair)))
+}

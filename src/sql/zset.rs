@@ -48,6 +48,17 @@ pub fn negated(columns: &[Column], relation: &str) -> String {
     )
 }
 
+/// The consolidated sum of Z-sets, each given as a query with `columns` and then the weight.
+pub fn sum(columns: &[Column], queries: &[String]) -> String {
+    let terms = queries.iter().map(|query| format!("({query})"));
+    consolidate(columns, &format!("({})", super::join(terms, " UNION ALL ")))
+}
+
+/// A Z-set without any further columns that `relation` has.
+pub fn select(columns: &[Column], relation: &str) -> String {
+    format!("SELECT {}, {WEIGHT} FROM {relation}", names(columns))
+}
+
 /// The consolidated change that turns the plain relation `old` into `new`.
 pub fn difference(columns: &[Column], new: &str, old: &str) -> String {
     let (new, old) = (weighted(columns, new, 1), weighted(columns, old, -1));
@@ -64,6 +75,14 @@ pub fn same_key(key: &[Column], left: &str, right: &str) -> String {
 
 /// Whether the aliases `left` and `right` hold identical values in `columns`.
 pub fn same_row(columns: &[Column], left: &str, right: &str) -> String {
+    all([
+        same_key(columns, left, right),
+        same_spelling(columns, left, right),
+    ])
+}
+
+/// Whether values that SQL calls equal are also stored alike.
+pub fn same_spelling(columns: &[Column], left: &str, right: &str) -> String {
     let spellings = columns.iter().filter_map(|column| {
         let spelling = |side| column.spelling(&format!("{side}.{}", column.quoted()));
         Some(format!(
@@ -72,5 +91,5 @@ pub fn same_row(columns: &[Column], left: &str, right: &str) -> String {
             spelling(right)?
         ))
     });
-    all(std::iter::once(same_key(columns, left, right)).chain(spellings))
+    all(spellings)
 }

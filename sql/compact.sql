@@ -1,0 +1,8 @@
+INSERT INTO {schema}.runs SELECT serial, id, run FROM {schema}.catalog WHERE run IS NOT NULL;
+
+DELETE FROM {schema}.runs WHERE serial IN (
+    SELECT serial FROM {schema}.runs
+    QUALIFY row_number() OVER (PARTITION BY id ORDER BY serial DESC) > {kept} OR id IN ({forgotten})
+);
+
+DELETE FROM {schema}.catalog

@@ -1,0 +1,76 @@
+//! `trickle_merge`, `trickle_append`, `trickle_upsert`, `trickle_delete` and `trickle_apply`.
+
+use super::options::{self, CONFLICTS, KEY, Parameters, REPORT_COLUMNS, RUN, report_row};
+use crate::error::Result;
+use crate::host::{Arguments, Body, Row, Session, TableFunction, Type};
+use crate::inlet::{Inlet, OnSchemaChange, Request, Source};
+
+const SCHEMA: Parameters = &[("on_schema_change", Type::Text)];
+
+pub fn merge() -> TableFunction {
+    declare("trickle_merge", &[RUN, KEY, SCHEMA], |s, a| {
+        run(Inlet::Merge, s, a)
+    })
+}
+
+pub fn append() -> TableFunction {
+    declare("trickle_append", &[RUN, KEY, SCHEMA, CONFLICTS], |s, a| {
+        run(Inlet::Append, s, a)
+    })
+}
+
+pub fn upsert() -> TableFunction {
+    declare("trickle_upsert", &[RUN, KEY, SCHEMA], |s, a| {
+        run(Inlet::Upsert, s, a)
+    })
+}
+
+pub fn delete() -> TableFunction {
+    declare("trickle_delete", &[RUN], |s, a| run(Inlet::Delete, s, a))
+}
+
+pub fn apply() -> TableFunction {
+    declare("trickle_apply", &[RUN, KEY, SCHEMA], |s, a| {
+        run(Inlet::Apply, s, a)
+    })
+}
+
+fn declare(
+    name: &'static str,
+    named: &[Parameters],
+    run: fn(&Session, &Arguments) -> Result<Vec<Row>>,
+) -> TableFunction {
+    TableFunction {
+        name,
+        positional: &[("name", Type::Text), ("source", Type::Text)],
+        named: named.concat(),
+        body: Body::Rows {
+            columns: REPORT_COLUMNS,
+            run,
+        },
+    }
+}
+
+pub fn request(inlet: Inlet, session: &Session, arguments: &Arguments) -> Result<Request> {
+    let policies = [
+        ("evolve", OnSchemaChange::Evolve),
+        ("replace", OnSchemaChange::Replace),
+        ("fail", OnSchemaChange::Fail),
+    ];
+    let policy = arguments.choice("on_schema_change", &policies)?;
+    Ok(Request {
+        inlet,
+        spec: options::spec(session, arguments)?,
+        on_schema_change: policy.unwrap_or(OnSchemaChange::Evolve),
+    })
+}
+
+fn run(inlet: Inlet, session: &Session, arguments: &Arguments) -> Result<Vec<Row>> {
+    let (name, source) = (
+        arguments.required_text("name")?,
+        arguments.required_text("source")?,
+    );
+    let request = request(inlet, session, arguments)?;
+    let report = request.run(session, name, || Source::parse(session, source))?;
+    Ok(vec![report_row(report)])
+}

@@ -1,0 +1,108 @@
+//! What all writers share: their options and their result row.
+
+use crate::error::{Result, bail};
+use crate::host::{Arguments, Row, Session, Type, Value};
+use crate::sql::literal;
+use crate::store::{Freshness, Mode, Report, Retention, Spec};
+
+pub type Parameters = &'static [(&'static str, Type)];
+
+/// The options of every writer.
+pub const RUN: Parameters = &[
+    ("f", Type::Any),
+    ("retain_t", Type::Interval),
+    ("retain_n", Type::Int),
+];
+pub const KEY: Parameters = &[("pk", Type::Any)];
+pub const CONFLICTS: Parameters = &[("fail_on_conflict", Type::Bool), ("log_drops", Type::Bool)];
+
+pub const REPORT_COLUMNS: Parameters = &[
+    ("name", Type::Text),
+    ("strategy", Type::Text),
+    ("reason", Type::Text),
+    ("changed", Type::Bool),
+    ("inserted", Type::Int),
+    ("updated", Type::Int),
+    ("deleted", Type::Int),
+    ("dropped", Type::Int),
+    ("previous_f", Type::Timestamp),
+    ("f", Type::Timestamp),
+    ("elapsed_ms", Type::Double),
+];
+
+pub fn report_row(report: Report) -> Row {
+    let counts = report.counts;
+    Row(vec![
+        report.name.into(),
+        report.strategy.as_str().into(),
+        report.reason.into(),
+        counts.changed().into(),
+        counts.inserted.into(),
+        counts.updated.into(),
+        counts.deleted.into(),
+        counts.dropped.into(),
+        report.previous_f.into(),
+        report.f.into(),
+        Value::Double(report.elapsed.as_micros() as f64 / 1e3),
+    ])
+}
+
+/// Reads [`RUN`], [`KEY`] and [`CONFLICTS`] into the spec of a merge-mode inlet.
+pub fn spec(session: &Session, arguments: &Arguments) -> Result<Spec> {
+    let f = freshness(session, arguments, "f")?;
+    if f.is_some_and(|f| !f.is_finite()) {
+        bail!("f must lie in the years 1 to 9999");
+    }
+    Ok(Spec {
+        mode: Mode::Merge,
+        key: arguments.names("pk")?.unwrap_or_default(),
+        key_is_proven: false,
+        is_view: false,
+        f,
+        retention: retention(session, arguments)?,
+        fail_on_conflict: arguments.bool("fail_on_conflict")?.unwrap_or(true),
+        log_drops: arguments.bool("log_drops")?.unwrap_or(true),
+    })
+}
+
+/// Text, dates and plain timestamps are read in the session's time zone.
+pub fn freshness(
+    session: &Session,
+    arguments: &Arguments,
+    name: &str,
+) -> Result<Option<Freshness>> {
+    let micros = match arguments.value(name) {
+        None => return Ok(None),
+        Some(Value::Timestamp(micros)) => Some(*micros),
+        Some(Value::Text(text)) => {
+            let cast = format!("SELECT TRY_CAST({} AS TIMESTAMPTZ)", literal(text));
+            session.query_row(&cast)?.int(0)
+        }
+        Some(_) => None,
+    };
+    match micros {
+        Some(micros) => Ok(Some(Freshness(micros))),
+        None => bail!("{name} must be a timestamp, like '2026-03-01 12:00:00+00'"),
+    }
+}
+
+fn retention(session: &Session, arguments: &Arguments) -> Result<Retention> {
+    let runs = arguments.int("retain_n")?;
+    if runs.is_some_and(|runs| runs < 1) {
+        bail!("retain_n must be at least 1");
+    }
+    let time = arguments.text("retain_t")?;
+    if let Some(time) = time {
+        let valid = format!(
+            "SELECT TRY_CAST({} AS INTERVAL) BETWEEN INTERVAL 0 DAY AND INTERVAL 100000 YEAR",
+            literal(time)
+        );
+        if session.query_row(&valid)?.bool(0) != Some(true) {
+            bail!("retain_t must be an interval from 0 to 100,000 years, like INTERVAL 30 DAY");
+        }
+    }
+    Ok(Retention {
+        time: time.map(Into::into),
+        runs: runs.map(i64::unsigned_abs),
+    })
+}

@@ -1,0 +1,87 @@
+//! `trickle_tables`.
+
+use super::options::Parameters;
+use crate::error::Result;
+use crate::host::{Arguments, Body, Row, Session, TableFunction, Type, Value};
+use crate::store::{Catalog, Health, Trickle};
+
+const COLUMNS: Parameters = &[
+    ("database", Type::Text),
+    ("schema", Type::Text),
+    ("name", Type::Text),
+    ("mode", Type::Text),
+    ("pk", Type::TextList),
+    ("rows", Type::Int),
+    ("f", Type::Timestamp),
+    ("floor_f", Type::Timestamp),
+    ("stale", Type::Bool),
+    ("sources", Type::TextList),
+    ("definition", Type::Text),
+];
+
+pub fn function() -> TableFunction {
+    TableFunction {
+        name: "trickle_tables",
+        positional: &[],
+        named: Vec::new(),
+        body: Body::Rows {
+            columns: COLUMNS,
+            run,
+        },
+    }
+}
+
+fn run(session: &Session, _: &Arguments) -> Result<Vec<Row>> {
+    session.read(|| {
+        let mut rows = Vec::new();
+        for database in session.databases()? {
+            let catalog = Catalog::load(session, &database)?;
+            for trickle in catalog.trickles() {
+                if trickle.check(session)? != Health::Missing {
+                    rows.push(row(trickle, is_stale(session, &catalog, trickle)?));
+                }
+            }
+        }
+        Ok(rows)
+    })
+}
+
+fn row(trickle: &Trickle, stale: bool) -> Row {
+    let view = trickle.view.as_ref();
+    let sources = view.iter().flat_map(|view| &view.sources);
+    Row(vec![
+        trickle.database.as_str().into(),
+        trickle.schema.as_str().into(),
+        trickle.name.as_str().into(),
+        trickle.mode.as_str().into(),
+        Value::List(
+            trickle
+                .key
+                .iter()
+                .map(|name| name.as_str().into())
+                .collect(),
+        ),
+        trickle.rows.into(),
+        trickle.f.into(),
+        trickle.floor_f.into(),
+        stale.into(),
+        Value::List(sources.map(|source| source.label.as_str().into()).collect()),
+        view.map(|view| view.definition.as_str()).into(),
+    ])
+}
+
+/// Whether a Trickle that the view reads in its own database has changed, or is itself stale.
+pub(super) fn is_stale(session: &Session, catalog: &Catalog, trickle: &Trickle) -> Result<bool> {
+    for source in trickle.view.iter().flat_map(|view| &view.sources) {
+        let (Some(id), None) = (&source.id, &source.database) else {
+            continue;
+        };
+        let Some(current) = catalog.by_id(id) else {
+            return Ok(true);
+        };
+        if source.position != Some(current.position()) || is_stale(session, catalog, current)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}

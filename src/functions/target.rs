@@ -1,0 +1,44 @@
+//! Finds the existing Trickle that a `name` argument means.
+
+use crate::error::{Result, bail};
+use crate::host::{Session, parse_name};
+use crate::store::{Catalog, Health, Trickle};
+
+/// The record that `name` means, even if its table was dropped or replaced by hand.
+pub fn find(session: &Session, name: &str) -> Result<Option<(Catalog, Trickle)>> {
+    let parts = parse_name(name)?;
+    let table = match session.resolve(&parts, &session.search_path())? {
+        Some((table, _)) => table,
+        None => match session.intended_name(&parts)? {
+            Some(table) => table,
+            None => return Ok(None),
+        },
+    };
+    let catalog = Catalog::load(session, &table.database)?;
+    let trickle = catalog.get(&table).cloned();
+    if trickle.is_none() && session.kind_of(&table)?.is_some() {
+        bail!(
+            "{} is not a Trickle; trickle_tables() lists those that are",
+            table.name
+        );
+    }
+    Ok(trickle.map(|trickle| (catalog, trickle)))
+}
+
+/// [`find`] for a name that must have a record.
+pub fn recorded(session: &Session, name: &str) -> Result<(Catalog, Trickle)> {
+    match find(session, name)? {
+        Some(found) => Ok(found),
+        None => bail!("there is no Trickle of that name; trickle_tables() lists them"),
+    }
+}
+
+/// The Trickle that `name` means, with its table as we left it.
+pub fn intact(session: &Session, name: &str) -> Result<(Catalog, Trickle)> {
+    let (catalog, trickle) = recorded(session, name)?;
+    match trickle.check(session)? {
+        Health::Intact => Ok((catalog, trickle)),
+        Health::Missing => bail!("its table was dropped or replaced, so it is no longer a Trickle"),
+        Health::Altered(how) => bail!("{how}; its next write starts its history again"),
+    }
+}

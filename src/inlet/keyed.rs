@@ -1,0 +1,115 @@
+//! The inlets that change part of a merge Trickle: upsert, delete and apply.
+//!
+//! Each works out its change against the state before this freshness, and a replay then takes
+//! back what the earlier call wrote.
+
+use super::schema::fits;
+use super::source::Input;
+use crate::error::{Result, bail};
+use crate::host::Session;
+use crate::sql::{Column, WEIGHT, find, list, names, shown, zset};
+use crate::store::Writer;
+
+pub fn upsert(session: &Session, writer: &mut Writer, rows: &str) -> Result<()> {
+    let key = writer.key()?;
+    let columns = writer.trickle().columns.clone();
+    let rows = session.scratch(rows)?.name;
+    crate::store::table::refuse_duplicate_keys(session, &rows, &key)?;
+    let old = with_keys(session, writer, &rows, &key)?;
+    let terms = vec![
+        zset::weighted(&columns, &rows, 1),
+        zset::weighted(&columns, &old, -1),
+    ];
+    commit(session, writer, terms)
+}
+
+pub fn delete(session: &Session, writer: &mut Writer, input: &Input) -> Result<()> {
+    let key = writer.key()?;
+    let mut casts = Vec::new();
+    let mut exact = Vec::new();
+    for column in &key {
+        let Some(given) = find(&input.columns, &column.name) else {
+            bail!("the source lacks the key column {}", column.name);
+        };
+        if given.has_type_of(column) {
+            casts.push(column.quoted());
+        } else {
+            casts.push(format!(
+                "TRY_CAST({0} AS {1}) AS {0}",
+                column.quoted(),
+                column.ty
+            ));
+            exact.push(fits(given, column));
+        }
+    }
+    // A key that its stored type cannot hold is not there, and must not be rounded to one that is.
+    let candidates = format!("(FROM {} WHERE {})", input.relation, crate::sql::all(exact));
+    let keys = session.scratch(&format!("SELECT {} FROM {candidates}", list(casts)))?;
+    let old = with_keys(session, writer, &keys.name, &key)?;
+    let terms = vec![zset::weighted(&writer.trickle().columns, &old, -1)];
+    commit(session, writer, terms)
+}
+
+pub fn require_weights(input: &Input) -> Result<()> {
+    match find(&input.columns, WEIGHT) {
+        Some(weight) if weight.is_integer() => Ok(()),
+        Some(weight) => bail!("{WEIGHT} must be an integer, and is {}; cast it", weight.ty),
+        None => bail!("the source needs the column {WEIGHT}: 1 adds a row and -1 retracts it"),
+    }
+}
+
+pub fn apply(
+    session: &Session,
+    writer: &mut Writer,
+    input: &Input,
+    columns: Vec<Column>,
+) -> Result<()> {
+    let weight = format!("coalesce({WEIGHT}, error('{WEIGHT} must not be NULL'))");
+    let given = format!(
+        "(SELECT {}, {weight} AS {WEIGHT} FROM {})",
+        names(&columns),
+        input.relation
+    );
+    let change = session.scratch(&zset::consolidate(&columns, &given))?.name;
+    let retracted = format!("(FROM {change} WHERE {WEIGHT} < 0)");
+    let mut left = vec![zset::select(&columns, &retracted)];
+    if !writer.is_new() {
+        let same = zset::same_row(&columns, "t", "d");
+        let stored = format!(
+            "{} AS t SEMI JOIN {retracted} AS d ON {same}",
+            writer.state_before()
+        );
+        left.push(zset::weighted(&columns, &stored, 1));
+    }
+    let absent = session.query(&format!(
+        "SELECT {} FROM ({}) AS d WHERE {WEIGHT} < 0 ORDER BY 1 LIMIT 1",
+        shown(&columns, "d"),
+        zset::sum(&columns, &left)
+    ))?;
+    if let Some(row) = absent.first().and_then(|row| row.text(0)) {
+        bail!(
+            "it retracts a row that is not there ({row}); a retraction must match a stored row in every column"
+        );
+    }
+    if writer.is_new() {
+        return writer.replace_described(&zset::expand(&columns, &change), columns);
+    }
+    commit(session, writer, vec![zset::select(&columns, &change)])
+}
+
+/// The rows from before this freshness that have a key of `keys`, as a relation.
+fn with_keys(session: &Session, writer: &Writer, keys: &str, key: &[Column]) -> Result<String> {
+    let matching = crate::store::table::key_match(session, keys, key)?;
+    Ok(format!(
+        "{} AS t SEMI JOIN {keys} AS d ON {matching}",
+        writer.state_before()
+    ))
+}
+
+fn commit(session: &Session, writer: &mut Writer, mut terms: Vec<String>) -> Result<()> {
+    let columns = &writer.trickle().columns;
+    let earlier = writer.replayed_change();
+    terms.extend(earlier.map(|change| zset::negated(columns, &format!("({change})"))));
+    let delta = session.scratch(&zset::sum(columns, &terms))?;
+    writer.apply(&delta, false)
+}

@@ -1,0 +1,146 @@
+//! Inlets: snapshots, batches and change sets become runs of a Trickle.
+
+mod csv;
+mod keyed;
+mod schema;
+mod source;
+
+pub use schema::OnSchemaChange;
+pub use source::Source;
+
+use crate::error::{Result, bail};
+use crate::host::{Session, parse_name};
+use crate::sql::{TableName, list, user_columns};
+use crate::store::{Catalog, Mode, Report, Spec, Strategy, Writer};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Inlet {
+    Merge,
+    Append,
+    Upsert,
+    Delete,
+    Apply,
+}
+
+pub struct Request {
+    pub inlet: Inlet,
+    /// Its mode is set from the inlet, and an empty key means the remembered one.
+    pub spec: Spec,
+    pub on_schema_change: OnSchemaChange,
+}
+
+impl Request {
+    /// Feeds the Trickle `name` in a transaction of its own, inside which `source` is called.
+    pub fn run(
+        &self,
+        session: &Session,
+        name: &str,
+        source: impl FnOnce() -> Result<Source>,
+    ) -> Result<Report> {
+        let parts = parse_name(name)?;
+        session.write(|| {
+            let existing = match self.inlet {
+                Inlet::Delete => session.resolve(&parts, &session.search_path())?,
+                _ => None,
+            };
+            let table = match existing {
+                Some((table, _)) => table,
+                None => session.resolve_target(&parts)?.0,
+            };
+            let mut catalog = Catalog::load(session, &table.database)?;
+            let mut writer = self.open(session, &mut catalog, table)?;
+            let (strategy, reason) = self.feed(session, &mut writer, source()?)?;
+            let report = writer.finish(strategy, reason, None)?;
+            catalog.flush(session)?;
+            Ok(report)
+        })
+    }
+
+    pub fn open<'a>(
+        &self,
+        session: &'a Session,
+        catalog: &'a mut Catalog,
+        table: TableName,
+    ) -> Result<Writer<'a>> {
+        let mut spec = self.spec.clone();
+        spec.mode = if self.inlet == Inlet::Append {
+            Mode::Append
+        } else {
+            Mode::Merge
+        };
+        let known = catalog.get_live(session, &table)?;
+        let known = known.filter(|known| known.view.is_none() && known.mode == spec.mode);
+        if let Some(known) = known {
+            let has = |name: &String| spec.key.iter().any(|k| k.eq_ignore_ascii_case(name));
+            if spec.key.is_empty()
+                || (spec.key.len() == known.key.len() && known.key.iter().all(has))
+            {
+                spec.key = known.key.clone();
+            } else if self.on_schema_change != OnSchemaChange::Replace {
+                let stored = if known.key.is_empty() {
+                    "none".into()
+                } else {
+                    list(&known.key)
+                };
+                bail!(
+                    "pk ({}) differs from the one it has ({stored}); leave pk out, or change it \
+                     with on_schema_change := 'replace'",
+                    list(&spec.key)
+                );
+            }
+        }
+        let keyless = spec.key.is_empty();
+        let writer = Writer::open(session, catalog, table, spec)?;
+        match self.inlet {
+            Inlet::Delete if writer.is_new() => bail!("there is no Trickle of that name"),
+            Inlet::Delete | Inlet::Upsert if keyless && !writer.is_new() => {
+                bail!("it has no pk to match rows on; use trickle_merge or trickle_apply for a bag")
+            }
+            Inlet::Upsert if keyless => bail!("the first call needs pk := to name the key"),
+            _ => Ok(writer),
+        }
+    }
+
+    /// Returns the strategy and the reason to report.
+    pub fn feed(
+        &self,
+        session: &Session,
+        writer: &mut Writer,
+        source: Source,
+    ) -> Result<(Strategy, Option<String>)> {
+        writer.audit(self.inlet == Inlet::Merge)?;
+        let mut input = source.open(session, &writer.trickle().columns, &self.spec.key)?;
+        if self.inlet == Inlet::Delete {
+            keyed::delete(session, writer, &input)?;
+            return Ok((Strategy::Incremental, None));
+        }
+        if self.inlet == Inlet::Apply {
+            keyed::require_weights(&input)?;
+        }
+        let is_first = writer.is_new();
+        if !is_first {
+            input = match self.on_schema_change {
+                OnSchemaChange::Replace if self.inlet == Inlet::Merge => input,
+                policy => schema::reconcile(session, writer, input, policy)?,
+            };
+        }
+        let columns = user_columns(input.columns.clone());
+        if columns.is_empty() {
+            bail!("the source has no columns; those named _duckstring_… do not count");
+        }
+        let rows = input.select(&columns);
+        match self.inlet {
+            Inlet::Append => writer.append_described(&rows, columns)?,
+            Inlet::Apply => keyed::apply(session, writer, &input, columns)?,
+            Inlet::Upsert if !is_first => keyed::upsert(session, writer, &rows)?,
+            _ => writer.replace_described(&rows, columns)?,
+        }
+        Ok(match self.inlet {
+            Inlet::Merge if !is_first => (
+                Strategy::Full,
+                Some("a snapshot is compared with the whole table".into()),
+            ),
+            _ => (Strategy::Incremental, None),
+        })
+    }
+}

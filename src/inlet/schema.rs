@@ -1,0 +1,236 @@
+//! Reconciles a source's columns with the stored ones, so that no value changes on the way.
+
+use super::source::Input;
+use crate::error::{Result, bail};
+use crate::host::Session;
+use crate::sql::{Column, find, is_reserved, list, user_columns};
+use crate::store::Writer;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnSchemaChange {
+    Evolve,
+    Replace,
+    Fail,
+}
+
+const OR_REPLACE: &str = "or take the source's shape with on_schema_change := 'replace'";
+
+/// Alters the Trickle as `policy` allows, and returns the input with exactly its columns.
+pub fn reconcile(
+    session: &Session,
+    writer: &mut Writer,
+    mut input: Input,
+    policy: OnSchemaChange,
+) -> Result<Input> {
+    let given = user_columns(input.columns.clone());
+    if policy == OnSchemaChange::Replace {
+        writer.reshape(given)?;
+        return Ok(input);
+    }
+    let stored = writer.trickle().columns.clone();
+    let added: Vec<&Column> = given
+        .iter()
+        .filter(|c| find(&stored, &c.name).is_none())
+        .collect();
+    let mut pairs = Vec::new();
+    for column in &stored {
+        let Some(source) = find(&given, &column.name) else {
+            let has = list(given.iter().map(|column| &column.name));
+            bail!(
+                "the source lacks the column {} (it has {has}){}; add it, {OR_REPLACE}",
+                column.name,
+                input.hint
+            );
+        };
+        pairs.push((column, source));
+    }
+    let retyped = pairs
+        .iter()
+        .find(|(stored, source)| !stored.has_type_of(source));
+    if policy == OnSchemaChange::Fail {
+        const REMEDY: &str = "which on_schema_change := 'fail' refuses";
+        if let Some(column) = added.first() {
+            bail!("the source has the new column {}, {REMEDY}", column.name);
+        }
+        if let Some((stored, source)) = retyped {
+            bail!(
+                "the column {} is {} in the source and stored as {}, {REMEDY}",
+                stored.name,
+                source.ty,
+                stored.ty
+            );
+        }
+    }
+    if retyped.is_some() {
+        // The values that are inspected must be the values that are written.
+        input.relation = session.scratch(&format!("FROM {}", input.relation))?.name;
+    }
+    let judge = Judge {
+        session,
+        input: &input,
+        held: writer.values_ever_held(),
+    };
+    let mut target = Vec::new();
+    for (stored, source) in pairs {
+        target.push(Column::new(
+            &stored.name,
+            judge.common_type(stored, source)?,
+        ));
+    }
+    target.extend(added.into_iter().cloned());
+    writer.evolve(target)?;
+    Ok(cast(input, &writer.trickle().columns))
+}
+
+fn cast(input: Input, columns: &[Column]) -> Input {
+    let mut columns = columns.to_vec();
+    columns.extend(
+        input
+            .columns
+            .iter()
+            .filter(|c| is_reserved(&c.name))
+            .cloned(),
+    );
+    let value = |column: &Column| match find(&input.columns, &column.name) {
+        Some(given) if given.has_type_of(column) => format!("{0} AS {0}", column.quoted()),
+        _ => format!("CAST({0} AS {1}) AS {0}", column.quoted(), column.ty),
+    };
+    let relation = format!(
+        "(SELECT {} FROM {})",
+        list(columns.iter().map(value)),
+        input.relation
+    );
+    Input {
+        relation,
+        columns,
+        ..input
+    }
+}
+
+/// Whether a value of the column `from` loses nothing when it is cast to the type of `to`.
+pub fn fits(from: &Column, to: &Column) -> String {
+    let value = from.quoted();
+    let there = format!("TRY_CAST({value} AS {})", to.ty);
+    let back = format!("TRY_CAST({there} AS {})", from.ty);
+    let mut same = format!("{back} IS NOT DISTINCT FROM {value}");
+    if let Some((a, b)) = from.spelling(&back).zip(from.spelling(&value)) {
+        same += &format!(" AND {a} IS NOT DISTINCT FROM {b}");
+    }
+    if from.is_text() && is_number(to) {
+        // Zeros that end a fraction are not information; zeros that lead a code are.
+        let plain = |text: &str| format!(r"regexp_replace({text}, '\.0*$|(\.\d*[1-9])0+$', '\1')");
+        same = format!("{} = {}", plain(&back), plain(&value));
+    } else if from.is_text() && is_temporal(to) {
+        let moment = if to.ty.starts_with("TIME ") || to.ty == "TIME" {
+            "TIMETZ"
+        } else {
+            "TIMESTAMPTZ"
+        };
+        same = format!("({same}) OR TRY_CAST({value} AS {moment}) = TRY_CAST({there} AS {moment})");
+    }
+    format!("({value} IS NULL OR coalesce({there} IS NOT NULL AND ({same}), false))")
+}
+
+pub fn is_number(column: &Column) -> bool {
+    column.is_integer()
+        || column.is_float()
+        || column.decimal_scale().is_some()
+        || column.ty == "BIGNUM"
+}
+
+pub fn is_temporal(column: &Column) -> bool {
+    !column.is_nested() && (column.ty == "DATE" || column.ty.starts_with("TIME"))
+}
+
+struct Judge<'a> {
+    session: &'a Session,
+    input: &'a Input,
+    /// The values that the Trickle holds or has held.
+    held: String,
+}
+
+impl Judge<'_> {
+    /// The type in which to store both what is held and what is given.
+    fn common_type(&self, stored: &Column, source: &Column) -> Result<String> {
+        let given = &self.input.relation;
+        if stored.has_type_of(source) || !self.has_values(given, source)? {
+            return Ok(stored.ty.clone());
+        }
+        // A column that has only ever been NULL got its type by default.
+        let untyped = !self.has_values(&self.held, stored)?;
+        let by_default = match stored.ty.as_str() {
+            "INTEGER" => !is_number(source),
+            ty => ty == "VARCHAR" || ty.contains("\"NULL\""),
+        };
+        if untyped && by_default {
+            return Ok(source.ty.clone());
+        }
+        let Some(misfit) = self.misfit(given, source, stored)? else {
+            return Ok(stored.ty.clone());
+        };
+        for ty in self.wider_types(stored, source)? {
+            let wider = Column::new(&stored.name, ty);
+            let turns_into_text = wider.is_text() && (is_number(stored) || is_temporal(stored));
+            if !turns_into_text
+                && self.misfit(given, source, &wider)?.is_none()
+                && self.misfit(&self.held, stored, &wider)?.is_none()
+            {
+                return Ok(wider.ty);
+            }
+        }
+        if untyped && !source.is_text() {
+            return Ok(source.ty.clone());
+        }
+        bail!(
+            "the column {} is stored as {}, and the source's {} value '{misfit}' does not fit{}; \
+             correct or cast it, {OR_REPLACE}",
+            stored.name,
+            stored.ty,
+            source.ty,
+            self.input.hint
+        )
+    }
+
+    fn wider_types(&self, stored: &Column, source: &Column) -> Result<Vec<String>> {
+        let union = format!(
+            "SELECT CAST(NULL AS {}) UNION ALL SELECT CAST(NULL AS {})",
+            stored.ty, source.ty
+        );
+        let mut types = Vec::new();
+        if stored.is_nested() == source.is_nested() {
+            types.extend(
+                self.session
+                    .describe(&union)?
+                    .into_iter()
+                    .map(|column| column.ty),
+            );
+        }
+        if is_number(stored) && is_number(source) {
+            types.push("DOUBLE".into());
+        }
+        Ok(types)
+    }
+
+    fn has_values(&self, relation: &str, column: &Column) -> Result<bool> {
+        let sql = format!(
+            "SELECT 1 FROM {relation} WHERE {} IS NOT NULL LIMIT 1",
+            column.quoted()
+        );
+        Ok(!self.session.query(&sql)?.is_empty())
+    }
+
+    /// A value of the column `from` that the type of `to` cannot hold, preferably an unreadable one.
+    fn misfit(&self, relation: &str, from: &Column, to: &Column) -> Result<Option<String>> {
+        if from.has_type_of(to) {
+            return Ok(None);
+        }
+        let rows = self.session.query(&format!(
+            "SELECT left(CAST({value} AS VARCHAR), 100) FROM {relation} WHERE NOT {} \
+             ORDER BY TRY_CAST({value} AS {}) IS NOT NULL, 1 LIMIT 1",
+            fits(from, to),
+            to.ty,
+            value = from.quoted(),
+        ))?;
+        Ok(rows.first().and_then(|row| row.text(0)).map(Into::into))
+    }
+}

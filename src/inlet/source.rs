@@ -1,0 +1,159 @@
+//! Works out what a `source` argument is: a table or view, files, or a single SELECT.
+
+use serde::Deserialize;
+use serde_json::Value as Json;
+
+use super::csv;
+use crate::error::{Error, Result, bail};
+use crate::host::{Session, parse_name};
+use crate::sql::{Column, join, literal, names};
+
+const FILE_TYPES: [&str; 11] = [
+    "csv", "tsv", "txt", "parquet", "json", "jsonl", "ndjson", "gz", "zst", "xlsx", "avro",
+];
+
+pub enum Source {
+    /// Anything that may follow FROM on our session.
+    Relation(String),
+    /// A path or a glob.
+    Files(String),
+}
+
+/// A source with its columns.
+pub struct Input {
+    pub relation: String,
+    pub columns: Vec<Column>,
+    /// Advice to add when its columns or values are not as expected; empty, or in brackets.
+    pub hint: &'static str,
+}
+
+impl Input {
+    pub fn of(session: &Session, relation: String) -> Result<Self> {
+        let columns = session.describe(&format!("FROM {relation}"))?;
+        Ok(Self {
+            relation,
+            columns,
+            hint: "",
+        })
+    }
+
+    pub fn select(&self, columns: &[Column]) -> String {
+        format!("SELECT {} FROM {}", names(columns), self.relation)
+    }
+}
+
+impl Source {
+    pub fn parse(session: &Session, text: &str) -> Result<Self> {
+        if let Ok(parts) = parse_name(text)
+            && let Some((table, _)) = session.resolve(&parts, &session.search_path())?
+        {
+            return Ok(Self::Relation(table.to_string()));
+        }
+        match parse_select(session, text) {
+            Ok(tree) => {
+                refuse_what_only_the_caller_sees(session, &tree, &[])?;
+                Ok(Self::Relation(format!(
+                    "system.main.query({})",
+                    literal(text)
+                )))
+            }
+            Err(_) if is_path(text) => Ok(Self::Files(text.into())),
+            Err(_) if parse_name(text).is_ok() && !text.trim().contains(char::is_whitespace) => {
+                bail!(
+                    "there is no table or view named {text}; a data frame goes in with \
+                 COPY … TO 'trickle:name' (FORMAT trickle_merge)"
+                )
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// `stored` and `key` are what is known of the Trickle, and guide the reading of text files.
+    pub(super) fn open(
+        self,
+        session: &Session,
+        stored: &[Column],
+        key: &[String],
+    ) -> Result<Input> {
+        match self {
+            Self::Relation(relation) => Input::of(session, relation),
+            Self::Files(path) if csv::is_csv(&path) => csv::open(session, &path, stored, key),
+            Self::Files(path) => Input::of(session, literal(&path)),
+        }
+    }
+}
+
+fn is_path(text: &str) -> bool {
+    let extension = text
+        .rsplit_once('.')
+        .map(|(_, end)| end.to_ascii_lowercase());
+    let is_one_word = !text.contains(char::is_whitespace);
+    let is_statement = text.contains("; ") || text.contains(";\n");
+    (extension.is_some_and(|end| FILE_TYPES.contains(&&*end)) && !is_statement)
+        || (is_one_word && text.contains(['/', '\\', '*']))
+}
+
+/// DuckDB's parse tree of a single SELECT.
+fn parse_select(session: &Session, text: &str) -> Result<Json> {
+    let sql = format!(
+        "SELECT CAST(system.main.json_serialize_sql({}) AS VARCHAR)",
+        literal(text)
+    );
+    let row = session.query_row(&sql)?;
+    let mut parser = serde_json::Deserializer::from_str(row.text(0).unwrap_or_default());
+    // DuckDB has already bounded the depth, by max_expression_depth.
+    parser.disable_recursion_limit();
+    let mut tree = Json::deserialize(&mut parser).map_err(|error| Error::new(error.to_string()))?;
+    match (
+        tree["error_type"].as_str(),
+        tree["statements"].as_array().map(Vec::len),
+    ) {
+        (Some("parser"), _) => {
+            bail!(
+                "the source is not valid SQL: {}",
+                tree["error_message"].as_str().unwrap_or_default()
+            )
+        }
+        (None, Some(1)) => Ok(tree["statements"][0].take()),
+        _ => bail!(
+            "the source must be a table, a file or a single SELECT, with no other statement \
+             (a PIVOT needs its IN list)"
+        ),
+    }
+}
+
+/// Temp tables and variables would silently be other tables and NULLs on our connection.
+fn refuse_what_only_the_caller_sees(session: &Session, tree: &Json, ctes: &[&str]) -> Result<()> {
+    let mut ctes = ctes.to_vec();
+    let defined = tree["cte_map"]["map"].as_array().into_iter().flatten();
+    ctes.extend(defined.filter_map(|cte| cte["key"].as_str()));
+    if tree["function_name"]
+        .as_str()
+        .is_some_and(|name| name.eq_ignore_ascii_case("getvariable"))
+    {
+        bail!(
+            "getvariable() cannot see your variables here; concatenate the value into the source"
+        );
+    }
+    if tree["type"] == "BASE_TABLE" {
+        let parts = ["catalog_name", "schema_name", "table_name"].map(|part| tree[part].as_str());
+        let parts: Vec<String> = parts
+            .into_iter()
+            .flatten()
+            .filter(|p| !p.is_empty())
+            .map(Into::into)
+            .collect();
+        if !ctes
+            .iter()
+            .any(|cte| cte.eq_ignore_ascii_case(&join(&parts, ".")))
+        {
+            session.resolve(&parts, &session.search_path())?;
+        }
+    }
+    let visit = |child| refuse_what_only_the_caller_sees(session, child, &ctes);
+    match tree {
+        Json::Array(items) => items.iter().try_for_each(visit),
+        Json::Object(fields) => fields.values().try_for_each(visit),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,240 @@
+//! The Trickles of one database: read in one statement, written in one more.
+//!
+//! Each run appends the fields of its record that changed. An UPDATE would hold back checkpoints
+//! for as long as the caller's statement runs.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value as Json};
+
+use super::objects::{SCHEMA, hidden};
+use super::{Freshness, Health, Report, Trickle};
+use crate::error::{Error, Result, bail};
+use crate::host::Session;
+use crate::sql::{TableName, fill, ident, join, list, literal};
+
+const FORMAT: i64 = 1;
+/// The catalog is compacted when it has this many rows more than four per Trickle.
+const SPARE_ROWS: usize = 48;
+const RUNS_KEPT: usize = 100;
+
+type Fields = Map<String, Json>;
+
+pub struct Catalog {
+    database: String,
+    exists: bool,
+    trickles: Vec<Trickle>,
+    next_f: Freshness,
+    /// Each record as it is stored, by id.
+    stored: BTreeMap<String, Fields>,
+    stored_rows: usize,
+    last_serial: i64,
+    runs: Vec<(String, Report)>,
+    forgotten: Vec<String>,
+}
+
+impl Catalog {
+    /// Call it inside the transaction that will use it.
+    pub fn load(session: &Session, database: &str) -> Result<Self> {
+        let table = hidden(database, "catalog");
+        let exists = session.is_native(database)? && session.kind_of(&table)?.is_some();
+        let mut rows = match exists {
+            true => session.query(&format!("SELECT * FROM {table}"))?,
+            false => Vec::new(),
+        };
+        if let Some(row) = rows.iter().find(|row| row.int(0) != Some(FORMAT)) {
+            bail!(
+                "the Trickles in {database} are stored in format {}, and this duckstring reads \
+                 format {FORMAT}; upgrade the extension",
+                row.count(0)
+            );
+        }
+        rows.sort_by_key(|row| row.int(1));
+        let damaged = |error| Error::new(format!("the catalog of {database} is damaged: {error}"));
+        let mut stored = BTreeMap::<String, Fields>::new();
+        for row in &rows {
+            let changes: Fields =
+                serde_json::from_str(row.text(3).unwrap_or("")).map_err(damaged)?;
+            let id = row.text(2).unwrap_or_default();
+            stored.entry(id.into()).or_default().extend(changes);
+        }
+        let mut trickles = Vec::new();
+        for fields in stored.values() {
+            let trickle = serde::Deserialize::deserialize(fields).map_err(damaged)?;
+            trickles.push(Trickle {
+                database: database.into(),
+                ..trickle
+            });
+        }
+        trickles.sort_by(|a, b| (&a.schema, &a.name).cmp(&(&b.schema, &b.name)));
+        let after_latest = trickles.iter().map(|trickle| trickle.f.next());
+        Ok(Self {
+            database: database.into(),
+            exists,
+            next_f: after_latest.fold(Freshness::now(), Freshness::max),
+            trickles,
+            stored,
+            stored_rows: rows.len(),
+            last_serial: rows.last().and_then(|row| row.int(1)).unwrap_or(0),
+            runs: Vec::new(),
+            forgotten: Vec::new(),
+        })
+    }
+
+    pub fn database(&self) -> &str {
+        &self.database
+    }
+
+    /// The default freshness of this call: now, or just past the latest if the clock is behind.
+    pub fn next_f(&self) -> Freshness {
+        self.next_f
+    }
+
+    /// Every record, also those whose table has been dropped by hand.
+    pub fn trickles(&self) -> &[Trickle] {
+        &self.trickles
+    }
+
+    pub fn get(&self, table: &TableName) -> Option<&Trickle> {
+        self.trickles.iter().find(|trickle| {
+            trickle.name.eq_ignore_ascii_case(&table.name)
+                && trickle.schema.eq_ignore_ascii_case(&table.schema)
+                && trickle.database.eq_ignore_ascii_case(&table.database)
+        })
+    }
+
+    /// The Trickle at `table`, unless its table has been dropped or replaced by hand.
+    pub fn get_live(&self, session: &Session, table: &TableName) -> Result<Option<&Trickle>> {
+        match self.get(table) {
+            Some(trickle) if trickle.check(session)? != Health::Missing => Ok(Some(trickle)),
+            _ => Ok(None),
+        }
+    }
+
+    pub fn by_id(&self, id: &str) -> Option<&Trickle> {
+        self.trickles.iter().find(|trickle| trickle.id == id)
+    }
+
+    /// The views that read the Trickle `id` directly.
+    pub fn dependants(&self, id: &str) -> Vec<&Trickle> {
+        let reads = |trickle: &&Trickle| {
+            let mut sources = trickle.view.iter().flat_map(|view| &view.sources);
+            sources.any(|source| source.id.as_deref() == Some(id))
+        };
+        self.trickles.iter().filter(reads).collect()
+    }
+
+    /// The reports of a Trickle's recent runs, oldest first.
+    pub fn history(&self, session: &Session, id: &str) -> Result<Vec<Report>> {
+        let [catalog, runs] = ["catalog", "runs"].map(|name| hidden(&self.database, name));
+        let rows = session.query(&format!(
+            "SELECT run FROM (SELECT serial, id, run FROM {catalog} UNION ALL FROM {runs}) \
+             WHERE id = {} AND run IS NOT NULL ORDER BY serial DESC LIMIT {RUNS_KEPT}",
+            literal(id)
+        ))?;
+        let report = |row: &crate::host::Row| serde_json::from_str(row.text(0)?).ok();
+        Ok(rows.iter().rev().filter_map(report).collect())
+    }
+
+    /// Creates the hidden schema, which must exist before any table is put in it.
+    pub fn ensure_stored(&mut self, session: &Session) -> Result<()> {
+        if !self.exists {
+            let template = include_str!("../../sql/catalog.sql");
+            session.execute(&fill(template, &[("schema", &self.schema())]))?;
+            self.exists = true;
+        }
+        Ok(())
+    }
+
+    pub(super) fn record(&mut self, trickle: Trickle, report: Report) {
+        self.runs.push((trickle.id.clone(), report));
+        match self
+            .trickles
+            .iter_mut()
+            .find(|known| known.id == trickle.id)
+        {
+            Some(known) => *known = trickle,
+            None => self.trickles.push(trickle),
+        }
+    }
+
+    /// Drops a Trickle and all that belongs to it.
+    pub fn remove(&mut self, session: &Session, id: &str) -> Result<()> {
+        if let Some(index) = self.trickles.iter().position(|trickle| trickle.id == id) {
+            self.trickles.remove(index).drop_objects(session)?;
+            self.runs.retain(|(run, _)| run != id);
+            self.forgotten.push(id.into());
+        }
+        Ok(())
+    }
+
+    /// Writes what has changed. Call it once, last in the transaction.
+    pub fn flush(&mut self, session: &Session) -> Result<()> {
+        let crowded = self.stored_rows > SPARE_ROWS + 4 * self.trickles.len();
+        if !self.forgotten.is_empty() || (crowded && !self.runs.is_empty()) {
+            self.compact(session)?;
+        }
+        let mut rows = Vec::new();
+        for trickle in &self.trickles {
+            let runs = self.runs.iter().filter(|(id, _)| *id == trickle.id);
+            let mut runs: Vec<_> = runs.map(|(_, run)| json(run)).collect::<Result<_>>()?;
+            if !self.stored.contains_key(&trickle.id) && runs.is_empty() {
+                runs.push("NULL".into());
+            }
+            for run in runs {
+                let stored = self.stored.entry(trickle.id.clone()).or_default();
+                let mut changes = fields(trickle)?;
+                changes.retain(|name, value| stored.get(name) != Some(value));
+                self.last_serial += 1;
+                rows.push(format!(
+                    "({FORMAT}, {}, {}, {}, {}, {}, {run})",
+                    self.last_serial,
+                    literal(&trickle.id),
+                    json(&changes)?,
+                    trickle.floor_f.sql(),
+                    trickle.trimmed,
+                ));
+                stored.extend(changes);
+            }
+        }
+        self.runs.clear();
+        self.stored_rows += rows.len();
+        if !rows.is_empty() {
+            let (schema, rows) = (self.schema(), join(rows, ", "));
+            session.execute(&format!("INSERT INTO {schema}.catalog VALUES {rows}"))?;
+        }
+        Ok(())
+    }
+
+    /// Empties the stored catalog, so that each record is written afresh.
+    fn compact(&mut self, session: &Session) -> Result<()> {
+        let forgotten = self.forgotten.drain(..).chain([String::new()]);
+        let forgotten = list(forgotten.map(|id| literal(&id)));
+        let values = [
+            ("schema", &*self.schema()),
+            ("kept", &RUNS_KEPT.to_string()),
+            ("forgotten", &forgotten),
+        ];
+        session.execute(&fill(include_str!("../../sql/compact.sql"), &values))?;
+        self.stored.clear();
+        self.stored_rows = 0;
+        Ok(())
+    }
+
+    fn schema(&self) -> String {
+        format!("{}.{SCHEMA}", ident(&self.database))
+    }
+}
+
+fn fields(trickle: &Trickle) -> Result<Fields> {
+    match serde_json::to_value(trickle) {
+        Ok(Json::Object(fields)) => Ok(fields),
+        _ => bail!("could not store the record of {}", trickle.name),
+    }
+}
+
+/// JSON as an SQL literal.
+fn json(value: &impl serde::Serialize) -> Result<String> {
+    let text = serde_json::to_string(value).map_err(|error| Error::new(error.to_string()))?;
+    Ok(literal(&text))
+}

@@ -1,0 +1,57 @@
+//! The exact change from a stored table to a complete new state.
+
+use super::table::Table;
+use crate::error::Result;
+use crate::host::Scratch;
+use crate::sql::{WEIGHT, list, names, zset};
+
+impl Table<'_> {
+    /// Evaluates `select` once. Unless `key_is_proven`, a key that it repeats is repeated among
+    /// the inserted rows of the result, where applying it will notice.
+    pub(super) fn diff(&self, select: &str, key_is_proven: bool) -> Result<Scratch> {
+        let sql = match self.key.is_empty() {
+            true => zset::difference(&self.columns, &format!("({select})"), &self.name),
+            false => self.keyed_diff(select, key_is_proven),
+        };
+        self.session.scratch(&sql)
+    }
+
+    fn keyed_diff(&self, select: &str, key_is_proven: bool) -> String {
+        let (table, columns) = (&self.name, &self.columns);
+        let names = names(columns);
+        let numbered = || columns.iter().map(|column| column.quoted()).enumerate();
+        let both = list(numbered().map(|(i, name)| format!("n.{name} AS n{i}, o.{name} AS o{i}")));
+        let side = |side: &str, weight: i64| {
+            let values = list(numbered().map(|(i, name)| format!("{side}{i} AS {name}")));
+            format!(
+                "SELECT {values}, CAST({weight} AS BIGINT) AS {WEIGHT} \
+                 FROM (FROM _duckstring_pairs WHERE has_{side})"
+            )
+        };
+        let materialized = if key_is_proven { "" } else { "MATERIALIZED" };
+        let diff = format!(
+            "WITH _duckstring_new AS {materialized} (SELECT {names} FROM ({select})), \
+             _duckstring_pairs AS MATERIALIZED (\
+             SELECT {both}, n._duckstring_is AS has_n, o._duckstring_is AS has_o \
+             FROM (SELECT {names}, true AS _duckstring_is FROM _duckstring_new) AS n \
+             FULL JOIN (SELECT {names}, true AS _duckstring_is FROM {table}) AS o ON {} \
+             WHERE n._duckstring_is IS NULL OR o._duckstring_is IS NULL OR NOT ({})) \
+             {} UNION ALL {}",
+            zset::same_key(&self.key, "n", "o"),
+            zset::same_row(columns, "n", "o"),
+            side("n", 1),
+            side("o", -1),
+        );
+        if key_is_proven {
+            return diff;
+        }
+        // The counts balance unless a stored key is repeated, and only then is it searched for.
+        format!(
+            "{diff} UNION ALL SELECT {names}, 1 FROM _duckstring_new \
+             WHERE (SELECT count(has_n) - count(has_o) + (SELECT count(*) FROM {table}) \
+             <> (SELECT count(*) FROM _duckstring_new) FROM _duckstring_pairs) \
+             QUALIFY count(*) OVER (PARTITION BY {}) > 1",
+            crate::sql::names(&self.key),
+        )
+    }
+}

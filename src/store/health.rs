@@ -1,0 +1,88 @@
+//! Notices what was done to a Trickle behind our back.
+
+use super::table::{Table, same_columns};
+use super::window::History;
+use super::{Mode, Trickle};
+use crate::error::Result;
+use crate::host::Session;
+use crate::sql::{FRESHNESS, WEIGHT, find, user_columns};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Health {
+    Intact,
+    /// Its table is gone, or another stands in its place.
+    Missing,
+    /// How, as a clause: "its columns were altered by hand".
+    Altered(String),
+}
+
+impl Trickle {
+    /// Looks at the catalog only, so it runs no SQL and does not notice edited rows.
+    pub fn check(&self, session: &Session) -> Result<Health> {
+        let Some(shape) = session
+            .shape(&self.table())?
+            .filter(|shape| shape.has_default)
+        else {
+            return Ok(Health::Missing);
+        };
+        let unstamped = self.mode == Mode::Append && find(&shape.columns, FRESHNESS).is_none();
+        if unstamped || !same_columns(&user_columns(shape.columns), &self.columns) {
+            return Ok(Health::Altered("its columns were altered by hand".into()));
+        }
+        if self.mode == Mode::Merge && session.kind_of(&self.log())?.is_none() {
+            return Ok(Health::Altered("its changelog was dropped by hand".into()));
+        }
+        Ok(Health::Intact)
+    }
+
+    /// Notices rows inserted or deleted by hand. It takes up to 2 ms per million rows.
+    pub fn check_row_count(&self, session: &Session) -> Result<Health> {
+        let count = format!("SELECT count(*) FROM {}", self.table());
+        Ok(self.judge_row_count(session.query_row(&count)?.count(0)))
+    }
+
+    /// Notices any row edited by hand, by reading the whole table.
+    pub fn check_contents(&self, session: &Session) -> Result<Health> {
+        let (rows, checksum) = self.stored(session).measure()?;
+        if rows == self.rows && checksum != self.checksum {
+            return Ok(Health::Altered("its rows were changed by hand".into()));
+        }
+        Ok(self.judge_row_count(rows))
+    }
+
+    fn judge_row_count(&self, rows: u64) -> Health {
+        if rows == self.rows {
+            return Health::Intact;
+        }
+        Health::Altered(format!(
+            "its rows were changed by hand (the table has {rows}, its history accounts for {})",
+            self.rows
+        ))
+    }
+
+    /// What is wrong with the table or its changelog, if anything.
+    pub fn verify(&self, session: &Session) -> Result<Option<String>> {
+        for check in [Self::check, Self::check_contents] {
+            match check(self, session)? {
+                Health::Intact => {}
+                Health::Missing => return Ok(Some("its table was dropped or replaced".into())),
+                Health::Altered(how) => return Ok(Some(how)),
+            }
+        }
+        if let Some(key) = self.stored(session).duplicate_key()? {
+            return Ok(Some(format!("it has the duplicate key {key}")));
+        }
+        if self.mode == Mode::Merge {
+            let first = History::direct(self).touched_state(&self.floor_f.sql());
+            let owed = format!("SELECT count(*) FROM ({first}) WHERE {WEIGHT} < 0");
+            if session.query_row(&owed)?.count(0) > 0 {
+                return Ok(Some("its changelog adds rows that the table lacks".into()));
+            }
+        }
+        Ok(None)
+    }
+
+    pub(super) fn stored<'a>(&self, session: &'a Session) -> Table<'a> {
+        Table::new(session, &self.table().to_string(), &self.columns, &self.key)
+    }
+}

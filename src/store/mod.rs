@@ -1,0 +1,25 @@
+//! What is stored: the catalog, the one writer, changelogs and the windows read from them.
+//! docs/stored-format.md describes the layout.
+
+mod catalog;
+mod diff;
+mod freshness;
+mod health;
+mod objects;
+mod position;
+mod report;
+mod retention;
+pub mod table;
+mod trickle;
+pub mod window;
+mod writer;
+
+pub use catalog::Catalog;
+pub use freshness::Freshness;
+pub use health::Health;
+pub use objects::{SCHEMA, hidden};
+pub use position::{Changes, Position};
+pub use report::{Counts, Report, Strategy};
+pub use retention::Retention;
+pub use trickle::{Mode, SourceRecord, Trickle, ViewRecord};
+pub use writer::{Spec, Writer};

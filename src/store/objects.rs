@@ -1,0 +1,198 @@
+//! The tables, views and macro that make up a Trickle, and their DDL.
+
+use super::window::History;
+use super::{Health, Mode, Trickle};
+use crate::error::{Result, bail};
+use crate::host::{RelationKind, Session};
+use crate::sql::{Column, FRESHNESS, TableName, WEIGHT, fill, ident, list, literal, names};
+
+/// The hidden schema of each database.
+pub const SCHEMA: &str = "_duckstring";
+/// The number of the write that logged a row.
+pub(super) const SEQUENCE: &str = "_duckstring_sequence";
+
+/// A table or view in the hidden schema.
+pub fn hidden(database: &str, name: &str) -> TableName {
+    TableName {
+        database: database.into(),
+        schema: SCHEMA.into(),
+        name: name.into(),
+    }
+}
+
+/// How a stored view or macro refers to `table`: with no database, since files get renamed.
+pub(super) fn portable(table: &TableName) -> String {
+    // DuckDB finds `sales.t` ambiguous in a database named `sales`.
+    if table.schema.eq_ignore_ascii_case(&table.database) {
+        return table.to_string();
+    }
+    format!("{}.{}", ident(&table.schema), ident(&table.name))
+}
+
+impl Trickle {
+    fn hidden(&self, kind: &str) -> TableName {
+        hidden(&self.database, &format!("{kind}_{}", self.id))
+    }
+
+    fn companion(&self, suffix: &str) -> TableName {
+        TableName {
+            name: format!("{}__{suffix}", self.name),
+            ..self.table()
+        }
+    }
+
+    /// A merge Trickle's changes after its first run.
+    pub(super) fn log(&self) -> TableName {
+        self.hidden("log")
+    }
+
+    pub(super) fn surplus(&self) -> TableName {
+        self.hidden("surplus")
+    }
+
+    pub(super) fn droplog(&self) -> TableName {
+        self.companion("droplog")
+    }
+
+    /// The table under a unique name, which a macro cannot mistake for another on its caller's path.
+    pub(super) fn rows_view(&self) -> TableName {
+        self.hidden("rows")
+    }
+
+    pub(super) fn floor_view(&self) -> TableName {
+        self.hidden("floor")
+    }
+
+    /// The changelog or the droplog.
+    pub(super) fn public_log(&self) -> TableName {
+        match self.mode {
+            Mode::Merge => self.companion("changelog"),
+            Mode::Append => self.droplog(),
+        }
+    }
+
+    /// The quoted names of its table's columns.
+    pub(super) fn stored_names(&self) -> Vec<String> {
+        let stamp = (self.mode == Mode::Append).then(|| FRESHNESS.into());
+        self.columns
+            .iter()
+            .map(Column::quoted)
+            .chain(stamp)
+            .collect()
+    }
+
+    pub(super) fn refuse_taken_companion(&self, session: &Session) -> Result<()> {
+        let log = self.public_log();
+        if session.kind_of(&log)?.is_some() {
+            bail!(
+                "it needs the name {}, which is taken; drop or rename that",
+                log.name
+            );
+        }
+        Ok(())
+    }
+
+    /// Gives the table a DEFAULT NULL, which changes nothing, but is absent from a table that
+    /// someone creates in its place.
+    pub(super) fn mark_table(&self, session: &Session) -> Result<()> {
+        let column = match self.mode {
+            Mode::Merge => self.columns[0].quoted(),
+            Mode::Append => FRESHNESS.into(),
+        };
+        let table = self.table();
+        session.execute(&format!(
+            "ALTER TABLE {table} ALTER {column} SET DEFAULT NULL"
+        ))?;
+        Ok(())
+    }
+
+    /// Creates an empty table of changes. Selecting from the Trickle keeps its collations.
+    pub(super) fn create_log(&self, session: &Session, log: &TableName) -> Result<()> {
+        let sequence = match self.mode {
+            Mode::Merge => format!(", CAST(NULL AS BIGINT) AS {SEQUENCE}"),
+            Mode::Append => String::new(),
+        };
+        session.execute(&format!(
+            "CREATE OR REPLACE TABLE {log} AS SELECT {}, CAST(NULL AS BIGINT) AS {WEIGHT}, \
+             CAST(NULL AS TIMESTAMPTZ) AS {FRESHNESS}{sequence} FROM {} LIMIT 0",
+            names(&self.columns),
+            self.table(),
+        ))?;
+        Ok(())
+    }
+
+    /// Creates the views and the macro for the present columns.
+    pub(super) fn create_readers(&self, session: &Session, replace_macro: bool) -> Result<()> {
+        let floor = [
+            ("view", &*self.floor_view().to_string()),
+            ("id", &literal(&self.id)),
+        ];
+        let history = History::portable(self);
+        let mut statements = vec![
+            fill(include_str!("../../sql/floor_view.sql"), &floor),
+            format!(
+                "CREATE OR REPLACE VIEW {} AS SELECT {} FROM {} AS t",
+                self.rows_view(),
+                list(self.stored_names().iter().map(|name| format!("t.{name}"))),
+                portable(&self.table())
+            ),
+            format!(
+                "CREATE {} MACRO {}(previous_f, f) AS TABLE {}",
+                if replace_macro { "OR REPLACE" } else { "" },
+                self.companion("window"),
+                history.window_macro()
+            ),
+        ];
+        if self.mode == Mode::Merge {
+            let (view, select) = (self.public_log(), history.changelog());
+            statements.push(format!("CREATE OR REPLACE VIEW {view} AS {select}"));
+        }
+        // DuckDB may bind a macro's body on the path of the connection that creates it.
+        let settings = session.settings();
+        let path = session.search_path();
+        let elsewhere = !path.database().eq_ignore_ascii_case(&self.database);
+        if elsewhere {
+            let inside = path.inside(&self.database, &self.schema);
+            session.apply(&settings.clone().with_search_path(&inside))?;
+        }
+        session.execute(&statements.join(";\n"))?;
+        session.apply(&settings)
+    }
+
+    /// Drops the logs, the views and the macro.
+    pub(super) fn drop_companions(&self, session: &Session) -> Result<()> {
+        let ours = match self.mode {
+            Mode::Merge => RelationKind::View,
+            Mode::Append => RelationKind::Table,
+        };
+        if session.kind_of(&self.public_log())? == Some(ours) {
+            session.drop_relation(&self.public_log())?;
+        }
+        session.execute(&format!(
+            "DROP MACRO TABLE IF EXISTS {}",
+            self.companion("window")
+        ))?;
+        let hidden = [
+            self.rows_view(),
+            self.floor_view(),
+            self.log(),
+            self.surplus(),
+        ];
+        hidden
+            .iter()
+            .try_for_each(|name| session.drop_relation(name))
+    }
+
+    /// Leaves alone a table that someone has put in its place.
+    pub(super) fn drop_objects(&self, session: &Session) -> Result<()> {
+        let has_table = self.check(session)? != Health::Missing;
+        self.drop_companions(session)?;
+        for stage in self.view.iter().flat_map(|view| &view.stages) {
+            session.drop_relation(&hidden(&self.database, stage))?;
+        }
+        if has_table {
+            session.drop_relation(&self.table())?;
+        }
+        Ok(())
+    }
+}

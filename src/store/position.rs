@@ -1,0 +1,156 @@
+//! How far a view has read a Trickle, and what has changed since.
+//!
+//! Views read by sequence number, not by freshness, so no order of `f` and replays can make
+//! them miss or double a change.
+
+use serde::{Deserialize, Serialize};
+
+use super::objects::SEQUENCE;
+use super::table::Summary;
+use super::{Freshness, Mode, Trickle};
+use crate::sql::{FRESHNESS, WEIGHT, names, zset};
+
+/// Two positions are equal when nothing was written between them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Position {
+    pub id: String,
+    /// Counts the writes that changed something.
+    pub sequence: u64,
+    /// The freshness of the last such write.
+    pub f: Freshness,
+    pub rows: u64,
+    /// Totals over the Trickle's life. An update is in all three.
+    pub added: u64,
+    pub removed: u64,
+    pub updated: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Changes {
+    None,
+    /// Why not, as a clause: "retention has removed the changes since it was last read".
+    Unreadable(String),
+    Delta {
+        /// A query in parentheses: user columns, the weight and, in append mode, the freshness.
+        relation: String,
+        /// Whether each distinct row occurs at most once.
+        consolidated: bool,
+        inserts_only: bool,
+        /// An update counts once.
+        rows_touched: u64,
+        rows_before: u64,
+    },
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Progress {
+    pub sequence: u64,
+    pub changed_f: Freshness,
+    added: u64,
+    removed: u64,
+    updated: u64,
+    /// Positions before this sequence number cannot be read from, for this reason.
+    barrier: (u64, String),
+    /// The last write that replaced appended rows, and the freshness of those rows.
+    rewrite: Option<(u64, Freshness)>,
+}
+
+const REPLAYED: &str = "a replay replaced rows that were already read";
+
+impl Progress {
+    pub fn advance(&mut self, f: Freshness, change: &Summary) {
+        self.sequence += 1;
+        self.changed_f = f;
+        self.added += change.added;
+        self.removed += change.removed;
+        self.updated += change.updated;
+    }
+
+    /// Makes every position so far unreadable.
+    pub fn sever(&mut self, reason: &str) {
+        self.sequence += 1;
+        self.bar(self.sequence, reason);
+    }
+
+    pub fn bar(&mut self, sequence: u64, reason: &str) {
+        if sequence > self.barrier.0 {
+            self.barrier = (sequence, reason.into());
+        }
+    }
+
+    /// Notes that the latest write replaced the rows appended at its freshness.
+    pub fn note_rewrite(&mut self) {
+        let earlier = self.rewrite.replace((self.sequence, self.changed_f));
+        if let Some((sequence, _)) = earlier.filter(|(_, f)| *f < self.changed_f) {
+            self.bar(sequence, REPLAYED);
+        }
+    }
+}
+
+impl Trickle {
+    pub fn position(&self) -> Position {
+        let progress = &self.progress;
+        Position {
+            id: self.id.clone(),
+            sequence: progress.sequence,
+            f: progress.changed_f,
+            rows: self.rows,
+            added: progress.added,
+            removed: progress.removed,
+            updated: progress.updated,
+        }
+    }
+
+    /// Runs no SQL.
+    pub fn changes_since(&self, then: &Position) -> Changes {
+        let now = self.position();
+        if now == *then {
+            return Changes::None;
+        }
+        if let Some(reason) = self.why_unreadable(then, &now) {
+            return Changes::Unreadable(reason.into());
+        }
+        let keyed = !self.key.is_empty();
+        if self.mode == Mode::Append {
+            let relation = format!(
+                "(SELECT {}, CAST(1 AS BIGINT) AS {WEIGHT}, {FRESHNESS} FROM {} \
+                 WHERE {FRESHNESS} > {})",
+                names(&self.columns),
+                self.table(),
+                then.f.sql()
+            );
+            return Changes::Delta {
+                relation,
+                consolidated: keyed,
+                inserts_only: true,
+                rows_touched: now.rows.saturating_sub(then.rows),
+                rows_before: then.rows,
+            };
+        }
+        let log = zset::select(&self.columns, &self.log().to_string());
+        let inserts_only = now.removed == then.removed;
+        let touched = |at: &Position| at.added + at.removed - at.updated;
+        Changes::Delta {
+            relation: format!("({log} WHERE {SEQUENCE} > {})", then.sequence),
+            consolidated: now.sequence == then.sequence + 1 || (keyed && inserts_only),
+            inserts_only,
+            rows_touched: touched(&now).saturating_sub(touched(then)),
+            rows_before: then.rows,
+        }
+    }
+
+    fn why_unreadable(&self, then: &Position, now: &Position) -> Option<&str> {
+        let Progress {
+            barrier, rewrite, ..
+        } = &self.progress;
+        if then.id != now.id || then.sequence >= now.sequence {
+            Some("it was rebuilt")
+        } else if then.sequence < barrier.0 {
+            Some(&barrier.1)
+        } else if rewrite.is_some_and(|(sequence, f)| then.sequence < sequence && then.f >= f) {
+            Some(REPLAYED)
+        } else {
+            None
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! Bounds changelogs and droplogs. The run at the Trickle's last `f` always stays, for replays.
+
+use serde::{Deserialize, Serialize};
+
+use super::objects::SEQUENCE;
+use super::{Freshness, Mode, Trickle};
+use crate::error::Result;
+use crate::host::Session;
+use crate::sql::{FRESHNESS, any, literal};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Retention {
+    /// An INTERVAL as text.
+    pub time: Option<String>,
+    /// How many of the runs that logged something to keep.
+    pub runs: Option<u64>,
+}
+
+impl Retention {
+    /// These bounds, with `remembered` for any that is not given.
+    pub(super) fn or(&self, remembered: &Self) -> Self {
+        Self {
+            time: self.time.clone().or(remembered.time.clone()),
+            runs: self.runs.or(remembered.runs),
+        }
+    }
+}
+
+impl Trickle {
+    pub(super) fn trim(&mut self, session: &Session) -> Result<()> {
+        if self.retention == Retention::default() {
+            return Ok(());
+        }
+        let (log, sequence) = match self.mode {
+            Mode::Merge => (self.log(), SEQUENCE),
+            Mode::Append if self.dropped_f.is_some() => (self.droplog(), "0"),
+            Mode::Append => return Ok(()),
+        };
+        let mut entries = format!("SELECT {FRESHNESS} AS f, {sequence} AS sequence FROM {log}");
+        if self.mode == Mode::Merge && !self.trimmed {
+            entries += &format!(" UNION ALL SELECT {}, 0", self.floor_f.sql());
+        }
+        let now = self.f.sql();
+        let Retention { time, runs } = &self.retention;
+        let too_old = time
+            .iter()
+            .map(|time| format!("f < {now} - CAST({} AS INTERVAL)", literal(time)));
+        let too_many = runs.iter().map(|runs| format!("age > {runs}"));
+        let last = session.query_row(&format!(
+            "SELECT max(f), max(sequence) FROM (SELECT f, max(sequence) AS sequence, \
+             row_number() OVER (ORDER BY f DESC) AS age FROM ({entries}) GROUP BY f) \
+             WHERE f < {now} AND ({})",
+            any(too_old.chain(too_many))
+        ))?;
+        let Some(cut) = last.int(0).map(Freshness) else {
+            return Ok(());
+        };
+        session.execute(&format!(
+            "DELETE FROM {log} WHERE {FRESHNESS} <= {}",
+            cut.sql()
+        ))?;
+        if self.mode == Mode::Merge {
+            (self.floor_f, self.trimmed) = (cut, true);
+            let reason = "retention has removed changes that were not yet read";
+            self.progress.bar(last.count(1), reason);
+        }
+        Ok(())
+    }
+}

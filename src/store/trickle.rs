@@ -1,0 +1,104 @@
+//! The catalog's record of one Trickle. Its JSON is part of the stored format.
+
+use serde::{Deserialize, Serialize};
+
+use super::position::Progress;
+use super::table::Checksum;
+use super::{Freshness, Position, Retention};
+use crate::sql::{Column, TableName, find};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    #[default]
+    Merge,
+    Append,
+}
+
+impl Mode {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Merge => "merge",
+            Self::Append => "append",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Trickle {
+    /// Random, and never reused.
+    pub id: String,
+    /// The name under which its file is attached now.
+    #[serde(skip)]
+    pub database: String,
+    pub schema: String,
+    pub name: String,
+    pub mode: Mode,
+    /// Empty for a bag.
+    pub key: Vec<String>,
+    /// The user columns.
+    pub columns: Vec<Column>,
+    pub rows: u64,
+    /// The last run.
+    pub f: Freshness,
+    /// The earliest state that can still be read.
+    pub floor_f: Freshness,
+    pub retention: Retention,
+    #[serde(flatten)]
+    pub view: Option<ViewRecord>,
+    /// Free for an inlet that must remember how far it has read its source.
+    pub bookmark: serde_json::Value,
+    pub(super) checksum: Checksum,
+    pub(super) created_f: Freshness,
+    /// Whether retention has removed the run at `floor_f` from the changelog.
+    pub(super) trimmed: bool,
+    /// The last run that dropped a change.
+    pub(super) dropped_f: Option<Freshness>,
+    /// Whether it has a table of surplus rows; see [`super::writer`].
+    pub(super) has_surplus: bool,
+    pub(super) progress: Progress,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ViewRecord {
+    pub definition: String,
+    pub sources: Vec<SourceRecord>,
+    /// The unqualified names of its state tables in the hidden schema.
+    pub stages: Vec<String>,
+    /// The compiler's own.
+    pub state: serde_json::Value,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SourceRecord {
+    /// `None` for a source that is not a Trickle.
+    pub id: Option<String>,
+    /// `None` for the view's own database.
+    pub database: Option<String>,
+    pub label: String,
+    pub position: Option<Position>,
+}
+
+impl Trickle {
+    pub fn table(&self) -> TableName {
+        TableName {
+            database: self.database.clone(),
+            schema: self.schema.clone(),
+            name: self.name.clone(),
+        }
+    }
+
+    pub fn key_columns(&self) -> Vec<Column> {
+        let column = |name: &String| find(&self.columns, name).cloned();
+        self.key.iter().filter_map(column).collect()
+    }
+
+    /// What it is, for a message.
+    pub fn kind(&self) -> &'static str {
+        match (&self.view, self.mode) {
+            (Some(_), _) => "a Trickle view",
+            (None, Mode::Merge) => "a merge Trickle",
+            (None, Mode::Append) => "an append Trickle",
+        }
+    }
+}

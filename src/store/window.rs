@@ -1,0 +1,225 @@
+//! Queries over a Trickle's history. They need no extension, so stored views and macros use them.
+//!
+//! A merge Trickle logs only what follows its first run: the state at `f` is the table minus the
+//! changes after `f`.
+
+use super::objects::portable;
+use super::{Freshness, Mode, Trickle};
+use crate::error::{Result, bail};
+use crate::sql::{Column, FRESHNESS, WEIGHT, fill, list, names, zset};
+
+/// Whether a window is the whole state rather than a change.
+pub const FULL: &str = "_duckstring_full";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    ZSet,
+    /// The rows now present.
+    Upserts,
+    /// The keys now gone; whole rows for a bag.
+    Deletes,
+}
+
+/// The net change in `(previous_f, f]`, or the whole state at `f` when that cannot be read.
+pub fn window(
+    trickle: &Trickle,
+    previous_f: Option<Freshness>,
+    f: Option<Freshness>,
+    shape: Shape,
+) -> Result<String> {
+    if let Some((previous_f, f)) = previous_f.zip(f).filter(|(since, until)| since > until) {
+        bail!("previous_f ({previous_f}) is later than f ({f})");
+    }
+    let history = History::direct(trickle);
+    let f = f.unwrap_or(trickle.f);
+    let since = previous_f.filter(|since| *since >= trickle.floor_f);
+    let change = match since {
+        Some(since) => history.shown(&history.change(&since.sql(), &f.sql()), "false"),
+        None => history.shown(&history.at_one(&history.state_at(f)?), "true"),
+    };
+    let (columns, key) = (&trickle.columns, trickle.key_columns());
+    Ok(match shape {
+        Shape::ZSet => change,
+        Shape::Upserts => {
+            let rows = zset::expand(columns, &format!("({change})"));
+            format!(
+                "SELECT *, CAST(1 AS BIGINT) AS {WEIGHT}, {} AS {FULL} FROM ({rows})",
+                since.is_none()
+            )
+        }
+        Shape::Deletes => {
+            let gone = if key.is_empty() {
+                let negated = zset::negated(columns, &format!("({change})"));
+                zset::expand(columns, &format!("({negated})"))
+            } else {
+                let key = names(&key);
+                format!("SELECT {key} FROM ({change}) GROUP BY {key} HAVING sum({WEIGHT}) < 0")
+            };
+            format!("SELECT *, CAST(-1 AS BIGINT) AS {WEIGHT}, false AS {FULL} FROM ({gone})")
+        }
+    })
+}
+
+/// The user columns of the state at `f`.
+pub fn as_of(trickle: &Trickle, f: Freshness) -> Result<String> {
+    let history = History::direct(trickle);
+    Ok(history.restored(&history.state_at(f)?))
+}
+
+/// Builds on columns named by position, since a user's `f` would clash with a macro parameter.
+pub(super) struct History<'a> {
+    trickle: &'a Trickle,
+    columns: Vec<Column>,
+    rows: String,
+    log: String,
+}
+
+impl<'a> History<'a> {
+    pub fn direct(trickle: &'a Trickle) -> Self {
+        Self::over(
+            trickle,
+            &trickle.table().to_string(),
+            &trickle.log().to_string(),
+        )
+    }
+
+    pub fn portable(trickle: &'a Trickle) -> Self {
+        Self::over(
+            trickle,
+            &portable(&trickle.rows_view()),
+            &portable(&trickle.log()),
+        )
+    }
+
+    fn over(trickle: &'a Trickle, table: &str, log: &str) -> Self {
+        let numbered =
+            |(i, column): (usize, &Column)| Column::new(format!("_duckstring_{i}"), &column.ty);
+        let columns: Vec<Column> = trickle.columns.iter().enumerate().map(numbered).collect();
+        let pairs = trickle.columns.iter().zip(&columns);
+        let renamed = list(pairs.map(|(from, to)| format!("t.{} AS {}", from.quoted(), to.name)));
+        let stamp = match trickle.mode {
+            Mode::Merge => String::new(),
+            Mode::Append => format!(", {FRESHNESS}"),
+        };
+        Self {
+            trickle,
+            columns,
+            rows: format!("(SELECT {renamed}{stamp} FROM {table} AS t)"),
+            log: format!("(SELECT {renamed}, {WEIGHT}, {FRESHNESS} FROM {log} AS t)"),
+        }
+    }
+
+    fn user_names(&self) -> String {
+        let pairs = self.columns.iter().zip(&self.trickle.columns);
+        list(pairs.map(|(from, to)| format!("{} AS {}", from.name, to.quoted())))
+    }
+
+    pub fn restored(&self, query: &str) -> String {
+        format!("SELECT {} FROM ({query})", self.user_names())
+    }
+
+    fn shown(&self, zset: &str, full: &str) -> String {
+        format!(
+            "SELECT {}, {WEIGHT}, {full} AS {FULL} FROM ({zset})",
+            self.user_names()
+        )
+    }
+
+    fn at_one(&self, query: &str) -> String {
+        zset::weighted(&self.columns, &format!("({query})"), 1)
+    }
+
+    fn change(&self, since: &str, until: &str) -> String {
+        let within = format!("{FRESHNESS} > {since} AND {FRESHNESS} <= {until}");
+        match self.trickle.mode {
+            Mode::Merge => {
+                zset::consolidate(&self.columns, &format!("{} WHERE {within}", self.log))
+            }
+            Mode::Append => self.at_one(&format!("FROM {} WHERE {within}", self.rows)),
+        }
+    }
+
+    fn state_at(&self, f: Freshness) -> Result<String> {
+        let floor_f = self.trickle.floor_f;
+        if f < floor_f {
+            bail!("its state at {f} is not kept; the earliest is its floor_f, {floor_f}");
+        }
+        if f >= self.trickle.progress.changed_f && f >= self.trickle.f {
+            return Ok(format!(
+                "SELECT {} FROM {}",
+                names(&self.columns),
+                self.rows
+            ));
+        }
+        Ok(self.state(&f.sql()))
+    }
+
+    /// Rows that no later change touches stream straight from the table.
+    pub fn state(&self, until: &str) -> String {
+        let (names, rows) = (names(&self.columns), &self.rows);
+        if self.trickle.mode == Mode::Append {
+            return format!("SELECT {names} FROM {rows} WHERE {FRESHNESS} <= {until}");
+        }
+        let touched = format!("({})", self.touched_state(until));
+        format!(
+            "(SELECT {names} FROM {rows} AS t ANTI JOIN ({}) AS later ON {}) UNION ALL ({})",
+            self.change_after(until),
+            zset::same_row(&self.columns, "t", "later"),
+            zset::expand(&self.columns, &touched),
+        )
+    }
+
+    fn change_after(&self, f: &str) -> String {
+        zset::consolidate(
+            &self.columns,
+            &format!("{} WHERE {FRESHNESS} > {f}", self.log),
+        )
+    }
+
+    /// The state at `until`, as a Z-set, of the rows that later changes touch.
+    pub fn touched_state(&self, until: &str) -> String {
+        let (columns, later) = (&self.columns, format!("({})", self.change_after(until)));
+        let same = zset::same_row(columns, "t", "later");
+        let now = format!("{} AS t SEMI JOIN {later} AS later ON {same}", self.rows);
+        zset::sum(
+            columns,
+            &[
+                zset::weighted(columns, &now, 1),
+                zset::negated(columns, &later),
+            ],
+        )
+    }
+
+    /// The body of `name__window(previous_f, f)`.
+    pub fn window_macro(&self) -> String {
+        let since = "CAST(previous_f AS TIMESTAMPTZ)";
+        let until = "coalesce(CAST(f AS TIMESTAMPTZ), TIMESTAMPTZ 'infinity')";
+        let floor = portable(&self.trickle.floor_view());
+        let is_full = fill(
+            include_str!("../../sql/is_full_read.sql"),
+            &[("since", since), ("until", until), ("floor", &floor)],
+        );
+        format!(
+            "{} WHERE {is_full} UNION ALL {} WHERE NOT {is_full}",
+            self.shown(&self.at_one(&self.state(until)), "true"),
+            self.shown(&self.change(since, until), "false"),
+        )
+    }
+
+    /// The body of `name__changelog`. Netting each run hides what a replay has taken back.
+    pub fn changelog(&self) -> String {
+        let floor = portable(&self.trickle.floor_view());
+        let floor_f = format!("(SELECT floor_f FROM {floor})");
+        let mut stamped = self.columns.clone();
+        stamped.push(Column::new(FRESHNESS, "TIMESTAMP WITH TIME ZONE"));
+        let later = format!("{} WHERE {FRESHNESS} > {floor_f}", self.log);
+        format!(
+            "SELECT {names}, {WEIGHT}, {floor_f} AS {FRESHNESS} FROM ({}) \
+             WHERE (SELECT NOT trimmed FROM {floor}) \
+             UNION ALL SELECT {names}, {WEIGHT}, {FRESHNESS} FROM ({})",
+            self.at_one(&self.state(&floor_f)),
+            zset::consolidate(&stamped, &later),
+            names = self.user_names(),
+        )
+    }
+}

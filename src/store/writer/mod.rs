@@ -1,0 +1,350 @@
+//! The one writer, for inlets and views. A writer is one run of one Trickle.
+
+mod append;
+mod merge;
+mod rebuild;
+
+use std::time::Instant;
+
+use super::objects::{SCHEMA, hidden};
+use super::table::{Summary, Table, same_columns};
+use super::{
+    Catalog, Counts, Freshness, Health, Mode, Report, Retention, Strategy, Trickle, ViewRecord,
+};
+use crate::error::{Error, Result, bail};
+use crate::host::{RelationKind, Scratch, Session};
+use crate::sql::{Column, TableName, find, list, names, user_columns};
+
+/// Up to this size, a table is read whole to notice any edit by hand. It takes a few milliseconds.
+const CHECKSUMMED_ROWS: u64 = 50_000;
+/// Up to this size, its rows are counted even for a write that would not otherwise scan it.
+const COUNTED_ROWS: u64 = 1_000_000;
+
+/// What the caller wants the Trickle to be.
+#[derive(Clone, Debug)]
+pub struct Spec {
+    pub mode: Mode,
+    /// Empty for a bag. Any letter case.
+    pub key: Vec<String>,
+    /// Skips the checks that the key is unique.
+    pub key_is_proven: bool,
+    pub is_view: bool,
+    /// `None` for the catalog's default.
+    pub f: Option<Freshness>,
+    /// Bounds that are not given stay as remembered.
+    pub retention: Retention,
+    pub fail_on_conflict: bool,
+    pub log_drops: bool,
+}
+
+pub struct Writer<'a> {
+    session: &'a Session,
+    catalog: &'a mut Catalog,
+    spec: Spec,
+    /// The record as this run leaves it. It has no columns until the table exists.
+    trickle: Trickle,
+    previous_f: Option<Freshness>,
+    /// Whether the stored rows may break the key: it is new, or they were edited by hand.
+    key_in_doubt: bool,
+    audited: bool,
+    /// What had to be repaired, for the report.
+    repair: Option<String>,
+    counts: Counts,
+    started: Instant,
+}
+
+impl<'a> Writer<'a> {
+    pub fn open(
+        session: &'a Session,
+        catalog: &'a mut Catalog,
+        table: TableName,
+        spec: Spec,
+    ) -> Result<Self> {
+        let started = Instant::now();
+        let f = spec.f.unwrap_or(catalog.next_f());
+        let known = catalog.get(&table).cloned();
+        let health = known
+            .as_ref()
+            .map_or(Ok(Health::Missing), |t| t.check(session))?;
+        let mut trickle = match known {
+            Some(trickle) if health != Health::Missing => {
+                refuse_mismatch(&trickle, &spec, f)?;
+                trickle
+            }
+            leftover => {
+                refuse_unusable_name(session, &table)?;
+                if let Some(leftover) = leftover {
+                    catalog.remove(session, &leftover.id)?;
+                }
+                catalog.ensure_stored(session)?;
+                new_record(table, &spec, f)?
+            }
+        };
+        let previous_f = (health != Health::Missing).then_some(trickle.f);
+        trickle.f = f;
+        trickle.retention = spec.retention.or(&trickle.retention);
+        let mut writer = Self {
+            session,
+            catalog,
+            spec,
+            trickle,
+            previous_f,
+            key_in_doubt: false,
+            audited: false,
+            repair: None,
+            counts: Counts::default(),
+            started,
+        };
+        match health {
+            Health::Missing => {}
+            Health::Intact => writer.restore_public_log()?,
+            Health::Altered(how) => writer.adopt(how)?,
+        }
+        Ok(writer)
+    }
+
+    /// The record so far. A new Trickle already has its id.
+    pub fn trickle(&self) -> &Trickle {
+        &self.trickle
+    }
+
+    pub fn catalog(&self) -> &Catalog {
+        self.catalog
+    }
+
+    /// Whether its table is still to be created.
+    pub fn is_new(&self) -> bool {
+        self.trickle.columns.is_empty()
+    }
+
+    /// What was found changed by hand, if anything. A view must then be replaced whole.
+    pub fn repair(&self) -> Option<&str> {
+        self.repair.as_deref()
+    }
+
+    /// The key's columns, once the table exists.
+    pub fn key(&mut self) -> Result<Vec<Column>> {
+        self.take_key()?;
+        Ok(self.trickle.key_columns())
+    }
+
+    pub fn set_bookmark(&mut self, bookmark: serde_json::Value) {
+        self.trickle.bookmark = bookmark;
+    }
+
+    /// Looks for rows edited by hand, as closely as the table's size allows, and starts the
+    /// history again from them. `scanning` says that this run reads the whole table anyway.
+    pub fn audit(&mut self, scanning: bool) -> Result<()> {
+        if self.is_new() || std::mem::replace(&mut self.audited, true) {
+            return Ok(());
+        }
+        let health = match self.trickle.rows {
+            ..=CHECKSUMMED_ROWS => self.trickle.check_contents(self.session)?,
+            rows if scanning || rows <= COUNTED_ROWS => {
+                self.trickle.check_row_count(self.session)?
+            }
+            _ => Health::Intact,
+        };
+        match health {
+            Health::Altered(how) => self.adopt(how),
+            _ => Ok(()),
+        }
+    }
+
+    /// Writes the complete state, evaluating `select` once. Its reserved columns are left out.
+    pub fn replace(&mut self, select: &str) -> Result<()> {
+        self.replace_described(select, user_columns(self.session.describe(select)?))
+    }
+
+    /// [`Self::replace`] for a caller that knows the user columns of `select`.
+    pub fn replace_described(&mut self, select: &str, columns: Vec<Column>) -> Result<()> {
+        let select = format!("SELECT {} FROM ({select})", names(&columns));
+        if self.is_new() || self.trickle.mode != self.spec.mode {
+            return self.create(&select, columns);
+        }
+        self.audit(true)?;
+        if !same_columns(&columns, &self.trickle.columns) {
+            // Rows that outlived a dropped change exist nowhere else, so they are kept.
+            if self.spec.mode == Mode::Merge || self.spec.fail_on_conflict {
+                return self.create(&select, columns);
+            }
+            self.reshape(columns)?;
+        }
+        self.take_key()?;
+        match self.spec.mode {
+            Mode::Merge => self.merge_state(&select),
+            Mode::Append => self.append_state(&select),
+        }
+    }
+
+    /// Applies a consolidated Z-set to the table as it stands, also in a replay.
+    pub fn apply(&mut self, delta: &Scratch, inserts_only: bool) -> Result<()> {
+        if self.is_new() || self.trickle.mode != self.spec.mode {
+            bail!("a change cannot be applied before the whole state is written");
+        }
+        self.take_key()?;
+        self.settle_key()?;
+        if delta.rows == 0 {
+            return Ok(());
+        }
+        let delta = self.table().conform(delta)?;
+        match self.spec.mode {
+            Mode::Merge => self.merge_change(&delta, inserts_only),
+            Mode::Append => self.append_change(&delta, inserts_only),
+        }
+    }
+
+    /// Appends a batch, whose columns must be the stored ones unless it is the first.
+    pub fn append(&mut self, select: &str) -> Result<()> {
+        let columns = match self.is_new() {
+            true => user_columns(self.session.describe(select)?),
+            false => self.trickle.columns.clone(),
+        };
+        self.append_described(select, columns)
+    }
+
+    /// Records the run. The stages that `view` no longer lists are dropped.
+    pub fn finish(
+        mut self,
+        strategy: Strategy,
+        reason: Option<String>,
+        view: Option<ViewRecord>,
+    ) -> Result<Report> {
+        if self.is_new() {
+            bail!("its first run wrote nothing");
+        }
+        if let Some(view) = view {
+            let old = self.trickle.view.iter().flat_map(|old| &old.stages);
+            for stage in old.filter(|stage| !view.stages.contains(stage)) {
+                self.session
+                    .drop_relation(&hidden(&self.trickle.database, stage))?;
+            }
+            self.trickle.view = Some(view);
+        }
+        let logged = self.counts.changed() || self.counts.dropped > 0;
+        if logged || self.trickle.retention.time.is_some() || self.spec.retention.runs.is_some() {
+            self.trickle.trim(self.session)?;
+        }
+        let repair = self
+            .repair
+            .map(|how| format!("{how}, so its history starts again"));
+        let report = Report {
+            name: self.trickle.name.clone(),
+            strategy: self.previous_f.map_or(Strategy::Initial, |_| strategy),
+            reason: repair.or(reason),
+            counts: self.counts,
+            previous_f: self.previous_f,
+            f: self.trickle.f,
+            elapsed: self.started.elapsed(),
+        };
+        self.catalog.record(self.trickle, report.clone());
+        Ok(report)
+    }
+
+    fn table(&self) -> Table<'a> {
+        self.trickle.stored(self.session)
+    }
+
+    fn is_replay(&self) -> bool {
+        self.previous_f == Some(self.trickle.f)
+    }
+
+    /// Gives the record the wanted key, spelt as its columns are.
+    fn take_key(&mut self) -> Result<()> {
+        let key = spell_key(&self.spec.key, &self.trickle.columns)?;
+        self.key_in_doubt |= key != self.trickle.key;
+        self.trickle.key = key;
+        Ok(())
+    }
+
+    fn settle_key(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.key_in_doubt) {
+            self.table().refuse_duplicate_keys()?;
+        }
+        Ok(())
+    }
+
+    /// Accounts for a change that has been made to the table.
+    fn account(&mut self, change: &Summary) {
+        let trickle = &mut self.trickle;
+        trickle.rows = (trickle.rows + change.added).saturating_sub(change.removed);
+        trickle.checksum.add(change.checksum);
+        trickle.progress.advance(trickle.f, change);
+        self.counts.inserted += change.added - change.updated;
+        self.counts.deleted += change.removed - change.updated;
+        self.counts.updated += change.updated;
+    }
+}
+
+fn spell_key(key: &[String], columns: &[Column]) -> Result<Vec<String>> {
+    let mut spelt = Vec::new();
+    for name in key {
+        let Some(column) = find(columns, name) else {
+            let known = list(columns.iter().map(|column| &column.name));
+            let hint = if name.contains(',') {
+                "; write several as a list, like ['a', 'b']"
+            } else {
+                ""
+            };
+            bail!("the pk column {name} is not among its columns ({known}){hint}");
+        };
+        if spelt.contains(&column.name) {
+            bail!("pk names the column {name} twice");
+        }
+        spelt.push(column.name.clone());
+    }
+    Ok(spelt)
+}
+
+fn new_record(table: TableName, spec: &Spec, f: Freshness) -> Result<Trickle> {
+    let id = getrandom::u64().map_err(|error| Error::new(format!("no random numbers: {error}")))?;
+    Ok(Trickle {
+        id: format!("{id:016x}"),
+        database: table.database,
+        schema: table.schema,
+        name: table.name,
+        mode: spec.mode,
+        created_f: f,
+        view: spec.is_view.then(ViewRecord::default),
+        ..Trickle::default()
+    })
+}
+
+fn refuse_mismatch(trickle: &Trickle, spec: &Spec, f: Freshness) -> Result<()> {
+    if trickle.view.is_some() != spec.is_view || (!spec.is_view && trickle.mode != spec.mode) {
+        bail!(
+            "{} is {}, which this call cannot write; choose another name, or trickle_drop it first",
+            trickle.name,
+            trickle.kind()
+        );
+    }
+    if f < trickle.f {
+        bail!(
+            "f ({f}) is earlier than the last run of {} ({}); give that f to replay it, or a later one",
+            trickle.name,
+            trickle.f
+        );
+    }
+    Ok(())
+}
+
+fn refuse_unusable_name(session: &Session, table: &TableName) -> Result<()> {
+    if table.schema.eq_ignore_ascii_case(SCHEMA) {
+        bail!("the schema {SCHEMA} is reserved; choose another");
+    }
+    if ["temp", "system"].contains(&&*table.database) || !session.is_native(&table.database)? {
+        bail!(
+            "a Trickle must be stored in a DuckDB database, which {} is not",
+            table.database
+        );
+    }
+    let kind = match session.kind_of(table)? {
+        None => return Ok(()),
+        Some(RelationKind::Table) => "table",
+        Some(RelationKind::View) => "view",
+    };
+    bail!(
+        "{} already exists as a {kind} that is not a Trickle; choose another name, or drop it first",
+        table.name
+    )
+}

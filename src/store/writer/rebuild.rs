@@ -1,0 +1,219 @@
+//! The rare runs that need DDL: the first, a change of columns, and a repair.
+
+use super::{Writer, spell_key};
+use crate::error::{Result, bail};
+use crate::sql::{
+    Column, FRESHNESS, TableName, find, is_reserved, list, literal, names, user_columns,
+};
+use crate::store::Mode;
+use crate::store::table::{Summary, same_columns};
+
+const COLUMNS_CHANGED: &str = "its columns changed";
+
+impl Writer<'_> {
+    /// Makes `select` the whole table, with no history before it.
+    pub(super) fn create(&mut self, select: &str, columns: Vec<Column>) -> Result<()> {
+        if columns.is_empty() {
+            bail!("it has no columns; those named _duckstring_… do not count");
+        }
+        let is_new = self.is_new();
+        self.trickle.key = spell_key(&self.spec.key, &columns)?;
+        let select = match self.spec.mode {
+            Mode::Merge => select.into(),
+            Mode::Append => {
+                let (names, f) = (names(&columns), self.trickle.f.sql());
+                format!("SELECT {names}, {f} AS {FRESHNESS} FROM ({select})")
+            }
+        };
+        let table = self.trickle.table();
+        if is_new {
+            self.session
+                .execute(&format!("CREATE TABLE {table} AS {select}"))?;
+        } else {
+            self.rewrite_table(&select)?;
+            self.trickle.drop_companions(self.session)?;
+        }
+        let trickle = &mut self.trickle;
+        trickle.mode = self.spec.mode;
+        trickle.columns = user_columns(self.session.columns(&table)?);
+        trickle.refuse_taken_companion(self.session)?;
+        trickle.mark_table(self.session)?;
+        (trickle.dropped_f, trickle.has_surplus) = (None, false);
+        trickle.checksum = Default::default();
+        self.counts.deleted += std::mem::take(&mut trickle.rows);
+        self.key_in_doubt = !self.spec.key_is_proven;
+        self.settle_key()?;
+        self.account(&Summary::of_new_rows(self.table().measure()?));
+        if self.spec.mode == Mode::Append {
+            self.trickle
+                .create_log(self.session, &self.trickle.droplog())?;
+        }
+        self.restart_history(COLUMNS_CHANGED)?;
+        self.trickle.create_readers(self.session, false)
+    }
+
+    /// Adds columns and widens types in place. `columns` starts with the stored ones, in order.
+    pub fn evolve(&mut self, columns: Vec<Column>) -> Result<()> {
+        if same_columns(&columns, &self.trickle.columns) {
+            return Ok(());
+        }
+        let table = self.trickle.table();
+        for column in &columns {
+            let (name, ty) = (column.quoted(), &column.ty);
+            let action = match find(&self.trickle.columns, &column.name) {
+                None => format!("ADD COLUMN {name} {ty}"),
+                Some(stored) if stored.has_type_of(column) => continue,
+                Some(_) => format!("ALTER {name} TYPE {ty}"),
+            };
+            self.session
+                .execute(&format!("ALTER TABLE {table} {action}"))?;
+        }
+        self.take_columns()?;
+        if self.trickle.mode == Mode::Merge {
+            self.reshape_log(&self.trickle.log())?;
+        }
+        self.trickle.progress.sever(COLUMNS_CHANGED);
+        self.trickle.create_readers(self.session, true)
+    }
+
+    /// Gives the stored rows these columns, whatever that loses. A merge Trickle's history restarts.
+    pub fn reshape(&mut self, columns: Vec<Column>) -> Result<()> {
+        if same_columns(&columns, &self.trickle.columns) {
+            return Ok(());
+        }
+        self.rewrite_table(&self.recast(&self.trickle.table(), &columns, "CAST")?)?;
+        self.take_columns()?;
+        self.trickle.mark_table(self.session)?;
+        self.key_in_doubt = true;
+        match self.trickle.mode {
+            Mode::Merge => self.restart_history(COLUMNS_CHANGED)?,
+            Mode::Append => self.trickle.progress.sever(COLUMNS_CHANGED),
+        }
+        self.trickle.create_readers(self.session, true)
+    }
+
+    /// The values that the Trickle and its changelog hold, as a relation.
+    pub fn values_ever_held(&self) -> String {
+        let trickle = &self.trickle;
+        let (names, table) = (names(&trickle.columns), trickle.table());
+        match trickle.mode {
+            Mode::Merge => format!(
+                "(SELECT {names} FROM {table} UNION ALL SELECT {names} FROM {})",
+                trickle.log()
+            ),
+            Mode::Append => table.to_string(),
+        }
+    }
+
+    /// Takes a table that was changed by hand as it stands, as though this were its first run.
+    pub(super) fn adopt(&mut self, how: String) -> Result<()> {
+        let table = self.trickle.table();
+        if self.trickle.mode == Mode::Append {
+            if find(&self.session.columns(&table)?, FRESHNESS).is_none() {
+                bail!(
+                    "its column {FRESHNESS} was removed by hand; trickle_drop it and load it again"
+                );
+            }
+            // Readers find new rows by their freshness, so none may lie ahead or lack one.
+            let last = self.trickle.progress.changed_f.sql();
+            self.session.execute(&format!(
+                "UPDATE {table} SET {FRESHNESS} = {last} WHERE {FRESHNESS} IS NULL OR {FRESHNESS} > {last}"
+            ))?;
+        }
+        self.take_columns()?;
+        self.restart_history(&how)?;
+        (self.key_in_doubt, self.audited, self.repair) = (true, true, Some(how));
+        self.trickle.create_readers(self.session, true)
+    }
+
+    /// Puts back a changelog view or a droplog that was dropped by hand.
+    pub(super) fn restore_public_log(&self) -> Result<()> {
+        let (trickle, log) = (&self.trickle, self.trickle.public_log());
+        match (self.session.kind_of(&log)?, trickle.mode) {
+            (Some(_), _) => Ok(()),
+            (None, Mode::Merge) => trickle.create_readers(self.session, true),
+            (None, Mode::Append) => trickle.create_log(self.session, &log),
+        }
+    }
+
+    fn restart_history(&mut self, reason: &str) -> Result<()> {
+        let trickle = &mut self.trickle;
+        if trickle.mode == Mode::Merge {
+            trickle.create_log(self.session, &trickle.log())?;
+        }
+        (trickle.floor_f, trickle.trimmed) = (trickle.f, false);
+        trickle.progress.sever(reason);
+        Ok(())
+    }
+
+    /// Brings the record, and an append Trickle's dropped changes, in line with the table.
+    fn take_columns(&mut self) -> Result<()> {
+        self.trickle.columns = user_columns(self.session.columns(&self.trickle.table())?);
+        (self.trickle.rows, self.trickle.checksum) = self.table().measure()?;
+        if self.trickle.mode == Mode::Append {
+            self.restore_public_log()?;
+            self.reshape_log(&self.trickle.droplog())?;
+            if self.trickle.has_surplus {
+                self.reshape_log(&self.trickle.surplus())?;
+            }
+        }
+        Ok(())
+    }
+
+    fn reshape_log(&self, log: &TableName) -> Result<()> {
+        let select = self.recast(log, &self.trickle.columns, "TRY_CAST")?;
+        self.session
+            .execute(&format!("CREATE OR REPLACE TABLE {log} AS {select}"))?;
+        Ok(())
+    }
+
+    /// Selects `columns` from `table`, NULL where it lacks one, and then its reserved columns.
+    fn recast(&self, table: &TableName, columns: &[Column], cast: &str) -> Result<String> {
+        let stored = self.session.columns(table)?;
+        let values = columns.iter().map(|column| {
+            let (name, ty) = (column.quoted(), &column.ty);
+            match find(&stored, &column.name) {
+                None => format!("CAST(NULL AS {ty}) AS {name}"),
+                Some(old) if old.has_type_of(column) => format!("{name} AS {name}"),
+                Some(_) => format!("{cast}({name} AS {ty}) AS {name}"),
+            }
+        });
+        let reserved = stored
+            .iter()
+            .filter(|c| is_reserved(&c.name))
+            .map(Column::quoted);
+        Ok(format!(
+            "SELECT {} FROM {table}",
+            list(values.chain(reserved))
+        ))
+    }
+
+    /// Replaces the table, keeping its comment and those of the columns that stay.
+    fn rewrite_table(&self, select: &str) -> Result<()> {
+        let table = self.trickle.table();
+        let [database, schema, name] =
+            [&table.database, &table.schema, &table.name].map(|part| literal(part));
+        let commented = format!(
+            "WHERE database_name = {database} AND schema_name = {schema} AND table_name = {name} \
+             AND comment IS NOT NULL"
+        );
+        let comments = self.session.query(&format!(
+            "SELECT comment, CAST(NULL AS VARCHAR) FROM system.main.duckdb_tables() {commented} \
+             UNION ALL SELECT comment, column_name FROM system.main.duckdb_columns() {commented}"
+        ))?;
+        self.session
+            .execute(&format!("CREATE OR REPLACE TABLE {table} AS {select}"))?;
+        let columns = self.session.columns(&table)?;
+        for row in comments {
+            let subject = match row.text(1).map(|name| find(&columns, name)) {
+                None => format!("TABLE {table}"),
+                Some(Some(column)) => format!("COLUMN {table}.{}", column.quoted()),
+                Some(None) => continue,
+            };
+            let comment = literal(row.text(0).unwrap_or_default());
+            self.session
+                .execute(&format!("COMMENT ON {subject} IS {comment}"))?;
+        }
+        Ok(())
+    }
+}
