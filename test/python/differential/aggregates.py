@@ -139,7 +139,9 @@ class Aggregates(Joins):
                 "aliases": listed(columns[: len(keys)]),
             }.get(style, listed(keys))
         if self.chance(0.25):
-            sql += self.optional(f" HAVING {self.having(rows.scope, keys, depth)}")
+            # DuckDB 1.5 cannot correlate a subquery in HAVING with the keys of GROUP BY ALL.
+            visible = [] if style == "all" else keys
+            sql += self.optional(f" HAVING {self.having(rows.scope, visible, depth)}")
         return Relation(sql, columns)
 
 

@@ -291,8 +291,9 @@ class Nested(Aggregates):
         condition = f"{self.column(left.scope)} {self.one('>=', '>=', '>', '<=', '<')} {time.sql}"
         # Which of several rows with one time is matched is open, so only what they share shows.
         visible = list(right.scope) if keyed else [time]
-        if self.chance(0.7):
-            key = Value(self.column(right.scope), "int")
+        keys = [value for value in of_kind(right.scope, "int") if value.sql != time.sql]
+        if keys and self.chance(0.7):
+            key = self.random.choice(keys)
             condition = f"{self.column(left.scope)} = {key.sql} AND {condition}"
             visible.append(key)
         rest = f"FROM {left.sql} ASOF {self.one('', 'LEFT ')}JOIN {right.sql} ON {condition}"
