@@ -109,7 +109,7 @@ impl Request {
         source: Source,
     ) -> Result<(Strategy, Option<String>)> {
         writer.audit(self.inlet == Inlet::Merge)?;
-        let mut input = source.open(session, &writer.trickle().columns, &self.spec.key)?;
+        let mut input = source.open(session, writer)?;
         if self.inlet == Inlet::Delete {
             keyed::delete(session, writer, &input)?;
             return Ok((Strategy::Incremental, None));

@@ -3,7 +3,7 @@
 use super::source::Input;
 use crate::error::{Result, bail};
 use crate::host::Session;
-use crate::sql::{Column, find, is_reserved, list, user_columns};
+use crate::sql::{Column, find, is_reserved, list, names, user_columns};
 use crate::store::Writer;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,7 +79,14 @@ pub fn reconcile(
     }
     target.extend(added.into_iter().cloned());
     writer.evolve(target)?;
-    Ok(cast(input, &writer.trickle().columns))
+    let mut input = cast(input, &writer.trickle().columns);
+    let text_key: Vec<Column> = writer.key()?.into_iter().filter(Column::is_text).collect();
+    if !text_key.is_empty() {
+        // A union takes on the collation of the stored key, which its type's name does not show.
+        let (key, table) = (names(&text_key), writer.trickle().table());
+        input.relation = format!("(FROM {} UNION ALL BY NAME SELECT {key} FROM {table} WHERE false)", input.relation);
+    }
+    Ok(input)
 }
 
 fn cast(input: Input, columns: &[Column]) -> Input {
@@ -142,6 +149,14 @@ pub fn is_temporal(column: &Column) -> bool {
     !column.is_nested() && (column.ty == "DATE" || column.ty.starts_with("TIME"))
 }
 
+pub fn has_values(session: &Session, relation: &str, column: &Column) -> Result<bool> {
+    let sql = format!(
+        "SELECT 1 FROM {relation} WHERE {} IS NOT NULL LIMIT 1",
+        column.quoted()
+    );
+    Ok(!session.query(&sql)?.is_empty())
+}
+
 struct Judge<'a> {
     session: &'a Session,
     input: &'a Input,
@@ -153,11 +168,11 @@ impl Judge<'_> {
     /// The type in which to store both what is held and what is given.
     fn common_type(&self, stored: &Column, source: &Column) -> Result<String> {
         let given = &self.input.relation;
-        if stored.has_type_of(source) || !self.has_values(given, source)? {
+        if stored.has_type_of(source) || !has_values(self.session, given, source)? {
             return Ok(stored.ty.clone());
         }
         // A column that has only ever been NULL got its type by default.
-        let untyped = !self.has_values(&self.held, stored)?;
+        let untyped = !has_values(self.session, &self.held, stored)?;
         let by_default = match stored.ty.as_str() {
             "INTEGER" => !is_number(source),
             ty => ty == "VARCHAR" || ty.contains("\"NULL\""),
@@ -209,14 +224,6 @@ impl Judge<'_> {
             types.push("DOUBLE".into());
         }
         Ok(types)
-    }
-
-    fn has_values(&self, relation: &str, column: &Column) -> Result<bool> {
-        let sql = format!(
-            "SELECT 1 FROM {relation} WHERE {} IS NOT NULL LIMIT 1",
-            column.quoted()
-        );
-        Ok(!self.session.query(&sql)?.is_empty())
     }
 
     /// A value of the column `from` that the type of `to` cannot hold, preferably an unreadable one.

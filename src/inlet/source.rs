@@ -7,6 +7,7 @@ use super::csv;
 use crate::error::{Error, Result, bail};
 use crate::host::{Session, parse_name};
 use crate::sql::{Column, join, literal, names};
+use crate::store::Writer;
 
 const FILE_TYPES: [&str; 11] = [
     "csv", "tsv", "txt", "parquet", "json", "jsonl", "ndjson", "gz", "zst", "xlsx", "avro",
@@ -68,16 +69,11 @@ impl Source {
         }
     }
 
-    /// `stored` and `key` are what is known of the Trickle, and guide the reading of text files.
-    pub(super) fn open(
-        self,
-        session: &Session,
-        stored: &[Column],
-        key: &[String],
-    ) -> Result<Input> {
+    /// What the Trickle of `writer` already holds guides the reading of text files.
+    pub(super) fn open(self, session: &Session, writer: &Writer) -> Result<Input> {
         match self {
             Self::Relation(relation) => Input::of(session, relation),
-            Self::Files(path) if csv::is_csv(&path) => csv::open(session, &path, stored, key),
+            Self::Files(path) if csv::is_csv(&path) => csv::open(session, &path, writer),
             Self::Files(path) => Input::of(session, literal(&path)),
         }
     }

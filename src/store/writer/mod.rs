@@ -122,6 +122,10 @@ impl<'a> Writer<'a> {
         self.repair.as_deref()
     }
 
+    pub fn wanted_key(&self) -> &[String] {
+        &self.spec.key
+    }
+
     /// The key's columns, once the table exists.
     pub fn key(&mut self) -> Result<Vec<Column>> {
         self.take_key()?;
