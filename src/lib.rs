@@ -7,6 +7,7 @@ mod inlet;
 mod native;
 mod sql;
 mod store;
+mod transfer;
 
 fn register(registry: &host::Registry) -> error::Result<()> {
     native::register(registry)?;

@@ -1,9 +1,12 @@
 //! One thin file per SQL function: arguments in, rows out.
 
+mod copy;
+mod draw;
 mod drop;
 mod history;
 mod inlets;
 pub mod options;
+mod publish;
 mod tables;
 pub mod target;
 mod verify;
@@ -13,6 +16,9 @@ use crate::error::Result;
 use crate::host::Registry;
 
 pub fn register(registry: &Registry) -> Result<()> {
+    for format in copy::formats() {
+        registry.copy_function(format)?;
+    }
     let functions = [
         inlets::merge(),
         inlets::append(),
@@ -25,6 +31,8 @@ pub fn register(registry: &Registry) -> Result<()> {
         history::function(),
         verify::function(),
         drop::function(),
+        publish::function(),
+        draw::function(),
     ];
     functions
         .into_iter()

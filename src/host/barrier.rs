@@ -1,6 +1,6 @@
 //! What may cross the boundary with C: strings, and errors in place of panics.
 
-use std::ffi::{CStr, CString, c_char};
+use std::ffi::{CStr, CString, c_char, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use duckdb::ffi;
@@ -23,6 +23,17 @@ pub fn catch<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 pub fn guard<T>(work: impl FnOnce() -> Result<T>) -> Result<T, CString> {
     catch(work)
         .map_err(|error| CString::new(error.message.replace('\0', "\\0")).unwrap_or_default())
+}
+
+/// Gives `value` to DuckDB, which returns it to [`free`].
+pub fn boxed<T>(value: T) -> *mut c_void {
+    Box::into_raw(Box::new(value)).cast()
+}
+
+pub unsafe extern "C" fn free<T>(value: *mut c_void) {
+    // SAFETY: DuckDB hands back, once, what `boxed` made.
+    let value = unsafe { Box::from_raw(value.cast::<T>()) };
+    catch_unwind(AssertUnwindSafe(|| drop(value))).ok();
 }
 
 pub fn c_string(text: &str) -> Result<CString> {

@@ -82,6 +82,11 @@ impl Prepared {
         }
     }
 
+    pub fn execute(&self) -> Result<Outcome> {
+        // SAFETY: the statement is bound and DuckDB fills in the result.
+        Outcome::of(|result| unsafe { ffi::duckdb_execute_prepared(self.0, result) })
+    }
+
     /// Starts the statement; its rows are computed as they are fetched.
     pub fn stream(&self) -> Result<Outcome> {
         // SAFETY: the statement is bound and DuckDB fills in the result.

@@ -63,14 +63,18 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+pub fn is_tested_release() -> bool {
+    // SAFETY: the version is a static string.
+    let version = unsafe { borrowed_text(ffi::duckdb_library_version()) };
+    TESTED_RELEASES.iter().any(|line| version.starts_with(line))
+}
+
 impl Instance {
     /// # Safety
     /// `database` is the live handle given at `LOAD`.
     pub unsafe fn new(database: ffi::duckdb_database) -> Result<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let version = unsafe { borrowed_text(ffi::duckdb_library_version()) };
-        let tested = TESTED_RELEASES.iter().any(|line| version.starts_with(line));
-        let access = if tested && std::env::var_os(FORCE_POOL).is_none() {
+        let access = if is_tested_release() && std::env::var_os(FORCE_POOL).is_none() {
             let address = unsafe { **database.cast::<*const usize>() };
             let connection = unsafe { Connection::open(database) }?;
             Access::Borrowed {

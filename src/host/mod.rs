@@ -5,6 +5,8 @@ mod arguments;
 mod barrier;
 mod connection;
 mod context;
+mod copy;
+mod copy_names;
 mod entry;
 mod instance;
 mod lookup;
@@ -22,6 +24,7 @@ mod vector;
 
 pub use aggregate::Aggregate;
 pub use arguments::Arguments;
+pub use copy::CopyFunction;
 pub use entry::Registry;
 pub use lookup::RelationKind;
 pub use macros::Macro;

@@ -1,14 +1,12 @@
 //! Table functions. Bind only records the arguments; the work runs once per execution.
 
-use std::ffi::c_void;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
 use std::sync::Arc;
 
 use duckdb::ffi;
 
 use super::arguments::Arguments;
-use super::barrier::{c_string, guard, handle};
+use super::barrier::{boxed, c_string, free, guard, handle};
 use super::connection::{Chunk, Outcome, Prepared};
 use super::context::Context;
 use super::entry::Registry;
@@ -99,16 +97,6 @@ impl Registry {
         }
         Ok(())
     }
-}
-
-fn boxed<T>(value: T) -> *mut c_void {
-    Box::into_raw(Box::new(value)).cast()
-}
-
-unsafe extern "C" fn free<T>(value: *mut c_void) {
-    // SAFETY: DuckDB hands back, once, what `boxed` made.
-    let value = unsafe { Box::from_raw(value.cast::<T>()) };
-    catch_unwind(AssertUnwindSafe(|| drop(value))).ok();
 }
 
 unsafe extern "C" fn bind(info: ffi::duckdb_bind_info) {

@@ -61,10 +61,10 @@ pub(super) fn duplicate_key_error(key: &str) -> Error {
 /// The sum of weight × fingerprint over some rows, modulo 2^128.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
-pub(super) struct Checksum(u128);
+pub struct Checksum(u128);
 
 impl Checksum {
-    fn read(row: &Row, column: usize) -> Self {
+    pub fn read(row: &Row, column: usize) -> Self {
         Self(
             row.text(column)
                 .and_then(|text| text.parse().ok())

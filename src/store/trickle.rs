@@ -48,7 +48,7 @@ pub struct Trickle {
     pub view: Option<ViewRecord>,
     /// Free for an inlet that must remember how far it has read its source.
     pub bookmark: serde_json::Value,
-    pub(super) checksum: Checksum,
+    pub checksum: Checksum,
     pub(super) created_f: Freshness,
     /// Whether retention has removed the run at `floor_f` from the changelog.
     pub(super) trimmed: bool,

@@ -52,6 +52,13 @@ impl Writer<'_> {
         self.trickle.create_readers(self.session, false)
     }
 
+    /// Starts again from `select`, even in append mode. Its readers are told `reason`.
+    pub fn rebuild(&mut self, select: &str, columns: Vec<Column>, reason: &str) -> Result<()> {
+        self.create(select, columns)?;
+        self.trickle.progress.sever(reason);
+        Ok(())
+    }
+
     /// Adds columns and widens types in place. `columns` starts with the stored ones, in order.
     pub fn evolve(&mut self, columns: Vec<Column>) -> Result<()> {
         if same_columns(&columns, &self.trickle.columns) {

@@ -1,0 +1,46 @@
+//! `trickle_publish`.
+
+use super::options::Parameters;
+use super::target;
+use crate::error::Result;
+use crate::host::{Arguments, Body, Row, Session, TableFunction, Type, Value};
+use crate::transfer::{self, Directory};
+
+const COLUMNS: Parameters = &[
+    ("name", Type::Text),
+    ("strategy", Type::Text),
+    ("reason", Type::Text),
+    ("files", Type::TextList),
+    ("rows", Type::Int),
+    ("bytes", Type::Int),
+    ("f", Type::Timestamp),
+];
+
+pub fn function() -> TableFunction {
+    TableFunction {
+        name: "trickle_publish",
+        positional: &[("name", Type::Text), ("directory", Type::Text)],
+        named: Vec::new(),
+        body: Body::Rows {
+            columns: COLUMNS,
+            run,
+        },
+    }
+}
+
+fn run(session: &Session, arguments: &Arguments) -> Result<Vec<Row>> {
+    let name = arguments.required_text("name")?;
+    let directory = Directory::new(session, arguments.required_text("directory")?)?;
+    let find = || Ok(target::intact(session, name)?.1);
+    let (trickle, published) = transfer::publish(session, &directory, find)?;
+    let parts = &published.parts;
+    Ok(vec![Row(vec![
+        trickle.name.into(),
+        published.strategy.as_str().into(),
+        published.reason.into(),
+        Value::List(parts.iter().map(|part| part.file.as_str().into()).collect()),
+        parts.iter().map(|part| part.rows).sum::<u64>().into(),
+        parts.iter().map(|part| part.bytes).sum::<u64>().into(),
+        trickle.f.into(),
+    ])])
+}

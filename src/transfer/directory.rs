@@ -1,0 +1,133 @@
+//! The files of a published Trickle. All I/O is SQL, so DuckDB's file systems, secrets and
+//! access settings apply.
+
+use std::collections::HashMap;
+
+use super::manifest::{self, Field, Manifest, Part};
+use crate::error::{Error, Result, bail};
+use crate::host::Session;
+use crate::sql::{Column, WEIGHT, list, literal, names};
+use crate::store::table::Checksum;
+
+pub struct Directory<'a> {
+    session: &'a Session,
+    pub path: &'a str,
+}
+
+impl<'a> Directory<'a> {
+    pub fn new(session: &'a Session, path: &'a str) -> Result<Self> {
+        let path = path.trim_end_matches('/');
+        if path.is_empty() {
+            bail!("directory must name a directory of its own, like 'outbox/orders'");
+        }
+        Ok(Self { session, path })
+    }
+
+    /// Call it outside a transaction. A directory that cannot be made fails the first write.
+    pub fn create(&self) {
+        // A partitioned COPY of no rows makes its directory, but not the parents.
+        let copy = format!(
+            "COPY (SELECT 1 AS a, 2 AS b LIMIT 0) TO {} (FORMAT csv, PARTITION_BY a, OVERWRITE_OR_IGNORE)",
+            literal(self.path)
+        );
+        let is_local = !self.path.contains("://") || self.path.starts_with("file://");
+        let parent = self.path.rsplit_once(['/', '\\']).map(|(parent, _)| parent);
+        if self.session.execute(&copy).is_err()
+            && let Some(path) = parent.filter(|parent| !parent.is_empty() && is_local)
+        {
+            Self { path, ..*self }.create();
+            self.session.execute(&copy).ok();
+        }
+    }
+
+    fn destination(&self, file: &str) -> String {
+        literal(&format!("{}/{file}", self.path))
+    }
+
+    /// The list of paths to give a reader, which would expand wildcards.
+    fn sources<'f>(&self, files: impl IntoIterator<Item = &'f str>) -> String {
+        let exact = self
+            .path
+            .replace('[', "[[]")
+            .replace('*', "[*]")
+            .replace('?', "[?]");
+        let path = |file| literal(&format!("{exact}/{file}"));
+        format!("[{}]", list(files.into_iter().map(path)))
+    }
+
+    pub fn manifest_text(&self) -> Result<Option<String>> {
+        let source = self.sources([manifest::FILE]);
+        let rows = self.session.query(&format!(
+            "SELECT content FROM system.main.read_text({source})"
+        ))?;
+        Ok(rows.first().and_then(|row| row.text(0)).map(Into::into))
+    }
+
+    /// Replaces the manifest in one step: by a rename, or by an object store's upload.
+    pub fn write_manifest(&self, manifest: &Manifest) -> Result<()> {
+        let text = serde_json::to_string_pretty(manifest)
+            .map_err(|error| Error::new(error.to_string()))?;
+        self.session.execute(&format!(
+            "COPY (SELECT {}) TO {} (FORMAT csv, HEADER false, QUOTE '', ESCAPE '', USE_TMP_FILE true)",
+            literal(&text),
+            self.destination(manifest::FILE)
+        ))?;
+        Ok(())
+    }
+
+    /// Returns the number of rows and of bytes.
+    pub fn write_part(&self, file: &str, select: &str) -> Result<(u64, u64)> {
+        let destination = self.destination(file);
+        let copy = format!("COPY ({select}) TO {destination} (FORMAT parquet, COMPRESSION zstd)");
+        let rows = self.session.query_row(&copy)?.count(0);
+        Ok((rows, self.sizes([file])?.get(file).copied().unwrap_or(0)))
+    }
+
+    /// The sizes of those of `files` that exist. It reads none of their content.
+    fn sizes<'f>(&self, files: impl IntoIterator<Item = &'f str>) -> Result<HashMap<String, u64>> {
+        let sql = format!(
+            "SELECT filename, size FROM system.main.read_blob({})",
+            self.sources(files)
+        );
+        let rows = self.session.query(&sql)?;
+        let sizes = rows.iter().filter_map(|row| {
+            Some((
+                row.text(0)?.rsplit(['/', '\\']).next()?.into(),
+                row.count(1),
+            ))
+        });
+        Ok(sizes.collect())
+    }
+
+    /// Says which of `parts` is missing or has the wrong size, if any.
+    pub fn broken_part(&self, parts: &[&Part]) -> Result<Option<String>> {
+        let sizes = self.sizes(parts.iter().map(|part| part.file.as_str()))?;
+        Ok(parts
+            .iter()
+            .find_map(|Part { file, bytes, .. }| match sizes.get(file) {
+                None => Some(format!("the part {file} is missing")),
+                Some(size) if size == bytes => None,
+                Some(size) => Some(format!(
+                    "the part {file} has {size} bytes in place of {bytes}"
+                )),
+            }))
+    }
+
+    /// The Z-set in `parts`, as a relation with the Trickle's own types.
+    pub fn rows(&self, fields: &[Field], parts: &[&Part]) -> String {
+        format!(
+            "(SELECT {}, CAST({WEIGHT} AS BIGINT) AS {WEIGHT} \
+             FROM system.main.read_parquet({}, hive_partitioning := false, binary_as_string := false))",
+            list(fields.iter().map(Field::decoded)),
+            self.sources(parts.iter().map(|part| part.file.as_str()))
+        )
+    }
+}
+
+pub fn checksum(session: &Session, columns: &[Column], zset: &str) -> Result<Checksum> {
+    let sql = format!(
+        "SELECT _duckstring_checksum(_duckstring_fingerprint({}), {WEIGHT}) FROM {zset}",
+        names(columns)
+    );
+    Ok(Checksum::read(&session.query_row(&sql)?, 0))
+}

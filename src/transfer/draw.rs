@@ -1,0 +1,205 @@
+//! Lands a published Trickle as a local one, through the ordinary writer.
+//!
+//! The run commits only if the local table then has the manifest's checksum.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::directory::{Directory, checksum};
+use super::manifest::{self, Manifest, Part};
+use crate::error::{Error, Result, bail};
+use crate::host::{Session, parse_name};
+use crate::sql::{WEIGHT, names, zset};
+use crate::store::table::{self, same_columns};
+use crate::store::{Catalog, Mode, Position, Report, Spec, Strategy, Writer};
+
+/// DuckDB removes the old manifest just before it renames the new one, so a reader may find none.
+const MANIFEST_RETRIES: [Duration; 3] = [
+    Duration::from_millis(5),
+    Duration::from_millis(25),
+    Duration::from_millis(125),
+];
+const REMEDY: &str = "restore it, or remove manifest.json and publish again";
+
+/// Kept with the local Trickle.
+#[derive(Serialize, Deserialize)]
+struct Bookmark {
+    /// The published state that was last drawn.
+    drawn: String,
+    /// Where that draw left the local Trickle.
+    local: Position,
+}
+
+/// `spec` gives the freshness and the retention; the manifest gives the rest.
+pub fn draw(session: &Session, directory: &Directory, name: &str, spec: &Spec) -> Result<Report> {
+    let name = parse_name(name)?;
+    let mut retries = MANIFEST_RETRIES.into_iter();
+    loop {
+        let mut found = false;
+        // Reading the manifest in our turn keeps an older one from landing after a newer one.
+        let outcome = session.write(|| {
+            let Some(text) = directory.manifest_text()? else {
+                bail!(
+                    "{} has no {}; run trickle_publish into it first",
+                    directory.path,
+                    manifest::FILE
+                );
+            };
+            found = true;
+            let manifest = &Manifest::parse(&text)?;
+            Draw {
+                session,
+                directory,
+                manifest,
+            }
+            .run(&name, spec)
+        });
+        match retries.next() {
+            Some(pause) if !found => sleep(pause),
+            _ => return outcome,
+        }
+    }
+}
+
+struct Draw<'a> {
+    session: &'a Session,
+    directory: &'a Directory<'a>,
+    manifest: &'a Manifest,
+}
+
+impl Draw<'_> {
+    fn run(&self, name: &[String], spec: &Spec) -> Result<Report> {
+        let (session, manifest) = (self.session, self.manifest);
+        let table = session.resolve_target(name)?.0;
+        let mut catalog = Catalog::load(session, &table.database)?;
+        let spec = Spec {
+            mode: manifest.mode,
+            key: manifest.key.clone(),
+            ..spec.clone()
+        };
+        let mut writer = Writer::open(session, &mut catalog, table, spec)?;
+        writer.audit(false)?;
+        let (strategy, reason) = self.land(&mut writer)?;
+        if writer.trickle().checksum != manifest.checksum {
+            return Err(self.damaged());
+        }
+        let bookmark = Bookmark {
+            drawn: manifest.state().into(),
+            local: writer.trickle().position(),
+        };
+        writer.set_bookmark(serde_json::json!(bookmark));
+        let report = writer.finish(strategy, reason, None)?;
+        catalog.flush(session)?;
+        Ok(report)
+    }
+
+    fn land(&self, writer: &mut Writer) -> Result<(Strategy, Option<String>)> {
+        if writer.is_new() {
+            self.replace(writer)?;
+            return Ok((Strategy::Initial, None));
+        }
+        let local = writer.trickle();
+        let Ok(bookmark) = Bookmark::deserialize(&local.bookmark) else {
+            bail!(
+                "{} is {} that was not drawn; choose another name, or trickle_drop it first",
+                local.name,
+                local.kind()
+            );
+        };
+        let reason = match self.manifest.changes_after(&bookmark.drawn) {
+            _ if bookmark.local != local.position() => "it was written here since the last draw",
+            _ if !same_columns(&local.columns, &self.manifest.user_columns()) => {
+                "its columns changed"
+            }
+            None => "the directory does not hold the changes since the last draw",
+            Some([]) => return Ok((Strategy::Skipped, None)),
+            Some(parts) => {
+                return self
+                    .apply(writer, parts)
+                    .map(|()| (Strategy::Incremental, None));
+            }
+        };
+        self.replace(writer)?;
+        Ok((Strategy::Full, Some(reason.into())))
+    }
+
+    fn apply(&self, writer: &mut Writer, parts: &[Part]) -> Result<()> {
+        let columns = self.manifest.user_columns();
+        let rows = self.rows(&Vec::from_iter(parts))?;
+        let delta = self.session.scratch(&zset::consolidate(&columns, &rows))?;
+        let mut total = checksum(self.session, &columns, &delta.name)?;
+        total.add(writer.trickle().checksum);
+        if total != self.manifest.checksum {
+            return Err(self.damaged());
+        }
+        writer.apply(&delta, self.manifest.mode == Mode::Append)
+    }
+
+    /// Writes the whole state, as a change wherever the local table can take one.
+    fn replace(&self, writer: &mut Writer) -> Result<()> {
+        let (columns, state) = (self.manifest.user_columns(), self.state()?);
+        let stored = &writer.trickle().columns;
+        if !writer.is_new()
+            && columns
+                .get(..stored.len())
+                .is_some_and(|kept| same_columns(kept, stored))
+        {
+            writer.evolve(columns.clone())?;
+        }
+        let local = writer.trickle();
+        if local.mode == Mode::Merge || !same_columns(&local.columns, &columns) {
+            return writer.replace_described(&state, columns);
+        }
+        let delta = table::diff(
+            self.session,
+            &local.table().to_string(),
+            &columns,
+            &[],
+            &state,
+        )?;
+        let removals = format!("SELECT 1 FROM {} WHERE {WEIGHT} < 0 LIMIT 1", delta.name);
+        if self.session.query(&removals)?.is_empty() {
+            writer.apply(&delta, true)
+        } else {
+            writer.rebuild(
+                &state,
+                columns,
+                "its publisher replaced rows that were already drawn",
+            )
+        }
+    }
+
+    /// A query for the latest published state.
+    fn state(&self) -> Result<String> {
+        let (manifest, columns) = (self.manifest, self.manifest.user_columns());
+        let mut parts = vec![&manifest.snapshot];
+        parts.extend(manifest.changes_after_snapshot());
+        let rows = self.rows(&parts)?;
+        if parts.len() == 1 || manifest.mode == Mode::Append {
+            return Ok(format!("SELECT {} FROM {rows}", names(&columns)));
+        }
+        Ok(zset::expand(
+            &columns,
+            &format!("({})", zset::consolidate(&columns, &rows)),
+        ))
+    }
+
+    fn rows(&self, parts: &[&Part]) -> Result<String> {
+        if let Some(fault) = self.directory.broken_part(parts)? {
+            bail!(
+                "in {}, {fault}; restore it, or run trickle_publish again",
+                self.directory.path
+            );
+        }
+        Ok(self.directory.rows(&self.manifest.columns, parts))
+    }
+
+    fn damaged(&self) -> Error {
+        let path = self.directory.path;
+        Error::new(format!(
+            "the parts in {path} do not add up to what was published, so one is damaged; {REMEDY}"
+        ))
+    }
+}

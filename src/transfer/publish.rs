@@ -1,0 +1,233 @@
+//! Writes what a directory lacks of a Trickle: parts first, the manifest last.
+//!
+//! The manifest holds the publisher's position, so publishing writes nothing to the database.
+//! Each part is read back, and listed only if the parts then add up to the Trickle's checksum.
+
+use super::directory::{Directory, checksum};
+use super::manifest::{self, Field, Manifest, Part};
+use crate::error::{Error, Result, bail};
+use crate::host::Session;
+use crate::sql::{FRESHNESS, WEIGHT, list, zset};
+use crate::store::table::{Checksum, same_columns};
+use crate::store::{Changes, Health, Mode, Strategy, Trickle};
+
+/// A new snapshot is added once a first draw would read more parts than this,
+const MAX_PARTS: usize = 500;
+/// or more changed rows than twice the table and this.
+const SPARE_ROWS: u64 = 10_000;
+
+pub struct Published {
+    pub strategy: Strategy,
+    pub reason: Option<String>,
+    pub parts: Vec<Part>,
+}
+
+/// `find` is called inside the transaction that reads the Trickle.
+pub fn publish(
+    session: &Session,
+    directory: &Directory,
+    find: impl Fn() -> Result<Trickle>,
+) -> Result<(Trickle, Published)> {
+    session.read(&find)?;
+    if directory.manifest_text()?.is_none() {
+        directory.create();
+    }
+    // Taking a writer's turn keeps two publishes from both continuing the same manifest.
+    session.write(|| {
+        let trickle = find()?;
+        let fields = trickle
+            .columns
+            .iter()
+            .map(Field::of)
+            .collect::<Result<_>>()?;
+        let publisher = Publisher {
+            session,
+            directory,
+            trickle: &trickle,
+            fields,
+        };
+        let published = match directory.manifest_text()? {
+            Some(text) => publisher.update(Manifest::parse(&text)?)?,
+            None => publisher.restart(None)?,
+        };
+        Ok((trickle, published))
+    })
+}
+
+struct Publisher<'a> {
+    session: &'a Session,
+    directory: &'a Directory<'a>,
+    trickle: &'a Trickle,
+    fields: Vec<Field>,
+}
+
+impl Publisher<'_> {
+    fn update(&self, old: Manifest) -> Result<Published> {
+        let trickle = self.trickle;
+        if !(old.schema.eq_ignore_ascii_case(&trickle.schema)
+            && old.name.eq_ignore_ascii_case(&trickle.name))
+        {
+            bail!(
+                "{} holds the Trickle {}.{}; give each Trickle a directory of its own",
+                self.directory.path,
+                old.schema,
+                old.name
+            );
+        }
+        if let Some(fault) = self.directory.broken_part(&Vec::from_iter(old.parts()))? {
+            return self.restart(Some(fault));
+        }
+        let same_shape =
+            old.mode == trickle.mode && same_columns(&old.user_columns(), &trickle.columns);
+        match trickle.changes_since(&old.position) {
+            Changes::Unreadable(reason) => self.restart(Some(reason)),
+            _ if !same_shape || old.key != trickle.key => {
+                self.restart(Some("its columns or key changed".into()))
+            }
+            Changes::None if old.checksum == trickle.checksum => Ok(Published {
+                strategy: Strategy::Skipped,
+                reason: None,
+                parts: Vec::new(),
+            }),
+            Changes::None => self.diverged(),
+            Changes::Delta {
+                consolidated: false,
+                relation,
+                ..
+            } if trickle.mode == Mode::Merge => self.extend(
+                old,
+                &format!("({})", zset::consolidate(&trickle.columns, &relation)),
+            ),
+            Changes::Delta { relation, .. } => self.extend(old, &relation),
+        }
+    }
+
+    fn extend(&self, old: Manifest, delta: &str) -> Result<Published> {
+        let state = new_state()?;
+        let (mut part, mut total) = self.write("changes", &state, delta)?;
+        total.add(old.checksum);
+        if total != self.trickle.checksum {
+            return self.diverged();
+        }
+        (part.from, part.previous_f) = (Some(old.state().into()), Some(old.f.clone()));
+        let mut parts = vec![part.clone()];
+        let recent = [old.changes_after_snapshot(), &parts].concat();
+        let recent_rows = recent
+            .iter()
+            .fold(0, |rows, part| part.rows.saturating_add(rows));
+        if recent.len() > MAX_PARTS || recent_rows > 2 * self.trickle.rows + SPARE_ROWS {
+            let snapshot = self.snapshot(&state)?;
+            parts.push(snapshot.clone());
+            self.commit(snapshot, recent)?;
+        } else {
+            self.commit(old.snapshot, [old.changes, vec![part]].concat())?;
+        }
+        Ok(Published {
+            strategy: Strategy::Incremental,
+            reason: None,
+            parts,
+        })
+    }
+
+    /// As when the database was restored from a copy.
+    fn diverged(&self) -> Result<Published> {
+        self.restart(Some("what was published is not part of its history".into()))
+    }
+
+    fn restart(&self, reason: Option<String>) -> Result<Published> {
+        let snapshot = self.snapshot(&new_state()?)?;
+        self.commit(snapshot.clone(), Vec::new())?;
+        let strategy = if reason.is_some() {
+            Strategy::Full
+        } else {
+            Strategy::Initial
+        };
+        Ok(Published {
+            strategy,
+            reason,
+            parts: vec![snapshot],
+        })
+    }
+
+    fn snapshot(&self, state: &str) -> Result<Part> {
+        let whole = format!(
+            "(SELECT *, CAST(1 AS BIGINT) AS {WEIGHT} FROM {})",
+            self.trickle.table()
+        );
+        let (part, total) = self.write("snapshot", state, &whole)?;
+        if total == self.trickle.checksum {
+            return Ok(part);
+        }
+        if let Health::Altered(how) = self.trickle.check_contents(self.session)? {
+            bail!("{how}; write or refresh it before publishing");
+        }
+        let written = self.directory.rows(&self.fields, &[&part]);
+        for column in self.trickle.columns.chunks(1) {
+            if checksum(self.session, column, &whole)? != checksum(self.session, column, &written)?
+            {
+                bail!(
+                    "Parquet would change a value of the column {} ({}); publish a view that casts it to JSON or text",
+                    column[0].name,
+                    column[0].ty
+                );
+            }
+        }
+        bail!(
+            "the part {} did not read back as it was written; publish again",
+            part.file
+        )
+    }
+
+    /// Writes a Z-set, and returns the checksum of what a reader will get from it.
+    fn write(&self, kind: &str, state: &str, zset: &str) -> Result<(Part, Checksum)> {
+        let mut columns: Vec<String> = self.fields.iter().map(Field::encoded).collect();
+        columns.push(WEIGHT.into());
+        columns.extend((self.trickle.mode == Mode::Append).then(|| FRESHNESS.into()));
+        let file = format!("{kind}-{state}.parquet");
+        let (rows, bytes) = self
+            .directory
+            .write_part(&file, &format!("SELECT {} FROM {zset}", list(columns)))?;
+        let f = self.trickle.f.to_string();
+        let part = Part {
+            file,
+            from: None,
+            to: state.into(),
+            previous_f: None,
+            f,
+            rows,
+            bytes,
+        };
+        let written = self.directory.rows(&self.fields, &[&part]);
+        Ok((
+            part,
+            checksum(self.session, &self.trickle.columns, &written)?,
+        ))
+    }
+
+    fn commit(&self, snapshot: Part, changes: Vec<Part>) -> Result<()> {
+        let trickle = self.trickle;
+        let earliest = changes.first().and_then(|part| part.previous_f.clone());
+        self.directory.write_manifest(&Manifest {
+            format: manifest::FORMAT.into(),
+            format_version: manifest::VERSION,
+            schema: trickle.schema.clone(),
+            name: trickle.name.clone(),
+            mode: trickle.mode,
+            key: trickle.key.clone(),
+            columns: self.fields.clone(),
+            floor_f: earliest.unwrap_or_else(|| snapshot.f.clone()),
+            f: trickle.f.to_string(),
+            rows: trickle.rows,
+            checksum: trickle.checksum,
+            snapshot,
+            changes,
+            position: trickle.position(),
+        })
+    }
+}
+
+fn new_state() -> Result<String> {
+    let random =
+        getrandom::u64().map_err(|error| Error::new(format!("no random numbers: {error}")))?;
+    Ok(format!("{random:016x}"))
+}
