@@ -127,9 +127,21 @@ unsafe extern "C" fn combine<A: Aggregate>(
     // SAFETY: both arrays hold `count` states, and no state is combined with itself.
     unsafe {
         guarded(info, || {
-            let sources = pointers::<A>(sources, count as usize);
-            for (&source, &target) in sources.iter().zip(pointers::<A>(targets, count as usize)) {
-                (*target).combine(&*source);
+            let mut sources = pointers::<A>(sources, count as usize);
+            // In a window, neighbouring rows take in the same run of segment tree nodes.
+            let (mut last_run, mut folded) = (&[][..], A::default());
+            for targets in pointers::<A>(targets, count as usize).chunk_by(|a, b| a == b) {
+                let run;
+                (run, sources) = sources.split_at(targets.len());
+                if let [source] = run {
+                    (*targets[0]).combine(&**source);
+                    continue;
+                }
+                if run != last_run {
+                    (last_run, folded) = (run, A::default());
+                    run.iter().for_each(|&source| folded.combine(&*source));
+                }
+                (*targets[0]).combine(&folded);
             }
         })
     }

@@ -84,7 +84,10 @@ pub fn reconcile(
     if !text_key.is_empty() {
         // A union takes on the collation of the stored key, which its type's name does not show.
         let (key, table) = (names(&text_key), writer.trickle().table());
-        input.relation = format!("(FROM {} UNION ALL BY NAME SELECT {key} FROM {table} WHERE false)", input.relation);
+        input.relation = format!(
+            "(FROM {} UNION ALL BY NAME SELECT {key} FROM {table} WHERE false)",
+            input.relation
+        );
     }
     Ok(input)
 }
