@@ -1,10 +1,13 @@
 //! Keeps DuckDB tables up to date from the changes to their inputs.
 
+mod delta;
 mod error;
 mod functions;
 mod host;
 mod inlet;
 mod native;
+mod query;
+mod refresh;
 mod sql;
 mod store;
 mod transfer;

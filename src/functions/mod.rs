@@ -1,8 +1,10 @@
 //! One thin file per SQL function: arguments in, rows out.
 
+mod builders;
 mod copy;
 mod draw;
 mod drop;
+mod explain;
 mod history;
 mod inlets;
 pub mod options;
@@ -10,6 +12,7 @@ mod publish;
 mod tables;
 pub mod target;
 mod verify;
+mod view;
 mod window;
 
 use crate::error::Result;
@@ -25,6 +28,11 @@ pub fn register(registry: &Registry) -> Result<()> {
         inlets::upsert(),
         inlets::delete(),
         inlets::apply(),
+        view::view(),
+        builders::join_function(),
+        builders::accumulate_function(),
+        view::refresh(),
+        explain::function(),
         window::window(),
         window::as_of(),
         tables::function(),

@@ -3,6 +3,7 @@
 use super::options::Parameters;
 use crate::error::Result;
 use crate::host::{Arguments, Body, Row, Session, TableFunction, Type, Value};
+use crate::refresh::is_stale;
 use crate::store::{Catalog, Health, Trickle};
 
 const COLUMNS: Parameters = &[
@@ -32,18 +33,22 @@ pub fn function() -> TableFunction {
 }
 
 fn run(session: &Session, _: &Arguments) -> Result<Vec<Row>> {
-    session.read(|| {
-        let mut rows = Vec::new();
+    let trickles = session.read(|| {
+        let mut live = Vec::new();
         for database in session.databases()? {
             let catalog = Catalog::load(session, &database)?;
             for trickle in catalog.trickles() {
                 if trickle.check(session)? != Health::Missing {
-                    rows.push(row(trickle, is_stale(session, &catalog, trickle)?));
+                    live.push(trickle.clone());
                 }
             }
         }
-        Ok(rows)
-    })
+        Ok(live)
+    })?;
+    Ok(trickles
+        .iter()
+        .map(|trickle| row(trickle, is_stale(session, trickle)))
+        .collect())
 }
 
 fn row(trickle: &Trickle, stale: bool) -> Row {
@@ -68,20 +73,4 @@ fn row(trickle: &Trickle, stale: bool) -> Row {
         Value::List(sources.map(|source| source.label.as_str().into()).collect()),
         view.map(|view| view.definition.as_str()).into(),
     ])
-}
-
-/// Whether a Trickle that the view reads in its own database has changed, or is itself stale.
-pub(super) fn is_stale(session: &Session, catalog: &Catalog, trickle: &Trickle) -> Result<bool> {
-    for source in trickle.view.iter().flat_map(|view| &view.sources) {
-        let (Some(id), None) = (&source.id, &source.database) else {
-            continue;
-        };
-        let Some(current) = catalog.by_id(id) else {
-            return Ok(true);
-        };
-        if source.position != Some(current.position()) || is_stale(session, catalog, current)? {
-            return Ok(true);
-        }
-    }
-    Ok(false)
 }

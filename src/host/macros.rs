@@ -15,6 +15,8 @@ pub struct Macro {
     pub name: TableName,
     pub is_table: bool,
     pub parameters: Vec<String>,
+    /// The declared type of each parameter that has one.
+    pub types: Vec<Option<String>>,
     pub definition: String,
 }
 
@@ -46,7 +48,7 @@ impl Session {
         }
         let rows = self.query(
             "SELECT database_name, schema_name, function_name, function_type = 'table_macro', \
-             parameters, macro_definition FROM system.main.duckdb_functions() \
+             parameters, macro_definition, parameter_types FROM system.main.duckdb_functions() \
              WHERE NOT internal AND database_name <> 'system'",
         )?;
         Ok(self
@@ -76,7 +78,7 @@ impl Session {
 }
 
 fn read_macro(row: &Row) -> Option<Macro> {
-    let Value::List(parameters) = &row.0[4] else {
+    let (Value::List(parameters), Value::List(types)) = (&row.0[4], &row.0[6]) else {
         return None;
     };
     Some(Macro {
@@ -90,6 +92,10 @@ fn read_macro(row: &Row) -> Option<Macro> {
             .iter()
             .filter_map(Value::as_text)
             .map(Into::into)
+            .collect(),
+        types: types
+            .iter()
+            .map(|ty| ty.as_text().map(Into::into))
             .collect(),
         definition: row.text(5)?.into(),
     })

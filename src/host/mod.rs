@@ -12,6 +12,7 @@ mod instance;
 mod lookup;
 mod macros;
 mod names;
+mod probe;
 mod scalar;
 mod session;
 mod settings;

@@ -54,6 +54,10 @@ impl Settings {
         self.values.get(name).map(String::as_str)
     }
 
+    pub fn values(&self) -> &BTreeMap<String, String> {
+        &self.values
+    }
+
     /// A copy to store in `database`, which may be attached under another name next time.
     pub fn relative_to(&self, database: &str) -> Self {
         let mut settings = self.clone();
@@ -193,9 +197,15 @@ impl Session {
         if let Some(name) = lock(&self.instance.default_database).clone() {
             return Ok(name);
         }
-        self.execute("RESET search_path")?;
-        let row = self.query_row("SELECT system.main.current_database()")?;
-        let name = row.text(0).unwrap_or_default().to_string();
+        let connection = self.instance.connect()?;
+        let rows = connection.run("RESET search_path; SELECT system.main.current_database()");
+        let rows = rows.and_then(|outcome| outcome.rows());
+        self.instance.release(connection, |_| ());
+        let name = rows?
+            .first()
+            .and_then(|row| row.text(0))
+            .unwrap_or_default()
+            .to_string();
         *lock(&self.instance.default_database) = Some(name.clone());
         Ok(name)
     }

@@ -53,6 +53,15 @@ pub fn any<T: fmt::Display>(conditions: impl IntoIterator<Item = T>) -> String {
     }
 }
 
+/// `keyword` and the items, or nothing when there are none.
+pub fn clause<T: fmt::Display>(keyword: &str, items: &[T]) -> String {
+    if items.is_empty() {
+        String::new()
+    } else {
+        format!("{keyword} {}", list(items))
+    }
+}
+
 /// The quoted names of `columns`, with commas.
 pub fn names(columns: &[Column]) -> String {
     list(columns.iter().map(Column::quoted))
@@ -64,6 +73,15 @@ pub struct TableName {
     pub database: String,
     pub schema: String,
     pub name: String,
+}
+
+impl TableName {
+    /// The condition that finds it in `duckdb_tables()` and the like, whose name column differs.
+    pub fn matches(&self, name_column: &str) -> String {
+        let [database, schema, name] =
+            [&self.database, &self.schema, &self.name].map(|part| literal(part));
+        format!("database_name = {database} AND schema_name = {schema} AND {name_column} = {name}")
+    }
 }
 
 impl fmt::Display for TableName {

@@ -207,6 +207,11 @@ impl<'a> Writer<'a> {
         self.append_described(select, columns)
     }
 
+    /// Counts the run's time from before the writer was opened.
+    pub fn started_at(self, started: Instant) -> Self {
+        Self { started, ..self }
+    }
+
     /// Records the run. The stages that `view` no longer lists are dropped.
     pub fn finish(
         mut self,

@@ -1,0 +1,36 @@
+//! `trickle_explain`.
+
+use super::target;
+use crate::error::Result;
+use crate::host::{Arguments, Body, Row, Session, TableFunction, Type};
+use crate::refresh::explain;
+
+pub fn function() -> TableFunction {
+    TableFunction {
+        name: "trickle_explain",
+        positional: &[("name", Type::Text)],
+        named: vec![("sql", Type::Bool)],
+        body: Body::Rows {
+            columns: &[("plan", Type::Text)],
+            run,
+        },
+    }
+}
+
+fn run(session: &Session, arguments: &Arguments) -> Result<Vec<Row>> {
+    let lines = session.read(|| {
+        let (_, trickle) = target::intact(session, arguments.required_text("name")?)?;
+        match trickle.view {
+            Some(_) => explain(session, &trickle, arguments.bool("sql")?.unwrap_or(false)),
+            None => Ok(vec![format!(
+                "{}: {}, written by calls and not by a query",
+                trickle.name,
+                trickle.kind()
+            )]),
+        }
+    })?;
+    Ok(lines
+        .into_iter()
+        .map(|line| Row(vec![line.into()]))
+        .collect())
+}

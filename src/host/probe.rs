@@ -1,0 +1,37 @@
+//! Asks DuckDB's binder questions that may fail. A failure would abort the session's
+//! transaction, so they go to a second connection, which sees only committed tables.
+
+use super::session::Session;
+use super::value::Row;
+use crate::error::Result;
+use crate::sql::{Column, literal};
+
+impl Session {
+    /// The columns of `select` under the settings in force.
+    pub fn probe(&self, select: &str) -> Result<Vec<Column>> {
+        let rows = self.probe_query(&format!("DESCRIBE {select}"))?;
+        let column = |row: &Row| Some(Column::new(row.text(0)?, row.text(1)?));
+        Ok(rows.iter().filter_map(column).collect())
+    }
+
+    pub fn probe_query(&self, sql: &str) -> Result<Vec<Row>> {
+        let mut prober = self.prober.borrow_mut();
+        let prober = match &mut *prober {
+            Some(prober) => prober,
+            none => none.insert(self.instance.connect()?),
+        };
+        let (context, settings) = (prober.context(), self.settings());
+        if self.path_of(&context)? != settings.search_path() {
+            prober.run(&format!(
+                "SET search_path = {}",
+                literal(&settings.search_path().setting())
+            ))?;
+        }
+        for (name, value) in settings.values() {
+            if context.setting(name).is_some_and(|now| now != *value) {
+                prober.run(&format!("SET SESSION {name} = {}", literal(value)))?;
+            }
+        }
+        prober.run(sql)?.rows()
+    }
+}

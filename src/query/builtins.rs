@@ -1,0 +1,152 @@
+//! What kind of function a name in DuckDB's system catalog is.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::host::Session;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Function {
+    Scalar,
+    /// It may answer differently on the next run.
+    Volatile,
+    Aggregate,
+    /// One entry per overload.
+    Macro(Vec<Macro>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Macro {
+    pub parameters: Vec<String>,
+    pub types: Vec<Option<String>>,
+    pub body: String,
+    pub is_table: bool,
+}
+
+/// SQL over `duckdb_functions()` for one [`Macro`] as JSON.
+const MACRO_JSON: &str = "to_json({parameters: parameters, types: parameter_types, \
+    body: macro_definition, is_table: function_type = 'table_macro'})";
+
+impl Macro {
+    fn from_json(json: &str) -> Result<Self> {
+        serde_json::from_str(json)
+            .map_err(|e| Error::new(format!("cannot read a macro's definition: {e}")))
+    }
+}
+
+/// Functions and keywords that read the clock or the session. DuckDB's own stability flag does
+/// not single them out: 2.0 gives the same one to all that use the time zone.
+const AMBIENT: &[&str] = &[
+    "current_catalog",
+    "current_database",
+    "current_date",
+    "current_localtime",
+    "current_localtimestamp",
+    "current_schema",
+    "current_schemas",
+    "current_setting",
+    "current_time",
+    "current_timestamp",
+    "get_current_time",
+    "get_current_timestamp",
+    "getenv",
+    "in_search_path",
+    "localtime",
+    "localtimestamp",
+    "now",
+    "today",
+    "transaction_timestamp",
+    "txid_current",
+    "version",
+];
+
+/// Keywords that look like columns and never change.
+pub const CONSTANT_KEYWORDS: &[&str] = &["current_role", "current_user", "session_user", "user"];
+
+/// The commonest aggregates, so that most queries do without listing the catalog (40 to 100 ms).
+const COMMON_AGGREGATES: &[&str] = &[
+    "avg",
+    "count",
+    "count_star",
+    "max",
+    "min",
+    "stddev",
+    "stddev_pop",
+    "stddev_samp",
+    "sum",
+    "var_pop",
+    "var_samp",
+    "variance",
+];
+const COMMON_SCALARS: &[&str] = &[
+    "abs",
+    "date_part",
+    "date_trunc",
+    "lower",
+    "round",
+    "unnest",
+    "upper",
+];
+
+static KNOWN: Mutex<BTreeMap<String, Function>> = Mutex::new(BTreeMap::new());
+
+/// Whether a bare name, such as `current_date`, reads the clock or the session.
+pub fn is_ambient_keyword(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    (name.starts_with("current_") || name.starts_with("local")) && AMBIENT.contains(&name.as_str())
+}
+
+/// Classifies a call of the system function `name`, given in lower case.
+pub fn classify(session: &Session, name: &str, arguments: usize) -> Result<Function> {
+    if AMBIENT.contains(&name) || (name == "age" && arguments == 1) {
+        return Ok(Function::Volatile);
+    }
+    if COMMON_AGGREGATES.contains(&name) {
+        return Ok(Function::Aggregate);
+    }
+    let is_operator = !name.contains(|c: char| c.is_alphanumeric());
+    // `error` is flagged volatile only so that DuckDB does not fold it.
+    if is_operator || name == "error" || COMMON_SCALARS.contains(&name) {
+        return Ok(Function::Scalar);
+    }
+    let known = || {
+        KNOWN
+            .lock()
+            .unwrap_or_else(|poisoned| poisoned.into_inner())
+    };
+    if let Some(function) = known().get(name) {
+        return Ok(function.clone());
+    }
+    let listed = list(session)?;
+    let mut known = known();
+    known.extend(listed);
+    Ok(known.entry(name.into()).or_insert(Function::Scalar).clone())
+}
+
+fn list(session: &Session) -> Result<BTreeMap<String, Function>> {
+    let rows = session.query(&format!(
+        "SELECT DISTINCT lower(function_name), function_type, stability = 'VOLATILE', \
+                CASE WHEN function_type = 'macro' THEN {MACRO_JSON}::VARCHAR END \
+         FROM duckdb_functions() \
+         WHERE database_name = 'system' AND schema_name = 'main' AND function_type IN ('scalar', 'aggregate', 'macro') \
+         ORDER BY ALL"
+    ))?;
+    let mut functions = BTreeMap::new();
+    for row in rows {
+        let text = |at| row.text(at).unwrap_or_default();
+        let function = functions
+            .entry(text(0).to_string())
+            .or_insert(Function::Scalar);
+        match (text(1), function) {
+            ("macro", Function::Macro(overloads)) => overloads.push(Macro::from_json(text(3))?),
+            ("macro", function) => *function = Function::Macro(vec![Macro::from_json(text(3))?]),
+            ("aggregate", function) => *function = Function::Aggregate,
+            (_, function) if row.bool(2) == Some(true) => *function = Function::Volatile,
+            _ => {}
+        }
+    }
+    Ok(functions)
+}

@@ -1,0 +1,99 @@
+//! Sees through macros. One that is a plain function of its arguments stays a call.
+
+use serde_json::Value;
+
+use super::Lowering;
+use super::expressions::is_unnest;
+use super::scope::same_name;
+use crate::error::Result;
+use crate::query::builtins::{self, Function, Macro};
+use crate::query::parse::{parse_expression, parse_select};
+use crate::query::{ast, no_rule};
+
+impl Lowering<'_> {
+    pub(super) fn macro_body(&mut self, definition: &Macro) -> Result<Value> {
+        self.count_expansion()?;
+        match definition.is_table {
+            true => parse_select(self.session, &definition.body),
+            false => parse_expression(self.session, &definition.body),
+        }
+    }
+
+    /// Whether every overload is a deterministic scalar function of its arguments alone.
+    pub(super) fn is_pure(&mut self, overloads: &[Macro]) -> Result<bool> {
+        for overload in overloads.iter().filter(|overload| !overload.is_table) {
+            let body = parse_expression(self.session, &overload.body)?;
+            for node in ast::descendants(&body) {
+                let is_pure = match ast::class(node) {
+                    "SUBQUERY" | "WINDOW" | "STAR" => false,
+                    "COLUMN_REF" => !ast::strings(node, "column_names")
+                        .iter()
+                        .any(|name| builtins::is_ambient_keyword(name)),
+                    "FUNCTION" => match self.lookups.function(node)? {
+                        Function::Scalar => !is_unnest(node),
+                        Function::Macro(inner) if inner == overloads => true,
+                        Function::Macro(inner) => self.is_pure(&inner)?,
+                        Function::Volatile | Function::Aggregate => false,
+                    },
+                    _ => true,
+                };
+                if !is_pure {
+                    return Ok(false);
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    /// The body of the macro that `call` names, with the arguments in place.
+    pub(super) fn inline(
+        &mut self,
+        call: &Value,
+        overloads: &[Macro],
+        is_table: bool,
+    ) -> Result<Value> {
+        let arguments = ast::named_arguments(call);
+        // DuckDB does not list default values, so a call must give every argument.
+        let exact: Vec<&Macro> = overloads
+            .iter()
+            .filter(|o| o.is_table == is_table && o.parameters.len() == arguments.len())
+            .collect();
+        let [definition] = exact[..] else {
+            return Err(no_rule(format!(
+                "the macro {} is called with default or overloaded arguments",
+                ast::function_name(call)
+            )));
+        };
+        let mut values = vec![];
+        for (at, parameter) in definition.parameters.iter().enumerate() {
+            let by_name = arguments
+                .iter()
+                .find(|(name, _)| same_name(name, parameter));
+            let value = ast::unaliased(by_name.unwrap_or(&arguments[at]).1);
+            values.push(match definition.types.get(at) {
+                Some(Some(ty)) => self.wrapped(&format!("CAST(hole AS {ty})"), &value)?,
+                _ => value,
+            });
+        }
+        let mut body = self.macro_body(definition)?;
+        self.substitute(&mut body, &definition.parameters, &values)?;
+        Ok(body)
+    }
+
+    fn substitute(&self, node: &mut Value, parameters: &[String], values: &[Value]) -> Result<()> {
+        if ast::class(node) == "FUNCTION" && ast::function_name(node) == "struct_pack" {
+            ast::name_struct_fields(node);
+        }
+        if let Some((first, fields)) = ast::strings(node, "column_names").split_first()
+            && let Some(at) = parameters
+                .iter()
+                .position(|parameter| same_name(parameter, first))
+        {
+            ast::replace(node, self.extract(values[at].clone(), fields)?);
+            return Ok(());
+        }
+        ast::members_mut(node)
+            .into_iter()
+            .try_for_each(|member| self.substitute(member, parameters, values))
+    }
+}
