@@ -287,3 +287,20 @@ def test_access_settings_apply(link, tmp_path):
         with pytest.raises(duckdb.Error, match="Permission"):
             step()
     assert Link(link.con, tmp_path / "open" / "t").sync() == ("initial", "initial")
+
+
+def test_views_refresh_incrementally_on_both_sides(link):
+    query = "SELECT id, v + 1 AS v FROM {} WHERE id % 2 = 0"
+    define = "CALL trickle_view('{}', {})".format
+    link.con.execute(f"CALL trickle_merge('base', {literal(rows(100))}, pk := 'id')")
+    strategies = []
+    for step in range(3):
+        link.con.execute(f"CALL trickle_upsert('base', 'SELECT 4 AS id, {-step} AS v')")
+        link.con.execute(define("t", literal(query.format("base"))))
+        if step == 2:
+            (link.directory / "manifest.json").unlink()
+        drawn = link.sync()[1]
+        view = call(link.con, define("other.v", literal(query.format("other.t"))))[0]
+        strategies.append((drawn, view["strategy"]))
+        assert_same_rows(link.con, "FROM other.v", query.format("t"))
+    assert strategies == [("initial", "initial"), INCREMENTAL, ("full", "incremental")]
