@@ -1,0 +1,9 @@
+name: duckstring
+version: 0.1.0
+config-version: 2
+require-dbt-version: ">=1.8.0"
+
+macro-paths: [macros]
+
+on-run-end:
+  - "{{ duckstring.drop_leftovers(results) }}"

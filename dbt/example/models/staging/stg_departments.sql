@@ -1,0 +1,3 @@
+{{ config(materialized='table') }}
+
+select category, upper(department) as department from {{ ref('departments') }}

@@ -1,0 +1,56 @@
+{# Turns a model's config into a call of the extension. #}
+
+{% macro writer_options(writer) %}
+  {% set accepted = {
+      'trickle_view': ['mode', 'strategy', 'p', 'fail_on_conflict', 'log_drops'],
+      'trickle_merge': [],
+      'trickle_append': ['fail_on_conflict', 'log_drops'],
+  } %}
+  {% set options = {'pk': config.get('unique_key') or none} %}
+  {% for name in accepted[writer] + ['retain_t', 'retain_n'] %}
+    {% do options.update({name: config.get(name)}) %}
+  {% endfor %}
+
+  {% if writer != 'trickle_view' %}
+    {# 'ignore' is what dbt fills in when the model says nothing. #}
+    {% set translated = {'ignore': none, 'append_new_columns': 'evolve', 'sync_all_columns': 'replace'} %}
+    {% set policy = config.get('on_schema_change') %}
+    {% do options.update({'on_schema_change': translated.get(policy, policy)}) %}
+  {% endif %}
+  {{ return(options) }}
+{% endmacro %}
+
+
+{# Runs the writer and returns its row of results. #}
+{% macro call_writer(writer, relation, query, options) %}
+  {% call statement('main', fetch_result=true, auto_begin=false) -%}
+    select strategy, reason, inserted, updated, deleted, dropped
+    from {{ writer }}(
+      {{ duckstring.literal(relation.render()) }},
+      {{ duckstring.literal(query) }}
+      {%- for name, value in options.items() if value is not none %},
+      {{ name }} := {{ 'interval ' if name == 'retain_t' }}{{ duckstring.literal(value) }}
+      {%- endfor %}
+    )
+  {%- endcall %}
+  {{ return(load_result('main').table.rows[0].dict()) }}
+{% endmacro %}
+
+
+{% macro literal(value) %}
+  {% set parts = [] %}
+  {% if value is string %}
+    {{ return("'" ~ value.replace("'", "''") ~ "'") }}
+  {% elif value is mapping %}
+    {% for key, item in value.items() %}
+      {% do parts.append(duckstring.literal(key) ~ ': ' ~ duckstring.literal(item)) %}
+    {% endfor %}
+    {{ return('{' ~ parts | join(', ') ~ '}') }}
+  {% elif value is iterable %}
+    {% for item in value %}
+      {% do parts.append(duckstring.literal(item)) %}
+    {% endfor %}
+    {{ return('[' ~ parts | join(', ') ~ ']') }}
+  {% endif %}
+  {{ return(tojson(value)) }}
+{% endmacro %}

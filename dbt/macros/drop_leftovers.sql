@@ -1,0 +1,37 @@
+{# dbt's own `table` and `view` replace a Trickle's table and leave its log behind. #}
+{% macro drop_leftovers(results) %}
+  {% set built = results | selectattr('status', 'eq', 'success') | map(attribute='node')
+      | selectattr('resource_type', 'eq', 'model') | list if execute else [] %}
+  {% set plain = built | selectattr('config.materialized', 'in', ['table', 'view']) | list %}
+  {% if not plain %}
+    {{ return('') }}
+  {% endif %}
+
+  {% set logged = run_query("
+      select [table_catalog, table_schema, regexp_replace(table_name, '__(change|drop)log$', '')]
+          .array_to_string('.').lower()
+      from information_schema.tables
+      where regexp_matches(table_name, '__(change|drop)log$')").columns[0].values() %}
+
+  {% for node in plain if duckstring.path_of(node) in logged %}
+    {# Until its readers have run again they hold on to the log, and the drop would be refused. #}
+    {% set readers %}
+      select [t.database, t.schema, t.name].array_to_string('.').lower()
+      from trickle_tables() t
+      where contains(lower(t.sources::varchar), lower({{ duckstring.literal(node.alias) }}))
+    {% endset %}
+    {% set waiting = run_query(readers).columns[0].values() | list %}
+    {% for reader in built if duckstring.path_of(reader) in waiting %}
+      {% do waiting.remove(duckstring.path_of(reader)) %}
+    {% endfor %}
+    {% if not waiting %}
+      {% do duckstring.drop_trickle(api.Relation.create(node.database, node.schema, node.alias)) %}
+    {% endif %}
+  {% endfor %}
+  {{ return('') }}
+{% endmacro %}
+
+
+{% macro path_of(node) %}
+  {{ return([node.database, node.schema, node.alias] | join('.') | lower) }}
+{% endmacro %}
