@@ -63,7 +63,7 @@ impl Session {
             Some(prober) => prober,
             none => none.insert(self.instance.connect()?),
         };
-        if self.path_of(&prober.context())? != *path {
+        if self.path_of(&prober.context()).ok().as_ref() != Some(path) {
             let set = format!("SET search_path = {}", literal(&path.setting()));
             if prober.run(&set).is_err() {
                 return Ok(false);

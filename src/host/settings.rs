@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::connection::Outcome;
 use super::context::Context;
 use super::instance::lock;
 use super::names::{DEFAULT_SCHEMA, SearchPath, split_names};
@@ -117,6 +118,15 @@ impl Session {
         Ok(())
     }
 
+    /// Makes `getvariable()` fail, also inside views and macros. It would give NULL, because the
+    /// caller's variables cannot be read.
+    pub fn refuse_variables(&self) -> Result<()> {
+        let message =
+            "getvariable() cannot see your variables here; concatenate the value into the query";
+        let sql = format!("CREATE OR REPLACE TEMP MACRO getvariable(name) AS error('{message}')");
+        self.execute(&sql).map(drop)
+    }
+
     pub(super) fn adopt_callers_settings(&self) -> Result<()> {
         let path = self.path_of(&self.caller)?;
         if self.caller.setting("search_path") != self.context.setting("search_path") {
@@ -198,8 +208,8 @@ impl Session {
             return Ok(name);
         }
         let connection = self.instance.connect()?;
-        let rows = connection.run("RESET search_path; SELECT system.main.current_database()");
-        let rows = rows.and_then(|outcome| outcome.rows());
+        let outcome = connection.run("RESET search_path; SELECT system.main.current_database()");
+        let rows = outcome.and_then(Outcome::rows);
         self.instance.release(connection, |_| ());
         let name = rows?
             .first()

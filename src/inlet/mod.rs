@@ -118,11 +118,11 @@ impl Request {
             keyed::require_weights(&input)?;
         }
         let is_first = writer.is_new();
-        if !is_first {
-            input = match self.on_schema_change {
-                OnSchemaChange::Replace if self.inlet == Inlet::Merge => input,
-                policy => schema::reconcile(session, writer, input, policy)?,
-            };
+        let rebuilds = self.inlet == Inlet::Merge
+            && self.on_schema_change == OnSchemaChange::Replace
+            && !schema::same_shape(&input.columns, &writer.trickle().columns);
+        if !is_first && !rebuilds {
+            input = schema::reconcile(session, writer, input, self.on_schema_change)?;
         }
         let columns = user_columns(input.columns.clone());
         if columns.is_empty() {

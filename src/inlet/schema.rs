@@ -23,11 +23,15 @@ pub fn reconcile(
     policy: OnSchemaChange,
 ) -> Result<Input> {
     let given = user_columns(input.columns.clone());
-    if policy == OnSchemaChange::Replace {
-        writer.reshape(given)?;
-        return Ok(input);
-    }
     let stored = writer.trickle().columns.clone();
+    if !same_shape(&given, &stored) {
+        // The values that are inspected must be those written, even if they come from this table.
+        input.relation = session.scratch(&format!("FROM {}", input.relation))?.name;
+        if policy == OnSchemaChange::Replace {
+            writer.reshape(given)?;
+            return Ok(input);
+        }
+    }
     let added: Vec<&Column> = given
         .iter()
         .filter(|c| find(&stored, &c.name).is_none())
@@ -61,10 +65,6 @@ pub fn reconcile(
             );
         }
     }
-    if retyped.is_some() {
-        // The values that are inspected must be the values that are written.
-        input.relation = session.scratch(&format!("FROM {}", input.relation))?.name;
-    }
     let judge = Judge {
         session,
         input: &input,
@@ -90,6 +90,12 @@ pub fn reconcile(
         );
     }
     Ok(input)
+}
+
+/// Whether the names and types agree, in any order and letter case.
+pub fn same_shape(given: &[Column], stored: &[Column]) -> bool {
+    let has = |column: &Column| find(given, &column.name).is_some_and(|c| c.has_type_of(column));
+    stored.iter().all(has) && given.iter().filter(|c| !is_reserved(&c.name)).count() == stored.len()
 }
 
 fn cast(input: Input, columns: &[Column]) -> Input {

@@ -5,7 +5,7 @@ use serde_json::Value as Json;
 
 use super::csv;
 use crate::error::{Error, Result, bail};
-use crate::host::{Session, parse_name};
+use crate::host::{RelationKind, Session, parse_name};
 use crate::sql::{Column, join, literal, names};
 use crate::store::Writer;
 
@@ -46,13 +46,17 @@ impl Input {
 impl Source {
     pub fn parse(session: &Session, text: &str) -> Result<Self> {
         if let Ok(parts) = parse_name(text)
-            && let Some((table, _)) = session.resolve(&parts, &session.search_path())?
+            && let Some((table, kind)) = session.resolve(&parts, &session.search_path())?
         {
+            if kind == RelationKind::View {
+                session.refuse_variables()?;
+            }
             return Ok(Self::Relation(table.to_string()));
         }
         match parse_select(session, text) {
             Ok(tree) => {
-                refuse_what_only_the_caller_sees(session, &tree, &[])?;
+                session.refuse_variables()?;
+                refuse_unseen_tables(session, &tree, &[])?;
                 Ok(Self::Relation(format!(
                     "system.main.query({})",
                     literal(text)
@@ -118,19 +122,11 @@ fn parse_select(session: &Session, text: &str) -> Result<Json> {
     }
 }
 
-/// Temp tables and variables would silently be other tables and NULLs on our connection.
-fn refuse_what_only_the_caller_sees(session: &Session, tree: &Json, ctes: &[&str]) -> Result<()> {
+/// On our connection, the name of a temp table could silently mean a stored one.
+fn refuse_unseen_tables(session: &Session, tree: &Json, ctes: &[&str]) -> Result<()> {
     let mut ctes = ctes.to_vec();
     let defined = tree["cte_map"]["map"].as_array().into_iter().flatten();
     ctes.extend(defined.filter_map(|cte| cte["key"].as_str()));
-    if tree["function_name"]
-        .as_str()
-        .is_some_and(|name| name.eq_ignore_ascii_case("getvariable"))
-    {
-        bail!(
-            "getvariable() cannot see your variables here; concatenate the value into the source"
-        );
-    }
     if tree["type"] == "BASE_TABLE" {
         let parts = ["catalog_name", "schema_name", "table_name"].map(|part| tree[part].as_str());
         let parts: Vec<String> = parts
@@ -146,7 +142,7 @@ fn refuse_what_only_the_caller_sees(session: &Session, tree: &Json, ctes: &[&str
             session.resolve(&parts, &session.search_path())?;
         }
     }
-    let visit = |child| refuse_what_only_the_caller_sees(session, child, &ctes);
+    let visit = |child| refuse_unseen_tables(session, child, &ctes);
     match tree {
         Json::Array(items) => items.iter().try_for_each(visit),
         Json::Object(fields) => fields.values().try_for_each(visit),

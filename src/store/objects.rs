@@ -22,10 +22,6 @@ pub fn hidden(database: &str, name: &str) -> TableName {
 
 /// How a stored view or macro refers to `table`: with no database, since files get renamed.
 pub(super) fn portable(table: &TableName) -> String {
-    // DuckDB finds `sales.t` ambiguous in a database named `sales`.
-    if table.schema.eq_ignore_ascii_case(&table.database) {
-        return table.to_string();
-    }
     format!("{}.{}", ident(&table.schema), ident(&table.name))
 }
 
@@ -55,7 +51,7 @@ impl Trickle {
     }
 
     /// The table under a unique name, which a macro cannot mistake for another on its caller's path.
-    pub(super) fn rows_view(&self) -> TableName {
+    fn rows_view(&self) -> TableName {
         self.hidden("rows")
     }
 
@@ -127,24 +123,29 @@ impl Trickle {
             ("view", &*self.floor_view().to_string()),
             ("id", &literal(&self.id)),
         ];
-        let history = History::portable(self);
-        let mut statements = vec![
-            fill(include_str!("../../sql/floor_view.sql"), &floor),
-            format!(
-                "CREATE OR REPLACE VIEW {} AS SELECT {} FROM {} AS t",
-                self.rows_view(),
-                list(self.stored_names().iter().map(|name| format!("t.{name}"))),
-                portable(&self.table())
-            ),
-            format!(
-                "CREATE {} MACRO {}(previous_f, f) AS TABLE {}",
-                if replace_macro { "OR REPLACE" } else { "" },
-                self.companion("window"),
-                history.window_macro()
-            ),
-        ];
+        let mut statements = vec![fill(include_str!("../../sql/floor_view.sql"), &floor)];
+        // No view outside it can refer to a schema that is named like its database.
+        let (for_macro, for_view) = if self.schema.eq_ignore_ascii_case(&self.database) {
+            (self.table().to_string(), ident(&self.name))
+        } else {
+            let columns = list(self.stored_names().iter().map(|name| format!("t.{name}")));
+            let (view, table) = (self.rows_view(), portable(&self.table()));
+            statements.push(format!(
+                "CREATE OR REPLACE VIEW {view} AS SELECT {columns} FROM {table} AS t"
+            ));
+            (portable(&view), portable(&view))
+        };
+        statements.push(format!(
+            "CREATE {} MACRO {}(previous_f, f) AS TABLE {}",
+            if replace_macro { "OR REPLACE" } else { "" },
+            self.companion("window"),
+            History::portable(self, &for_macro).window_macro()
+        ));
         if self.mode == Mode::Merge {
-            let (view, select) = (self.public_log(), history.changelog());
+            let (view, select) = (
+                self.public_log(),
+                History::portable(self, &for_view).changelog(),
+            );
             statements.push(format!("CREATE OR REPLACE VIEW {view} AS {select}"));
         }
         // DuckDB may bind a macro's body on the path of the connection that creates it.

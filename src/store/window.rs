@@ -83,12 +83,9 @@ impl<'a> History<'a> {
         )
     }
 
-    pub fn portable(trickle: &'a Trickle) -> Self {
-        Self::over(
-            trickle,
-            &portable(&trickle.rows_view()),
-            &portable(&trickle.log()),
-        )
+    /// For a stored view or macro, which reads the table as `rows`.
+    pub fn portable(trickle: &'a Trickle, rows: &str) -> Self {
+        Self::over(trickle, rows, &portable(&trickle.log()))
     }
 
     fn over(trickle: &'a Trickle, table: &str, log: &str) -> Self {

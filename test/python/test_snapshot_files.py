@@ -76,7 +76,7 @@ def test_text_in_a_number_column_names_the_option(merge):
 
 def test_long_identifiers_keep_every_digit(con, merge):
     merge("id\n123456789012345678901\n123456789012345678902\n")
-    assert con.execute("SELECT max(id) FROM t").fetchall() == [("123456789012345678902",)]
+    assert con.execute("SELECT max(id)::VARCHAR FROM t").fetchall() == [("123456789012345678902",)]
 
 
 def test_a_fraction_past_the_sniffers_sample_is_not_rounded(con, merge):

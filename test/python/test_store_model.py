@@ -126,7 +126,7 @@ def test_every_type_is_stored_compared_and_streamed(con):
     con.execute("CREATE TABLE rows AS SELECT row_number() OVER () AS id, * FROM test_all_types()")
 
     def texts(relation):
-        return bag(con, f"SELECT COLUMNS(c -> c NOT LIKE '_duckstring%')::VARCHAR FROM {relation}")
+        return bag(con, f"SELECT COLUMNS('^[^_]')::VARCHAR FROM {relation}")
 
     con.execute("CREATE TABLE rotated AS SELECT * REPLACE (id % 3 + 1 AS id) FROM rows")
     for name, key in [("keyed", ", pk := 'id'"), ("bag", "")]:
