@@ -17,7 +17,7 @@ mod writer;
 pub use catalog::Catalog;
 pub use freshness::Freshness;
 pub use health::Health;
-pub use objects::{SCHEMA, hidden};
+pub use objects::hidden;
 pub use position::{Changes, Position};
 pub use report::{Counts, Report, Strategy};
 pub use retention::Retention;

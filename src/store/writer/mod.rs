@@ -13,7 +13,7 @@ use super::{
 };
 use crate::error::{Error, Result, bail};
 use crate::host::{RelationKind, Scratch, Session};
-use crate::sql::{Column, TableName, find, list, names, user_columns};
+use crate::sql::{Column, TableName, find, list, names};
 
 /// Up to this size, a table is read whole to notice any edit by hand. It takes a few milliseconds.
 const CHECKSUMMED_ROWS: u64 = 50_000;
@@ -108,18 +108,9 @@ impl<'a> Writer<'a> {
         &self.trickle
     }
 
-    pub fn catalog(&self) -> &Catalog {
-        self.catalog
-    }
-
     /// Whether its table is still to be created.
     pub fn is_new(&self) -> bool {
         self.trickle.columns.is_empty()
-    }
-
-    /// What was found changed by hand, if anything. A view must then be replaced whole.
-    pub fn repair(&self) -> Option<&str> {
-        self.repair.as_deref()
     }
 
     pub fn wanted_key(&self) -> &[String] {
@@ -155,12 +146,7 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// Writes the complete state, evaluating `select` once. Its reserved columns are left out.
-    pub fn replace(&mut self, select: &str) -> Result<()> {
-        self.replace_described(select, user_columns(self.session.describe(select)?))
-    }
-
-    /// [`Self::replace`] for a caller that knows the user columns of `select`.
+    /// Writes the complete state, evaluating `select` once. `columns` are its user columns.
     pub fn replace_described(&mut self, select: &str, columns: Vec<Column>) -> Result<()> {
         let select = format!("SELECT {} FROM ({select})", names(&columns));
         if self.is_new() || self.trickle.mode != self.spec.mode {
@@ -196,15 +182,6 @@ impl<'a> Writer<'a> {
             Mode::Merge => self.merge_change(&delta, inserts_only),
             Mode::Append => self.append_change(&delta, inserts_only),
         }
-    }
-
-    /// Appends a batch, whose columns must be the stored ones unless it is the first.
-    pub fn append(&mut self, select: &str) -> Result<()> {
-        let columns = match self.is_new() {
-            true => user_columns(self.session.describe(select)?),
-            false => self.trickle.columns.clone(),
-        };
-        self.append_described(select, columns)
     }
 
     /// Counts the run's time from before the writer was opened.
