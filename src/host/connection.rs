@@ -124,12 +124,12 @@ impl Outcome {
     }
 
     /// Reads the statement's own count: on 1.5, `duckdb_rows_changed` is 0 for CREATE TABLE AS.
-    pub fn rows_changed(mut self) -> Result<u64> {
+    pub fn rows_changed(mut self) -> Result<Option<u64>> {
         // SAFETY: the result is live, and owns the name.
         if unsafe { borrowed_text(ffi::duckdb_column_name(&mut self.0, 0)) } != "Count" {
-            return Ok(0);
+            return Ok(None);
         }
-        Ok(self.rows()?.first().map_or(0, |row| row.count(0)))
+        Ok(self.rows()?.first().map(|row| row.count(0)))
     }
 
     pub fn next_chunk(&mut self) -> Result<Option<Chunk>> {

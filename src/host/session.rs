@@ -109,7 +109,7 @@ impl Session {
 
     /// Returns the number of rows changed.
     pub fn execute(&self, sql: &str) -> Result<u64> {
-        self.run(sql)?.rows_changed()
+        Ok(self.run(sql)?.rows_changed()?.unwrap_or(0))
     }
 
     /// For small results of text, INTEGER or wider, DOUBLE, BOOLEAN, TIMESTAMPTZ and their lists.
@@ -133,7 +133,14 @@ impl Session {
     pub fn scratch(&self, select: &str) -> Result<Scratch> {
         let number = self.scratch_made.replace(self.scratch_made.get() + 1);
         let name = format!("temp.main._duckstring_scratch_{number}");
-        let rows = self.execute(&format!("CREATE TEMP TABLE {name} AS {select}"))?;
+        let created = self.run(&format!("CREATE TEMP TABLE {name} AS {select}"))?;
+        // DuckDB runs a PIVOT as several statements, and the count of the last is lost.
+        let rows = match created.rows_changed()? {
+            Some(rows) => rows,
+            None => self
+                .query_row(&format!("SELECT count(*) FROM {name}"))?
+                .count(0),
+        };
         let scratch = Scratch { name, rows };
         self.scratch_live.borrow_mut().push(scratch.clone());
         Ok(scratch)

@@ -1,11 +1,11 @@
 //! Works out what a `source` argument is: a table or view, files, or a single SELECT.
 
-use serde::Deserialize;
 use serde_json::Value as Json;
 
 use super::csv;
-use crate::error::{Error, Result, bail};
+use crate::error::{Result, bail};
 use crate::host::{RelationKind, Session, parse_name};
+use crate::query::parse::select_tree;
 use crate::sql::{Column, join, literal, names};
 use crate::store::Writer;
 
@@ -53,7 +53,7 @@ impl Source {
             }
             return Ok(Self::Relation(table.to_string()));
         }
-        match parse_select(session, text) {
+        match select_tree(session, text) {
             Ok(tree) => {
                 session.refuse_variables()?;
                 refuse_unseen_tables(session, &tree, &[])?;
@@ -91,35 +91,6 @@ fn is_path(text: &str) -> bool {
     let is_statement = text.contains("; ") || text.contains(";\n");
     (extension.is_some_and(|end| FILE_TYPES.contains(&&*end)) && !is_statement)
         || (is_one_word && text.contains(['/', '\\', '*']))
-}
-
-/// DuckDB's parse tree of a single SELECT.
-fn parse_select(session: &Session, text: &str) -> Result<Json> {
-    let sql = format!(
-        "SELECT CAST(system.main.json_serialize_sql({}) AS VARCHAR)",
-        literal(text)
-    );
-    let row = session.query_row(&sql)?;
-    let mut parser = serde_json::Deserializer::from_str(row.text(0).unwrap_or_default());
-    // DuckDB has already bounded the depth, by max_expression_depth.
-    parser.disable_recursion_limit();
-    let mut tree = Json::deserialize(&mut parser).map_err(|error| Error::new(error.to_string()))?;
-    match (
-        tree["error_type"].as_str(),
-        tree["statements"].as_array().map(Vec::len),
-    ) {
-        (Some("parser"), _) => {
-            bail!(
-                "the source is not valid SQL: {}",
-                tree["error_message"].as_str().unwrap_or_default()
-            )
-        }
-        (None, Some(1)) => Ok(tree["statements"][0].take()),
-        _ => bail!(
-            "the source must be a table, a file or a single SELECT, with no other statement \
-             (a PIVOT needs its IN list)"
-        ),
-    }
 }
 
 /// On our connection, the name of a temp table could silently mean a stored one.

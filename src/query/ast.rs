@@ -326,13 +326,16 @@ pub fn is_only(query: &Value, key: &str) -> bool {
     bare.as_object().into_iter().flatten().all(is_unused)
 }
 
-/// `SELECT * FROM from`.
-pub fn select_all(from: Value) -> Value {
-    let star = json!({
+pub fn star() -> Value {
+    json!({
         "class": "STAR", "type": "STAR", "alias": "", "relation_name": "", "exclude_list": [],
         "replace_list": [], "columns": false, "expr": null,
-    });
-    select(vec![star], Some(from))
+    })
+}
+
+/// `SELECT * FROM from`.
+pub fn select_all(from: Value) -> Value {
+    select(vec![star()], Some(from))
 }
 
 /// A query as a table reference.

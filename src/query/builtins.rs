@@ -22,6 +22,9 @@ pub enum Function {
 pub struct Macro {
     pub parameters: Vec<String>,
     pub types: Vec<Option<String>>,
+    /// Of the last parameters, as SQL.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub defaults: Vec<String>,
     pub body: String,
     pub is_table: bool,
 }

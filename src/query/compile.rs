@@ -40,11 +40,12 @@ pub fn compile(session: &Session, facts: TrickleFacts, text: &str, goal: Goal) -
         }
         // With no parse tree, only reading the result tells whether it changed.
         Err(error) if error.cause == Cause::NoRule => {
-            let mut bound = describe(session, &parenthesised(text), Reads::default())?;
-            bound.reads.sources.insert(
-                lowering
-                    .relation_source(format!("({})", bound.whole), "the query's result".into())?,
-            );
+            let relation = parenthesised(session, text);
+            let mut bound = describe(session, &relation, Reads::default())?;
+            bound
+                .reads
+                .sources
+                .insert(lowering.relation_source(relation, "the query's result".into())?);
             (bound, Err(error))
         }
         Err(error) => return Err(error),
@@ -99,7 +100,7 @@ fn bind(session: &Session, lowering: &mut Lowering, text: &str, tree: &Value) ->
         .filter(|sql| session.probe(&format!("SELECT * FROM {sql}")).is_ok());
     describe(
         session,
-        &printed.unwrap_or_else(|| parenthesised(text)),
+        &printed.unwrap_or_else(|| parenthesised(session, text)),
         reads,
     )
 }

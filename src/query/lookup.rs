@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::builtins::{self, Function, Macro};
 use super::{ast, no_rule};
 use crate::error::{Result, bail};
-use crate::host::{RelationKind, SearchPath, Session};
+use crate::host::{self, RelationKind, SearchPath, Session};
 use crate::sql::{Column, TableName};
 
 /// Finds the enforced key of a table, and whether it is an append Trickle.
@@ -185,21 +185,55 @@ fn ask(session: &Session, facts: TrickleFacts, question: &Question) -> Result<An
         },
         Question::Macro(parts, path) => match session.find_function(parts, path)? {
             Some(name) => {
-                let overloads = session
+                let stored = session
                     .macros()?
                     .iter()
-                    .filter(|stored| stored.name == name)
-                    .cloned();
-                let overloads = overloads.map(|stored| Macro {
-                    parameters: stored.parameters,
-                    types: stored.types,
-                    body: stored.definition,
-                    is_table: stored.is_table,
-                });
-                Answer::Macro(overloads.collect())
+                    .filter(|stored| stored.name == name);
+                Answer::Macro(stored.map(|stored| overload(session, stored)).collect())
             }
             None => Answer::Nothing,
         },
+    })
+}
+
+fn overload(session: &Session, stored: &host::Macro) -> Macro {
+    Macro {
+        parameters: stored.parameters.clone(),
+        types: stored.types.clone(),
+        defaults: defaults(session, stored).unwrap_or_default(),
+        body: stored.definition.clone(),
+        is_table: stored.is_table,
+    }
+}
+
+/// DuckDB shows a macro's default values only when it refuses a call, as `name(x, n := 1)`.
+fn defaults(session: &Session, stored: &host::Macro) -> Option<Vec<String>> {
+    let clause = if stored.is_table { "FROM" } else { "SELECT" };
+    let call = format!("{clause} {}(_duckstring_unknown := NULL)", stored.name);
+    let refusal = session.probe(&call).err()?.message;
+    let (_, candidates) = refusal.split_once("Candidate macros:")?;
+    candidates.split("\n\t").find_map(|candidate| {
+        let (_, mut rest) = candidate
+            .trim_end()
+            .strip_suffix(')')?
+            .split_at_checked(stored.name.name.len() + 1)?;
+        let mut values = vec![];
+        for (at, parameter) in stored.parameters.iter().enumerate().rev() {
+            let ty = stored.types.get(at).cloned().flatten();
+            let head = format!(
+                "{}{parameter}{}",
+                if at == 0 { "" } else { ", " },
+                ty.map(|ty| format!(" {ty}")).unwrap_or_default()
+            );
+            rest = match rest.rsplit_once(&format!("{head} := ")) {
+                Some((before, value)) => {
+                    values.insert(0, value.to_string());
+                    before
+                }
+                None => rest.strip_suffix(&head)?,
+            };
+        }
+        rest.is_empty().then_some(values)
     })
 }
 

@@ -13,41 +13,61 @@ pub const MAX_QUERY_BYTES: usize = 1 << 20;
 /// How deep a parse tree may nest. One level of SQL takes two to five of these.
 pub const MAX_TREE_DEPTH: usize = 1500;
 
-/// Parses a single `SELECT` into its query node.
-///
-/// A valid query that has no parse tree, such as a `PIVOT` that finds its columns in the data,
-/// fails with [`Cause::NoRule`](crate::error::Cause).
+/// [`select_tree`], bounded in length and fit to be compared and printed back.
 pub fn parse_select(session: &Session, text: &str) -> Result<Value> {
     if text.len() > MAX_QUERY_BYTES {
         bail!("the query is longer than {MAX_QUERY_BYTES} bytes; split it into several views");
     }
+    let mut query = select_tree(session, text)?;
+    normalise(session, &mut query)?;
+    Ok(query)
+}
+
+/// Parses a single `SELECT` into its query node.
+///
+/// A valid query that has no parse tree, such as a `PIVOT` that finds its columns in the data,
+/// fails with [`Cause::NoRule`](crate::error::Cause).
+pub fn select_tree(session: &Session, text: &str) -> Result<Value> {
     let mut tree = serialize(session, text)?;
     if tree["error"] == true {
         if ast::text(&tree, "error_type") == "parser" {
             bail!(
-                "the query does not parse: {}",
+                "the query is not valid SQL: {}",
                 ast::text(&tree, "error_message")
             );
         }
         // Only a single query still parses once it is put in parentheses.
-        let nested = serialize(session, &format!("SELECT * FROM {}", parenthesised(text)))?;
+        let nested = serialize(
+            session,
+            &format!("SELECT * FROM {}", parenthesised(session, text)),
+        )?;
         if ast::text(&nested, "error_type") == "parser" {
             bail!("expected a single SELECT statement");
         }
-        return Err(no_rule("its columns depend on the data"));
+        return Err(no_rule(
+            "a PIVOT without an IN list takes its columns from the data",
+        ));
     }
     let count = ast::items(&tree, "statements").len();
     if count != 1 {
         bail!("expected a single SELECT statement, but found {count} statements");
     }
-    let mut query = tree["statements"][0]["node"].take();
-    normalise(session, &mut query)?;
-    Ok(query)
+    Ok(tree["statements"][0]["node"].take())
 }
 
 /// The text of a query, fit to follow `FROM`.
-pub fn parenthesised(text: &str) -> String {
-    let text = text.trim_end_matches(|c: char| c == ';' || c.is_whitespace());
+pub fn parenthesised(session: &Session, text: &str) -> String {
+    // The parser tells whether a semicolon before a comment ends the query.
+    let is_end = |at: &usize| {
+        let (query, rest) = (&text[..*at], text[at + 1..].trim_start());
+        (rest.starts_with("--") || rest.starts_with("/*"))
+            && serialize(session, rest).is_ok_and(|tree| tree["statements"] == json!([]))
+            && serialize(session, query)
+                .is_ok_and(|tree| tree["error_type"] != "parser" && tree["statements"] != json!([]))
+    };
+    let end = text.match_indices(';').map(|(at, _)| at).find(is_end);
+    let text =
+        text[..end.unwrap_or(text.len())].trim_end_matches(|c: char| c == ';' || c.is_whitespace());
     format!("(\n{text}\n)")
 }
 
@@ -84,7 +104,10 @@ pub fn render_expression(session: &Session, expression: &Value) -> Result<String
 }
 
 fn serialize(session: &Session, text: &str) -> Result<Value> {
-    let row = session.query_row(&format!("SELECT json_serialize_sql({})", literal(text)))?;
+    let row = session.query_row(&format!(
+        "SELECT CAST(system.main.json_serialize_sql({}) AS VARCHAR)",
+        literal(text)
+    ))?;
     let json = row.text(0).unwrap_or_default();
     if depth(json) > MAX_TREE_DEPTH {
         bail!("the query nests too deeply; split it into several views");

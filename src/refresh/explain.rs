@@ -17,9 +17,56 @@ use crate::store::{Mode, Trickle};
 /// With the borders of the CLI's table, this fits 80 columns.
 const WIDTH: usize = 74;
 
-/// One line for each row. `with_sql` adds the statements that a change to every source would run.
+/// How DuckDB prints some operators, and how people write them.
+const OPERATORS: [(&str, &str); 4] = [
+    (" ~~ ", " LIKE "),
+    (" !~~ ", " NOT LIKE "),
+    (" ~~* ", " ILIKE "),
+    (" !~~* ", " NOT ILIKE "),
+];
+
+/// An expression without the parentheses around it, unless they keep an `OR` together.
+fn unwrapped(text: &str) -> &str {
+    let stays_open = |inner: &&str| {
+        let step = |open: usize, c| {
+            if c == ')' {
+                open.checked_sub(1)
+            } else {
+                Some(open + usize::from(c == '('))
+            }
+        };
+        inner.chars().try_fold(0, step).is_some() && !inner.contains(" OR ")
+    };
+    let inner = text
+        .strip_prefix('(')
+        .and_then(|rest| rest.strip_suffix(')'));
+    inner.filter(stays_open).unwrap_or(text)
+}
+
+/// The view and then each view upstream of it, one line for each row. `with_sql` adds the
+/// statements that a change to every source would run.
 pub fn explain(session: &Session, view: &Trickle, with_sql: bool) -> Result<Vec<String>> {
-    let catalogs = Catalogs::new(session);
+    let (catalogs, mut views) = (Catalogs::new(session), vec![view.clone()]);
+    let (mut blocks, mut next) = (vec![], 0);
+    while let Some(view) = views.get(next) {
+        let (lines, sources) = explain_one(&catalogs, view, with_sql)?;
+        blocks.push(lines);
+        next += 1;
+        for source in sources.into_iter().flatten() {
+            if source.view.is_some() && views.iter().all(|known| known.id != source.id) {
+                views.push(source);
+            }
+        }
+    }
+    Ok(blocks.join(&String::new()))
+}
+
+/// The lines for one view, and those of its sources that are Trickles.
+fn explain_one(
+    catalogs: &Catalogs,
+    view: &Trickle,
+    with_sql: bool,
+) -> Result<(Vec<String>, Vec<Option<Trickle>>)> {
     let plan = catalogs.plan(&Definition::of(view)?)?;
     let trickle = |source: &Source| {
         source
@@ -58,7 +105,7 @@ pub fn explain(session: &Session, view: &Trickle, with_sql: bool) -> Result<Vec<
         ]);
         lines.extend(statements(&plan, view, &sources)?);
     }
-    Ok(lines)
+    Ok((lines, sources))
 }
 
 struct Node {
@@ -102,7 +149,11 @@ impl Tree<'_> {
     }
 
     fn readable(&self, sql: &str) -> String {
-        self.plan.graph.readable(sql)
+        let text = self.plan.graph.readable(sql);
+        let text = OPERATORS.iter().fold(text, |text, (printed, written)| {
+            text.replace(printed, written)
+        });
+        unwrapped(&text).into()
     }
 
     /// The node for `rel`, or those of its input if it only passes columns on.

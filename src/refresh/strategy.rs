@@ -48,6 +48,11 @@ impl Situation<'_> {
             .enumerate()
         {
             changes.push(match status {
+                Status::Replaced(_)
+                    if self.plan.is_recomputed_whole() && !self.plan.obstacles().is_empty() =>
+                {
+                    return Ok(Decision::Recompute(self.plan.obstacles().remove(0).reason));
+                }
                 Status::Replaced(reason) | Status::Severed(reason) => {
                     return Ok(Decision::Recompute(reason.clone()));
                 }

@@ -156,6 +156,9 @@ impl Lowering<'_> {
                 node["volatile"] = json!(keyword)
             }
             (keyword, [_]) if builtins::CONSTANT_KEYWORDS.contains(&keyword) => {}
+            (_, [_]) if names.scope.starred(&parts).next().is_some() => {
+                return self.whole_row(&parts, names);
+            }
             _ => {
                 return Err(no_rule(format!(
                     "the reference to {} has no delta rule",
@@ -164,6 +167,19 @@ impl Lowering<'_> {
             }
         }
         Ok(node)
+    }
+
+    /// A table's name used as a value: a struct of its columns.
+    fn whole_row(&mut self, table: &[String], names: &Names) -> Result<Value> {
+        let fields = names
+            .scope
+            .starred(table)
+            .map(|field| format!("{0} := {1}.{0}", ident(&field.name), ident(&table[0])));
+        let row = parse_expression(
+            self.session,
+            &format!("struct_pack({})", join(fields, ", ")),
+        )?;
+        self.bound(&row, names)
     }
 
     /// `value.field1.field2`.

@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Lowering;
 use super::bind::has_aggregate;
@@ -92,7 +92,13 @@ impl Lowering<'_> {
         if involved.is_empty() && self.is_row_by_row(node, scope)? {
             return Ok(Correlation::InWhere);
         }
-        let free: Vec<Col> = plain.union(&involved).copied().collect();
+        let domain = self.domain(plain.union(&involved).copied().collect(), scope, outer)?;
+        rebuild(rel, |rel| domain.rel.clone().join(rel, vec![]));
+        Ok(Correlation::Domain(domain))
+    }
+
+    /// The domain of the `free` columns of `outer`. In `scope`, its columns stand in for them.
+    fn domain(&mut self, free: Vec<Col>, scope: &mut Scope, outer: &Outer) -> Result<Domain> {
         if outer.rel.obstacle().is_some() || free.iter().any(|col| self.graph.may_collate(*col)) {
             return Err(no_rule(
                 "a subquery that depends on collated or non-deterministic values has no delta rule",
@@ -106,8 +112,66 @@ impl Lowering<'_> {
             .iter()
             .map(|(col, key)| Condition::compare((*col).into(), NULL_SAFE_EQUAL, (*key).into()))
             .collect();
-        rebuild(rel, |rel| values.clone().join(rel, vec![]));
-        Ok(Correlation::Domain(Domain { rel: values, ties }))
+        Ok(Domain { rel: values, ties })
+    }
+
+    /// The domain of every outer column that a name anywhere in `node` could mean, if there is
+    /// one, and that domain as the query around the parts of `node`.
+    pub(super) fn wide_domain(
+        &mut self,
+        node: &Value,
+        outer: &Outer,
+    ) -> Result<Option<(Domain, Outer)>> {
+        let mut scope = Scope {
+            outer: Some(outer.scope.clone()),
+            ..Scope::default()
+        };
+        let free: BTreeSet<Col> = ast::objects(node)
+            .into_iter()
+            .filter_map(|node| meaning(node, &scope))
+            .filter(|col| outer.rel.columns.contains(col))
+            .collect();
+        if free.is_empty() {
+            return Ok(None);
+        }
+        let domain = self.domain(Vec::from_iter(free), &mut scope, outer)?;
+        let around = Outer {
+            scope: Rc::new(scope),
+            rel: domain.rel.clone(),
+        };
+        Ok(Some((domain, around)))
+    }
+
+    /// Lowers a `FROM` clause that itself refers to `outer`, as a lateral join to the domain.
+    pub(super) fn correlated_from(
+        &mut self,
+        node: &Value,
+        outer: &Outer,
+    ) -> Result<Option<(Rel, Scope, Correlation)>> {
+        let Some((domain, around)) = self.wide_domain(node, outer)? else {
+            return Ok(None);
+        };
+        let (rel, scope) = self.after_domain(&node["from_table"], around)?;
+        Ok(Some((rel, scope, Correlation::Domain(domain))))
+    }
+
+    fn after_domain(&mut self, table: &Value, domain: Outer) -> Result<(Rel, Scope)> {
+        if ast::kind(table) != "JOIN" {
+            let cross = json!({"join_type": "INNER", "ref_type": "CROSS", "right": table});
+            return self.join_to(domain.rel, Rc::unwrap_or_clone(domain.scope), &cross);
+        }
+        if !matches!(
+            ast::text(table, "join_type"),
+            "INNER" | "LEFT" | "SEMI" | "ANTI"
+        ) || !ast::text(table, "alias").is_empty()
+            || !table["sample"].is_null()
+        {
+            return Err(no_rule(
+                "this join has no delta rule when it refers to the query around it",
+            ));
+        }
+        let (left, scope) = self.after_domain(&table["left"], domain)?;
+        self.join_to(left, scope, table)
     }
 
     fn is_row_by_row(&mut self, node: &Value, scope: &Scope) -> Result<bool> {
@@ -131,26 +195,18 @@ impl Lowering<'_> {
         found: &mut BTreeSet<Col>,
     ) -> Result<()> {
         for node in ast::descendants(clause) {
-            let parts = ast::strings(node, "column_names");
-            let resolved = scope
-                .own(&parts)
-                .or_else(|| scope.enclosing(&parts))
-                .map(|(col, _)| col);
-            found.extend(
-                ast::bound_column(node)
-                    .map(|col| scope.stand_in(col))
-                    .or(resolved),
-            );
+            found.extend(meaning(node, scope));
             let query = &node["subquery"]["node"];
-            if ast::kind(query) != "SELECT_NODE" {
+            if query.is_null() {
                 continue;
             }
             self.with_ctes_of(query, |this| {
                 // Only the names matter here; pruning drops any stages that this adds.
-                let mut inner = this
-                    .table(&query["from_table"], None)
-                    .map(|(_, scope)| scope)
-                    .unwrap_or_default();
+                let Ok((_, mut inner)) = this.table(&query["from_table"], None) else {
+                    let nodes = ast::objects(query).into_iter();
+                    found.extend(nodes.filter_map(|node| meaning(node, scope)));
+                    return Ok(());
+                };
                 inner.outer = Some(Rc::new(scope.clone()));
                 let mut clauses = CLAUSES_AFTER_WHERE.into_iter().chain(["where_clause"]);
                 clauses.try_for_each(|clause| this.mentioned_columns(&query[clause], &inner, found))
@@ -158,4 +214,13 @@ impl Lowering<'_> {
         }
         Ok(())
     }
+}
+
+/// The column that `node` refers to in `scope`, if it is a reference.
+fn meaning(node: &Value, scope: &Scope) -> Option<Col> {
+    let parts = ast::strings(node, "column_names");
+    let named = || scope.own(&parts).or_else(|| scope.enclosing(&parts));
+    ast::bound_column(node)
+        .map(|col| scope.stand_in(col))
+        .or_else(|| Some(named()?.0))
 }

@@ -200,7 +200,11 @@ impl Lowering<'_> {
 }
 
 pub fn require_within(expr: &Expr, rel: &Rel) -> Result<()> {
-    match expr.is_within(&rel.columns) {
+    require_among(expr, &rel.columns)
+}
+
+pub fn require_among(expr: &Expr, columns: &[Col]) -> Result<()> {
+    match expr.is_within(columns) {
         true => Ok(()),
         false => Err(no_rule(
             "a column is used where this form of correlation or grouping has no delta rule",

@@ -8,10 +8,10 @@ use super::Lowering;
 use super::bind::Names;
 use super::conditions::conjuncts;
 use super::correlation::Outer;
-use super::expressions::rebuild;
+use super::expressions::{rebuild, require_among, require_within};
 use super::scope::{Field, Scope};
 use super::tables::aliased;
-use crate::error::{Result, bail};
+use crate::error::{Cause, Result, bail};
 use crate::query::ir::{Condition, Expr, MatchKind, Op, Rel};
 use crate::query::{ast, no_rule};
 use crate::sql::list;
@@ -50,27 +50,36 @@ pub fn check_size(query: &Value) -> Result<()> {
 
 impl Lowering<'_> {
     pub(super) fn join(&mut self, join: &Value) -> Result<(Rel, Scope)> {
+        let (left, scope) = self.table(&join["left"], None)?;
+        self.join_to(left.rel, scope, join)
+    }
+
+    /// Joins the right side of `join` to its left side, which is already lowered.
+    pub(super) fn join_to(
+        &mut self,
+        mut left: Rel,
+        left_scope: Scope,
+        join: &Value,
+    ) -> Result<(Rel, Scope)> {
         let (how, form) = (ast::text(join, "join_type"), ast::text(join, "ref_type"));
         if !matches!(form, "REGULAR" | "CROSS" | "NATURAL" | "ASOF") {
             return Err(no_rule(format!("a {form} join has no delta rule")));
         }
-        let (left, left_scope) = self.table(&join["left"], None)?;
         if is_lateral_call(&join["right"], &left_scope) {
-            return self.expand(join, left.rel, left_scope);
+            return self.expand(join, left, left_scope);
         }
-        let mut left = left.rel;
         let outer = Outer {
             scope: Rc::new(left_scope.clone()),
             rel: left.clone(),
         };
         let (right, right_scope) = self.table(&join["right"], Some(&outer))?;
-        let (mut on, right) = (right.correlation, right.rel);
+        let (mut on, mut right) = (right.correlation, right.rel);
 
         let shared = shared_fields(join, &left_scope, &right_scope)?;
         let left_width = left_scope.fields.len();
         let mut scope = Scope {
             fields: [left_scope.fields, right_scope.fields].concat(),
-            ..Scope::default()
+            ..left_scope
         };
         for (at, (a, b)) in shared.iter().enumerate() {
             let operator = if form == "ASOF" && at + 1 == shared.len() {
@@ -92,8 +101,14 @@ impl Lowering<'_> {
             rebuild(&mut left, |left| left.join(right, on));
             self.restrict(&mut left, &scope, written)?;
         } else {
-            for conjunct in &written {
-                on.push(self.condition(conjunct)?);
+            for mut conjunct in written {
+                self.attach_to_a_side([&mut right, &mut left], &scope, &mut conjunct)?;
+                let condition = self.condition(&conjunct)?;
+                require_among(
+                    &condition.expr,
+                    &[&left.columns[..], &right.columns].concat(),
+                )?;
+                on.push(condition);
             }
             left = self.match_join(left, right, on, how, form == "ASOF")?;
         }
@@ -114,6 +129,33 @@ impl Lowering<'_> {
             scope = aliased(join, vec![], outputs);
         }
         Ok((left, scope))
+    }
+
+    /// Makes each subquery in an outer join's condition a column of the one side that it reads.
+    fn attach_to_a_side(
+        &mut self,
+        sides: [&mut Rel; 2],
+        scope: &Scope,
+        node: &mut Value,
+    ) -> Result<()> {
+        if ast::class(node) != "SUBQUERY" {
+            let [a, b] = sides;
+            return ast::children_mut(node)
+                .into_iter()
+                .try_for_each(|child| self.attach_to_a_side([a, b], scope, child));
+        }
+        for side in sides {
+            let mut attached = side.clone();
+            match self.attach_subqueries(&mut attached, scope, node) {
+                Err(error) if error.cause == Cause::NoRule => continue,
+                result => result?,
+            }
+            *side = attached;
+            return Ok(());
+        }
+        Err(no_rule(
+            "this subquery in the condition of an outer join has no delta rule",
+        ))
     }
 
     fn match_join(
@@ -212,6 +254,7 @@ impl Lowering<'_> {
             format!("{name}({}){ordinality}", list(&arguments)),
             &arguments.iter().collect::<Vec<_>>(),
         );
+        require_within(&call, &input)?;
         let probe = format!(
             "SELECT t.* FROM {}, {call} AS t",
             self.stand_in_row(&[&call])
@@ -254,7 +297,10 @@ fn is_true(expr: &Expr) -> bool {
 }
 
 fn is_lateral_call(table: &Value, left: &Scope) -> bool {
-    let is_left_column = |node: &Value| left.own(&ast::strings(node, "column_names")).is_some();
+    let is_left_column = |node: &Value| {
+        let parts = ast::strings(node, "column_names");
+        ast::bound_column(node).is_some() || left.own(&parts).or(left.enclosing(&parts)).is_some()
+    };
     ast::kind(table) == "TABLE_FUNCTION"
         && ast::descendants(&table["function"])
             .into_iter()

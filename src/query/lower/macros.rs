@@ -53,23 +53,31 @@ impl Lowering<'_> {
         is_table: bool,
     ) -> Result<Value> {
         let arguments = ast::named_arguments(call);
-        // DuckDB does not list default values, so a call must give every argument.
-        let exact: Vec<&Macro> = overloads
-            .iter()
-            .filter(|o| o.is_table == is_table && o.parameters.len() == arguments.len())
-            .collect();
-        let [definition] = exact[..] else {
-            return Err(no_rule(format!(
-                "the macro {} is called with default or overloaded arguments",
+        let unclear = || {
+            no_rule(format!(
+                "it is not clear which form of the macro {} is called",
                 ast::function_name(call)
-            )));
+            ))
         };
+        let fits = |o: &&Macro| {
+            let counts = o.parameters.len() - o.defaults.len()..=o.parameters.len();
+            o.is_table == is_table && counts.contains(&arguments.len())
+        };
+        let [definition] = overloads.iter().filter(fits).collect::<Vec<_>>()[..] else {
+            return Err(unclear());
+        };
+        let required = definition.parameters.len() - definition.defaults.len();
         let mut values = vec![];
         for (at, parameter) in definition.parameters.iter().enumerate() {
             let by_name = arguments
                 .iter()
                 .find(|(name, _)| same_name(name, parameter));
-            let value = ast::unaliased(by_name.unwrap_or(&arguments[at]).1);
+            let by_position = arguments.get(at).filter(|(name, _)| name.is_empty());
+            let value = match (by_name.or(by_position), at.checked_sub(required)) {
+                (Some((_, argument)), _) => ast::unaliased(argument),
+                (None, Some(at)) => parse_expression(self.session, &definition.defaults[at])?,
+                (None, None) => return Err(unclear()),
+            };
             values.push(match definition.types.get(at) {
                 Some(Some(ty)) => self.wrapped(&format!("CAST(hole AS {ty})"), &value)?,
                 _ => value,

@@ -119,7 +119,7 @@ impl<'a> Lowering<'a> {
     fn by_rule(&mut self, node: &Value, outer: Option<&Outer>) -> Result<Query> {
         self.with_ctes_of(node, |this| match ast::kind(node) {
             "SELECT_NODE" => this.select(node, outer),
-            "SET_OPERATION_NODE" => this.set_operation(node),
+            "SET_OPERATION_NODE" => this.set_operation(node, outer),
             "RECURSIVE_CTE_NODE" => Err(no_rule("a recursive CTE has no delta rule")),
             _ => Err(no_rule("this kind of query has no delta rule")),
         })

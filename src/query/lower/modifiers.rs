@@ -105,10 +105,9 @@ impl Lowering<'_> {
             return Ok(u64::try_from(count).ok());
         }
         let bound = self.bound(node, names)?;
-        let count = self.print(&bound)?;
-        if !count.is_constant() {
+        let Some(count) = self.print(&bound).ok().filter(Expr::is_constant) else {
             return Err(no_rule("a LIMIT that is not a constant has no delta rule"));
-        }
+        };
         let row = self
             .session
             .query_row(&format!("SELECT CAST({count} AS BIGINT)"))?;

@@ -5,10 +5,11 @@ use serde_json::Value;
 use super::bind::{Item, Names, columns_in};
 use super::conditions::conjuncts;
 use super::correlation::{Correlation, Outer};
+use super::expressions::require_among;
 use super::modifiers::Modifiers;
 use super::scope::Scope;
 use super::{Lowering, Query, Rows};
-use crate::error::Result;
+use crate::error::{Cause, Result};
 use crate::query::ir::{Condition, Rel};
 use crate::query::{ast, no_rule};
 
@@ -35,16 +36,27 @@ impl Lowering<'_> {
         if !node["sample"].is_null() {
             return Err(no_rule("a sample is not deterministic"));
         }
-        let (from, mut scope) = self.table(&node["from_table"], None)?;
-        let mut rel = from.rel;
-        let correlation = match outer {
-            Some(outer) => self.correlate(node, &mut rel, &mut scope, outer)?,
-            None => Correlation::None,
+        let (mut rel, scope, correlation) = match (self.table(&node["from_table"], None), outer) {
+            (Ok((from, scope)), None) => (from.rel, scope, Correlation::None),
+            (Ok((from, mut scope)), Some(outer)) => {
+                let mut rel = from.rel;
+                let correlation = self.correlate(node, &mut rel, &mut scope, outer)?;
+                (rel, scope, correlation)
+            }
+            (Err(error), Some(outer)) if error.cause == Cause::NoRule => {
+                self.correlated_from(node, outer)?.ok_or(error)?
+            }
+            (Err(error), _) => return Err(error),
         };
         let items = self.select_list(node, &scope)?;
         let mut names = Names::new(&scope, &items);
         let mut filters = self.predicate(&node["where_clause"], &names)?;
         let ties = self.ties(&correlation, &rel, &mut filters)?;
+        if let Some(outer) = outer {
+            let both = [&rel.columns[..], &outer.rel.columns].concat();
+            ties.iter()
+                .try_for_each(|tie| require_among(&tie.expr, &both))?;
+        }
         self.restrict(&mut rel, &scope, filters)?;
 
         let grouping = self.grouping(node, &names)?;

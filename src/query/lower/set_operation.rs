@@ -3,10 +3,11 @@
 use serde_json::Value;
 
 use super::bind::{Item, Names};
+use super::correlation::Outer;
 use super::expressions::null_of;
 use super::scope::{Scope, same_name};
 use super::{Lowering, Query};
-use crate::error::Result;
+use crate::error::{Cause, Result};
 use crate::query::ir::{Accumulator, Col, Expr, NULL_TYPE, Op, Rel};
 use crate::query::{ast, no_rule};
 use crate::sql::{join, list};
@@ -15,19 +16,32 @@ use crate::sql::{join, list};
 type Layout = Vec<Vec<Option<Col>>>;
 
 impl Lowering<'_> {
-    pub(super) fn set_operation(&mut self, node: &Value) -> Result<Query> {
+    pub(super) fn set_operation(&mut self, node: &Value, outer: Option<&Outer>) -> Result<Query> {
         let (operation, keeps_duplicates) =
             (ast::text(node, "setop_type"), node["setop_all"] == true);
-        let operands: Vec<Query> = flattened(node)
-            .into_iter()
-            .map(|operand| self.query(operand, None))
-            .collect::<Result<_>>()?;
+        let (operands, domain) = match (self.operands(node, None), outer) {
+            (Err(error), Some(outer)) if error.cause == Cause::NoRule => {
+                let (domain, around) = self.wide_domain(node, outer)?.ok_or(error)?;
+                (self.operands(node, Some(&around))?, Some(domain))
+            }
+            (operands, _) => (operands?, None),
+        };
+        let (keys, ties) = domain
+            .map(|domain| (domain.rel.columns, domain.ties))
+            .unwrap_or_default();
         let (names, layout) = align(&operands, operation == "UNION_BY_NAME")?;
-        let columns = self.common_columns(&names, &layout)?;
+        let columns = [self.common_columns(&names, &layout)?, keys.clone()].concat();
         let mut sides = operands
             .into_iter()
             .zip(&layout)
-            .map(|(operand, own)| self.conformed(operand.rel, own, &columns))
+            .map(|(operand, own)| {
+                let own: Vec<_> = own
+                    .iter()
+                    .copied()
+                    .chain(keys.iter().copied().map(Some))
+                    .collect();
+                self.conformed(operand.rel, &own, &columns)
+            })
             .collect::<Vec<_>>();
         let mut rel = match operation {
             "UNION" | "UNION_BY_NAME" => {
@@ -63,10 +77,26 @@ impl Lowering<'_> {
         for extra in &modifiers.extras {
             columns.push(self.column_for(&mut rel, &scope, extra)?);
         }
-        Ok(Query::new(
-            self.apply_modifiers(rel, &modifiers, &columns, &[])?,
-            outputs,
-        ))
+        let rel = self.apply_modifiers(rel, &modifiers, &columns, &keys)?;
+        Ok(Query {
+            correlation: ties,
+            ..Query::new(rel, outputs)
+        })
+    }
+
+    /// Lowers each operand, for every row of the `domain` if there is one.
+    fn operands(&mut self, node: &Value, domain: Option<&Outer>) -> Result<Vec<Query>> {
+        let lower = |operand| {
+            let query = self.query(operand, domain)?;
+            Ok(match domain {
+                Some(domain) => Query::new(
+                    domain.rel.clone().join(query.rel, query.correlation),
+                    query.outputs,
+                ),
+                None => query,
+            })
+        };
+        flattened(node).into_iter().map(lower).collect()
     }
 
     /// New columns of the types that DuckDB gives the union.

@@ -4,11 +4,12 @@ use serde_json::Value;
 
 use super::Lowering;
 use super::bind::{Item, Names};
+use super::expressions::is_unnest;
 use super::scope::{Field, Scope, same_name};
 use crate::error::Result;
 use crate::query::parse::render_expression;
 use crate::query::{ast, no_rule};
-use crate::sql::{ident, list};
+use crate::sql::{Column, ident, list};
 
 impl Lowering<'_> {
     pub(super) fn select_list(&mut self, node: &Value, scope: &Scope) -> Result<Vec<Item>> {
@@ -23,6 +24,16 @@ impl Lowering<'_> {
                     name
                 };
                 let expr = self.bound(&expr, &Names::new(scope, &items))?;
+                if let (true, [value]) = (is_unnest(&expr), &ast::arguments(&expr)[..])
+                    && let Ok(fields) = self.struct_fields(value)
+                {
+                    items.extend(fields.into_iter().map(|(name, expr)| Item {
+                        name,
+                        has_alias: false,
+                        expr,
+                    }));
+                    continue;
+                }
                 items.push(Item {
                     name,
                     has_alias,
@@ -47,15 +58,21 @@ impl Lowering<'_> {
                 .unwrap_or_else(|| expr.to_string());
             return Ok(vec![(name, expr.clone())]);
         };
-        let is_expandable = ast::class(expr) == "STAR" || star["columns"] == true;
-        if !is_expandable
-            || nodes
-                .iter()
-                .any(|node| ast::kind(node) == "OPERATOR_UNPACK")
+        if nodes
+            .iter()
+            .any(|node| ast::kind(node) == "OPERATOR_UNPACK")
         {
-            return Err(no_rule("this use of * has no delta rule"));
+            let mut unpacked = expr.clone();
+            self.unpack(&mut unpacked, scope)?;
+            return self.expand_stars(&unpacked, scope);
         }
         let mut columns = self.star_columns(star, scope)?;
+        // Any other expression over a bare star is `* LIKE pattern` or one of its kin.
+        if ast::class(expr) != "STAR" && star["columns"] != true {
+            let mut pattern = expr.clone();
+            fill_stars(&mut pattern, &ast::star());
+            return self.selected_by(&pattern, columns);
+        }
         for (_, value) in &mut columns {
             let mut copy = expr.clone();
             fill_stars(&mut copy, value);
@@ -64,29 +81,102 @@ impl Lowering<'_> {
         Ok(columns)
     }
 
+    /// Puts the columns of each `*COLUMNS(…)` among the arguments around it.
+    fn unpack(&mut self, node: &mut Value, scope: &Scope) -> Result<()> {
+        let unsupported = || no_rule("this use of *COLUMNS has no delta rule");
+        if ast::kind(node) == "OPERATOR_UNPACK" {
+            return Err(unsupported());
+        }
+        // These take names from their arguments, and an expanded column has only a number.
+        let takes_names = ast::function_name(node).starts_with("struct_");
+        for (key, pointer) in [("children", ""), ("arguments", "/expression")] {
+            let Some(arguments) = node.get_mut(key).and_then(Value::as_array_mut) else {
+                continue;
+            };
+            for argument in std::mem::take(arguments) {
+                let Some(packed) = argument
+                    .pointer(pointer)
+                    .filter(|node| ast::kind(node) == "OPERATOR_UNPACK")
+                else {
+                    arguments.push(argument);
+                    continue;
+                };
+                for (name, value) in self.expand_stars(&packed["children"][0], scope)? {
+                    let mut copy = argument.clone();
+                    *copy.pointer_mut(pointer).ok_or_else(unsupported)? = value;
+                    if takes_names {
+                        copy[if pointer.is_empty() { "alias" } else { "name" }] = name.into();
+                    }
+                    arguments.push(copy);
+                }
+            }
+        }
+        ast::children_mut(node)
+            .into_iter()
+            .try_for_each(|child| self.unpack(child, scope))
+    }
+
+    /// Each field of a bound struct, as in `value.*`.
+    fn struct_fields(&mut self, value: &Value) -> Result<Vec<(String, Value)>> {
+        let printed = self.print(value)?;
+        let probe = format!(
+            "SELECT s.* FROM (SELECT {printed} AS s FROM {})",
+            self.stand_in_row(&[&printed])
+        );
+        let fields = self
+            .session
+            .probe(&probe)
+            .map_err(|_| no_rule("this use of * has no delta rule"))?;
+        let field = |column: Column| {
+            Ok((
+                column.name.clone(),
+                self.extract(value.clone(), &[column.name])?,
+            ))
+        };
+        fields.into_iter().map(field).collect()
+    }
+
     fn star_columns(&mut self, star: &Value, scope: &Scope) -> Result<Vec<(String, Value)>> {
         let qualifier: Vec<String> = Some(ast::text(star, "relation_name"))
             .filter(|name| !name.is_empty())
             .map(String::from)
             .into_iter()
             .collect();
-        let mut fields: Vec<&Field> = scope.starred(&qualifier).collect();
+        let mut fields = vec![];
+        for field in scope.starred(&qualifier) {
+            fields.push((field.clone(), self.reference(field.col)?));
+        }
         if fields.is_empty() {
-            return Err(no_rule("* of a struct has no delta rule"));
+            let (col, _) = scope
+                .own(&qualifier)
+                .ok_or_else(|| no_rule("this use of * has no delta rule"))?;
+            let field = |name| Field {
+                table: vec![],
+                name,
+                col,
+                needs_qualifier: false,
+            };
+            let members = self.struct_fields(&ast::column(col))?.into_iter();
+            fields = members.map(|(name, value)| (field(name), value)).collect();
         }
-        if !star["expr"].is_null() {
-            fields = self.selected_by(star, &fields)?;
-        }
-        let modifies = |key| !ast::items(star, key).is_empty();
-        if (modifies("qualified_exclude_list") || modifies("rename_list"))
-            && scope.fields.iter().any(|f| f.needs_qualifier)
+        let renamed = ast::items(star, "rename_list")
+            .iter()
+            .map(|entry| &entry["key"]);
+        let is_shared = |entry: &Value| {
+            scope.fields.iter().any(|field| {
+                field.needs_qualifier && same_name(&field.name, ast::text(entry, "column"))
+            })
+        };
+        if renamed
+            .chain(ast::items(star, "qualified_exclude_list"))
+            .any(is_shared)
         {
             return Err(no_rule(
-                "a qualified EXCLUDE or a RENAME over a USING join has no delta rule",
+                "a qualified EXCLUDE or a RENAME of a USING column has no delta rule",
             ));
         }
         let mut columns = vec![];
-        for field in fields {
+        for (field, value) in fields {
             let is_named = |entry: &Value| match entry.as_str() {
                 Some(name) => same_name(name, &field.name),
                 None => {
@@ -108,45 +198,41 @@ impl Lowering<'_> {
             }
             let name =
                 entry("rename_list").map_or(field.name.as_str(), |entry| ast::text(entry, "value"));
-            let value = match entry("replace_list") {
-                Some(entry) => entry["value"].clone(),
-                None => self.reference(field.col)?,
-            };
+            let value = entry("replace_list").map_or(value, |entry| entry["value"].clone());
             columns.push((name.to_string(), value));
         }
-        Ok(columns)
+        match star["expr"].is_null() {
+            true => Ok(columns),
+            false => self.selected_by(star, columns),
+        }
     }
 
-    /// Lets DuckDB apply the pattern, lambda or list in `COLUMNS(…)` to the names.
-    fn selected_by<'f>(&self, star: &Value, fields: &[&'f Field]) -> Result<Vec<&'f Field>> {
-        let unsupported = || no_rule("this COLUMNS expression has no delta rule");
-        if fields
-            .iter()
-            .enumerate()
-            .any(|(at, a)| fields[..at].iter().any(|b| same_name(&a.name, &b.name)))
-        {
-            return Err(unsupported());
-        }
-        let names = list(
-            fields
-                .iter()
-                .map(|field| format!("0 AS {}", ident(&field.name))),
-        );
+    /// Lets DuckDB apply a pattern, lambda or list to the names of `columns`.
+    fn selected_by(
+        &self,
+        selector: &Value,
+        columns: Vec<(String, Value)>,
+    ) -> Result<Vec<(String, Value)>> {
+        let unsupported = || no_rule("this choice of columns by name has no delta rule");
+        let named = |name: &str| {
+            let mut matches = columns.iter().filter(|(own, _)| same_name(own, name));
+            matches
+                .next()
+                .filter(|_| matches.next().is_none())
+                .cloned()
+                .ok_or_else(unsupported)
+        };
         let probe = format!(
-            "SELECT {} FROM (SELECT {names})",
-            render_expression(self.session, star)?
+            "SELECT {} FROM (SELECT {})",
+            render_expression(self.session, selector)?,
+            list(
+                columns
+                    .iter()
+                    .map(|(name, _)| format!("0 AS {}", ident(name)))
+            ),
         );
         let selected = self.session.probe(&probe).map_err(|_| unsupported())?;
-        let find = |name: &str| {
-            fields
-                .iter()
-                .copied()
-                .find(|field| same_name(&field.name, name))
-        };
-        selected
-            .iter()
-            .map(|column| find(&column.name).ok_or_else(unsupported))
-            .collect()
+        selected.iter().map(|column| named(&column.name)).collect()
     }
 }
 

@@ -125,7 +125,19 @@ impl Lowering<'_> {
             scope: Rc::new(scope.clone()),
             rel: rel.clone(),
         };
-        self.query(&node["subquery"]["node"], Some(&outer))
+        let mut query = node["subquery"]["node"].clone();
+        // Whether there is a row does not depend on how many are kept.
+        if let ("EXISTS", Some(modifiers)) = (
+            ast::text(node, "subquery_type"),
+            query["modifiers"].as_array_mut(),
+        ) {
+            modifiers.retain(|modifier| {
+                modifier["limit_type"] == "PERCENTAGE"
+                    || !modifier["offset"].is_null()
+                    || ast::integer(&modifier["limit"]).is_none_or(|rows| rows < 1)
+            });
+        }
+        self.query(&query, Some(&outer))
     }
 
     fn attach_scalar(&mut self, rel: &mut Rel, query: Query) -> Result<Col> {

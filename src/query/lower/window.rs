@@ -136,9 +136,12 @@ impl Lowering<'_> {
             return Ok(*col);
         }
         let ty = self.type_of(&Expr::over(sql, call.reads()))?;
-        let col = self
-            .graph
-            .new_column(self.graph.readable(&call.head.sql), ty);
+        let label = self.graph.readable(&call.head.sql).replacen(
+            &ident(&call.function),
+            call.function.trim_start_matches("_duckstring_"),
+            1,
+        );
+        let col = self.graph.new_column(label, ty);
         calls.push((col, call));
         Ok(col)
     }
