@@ -28,6 +28,7 @@ pub use arguments::Arguments;
 pub use copy::CopyFunction;
 pub use entry::Registry;
 pub use lookup::RelationKind;
+pub use macros::Macro;
 
 pub use names::{SearchPath, parse_name};
 pub use scalar::Scalar;
