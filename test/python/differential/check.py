@@ -1,22 +1,26 @@
-"""Plays a history through the extension and through plain DuckDB, and compares."""
+"""Plays histories through the extension, and checks each step against the oracle."""
 
 from __future__ import annotations
 
-import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import duckdb
 
-from .expressions import FRAGILE_PREFIX
-from .history import HUGE, NON_FINITE, History, SourceState, Step, View, Write, values
-
-Connection = duckdb.DuckDBPyConnection
-Rows = list[tuple[Any, ...]]
-TOLERANCE = 1e-9
+from .history import HUGE, NON_FINITE, History, Step, View, Write, values
+from .oracle import (
+    Connection,
+    Result,
+    Rows,
+    Twin,
+    Undefined,
+    bag,
+    difference,
+    read,
+    scratch_database,
+)
 
 
 class Mismatch(Exception):
@@ -26,121 +30,6 @@ class Mismatch(Exception):
         super().__init__(summary)
         self.summary, self.detail = summary, detail
         self.script: list[str] = []
-
-
-class Undefined(Exception):
-    """Plain DuckDB has no one answer: it refuses the query, or disagrees with itself."""
-
-
-@dataclass
-class Result:
-    columns: list[tuple[str, str]]
-    rows: Rows
-
-
-def read(con: Connection, sql: str) -> Result:
-    cursor = con.execute(sql)
-    return Result([(c[0], str(c[1])) for c in cursor.description], cursor.fetchall())
-
-
-def bag(rows: Rows) -> Counter[str]:
-    """Rows by their exact spelling: NaN equals NaN, and 0.0 differs from -0.0."""
-    return Counter(map(repr, rows))
-
-
-def close(a: Any, b: Any) -> bool:
-    if isinstance(a, float) and isinstance(b, float):
-        both_nan = math.isnan(a) and math.isnan(b)
-        return both_nan or math.isclose(a, b, rel_tol=TOLERANCE, abs_tol=TOLERANCE)
-    return bool(a == b)
-
-
-def difference(actual: Rows, expected: Result, hostile: bool) -> str:
-    """Describes the rows that differ; empty when none does."""
-    if bag(actual) == bag(expected.rows):
-        return ""
-    judged = [
-        position
-        for position, (name, _) in enumerate(expected.columns)
-        if not (hostile and name.startswith(FRAGILE_PREFIX))
-    ]
-    missing, extra = list(expected.rows), []
-    for row in actual:
-        matches = (n for n, r in enumerate(missing) if all(close(row[i], r[i]) for i in judged))
-        if (match := next(matches, None)) is None:
-            extra.append(row)
-        else:
-            del missing[match]
-    return f"missing {missing[:6]}, unexpected {extra[:6]}" if missing or extra else ""
-
-
-@contextmanager
-def scratch_database(con: Connection) -> Iterator[None]:
-    """An empty database, for far less than a new connection costs."""
-    con.execute("ATTACH ':memory:' AS history; USE history")
-    try:
-        yield
-    finally:
-        con.execute("USE memory; DETACH history")
-
-
-class Twin:
-    """The same sources as plain tables, and the views as plain views, without the extension."""
-
-    def __init__(self, con: Connection, history: History) -> None:
-        self.con, self.views = con, history.views
-        self.states = {source.name: SourceState(source) for source in history.sources}
-        self.stale = set(self.states)
-        self.defined = False
-
-    def holds(self, literals: Sequence[str]) -> bool:
-        return any(v in literals for s in self.states.values() for row in s.rows for v in row)
-
-    def load(self, name: str, direction: int = 1) -> None:
-        state = self.states[name]
-        rows = values(state.source.columns, state.rows[::direction])
-        self.con.execute(f"CREATE OR REPLACE TABLE {name} AS {rows}")
-
-    def recompute(self, view: View) -> Result | None:
-        """None while plain DuckDB overflows on a hostile float."""
-        try:
-            while self.stale:
-                self.load(self.stale.pop())
-            if not self.defined:
-                for upstream in self.views[:-1]:
-                    self.con.execute(f"CREATE VIEW {upstream.name} AS {upstream.query}")
-                self.defined = True
-            return read(self.con, view.query)
-        except duckdb.Error as error:
-            if isinstance(error, duckdb.OutOfRangeException) and self.holds(NON_FINITE):
-                return None
-            raise Undefined(f"{str(error).splitlines()[0]}\n{view.query}") from error
-
-    def confirm(self, view: View, expected: Result) -> None:
-        """Asks again with the rows reversed and the optimiser off."""
-        for name in self.states:
-            self.load(name, -1)
-        self.con.execute("PRAGMA disable_optimizer")
-        try:
-            again = self.recompute(view)
-        finally:
-            self.con.execute("PRAGMA enable_optimizer")
-            self.stale = set(self.states)
-        if again and (found := difference(again.rows, expected, self.holds(HUGE + NON_FINITE))):
-            raise Undefined(f"two answers: {found}\n{view.query}")
-
-
-def check_definition(plain: Connection, history: History) -> None:
-    """Checks the generator, not the extension: each query has one answer at each step."""
-    with scratch_database(plain):
-        twin = Twin(plain, history)
-        for step in history.steps:
-            for write in step.writes:
-                twin.states[write.source].write(write)
-            for view in history.views:
-                if expected := twin.recompute(view):
-                    twin.confirm(view, expected)
-            twin.stale = set(twin.states)
 
 
 @dataclass
@@ -154,20 +43,31 @@ class Progress:
 
 
 class Playback:
-    def __init__(self, subject: Connection, plain: Connection, history: History) -> None:
-        self.subject, self.history = subject, history
-        self.twin = Twin(plain, history)
-        self.views = {view.name: Progress(view) for view in history.views if view.kind != "sql"}
-        self.script: list[str] = []
+    """One history. The others of its family have their views in the same database."""
 
-    def run(self) -> None:
-        for number, step in enumerate(self.history.steps):
-            for write in step.writes:
-                self.write(write)
-            if number == 0:
-                self.define()
-            elif step.refresh is not None:
-                self.refresh(step)
+    def __init__(self, subject: Connection, twin: Twin, history: History, alone: bool) -> None:
+        self.subject, self.twin, self.history, self.alone = subject, twin, history, alone
+        self.views = {view.name: Progress(view) for view in history.views if view.kind != "sql"}
+        self.script = [f"SET threads = {history.threads}"]
+        self.verdict: Mismatch | Undefined | None = None
+
+    def attempt(self, work: Callable[..., None], *arguments: object) -> None:
+        if self.verdict is None:
+            try:
+                work(*arguments)
+            except Undefined as reason:
+                self.verdict = reason
+            except Mismatch as failure:
+                self.verdict, failure.script = failure, list(self.script)
+
+    def advance(self, number: int) -> None:
+        step = self.history.steps[number]
+        if number == 0:
+            self.define()
+        elif step.refresh is not None:
+            self.refresh(step)
+
+    def check_sources(self) -> None:
         for name, state in self.twin.states.items():
             rows = self.table(name, state.source.mode != "merge").rows
             expected = read(self.twin.con, values(state.source.columns, state.rows))
@@ -175,6 +75,8 @@ class Playback:
                 raise Mismatch("wrong source rows", f"{name}: {rows}, not {expected.rows}")
             if state.source.mode == "merge":
                 self.check_changelog(name, rows)
+
+    def check_changelogs(self) -> None:
         for name, progress in self.views.items():
             if progress.view.kind in ("merge", "accumulate"):
                 self.check_changelog(name, progress.rows)
@@ -201,7 +103,7 @@ class Playback:
                 names |= {other.name} | self.upstream(other, through_trickles)
         return names
 
-    def write(self, write: Write) -> None:
+    def write(self, write: Write, family: Sequence[Playback]) -> None:
         state = self.twin.states[write.source]
         before, replay = Counter(state.rows), state.replays(write)
         (report,) = self.call(state.write(write))
@@ -215,11 +117,14 @@ class Playback:
         rewritten = (
             replay and before != after and (state.source.mode == "append" or state.runs == 1)
         )
+        for member in family:
+            member.script.append(self.script[-1])
+            member.note_write(write.source, rewritten)
+
+    def note_write(self, source: str, rewritten: bool) -> None:
         for progress in self.views.values():
-            progress.sources_written |= write.source in self.upstream(progress.view, True)
-            progress.may_recompute |= rewritten and write.source in self.upstream(
-                progress.view, False
-            )
+            progress.sources_written |= source in self.upstream(progress.view, True)
+            progress.may_recompute |= rewritten and source in self.upstream(progress.view, False)
 
     def define(self) -> None:
         for view in self.history.views:
@@ -232,9 +137,10 @@ class Playback:
 
     def refresh(self, step: Step) -> None:
         due, argument = list(self.views), ""
-        if step.refresh in self.views:
-            wanted = {step.refresh} | self.upstream(self.views[step.refresh].view, True)
-            due, argument = [name for name in due if name in wanted], f"name := '{step.refresh}'"
+        if step.refresh in self.views or not self.alone:
+            target = step.refresh or due[-1]
+            wanted = {target} | self.upstream(self.views[target].view, True)
+            due, argument = [name for name in due if name in wanted], f"name := '{target}'"
         expected = {name: self.twin.recompute(self.views[name].view) for name in due}
         try:
             reports = self.call(f"CALL trickle_refresh({argument})")
@@ -308,14 +214,24 @@ def check_counts(report: dict[str, Any], added: int, removed: int, first: bool) 
         raise Mismatch("wrong changed flag", detail)
 
 
-def check(subject: Connection, plain: Connection, history: History) -> Mismatch | None:
-    """The first thing the extension gets wrong. Raises `Undefined` if nothing can be judged."""
-    playback = Playback(subject, plain, history)
+def check(
+    subject: Connection, plain: Connection, family: Sequence[History]
+) -> list[Mismatch | Undefined | None]:
+    """For each history, the first thing that the extension gets wrong, or why it was not judged.
+
+    The histories must have the same writes, which are made once.
+    """
+    twin = Twin(plain, family)
+    members = [Playback(subject, twin, history, len(family) == 1) for history in family]
+    writer = Playback(subject, twin, family[0], alone=False)
     with scratch_database(subject), scratch_database(plain):
-        subject.execute(f"SET threads = {history.threads}")
-        try:
-            playback.run()
-        except Mismatch as failure:
-            failure.script = [f"SET threads = {history.threads}", *playback.script]
-            return failure
-    return None
+        subject.execute(writer.script[0])
+        for number, step in enumerate(family[0].steps):
+            for write in step.writes:
+                writer.attempt(writer.write, write, members)
+            for member in members:
+                member.attempt(member.advance, number)
+        writer.attempt(writer.check_sources)
+        for member in members:
+            member.attempt(member.check_changelogs)
+    return [writer.verdict or member.verdict for member in members]

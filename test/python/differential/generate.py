@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import replace
 from random import Random
 
 from .aggregates import Aggregates
@@ -13,6 +12,9 @@ from .joins import InnerJoins, Joins, Relation
 from .nested import Nested
 
 PROFILES: dict[str, type[Joins]] = {"joins": Joins, "aggregates": Aggregates, "nested": Nested}
+
+# This many consecutive seeds draw their own views and refreshes over the same writes.
+FAMILY = 20
 
 SMALL = ("0", "1", "1", "2", "2", "3", "NULL")
 # Name: type, kind, values. `id` counts rows and `n` is a clock, so they are drawn separately.
@@ -36,7 +38,8 @@ PROFILE_COLUMNS = {
 
 def generate(profile: str, seed: int, without: Collection[str] = ()) -> History:
     """`without` names constructs to leave out: the keywords of `Expressions.construct`."""
-    random = Random(f"{profile} {seed}")
+    family, member = divmod(seed, FAMILY)
+    random = Random(f"{profile} family {family}")
     draw = Joins(random, without, [])
     shape = draw.construct(
         ordinary=20,
@@ -54,16 +57,18 @@ def generate(profile: str, seed: int, without: Collection[str] = ()) -> History:
         dated = draw.construct(undated=2, replay=shape != "append_mode") == "replay"
         sources.append(Source(f"t{number}", columns, mode, key, dated))
 
-    if shape == "first_write_wins":
-        views = [first_write_wins(draw)]
-    elif shape == "accumulate":
-        views = [accumulate(draw)]
-    else:
-        views = queries(draw, PROFILES[profile], sources, shape == "append_mode")
-    sources = [source for source in sources if any(view.reads(source.name) for view in views)]
     threads = 2 if draw.chance(0.05) else 1
+    batches = writes(draw, sources)
+
+    draw, name = Joins(Random(f"{profile} {seed}"), without, []), f"v{member}"
+    if shape == "first_write_wins":
+        views = [first_write_wins(draw, name)]
+    elif shape == "accumulate":
+        views = [accumulate(draw, name)]
+    else:
+        views = queries(draw, name, PROFILES[profile], sources, shape == "append_mode")
     return History(
-        profile, seed, tuple(sources), tuple(views), steps(draw, sources, views), threads
+        profile, seed, tuple(sources), tuple(views), steps(draw, batches, views), threads
     )
 
 
@@ -72,7 +77,9 @@ def table(source: Source) -> Relation:
     return Relation(source.name, columns)
 
 
-def queries(draw: Joins, grammar: type[Joins], sources: list[Source], append: bool) -> list[View]:
+def queries(
+    draw: Joins, name: str, grammar: type[Joins], sources: list[Source], append: bool
+) -> list[View]:
     tables = [table(source) for source in sources]
     kinds = ["append" if append else "merge"]
     upstream = draw.construct(single_view=15, view_on_view=4, sql_view=not append)
@@ -90,23 +97,23 @@ def queries(draw: Joins, grammar: type[Joins], sources: list[Source], append: bo
         simpler = [(result.sql, part) for part in sorted(builder.parts, key=len)]
         simpler += sorted(builder.simpler, key=lambda pair: -len(pair[0]))
         options = ", mode := 'append'" if kind == "append" else ""
-        views.append(View(f"v{len(views)}", result.sql, kind, options, tuple(simpler)))
+        views.append(View(f"{name}_{len(views)}", result.sql, kind, options, tuple(simpler)))
         tables.append(Relation(views[-1].name, result.columns))
         names = builder.names
     return views
 
 
-def first_write_wins(draw: Joins) -> View:
+def first_write_wins(draw: Joins, name: str) -> View:
     """An append view keyed by its first source, which keeps each key's first row."""
     scope = [Value("a.j", "int"), Value("b.j", "int"), Value("b.s", "text")]
     where = f" WHERE {draw.predicate(scope)}" if draw.chance(0.4) else ""
     query = f"SELECT a.id, a.s, b.j FROM t0 a {draw.one('', 'LEFT ')}JOIN t1 b ON a.k = b.id{where}"
     options = ", mode := 'append', pk := 'id', fail_on_conflict := false"
     options += f", log_drops := {draw.one('true', 'false')}"
-    return View("v0", query, "first_write_wins", options, ((where, ""),) if where else ())
+    return View(name, query, "first_write_wins", options, ((where, ""),) if where else ())
 
 
-def accumulate(draw: Joins) -> View:
+def accumulate(draw: Joins, name: str) -> View:
     """`trickle_accumulate`, with the window query that must give the same rows."""
     x, real = draw.one("k", "m", "g", "y"), draw.one("y", "k")
     seen = f"list({{'v': {real}::DOUBLE, 't': n}}) FILTER ({real} IS NOT NULL) OVER w"
@@ -137,7 +144,7 @@ def accumulate(draw: Joins) -> View:
     query += f"WINDOW w AS ({partition}ORDER BY n, id ROWS UNBOUNDED PRECEDING)"
     spec = ", ".join(f"c{n}: '{metric}'" for n, metric in chosen)
     options = f", 't0', along := 'n'{f', by := {by}' if by else ''}, metrics := {{{spec}}}"
-    return View("v0", query, "accumulate", options)
+    return View(name, query, "accumulate", options)
 
 
 class Changes:
@@ -225,9 +232,10 @@ class Changes:
         return self.add(rows, draw.random.randint(0 if rows else 1, 2))
 
 
-def steps(draw: Joins, sources: list[Source], views: list[View]) -> tuple[Step, ...]:
+def writes(draw: Joins, sources: list[Source]) -> list[tuple[Write, ...]]:
+    """The writes before each refresh."""
     changes = [Changes(draw, source) for source in sources]
-    result = [Step(tuple(change.next_write(last=False) for change in changes), "")]
+    batches = [tuple(change.next_write(last=False) for change in changes)]
     count = draw.random.randint(3, 4)
     for number in range(1, count + 1):
         last = number == count
@@ -235,12 +243,18 @@ def steps(draw: Joins, sources: list[Source], views: list[View]) -> tuple[Step, 
         chosen = [
             change
             for change in changes
-            if draw.chance(0.55)
+            if draw.chance(0.7)
             or (last and any(set(r) & {*HUGE, *NON_FINITE} for r in change.state.rows))
         ]
         chosen = chosen or [draw.random.choice(changes)]
-        writes = tuple(change.next_write(last) for change in chosen)
+        batches.append(tuple(change.next_write(last) for change in chosen))
+    return batches
+
+
+def steps(draw: Joins, batches: list[tuple[Write, ...]], views: list[View]) -> tuple[Step, ...]:
+    def refresh() -> str | None:
         one_view = draw.random.choice([view for view in views if view.kind != "sql"]).name
-        result.append(Step(writes, draw.random.choices(["", one_view, None], [6, 2, 1.5])[0]))
-    result[-1] = replace(result[-1], refresh="")
-    return tuple(result)
+        return draw.random.choices(["", one_view, None], [6, 2, 1.5])[0]
+
+    first, *middle, last = batches
+    return (Step(first, ""), *(Step(batch, refresh()) for batch in middle), Step(last, ""))

@@ -7,19 +7,20 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import groupby
 
 import duckdb
 from support import connect
 
-from .check import Mismatch, Undefined, check, check_definition
-from .generate import generate
+from .check import Mismatch, check
+from .generate import FAMILY, generate
 from .history import History
+from .oracle import Undefined, check_definition
 from .shrink import shrink
 
-BATCH = 25
+BATCH = 5 * FAMILY
 
 
 @dataclass(frozen=True)
@@ -57,35 +58,45 @@ class Tester:
         self.plain = duckdb.connect(config={"threads": 1})
         self.subject = self.plain if self.options.generator_only else connect()
 
-    def play(self, history: History) -> Mismatch | None:
+    def play(self, family: list[History]) -> list[Mismatch | Undefined | None]:
         try:
             if self.options.generator_only:
-                check_definition(self.plain, history)
-                return None
-            return check(self.subject, self.plain, history)
+                return [check_definition(self.plain, history) for history in family]
+            return check(self.subject, self.plain, family)
         except duckdb.Error as error:
             # An internal error invalidates its database, so that even the clean-up fails.
             self.reconnect()
-            if isinstance(error.__context__, Undefined):
-                raise error.__context__ from None
+            if len(family) > 1:
+                return [self.play([history])[0] for history in family]
+            if is_invalidated_by_oracle(self.plain, family[0]):
+                self.reconnect()
+                return [Undefined(str(error))]
             failure = Mismatch(f"database left unusable: {str(error).splitlines()[0]}", str(error))
-            failure.script = [view.definition() for view in history.views]
-            return failure
+            failure.script = [view.definition() for view in family[0].views]
+            return [failure]
 
     def reproducer(self, finding: Finding) -> str:
         best = finding.text
 
         def still_fails(history: History) -> bool:
             nonlocal best
-            with suppress(Undefined):
-                failure = self.play(history)
-                if failure and kind_of(failure.summary) == finding.kind:
-                    best = script(history, failure)
-                    return True
+            [verdict] = self.play([history])
+            if isinstance(verdict, Mismatch) and kind_of(verdict.summary) == finding.kind:
+                best = script(history, verdict)
+                return True
             return False
 
         shrink(generate(self.options.profile, finding.seed, self.options.without), still_fails)
         return best
+
+
+def is_invalidated_by_oracle(plain: duckdb.DuckDBPyConnection, history: History) -> bool:
+    """Whether plain DuckDB breaks on the history with no extension."""
+    try:
+        check_definition(plain, history)
+    except duckdb.Error:
+        return True
+    return False
 
 
 def kind_of(message: str) -> str:
@@ -100,21 +111,19 @@ def script(history: History, failure: Mismatch) -> str:
 
 def run_batch(options: Options, seeds: range) -> Outcome:
     tester, outcome = Tester(options), Outcome()
-    for seed in seeds:
-        history = generate(options.profile, seed, options.without)
-        try:
-            failure = tester.play(history)
-        except Undefined as reason:
-            text = f"-- {options.profile} seed {seed}: {reason}"
-            outcome.undefined.append(
-                Finding(seed, kind_of(str(reason).split(": missing")[0]), text)
-            )
-            continue
-        if failure is None:
-            outcome.passed += 1
-            continue
-        outcome.failures.append(Finding(seed, kind_of(failure.summary), script(history, failure)))
-        if not options.keep_going:
+    for _, members in groupby(seeds, lambda seed: seed // FAMILY):
+        family = [generate(options.profile, seed, options.without) for seed in members]
+        for history, verdict in zip(family, tester.play(family), strict=True):
+            if isinstance(verdict, Undefined):
+                kind = kind_of(str(verdict).split(": missing")[0])
+                text = f"-- {options.profile} seed {history.seed}: {verdict}"
+                outcome.undefined.append(Finding(history.seed, kind, text))
+            elif verdict:
+                kind, text = kind_of(verdict.summary), script(history, verdict)
+                outcome.failures.append(Finding(history.seed, kind, text))
+            else:
+                outcome.passed += 1
+        if outcome.failures and not options.keep_going:
             break
     return outcome
 
