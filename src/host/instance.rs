@@ -37,7 +37,7 @@ pub struct Instance {
     access: Access,
     writing: Mutex<bool>,
     turn_ended: Condvar,
-    /// The connection ids of the open sessions.
+    /// The ids of the open sessions' connections. A writer called on one would wait for itself.
     pub sessions: Mutex<HashSet<u64>>,
     pub default_database: Mutex<Option<String>>,
     /// The stored spelling of each (database, schema), by its lower case.

@@ -58,11 +58,7 @@ impl Session {
 
     /// Binds, and never runs, a statement that DuckDB refuses at once for a built-in function.
     fn is_built_in(&self, parts: &[String], path: &SearchPath) -> Result<bool> {
-        let mut prober = self.prober.borrow_mut();
-        let prober = match &mut *prober {
-            Some(prober) => prober,
-            none => none.insert(self.instance.connect()?),
-        };
+        let prober = self.prober()?;
         if self.path_of(&prober.context()).ok().as_ref() != Some(path) {
             let set = format!("SET search_path = {}", literal(&path.setting()));
             if prober.run(&set).is_err() {

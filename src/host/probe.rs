@@ -1,6 +1,8 @@
 //! Asks DuckDB's binder questions that may fail. A failure would abort the session's
 //! transaction, so they go to a second connection, which sees only committed tables.
 
+use super::connection::Connection;
+use super::instance::lock;
 use super::session::Session;
 use super::value::Row;
 use crate::error::Result;
@@ -15,11 +17,7 @@ impl Session {
     }
 
     pub fn probe_query(&self, sql: &str) -> Result<Vec<Row>> {
-        let mut prober = self.prober.borrow_mut();
-        let prober = match &mut *prober {
-            Some(prober) => prober,
-            none => none.insert(self.instance.connect()?),
-        };
+        let prober = self.prober()?;
         let (context, settings) = (prober.context(), self.settings());
         if self.path_of(&context)? != settings.search_path() {
             prober.run(&format!(
@@ -33,5 +31,14 @@ impl Session {
             }
         }
         prober.run(sql)?.rows()
+    }
+
+    pub(super) fn prober(&self) -> Result<&Connection> {
+        if let Some(prober) = self.prober.get() {
+            return Ok(prober);
+        }
+        let prober = self.instance.connect()?;
+        lock(&self.instance.sessions).insert(prober.context().connection_id());
+        Ok(self.prober.get_or_init(|| prober))
     }
 }

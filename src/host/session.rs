@@ -39,7 +39,7 @@ pub struct Session {
     pub(super) settings: RefCell<Settings>,
     pub(super) macros: OnceCell<Vec<Macro>>,
     /// A second connection, for statements that are expected to fail.
-    pub(super) prober: RefCell<Option<Connection>>,
+    pub(super) prober: OnceCell<Connection>,
     in_transaction: Cell<bool>,
     scratch_made: Cell<u64>,
     scratch_live: RefCell<Vec<Scratch>>,
@@ -57,7 +57,7 @@ impl Session {
             connection: ManuallyDrop::new(Arc::new(connection)),
             settings: RefCell::default(),
             macros: OnceCell::new(),
-            prober: RefCell::default(),
+            prober: OnceCell::new(),
             in_transaction: Cell::new(false),
             scratch_made: Cell::new(0),
             scratch_live: RefCell::default(),
@@ -200,6 +200,7 @@ impl Drop for Session {
     fn drop(&mut self) {
         lock(&self.instance.sessions).remove(&self.context.connection_id());
         if let Some(prober) = self.prober.take() {
+            lock(&self.instance.sessions).remove(&prober.context().connection_id());
             self.instance.release(prober, |_| ());
         }
         // SAFETY: the field is not used again.

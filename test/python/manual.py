@@ -31,6 +31,4 @@ def sql_blocks(text):
 
 
 def readme_example():
-    if README.exists():
-        return sql_blocks(README.read_text())[0].sql
-    return (ROOT / "examples/demo.sql").read_text()
+    return sql_blocks(README.read_text())[0].sql

@@ -1,0 +1,146 @@
+"""A pipeline that is killed, interrupted, or short of memory or disk loses and doubles nothing."""
+
+import os
+import random
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import duckdb
+import pipeline
+import pytest
+from pipeline import REFRESH
+from support import CLI, EXTENSION, ROOT, assert_same_rows, call, connect, literal, run
+
+
+@pytest.fixture
+def path(tmp_path):
+    with connect(tmp_path / "shop.duckdb") as con:
+        pipeline.build(con)
+    return tmp_path / "shop.duckdb"
+
+
+def run_until_killed(path, statements, rng):
+    """Kills the CLI at a random moment, and returns how many statements it had acknowledged."""
+    script = path.with_name("script.sql")
+    checkpoints = f"SET wal_autocheckpoint = '{rng.choice(['1KB', '40KB', '16MB'])}'"
+    script.write_text(
+        f"LOAD {literal(EXTENSION)}; {checkpoints};\n.mode trash\n"
+        + "".join(f"{statement};\n.print done\n" for statement in statements)
+    )
+    command = [CLI, "-unsigned", "-bail", path, "-cmd", f".read '{script}'"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, text=True, start_new_session=True, **pipes) as child:
+        done, started = rng.randrange(1, 9), time.monotonic()
+        for _ in range(done):
+            assert child.stdout.readline() == "done\n"
+        time.sleep(rng.random() * 2 * (time.monotonic() - started) / done)
+        # The command is a launcher, with the real CLI as its child.
+        os.killpg(child.pid, signal.SIGKILL)
+        done += len(child.stdout.readlines())  # Returns once the CLI is gone.
+    assert child.returncode == -signal.SIGKILL
+    return done
+
+
+def test_a_killed_process_keeps_exactly_the_calls_that_committed(path, soak):
+    rng = random.Random(8)
+    reached = dict.fromkeys(pipeline.sources(0), 0)
+    for _ in range(200 if soak else 4):
+        first = max(reached.values()) + 1
+        steps = range(first, first + 6)
+        statements = [sql for step in steps for sql in [*pipeline.writes(step), REFRESH]]
+        effects = [(name, step) for step in steps for name in [*reached, None]]
+        done = run_until_killed(path, statements, rng)
+        reached |= {name: step for name, step in effects[:done] if name}
+        with connect(path) as con:
+            # The call in flight may have committed unacknowledged.
+            for name, step in effects[done : done + 1]:
+                missing = f"{pipeline.sources(step).get(name)} EXCEPT {data(name)}"
+                if name and not call(con, missing):
+                    reached[name] = step
+            for name, step in reached.items():
+                assert_same_rows(con, data(name), pipeline.sources(step)[name])
+            last_runs = "SELECT DISTINCT f FROM trickle_tables() WHERE definition IS NOT NULL"
+            assert len(call(con, last_runs)) in (1, 4), "a refresh committed some views only"
+            pipeline.assert_whole(con)
+    with connect(path) as con:
+        pipeline.assert_verified(con)
+
+
+def data(name):
+    return f"SELECT COLUMNS(lambda c: c != '_duckstring_f') FROM {name}"
+
+
+def test_an_interrupt_at_any_moment(path, soak):
+    rng, interrupted, step = random.Random(9), 0, 0
+    with connect(path) as con:
+        while interrupted < (200 if soak else 8):
+            step += 1
+            for statement in [*pipeline.writes(step), REFRESH]:
+                timer = threading.Timer(rng.random() ** 2 * 0.2, con.interrupt)
+                timer.start()
+                try:
+                    call(con, statement)
+                except duckdb.Error as error:
+                    assert "interrupt" in str(error).lower()
+                    interrupted += 1
+                timer.cancel()
+                timer.join()
+            pipeline.assert_whole(con)
+    with connect(path) as con:
+        pipeline.assert_verified(con)
+
+
+def test_an_exhausted_memory_limit(path, soak):
+    failed = []
+    for step, megabytes in enumerate(range(1, 60) if soak else [1, 6, 12, 24], 1):
+        with connect(path, temp_directory="") as con:
+            call(con, f"SET memory_limit = '{megabytes}MB'")
+            for statement in [*pipeline.writes(step), REFRESH]:
+                try:
+                    call(con, statement)
+                except duckdb.Error as error:
+                    assert "memory" in str(error).lower()
+                    failed.append(statement)
+            call(con, "SET memory_limit = '1GB'")
+            pipeline.assert_whole(con)
+    assert REFRESH in failed and len(set(failed)) > 1
+    with connect(path) as con:
+        pipeline.assert_verified(con)
+
+
+FULL_DISK = """
+import resource, sys
+import duckdb, pipeline, support
+
+path, first, limit, checkpoint = sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), sys.argv[4]
+con = support.connect(path, wal_autocheckpoint=checkpoint)
+unlimited = resource.getrlimit(resource.RLIMIT_FSIZE)
+resource.setrlimit(resource.RLIMIT_FSIZE, (limit, unlimited[1]))
+try:
+    for step in range(first, first + 20):
+        pipeline.advance(con, step)
+except duckdb.Error as error:
+    print(error)
+    # DuckDB shuts a database whose checkpoint failed. Otherwise it goes on once there is room.
+    if checkpoint == "16MB":
+        resource.setrlimit(resource.RLIMIT_FSIZE, unlimited)
+        pipeline.assert_whole(con)
+"""
+
+
+def test_a_full_disk(path, soak):
+    rng = random.Random(10)
+    for attempt in range(40 if soak else 3):
+        limit, checkpoint = rng.randrange(1, 40_000), "16MB"
+        if attempt % 3 == 2:
+            limit, checkpoint = rng.randrange(100_000, 1_000_000), "1KB"
+        arguments = [path, 1 + 20 * attempt, limit, checkpoint]
+        printed = run(sys.executable, "-c", FULL_DISK, *arguments, cwd=ROOT / "test/python")
+        assert "too large" in printed
+        with connect(path) as con:
+            pipeline.assert_whole(con)
+    with connect(path) as con:
+        pipeline.assert_verified(con)
