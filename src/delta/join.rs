@@ -5,10 +5,11 @@
 
 use std::cmp::Reverse;
 
+use super::restriction::Restriction;
 use super::state::select;
 use super::{Delta, Rules, union_all, with_weight};
 use crate::error::Result;
-use crate::query::ir::{Col, Condition, Expr, Rel, equalities};
+use crate::query::ir::{Col, Condition, Expr, Op, Rel, equalities};
 use crate::sql::{WEIGHT, all, join, list, zset};
 
 impl Rules<'_> {
@@ -22,6 +23,61 @@ impl Rules<'_> {
         for (at, input) in inputs.iter().enumerate() {
             changed.extend(self.stored_delta(input)?.map(|delta| (at, delta)));
         }
+        let (mut moved, mut still) = (vec![], vec![]);
+        for (at, input) in inputs.iter().cloned().enumerate() {
+            match changed.iter().any(|(own, _)| *own == at) {
+                true => moved.push(input),
+                false => still.push(input),
+            }
+        }
+        let mut columns: Vec<Col> = moved.iter().flat_map(|i| i.columns.clone()).collect();
+        let is_among = |c: &Condition| c.expr.is_within(&columns) && is_safe_on_any_pair(c, inputs);
+        let (among, rest): (Vec<_>, Vec<_>) = conditions.iter().cloned().partition(is_among);
+        if moved.len() < 2 || still.is_empty() || !self.is_joined_on_keys(&moved, &among) {
+            return self.sum_of_terms(&rel.columns, inputs, conditions, changed);
+        }
+
+        // The changed inputs are joined first, so that the others are read once, not once a term.
+        let first = columns[0];
+        columns.retain(|col| {
+            rel.columns.contains(col) || rest.iter().any(|c| c.expr.columns.contains(col))
+        });
+        if columns.is_empty() {
+            columns.push(first);
+        }
+        let changed = changed.into_iter().map(|(_, delta)| delta).enumerate();
+        let Some(change) = self.sum_of_terms(&columns, &moved, &among, changed.collect())? else {
+            return Ok(None);
+        };
+        let op = Op::Join {
+            inputs: moved,
+            conditions: among,
+        };
+        still.insert(0, Rel { op, columns });
+        self.sum_of_terms(&rel.columns, &still, &rest, vec![(0, change)])
+    }
+
+    /// Whether the join has at most one row for each row of one of its inputs.
+    fn is_joined_on_keys(&self, inputs: &[Rel], conditions: &[Condition]) -> bool {
+        let graph = self.printer.graph;
+        inputs.iter().enumerate().any(|(at, input)| {
+            let others = [&inputs[..at], &inputs[at + 1..]].concat();
+            graph.is_unique_join(
+                &others,
+                conditions,
+                &input.columns.iter().copied().collect(),
+            )
+        })
+    }
+
+    /// `changed` holds the position and the change of each input that has one.
+    fn sum_of_terms(
+        &mut self,
+        outputs: &[Col],
+        inputs: &[Rel],
+        conditions: &[Condition],
+        mut changed: Vec<(usize, Delta)>,
+    ) -> Result<Option<Delta>> {
         // The first is never read in its old state, which costs more than its new.
         changed.sort_by_key(|(_, delta)| Reverse(delta.table.as_ref().map(|table| table.rows)));
         let inserts_only = changed.iter().all(|(_, delta)| delta.inserts_only);
@@ -30,7 +86,7 @@ impl Rules<'_> {
                 self.term(
                     inputs,
                     &changed,
-                    &rel.columns,
+                    outputs,
                     &conditions.iter().collect::<Vec<_>>(),
                 )
             };
@@ -44,7 +100,7 @@ impl Rules<'_> {
         let (early, late): (Vec<&Condition>, Vec<&Condition>) = conditions
             .iter()
             .partition(|c| is_safe_on_any_pair(c, inputs));
-        let mut columns = rel.columns.clone();
+        let mut columns = outputs.to_vec();
         for col in late.iter().flat_map(|condition| &condition.expr.columns) {
             if !columns.contains(col) {
                 columns.push(*col);
@@ -63,7 +119,7 @@ impl Rules<'_> {
                 false => Delta::query(
                     format!(
                         "{} WHERE {}",
-                        select(&with_weight(&rel.columns), &sum.relation),
+                        select(&with_weight(outputs), &sum.relation),
                         all(late)
                     ),
                     inserts_only,
@@ -87,32 +143,16 @@ impl Rules<'_> {
                 .iter()
                 .find(|(changed, _)| *changed == at)
                 .map(|(_, delta)| delta);
-            let mut relation = change.relation.clone();
-            if at != *driver {
-                // DuckDB passes the keys to a plain scan by itself, but not into a deeper tree.
-                let is_deep = !input.core().inputs().is_empty();
-                let keys = equalities(
-                    conditions.iter().copied(),
-                    &input.columns,
-                    &inputs[*driver].columns,
-                );
-                relation = match is_deep || keys.iter().any(|key| key.nulls_match) {
-                    true => self
-                        .printer
-                        .restricted(input, &self.restriction(&change.relation, keys)?),
-                    false => self.printer.state(input),
+            let relation = if at == *driver {
+                change.relation.clone()
+            } else {
+                let far = &inputs[*driver].columns;
+                let partners = Restriction {
+                    relation: change.relation.clone(),
+                    keys: equalities(conditions.iter().copied(), &input.columns, far),
                 };
-                if let Some(own) = own {
-                    let typed = self.typed(&input.columns);
-                    relation = format!(
-                        "({})",
-                        union_all([
-                            zset::weighted(&typed, &relation, 1),
-                            zset::negated(&typed, &own.relation)
-                        ])
-                    );
-                }
-            }
+                self.operand(input, partners, own)?
+            };
             from.push(format!("{relation} AS input_{at}"));
             weights.extend(own.map(|_| format!("input_{at}.{WEIGHT}")));
         }
@@ -122,6 +162,32 @@ impl Rules<'_> {
             select(&columns, &list(from)),
             all(conditions)
         ))
+    }
+
+    /// At least the `partners` in `input`: in its new state, or weighted and as before `undone`.
+    fn operand(
+        &self,
+        input: &Rel,
+        partners: Restriction,
+        undone: Option<&Delta>,
+    ) -> Result<String> {
+        let typed = self.typed(&input.columns);
+        // DuckDB passes the keys to a plain scan by itself, but not into a deeper tree.
+        let is_deep = !input.core().inputs().is_empty();
+        let rows = if is_deep || partners.keys.iter().any(|key| key.nulls_match) {
+            let partners = self.restriction(&partners.relation, partners.keys)?;
+            self.printer.restricted(input, &partners)
+        } else {
+            self.printer.state(input)
+        };
+        let Some(undone) = undone else {
+            return Ok(rows);
+        };
+        let terms = [
+            zset::weighted(&typed, &rows, 1),
+            zset::negated(&typed, &undone.relation),
+        ];
+        Ok(format!("({})", union_all(terms)))
     }
 }
 

@@ -5,6 +5,8 @@
 //!
 //! A full join is a left join plus the anti join from the right.
 
+use std::slice;
+
 use super::restriction::Restriction;
 use super::state::{Matching, select};
 use super::{Delta, Rules, union_all, with_weight};
@@ -26,6 +28,13 @@ impl Rules<'_> {
         [left, right]: [&Rel; 2],
         conditions: &[Condition],
     ) -> Result<Option<Delta>> {
+        let (graph, known) = (self.printer.graph, left.columns.iter().copied().collect());
+        // With at most one match for each left row, it is an inner join, which costs less.
+        if kind == MatchKind::Semi
+            && graph.is_unique_join(slice::from_ref(right), conditions, &known)
+        {
+            return self.join(rel, &[left.clone(), right.clone()], conditions);
+        }
         let changes = (self.stored_delta(left)?, self.stored_delta(right)?);
         let (left, right) = (
             Side {
@@ -41,7 +50,6 @@ impl Rules<'_> {
         if kind != MatchKind::Full {
             return self.per_left_row(kind, left, right, conditions, &columns);
         }
-        let graph = self.printer.graph;
         let pad = |col: &Col| match left.rel.columns.contains(col) {
             true => format!("{} AS {col}", graph.cast("NULL", *col)),
             false => col.to_string(),

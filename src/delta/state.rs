@@ -2,7 +2,9 @@
 
 use super::restriction::Restriction;
 use super::union_all;
-use crate::query::ir::{Col, Condition, Expr, Graph, MatchKind, Op, Rel, StageId};
+use crate::query::ir::{
+    Col, Comparison, Condition, Expr, Graph, MatchKind, NULL_SAFE_EQUAL, Op, Rel, StageId,
+};
 use crate::sql::{Column, all, clause, ident, list};
 
 #[derive(Clone)]
@@ -258,6 +260,9 @@ impl Matching<'_> {
         match self.kind {
             MatchKind::Left => joined("LEFT", right),
             MatchKind::Full => joined("FULL", right),
+            // DuckDB runs a correlated EXISTS in two passes, but is surer of it on odd conditions.
+            MatchKind::Semi if self.is_hash_join() => joined("SEMI", right),
+            MatchKind::Anti if self.is_hash_join() => joined("ANTI", right),
             MatchKind::Semi => format!("{} WHERE {exists}", select(columns, left)),
             MatchKind::Anti => format!("{} WHERE NOT {exists}", select(columns, left)),
             MatchKind::Exists(output) => added(exists, output),
@@ -269,6 +274,22 @@ impl Matching<'_> {
                 &self.without_ties(right),
             ),
         }
+    }
+
+    /// Whether each condition compares the two sides, and one is an equality.
+    fn is_hash_join(&self) -> bool {
+        let is_right = |side: &Expr| side.is_within(&self.right.columns);
+        let is_left = |side: &Expr| !side.columns.iter().any(|c| self.right.columns.contains(c));
+        let operators = self.conditions.iter().map(|condition| {
+            let Comparison {
+                left: a,
+                operator,
+                right: b,
+            } = condition.comparison.as_ref()?;
+            ((is_left(a) && is_right(b)) || (is_right(a) && is_left(b))).then_some(*operator)
+        });
+        let operators: Option<Vec<&str>> = operators.collect();
+        operators.is_some_and(|all| all.contains(&"=") || all.contains(&NULL_SAFE_EQUAL))
     }
 
     /// DuckDB picks any of the rows that tie for an ASOF match. The pick has to be repeatable,
@@ -286,6 +307,7 @@ impl Matching<'_> {
             clause("PARTITION BY", &compared),
             clause("ORDER BY", &self.right.columns),
         );
-        format!("(SELECT * FROM {right} QUALIFY row_number() OVER ({partition} {order}) = 1)")
+        // DuckDB 1.5 fails in its rewrite of `row_number() = 1` when no other column is read.
+        format!("(SELECT * FROM {right} QUALIFY lag(true) OVER ({partition} {order}) IS NULL)")
     }
 }

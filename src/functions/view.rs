@@ -93,10 +93,7 @@ fn run_refresh(session: &Session, arguments: &Arguments) -> Result<Vec<Row>> {
         strategy: policy(arguments)?,
     };
     let name = arguments.text("name")?;
-    let find = || {
-        name.map(|name| Ok(target::recorded(session, name)?.1))
-            .transpose()
-    };
+    let find = || name.map(|name| target::recorded(session, name)).transpose();
     Ok(refresh::refresh(session, &run, &find)?
         .into_iter()
         .map(report_row)

@@ -10,13 +10,15 @@ use super::types::TypeHandle;
 use super::vector::{NativeType, Output, Vector};
 use crate::error::{Result, bail};
 
-/// A deterministic function that sees NULL arguments itself.
+/// A function that sees NULL arguments itself.
 pub trait Scalar {
     const NAME: &CStr;
     const PARAMETERS: &[NativeType];
     /// The type of any number of further arguments.
     const REST: Option<NativeType> = None;
     const RETURNS: NativeType;
+    /// Makes DuckDB call it exactly once for each row.
+    const HAS_EFFECTS: bool = false;
 
     fn evaluate(arguments: &[Vector], output: &mut Output) -> Result<()>;
 }
@@ -35,6 +37,9 @@ impl Registry {
             }
             ffi::duckdb_scalar_function_set_return_type(function, TypeHandle::from(F::RETURNS).0);
             ffi::duckdb_scalar_function_set_special_handling(function);
+            if F::HAS_EFFECTS {
+                ffi::duckdb_scalar_function_set_volatile(function);
+            }
             ffi::duckdb_scalar_function_set_function(function, Some(evaluate::<F>));
             let state = ffi::duckdb_register_scalar_function(self.connection, function);
             ffi::duckdb_destroy_scalar_function(&mut function);
@@ -56,7 +61,10 @@ unsafe extern "C" fn evaluate<F: Scalar>(
     unsafe {
         let outcome = guard(|| {
             let (arguments, rows) = Vector::columns(input);
-            F::evaluate(&arguments, &mut Output::new(result, F::RETURNS, 0, rows))
+            match rows {
+                0 => Ok(()),
+                _ => F::evaluate(&arguments, &mut Output::new(result, F::RETURNS, 0, rows)),
+            }
         });
         if let Err(message) = outcome {
             ffi::duckdb_scalar_function_set_error(info, message.as_ptr());

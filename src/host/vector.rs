@@ -11,6 +11,7 @@ use super::types::TypeHandle;
 /// The types that native functions take and return.
 #[derive(Clone, Copy)]
 pub enum NativeType {
+    Boolean,
     BigInt,
     UHugeInt,
     Double,
@@ -21,6 +22,7 @@ pub enum NativeType {
 impl From<NativeType> for TypeHandle {
     fn from(ty: NativeType) -> Self {
         let id = match ty {
+            NativeType::Boolean => ffi::DUCKDB_TYPE_DUCKDB_TYPE_BOOLEAN,
             NativeType::BigInt => ffi::DUCKDB_TYPE_DUCKDB_TYPE_BIGINT,
             NativeType::UHugeInt => ffi::DUCKDB_TYPE_DUCKDB_TYPE_UHUGEINT,
             NativeType::Double => ffi::DUCKDB_TYPE_DUCKDB_TYPE_DOUBLE,
@@ -348,6 +350,13 @@ impl Output<'_> {
     fn position(&self, row: usize) -> usize {
         assert!(row < self.rows);
         self.offset + row
+    }
+
+    #[inline(always)]
+    pub fn set_bool(&mut self, row: usize, value: bool) {
+        assert!(matches!(self.ty, NativeType::Boolean));
+        // SAFETY: the type and the row are checked.
+        unsafe { self.data.add(self.position(row)).write(value.into()) }
     }
 
     #[inline(always)]

@@ -5,7 +5,10 @@ mod checksum;
 mod ema;
 mod exact;
 mod fingerprint;
+mod row_set;
 mod variant;
+
+pub use row_set::RowSet;
 
 use crate::error::Result;
 use crate::host::Registry;
@@ -13,6 +16,9 @@ use crate::host::Registry;
 pub fn register(registry: &Registry) -> Result<()> {
     registry.scalar::<fingerprint::Fingerprint>()?;
     registry.aggregate::<checksum::Checksum>()?;
+    registry.scalar::<row_set::Add>()?;
+    registry.scalar::<row_set::Take>()?;
+    registry.scalar::<row_set::Left>()?;
     registry.aggregate::<exact::Sum>()?;
     registry.aggregate::<exact::Dot>()?;
     registry.scalar::<exact::Add>()?;

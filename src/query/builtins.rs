@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::host::Session;
+use crate::host::{Session, lock};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Function {
@@ -115,16 +115,11 @@ pub fn classify(session: &Session, name: &str, arguments: usize) -> Result<Funct
     if is_operator || name == "error" || COMMON_SCALARS.contains(&name) {
         return Ok(Function::Scalar);
     }
-    let known = || {
-        KNOWN
-            .lock()
-            .unwrap_or_else(|poisoned| poisoned.into_inner())
-    };
-    if let Some(function) = known().get(name) {
+    if let Some(function) = lock(&KNOWN).get(name) {
         return Ok(function.clone());
     }
     let listed = list(session)?;
-    let mut known = known();
+    let mut known = lock(&KNOWN);
     known.extend(listed);
     Ok(known.entry(name.into()).or_insert(Function::Scalar).clone())
 }

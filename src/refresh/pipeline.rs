@@ -1,6 +1,7 @@
 //! Runs one view, or many in dependency order, in one transaction.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Instant;
 
 use super::definition::{Definition, Options, Policy, Signature, State};
@@ -11,7 +12,9 @@ use crate::error::{Cause, Error, Result, bail};
 use crate::host::Session;
 use crate::query::Plan;
 use crate::sql::{TableName, find, join, list};
-use crate::store::{Freshness, Health, Report, Retention, Spec, Trickle, ViewRecord, Writer};
+use crate::store::{
+    Catalog, Freshness, Health, Report, Retention, Spec, Trickle, ViewRecord, Writer,
+};
 
 /// The arguments that hold for one call only.
 #[derive(Clone, Default)]
@@ -44,7 +47,7 @@ pub fn define(
         if let Some(known) = known.filter(|known| known.query == definition.query) {
             definition.settings = known.settings.with_search_path(&session.search_path());
         }
-        pipeline.run(&table, &definition)?;
+        pipeline.run(&table, &definition, None)?;
         Ok(table.database)
     })
 }
@@ -54,10 +57,11 @@ pub fn define(
 pub fn refresh(
     session: &Session,
     run: &RunOptions,
-    target: &dyn Fn() -> Result<Option<Trickle>>,
+    target: &dyn Fn() -> Result<Option<(Catalog, Trickle)>>,
 ) -> Result<Vec<Report>> {
     transaction(session, run, &|pipeline| {
-        if let Some(view) = target()? {
+        if let Some((catalog, view)) = target()? {
+            pipeline.catalogs.adopt(catalog);
             State::of(&view)?;
             pipeline.run_with_upstream(&view, &mut vec![])?;
             return Ok(view.database);
@@ -130,11 +134,13 @@ impl Pipeline<'_> {
             self.run_if_view(&source, &table.database, path)?;
         }
         let plan = self.catalogs.plan(&definition).map_err(about_it)?;
+        let runs = self.done.len();
         for source in plan.source_tables() {
             self.run_if_view(source, &table.database, path)?;
         }
         path.pop();
-        self.run(&table, &definition).map_err(about_it)
+        let plan = (self.done.len() == runs).then_some(plan);
+        self.run(&table, &definition, plan).map_err(about_it)
     }
 
     /// One transaction writes one database, so a view in another is read as it stands.
@@ -161,7 +167,13 @@ impl Pipeline<'_> {
             .collect())
     }
 
-    fn run(&mut self, table: &TableName, definition: &Definition) -> Result<()> {
+    /// `plan` is the definition's, if nothing has run since it was checked.
+    fn run(
+        &mut self,
+        table: &TableName,
+        definition: &Definition,
+        plan: Option<Arc<Plan>>,
+    ) -> Result<()> {
         let (started, session) = (Instant::now(), self.catalogs.session);
         let (view, health) = self.catalogs.live(table)?.unzip();
         if let Some(inlet) = view.as_ref().filter(|known| known.view.is_none()) {
@@ -171,7 +183,7 @@ impl Pipeline<'_> {
                 inlet.kind()
             );
         }
-        let mut plan = self.catalogs.plan(definition)?;
+        let mut plan = plan.map_or_else(|| self.catalogs.plan(definition), Ok)?;
         let mut survey = self
             .catalogs
             .survey(&plan, &table.database, view.as_ref())?;

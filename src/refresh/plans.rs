@@ -1,12 +1,12 @@
 //! Compiled plans, kept for as long as the catalog still gives the answers they were built on.
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use super::definition::Definition;
 use super::survey::Catalogs;
 use crate::error::Result;
-use crate::host::Settings;
+use crate::host::{Settings, lock};
 use crate::query::{Goal, Plan, compile};
 use crate::sql::TableName;
 use crate::store::Mode;
@@ -17,17 +17,11 @@ type Key = (u64, String, Settings, Goal);
 
 static PLANS: LazyLock<Mutex<HashMap<Key, Arc<Plan>>>> = LazyLock::new(Mutex::default);
 
-fn plans() -> MutexGuard<'static, HashMap<Key, Arc<Plan>>> {
-    PLANS
-        .lock()
-        .unwrap_or_else(|poisoned| poisoned.into_inner())
-}
-
 impl Catalogs<'_> {
     /// Puts the definition's settings in force and returns its plan.
     pub fn plan(&self, definition: &Definition) -> Result<Arc<Plan>> {
         self.session.apply(&definition.settings)?;
-        let known = plans().get(&self.key(definition)).cloned();
+        let known = lock(&PLANS).get(&self.key(definition)).cloned();
         match known {
             Some(plan)
                 if plan
@@ -47,7 +41,7 @@ impl Catalogs<'_> {
             &definition.query,
             definition.goal(),
         )?);
-        let mut plans = plans();
+        let mut plans = lock(&PLANS);
         if plans.len() >= MAX_PLANS {
             plans.clear();
         }

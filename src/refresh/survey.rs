@@ -10,12 +10,13 @@ use crate::host::Session;
 use crate::query::Plan;
 use crate::query::ir::Source;
 use crate::sql::{TableName, names};
-use crate::store::{Catalog, Changes, Health, SourceRecord, Trickle};
+use crate::store::{Audit, Catalog, Changes, Health, SourceRecord, Trickle};
 
-/// Up to this size a Trickle is read whole, to notice any edit by hand.
-const CHECKSUMMED_ROWS: u64 = 10_000;
-/// Up to this size its rows are counted. Beyond it, only `trickle_verify` notices edited rows.
-const COUNTED_ROWS: u64 = 50_000;
+/// A refresh looks at every table of every view, so each look may cost only a millisecond.
+const AUDIT: Audit = Audit {
+    checksummed_rows: 2_000,
+    counted_rows: 50_000,
+};
 
 /// The catalogs that one transaction has read.
 pub struct Catalogs<'a> {
@@ -71,6 +72,11 @@ impl<'a> Catalogs<'a> {
         }
     }
 
+    /// Saves reading a catalog again. It must be the first that this transaction reads.
+    pub fn adopt(&self, catalog: Catalog) {
+        self.loaded.replace(vec![catalog]);
+    }
+
     pub fn of(&self, database: &str) -> Result<RefMut<'_, Catalog>> {
         let mut loaded = self.loaded.borrow_mut();
         let at = match loaded
@@ -107,10 +113,9 @@ impl<'a> Catalogs<'a> {
         if let Some(health) = self.health.borrow().get(&trickle.id) {
             return Ok(health.clone());
         }
-        let health = match (trickle.check(self.session)?, trickle.rows) {
-            (Health::Intact, ..=CHECKSUMMED_ROWS) => trickle.check_contents(self.session)?,
-            (Health::Intact, ..=COUNTED_ROWS) => trickle.check_row_count(self.session)?,
-            (health, _) => health,
+        let health = match trickle.check(self.session)? {
+            Health::Intact => trickle.audit(self.session, AUDIT)?,
+            health => health,
         };
         self.health
             .borrow_mut()

@@ -4,21 +4,25 @@
 //! for as long as the caller's statement runs.
 
 use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 
 use serde_json::{Map, Value as Json};
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::objects::{SCHEMA, hidden};
 use super::{Freshness, Health, Report, Trickle};
 use crate::error::{Error, Result, bail};
-use crate::host::Session;
+use crate::host::{Session, lock};
 use crate::sql::{TableName, fill, ident, join, list, literal};
 
 const FORMAT: i64 = 1;
 /// The catalog is compacted when it has this many rows more than four per Trickle.
 const SPARE_ROWS: usize = 48;
 const RUNS_KEPT: usize = 100;
+const REMEMBERED_RECORDS: usize = 4096;
 
 type Fields = Map<String, Json>;
+type Record = (Arc<Fields>, Trickle);
 
 pub struct Catalog {
     database: String,
@@ -26,7 +30,7 @@ pub struct Catalog {
     trickles: Vec<Trickle>,
     next_f: Freshness,
     /// Each record as it is stored, by id.
-    stored: BTreeMap<String, Fields>,
+    stored: BTreeMap<String, Arc<Fields>>,
     stored_rows: usize,
     last_serial: i64,
     runs: Vec<(String, Report)>,
@@ -50,17 +54,16 @@ impl Catalog {
             );
         }
         rows.sort_by_key(|row| row.int(1));
-        let damaged = |error| Error::new(format!("the catalog of {database} is damaged: {error}"));
-        let mut stored = BTreeMap::<String, Fields>::new();
+        let mut changes = BTreeMap::<&str, Vec<&str>>::new();
         for row in &rows {
-            let changes: Fields =
-                serde_json::from_str(row.text(3).unwrap_or("")).map_err(damaged)?;
-            let id = row.text(2).unwrap_or_default();
-            stored.entry(id.into()).or_default().extend(changes);
+            let text = |column| row.text(column).unwrap_or_default();
+            changes.entry(text(2)).or_default().push(text(3));
         }
-        let mut trickles = Vec::new();
-        for fields in stored.values() {
-            let trickle = serde::Deserialize::deserialize(fields).map_err(damaged)?;
+        let damaged = |error| Error::new(format!("the catalog of {database} is damaged: {error}"));
+        let (mut stored, mut trickles) = (BTreeMap::new(), Vec::new());
+        for (id, changes) in changes {
+            let (fields, trickle) = read_record(id, &changes).map_err(damaged)?;
+            stored.insert(id.into(), fields);
             trickles.push(Trickle {
                 database: database.into(),
                 ..trickle
@@ -182,7 +185,7 @@ impl Catalog {
                 runs.push("NULL".into());
             }
             for run in runs {
-                let stored = self.stored.entry(trickle.id.clone()).or_default();
+                let stored = Arc::make_mut(self.stored.entry(trickle.id.clone()).or_default());
                 let mut changes = fields(trickle)?;
                 changes.retain(|name, value| stored.get(name) != Some(value));
                 self.last_serial += 1;
@@ -224,6 +227,27 @@ impl Catalog {
     fn schema(&self) -> String {
         format!("{}.{SCHEMA}", ident(&self.database))
     }
+}
+
+/// Merges a record's changes. Every call reads every record, so the last result is remembered.
+fn read_record(id: &str, changes: &[&str]) -> serde_json::Result<Record> {
+    static READ: Mutex<BTreeMap<String, (u128, Record)>> = Mutex::new(BTreeMap::new());
+    let digest = xxh3_128(changes.join("\n").as_bytes());
+    if let Some((_, record)) = lock(&READ).get(id).filter(|(known, _)| *known == digest) {
+        return Ok(record.clone());
+    }
+    let mut fields = Fields::new();
+    for change in changes {
+        fields.extend(serde_json::from_str::<Fields>(change)?);
+    }
+    let trickle = serde::Deserialize::deserialize(&fields)?;
+    let record = (Arc::new(fields), trickle);
+    let mut read = lock(&READ);
+    if read.len() >= REMEMBERED_RECORDS {
+        read.clear();
+    }
+    read.insert(id.into(), (digest, record.clone()));
+    Ok(record)
 }
 
 fn fields(trickle: &Trickle) -> Result<Fields> {

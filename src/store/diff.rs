@@ -3,7 +3,11 @@
 use super::table::Table;
 use crate::error::Result;
 use crate::host::Scratch;
-use crate::sql::{WEIGHT, list, names, zset};
+use crate::native::RowSet;
+use crate::sql::{WEIGHT, find, list, names, zset};
+
+/// Fingerprints are held outside DuckDB's buffer manager, in at most this part of `memory_limit`.
+const MEMORY_DIVISOR: u64 = 4;
 
 impl Table<'_> {
     /// Evaluates `select` once. Unless `key_is_proven`, a key that it repeats is repeated among
@@ -14,6 +18,33 @@ impl Table<'_> {
             false => self.keyed_diff(select, key_is_proven),
         };
         self.session.scratch(&sql)
+    }
+
+    /// [`Self::diff`] for a stored table of `rows` rows, and about twice as fast. It does not look
+    /// for repeated keys. `None` for a bag, whose copies would crowd one slot, or if it does not fit.
+    pub(super) fn diff_in_memory(&self, select: &str, rows: u64) -> Result<Option<Scratch>> {
+        let (session, table) = (self.session, &self.name);
+        let is_suited = !self.key.is_empty() && find(&self.columns, "rowid").is_none();
+        let set = is_suited.then(|| RowSet::new(rows, session.memory_limit() / MEMORY_DIVISOR));
+        let Some(set) = set.flatten() else {
+            return Ok(None);
+        };
+        let (handle, names, fingerprint) = (set.handle, names(&self.columns), self.fingerprint());
+        session.query(&format!(
+            "SELECT bool_and(_duckstring_row_add({handle}, {fingerprint}, rowid)) FROM {table}"
+        ))?;
+        // As a filter, the call could be pushed below a join in `select`.
+        let marked = format!(
+            "(SELECT {names}, _duckstring_row_take({handle}, {fingerprint}) AS _duckstring_kept \
+             FROM ({select})) WHERE NOT _duckstring_kept"
+        );
+        let mut change = session.scratch(&zset::weighted(&self.columns, &marked, 1))?;
+        if set.left() > 0 {
+            let gone = format!("{table} WHERE _duckstring_row_left({handle}, rowid)");
+            let gone = zset::weighted(&self.columns, &gone, -1);
+            change.rows += session.execute(&format!("INSERT INTO {} {gone}", change.name))?;
+        }
+        Ok(Some(change))
     }
 
     fn keyed_diff(&self, select: &str, key_is_proven: bool) -> String {

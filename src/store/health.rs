@@ -16,6 +16,13 @@ pub enum Health {
     Altered(String),
 }
 
+/// The sizes up to which a table is read whole, or only counted, to notice edits by hand.
+#[derive(Clone, Copy)]
+pub struct Audit {
+    pub checksummed_rows: u64,
+    pub counted_rows: u64,
+}
+
 impl Trickle {
     /// Looks at the catalog only, so it runs no SQL and does not notice edited rows.
     pub fn check(&self, session: &Session) -> Result<Health> {
@@ -35,8 +42,13 @@ impl Trickle {
         Ok(Health::Intact)
     }
 
-    /// Notices rows inserted or deleted by hand. It takes up to 2 ms per million rows.
-    pub fn check_row_count(&self, session: &Session) -> Result<Health> {
+    /// Looks for rows edited by hand. Counting takes up to 2 ms per million rows.
+    pub fn audit(&self, session: &Session, audit: Audit) -> Result<Health> {
+        if self.rows <= audit.checksummed_rows {
+            return self.check_contents(session);
+        } else if self.rows > audit.counted_rows {
+            return Ok(Health::Intact);
+        }
         let count = format!("SELECT count(*) FROM {}", self.table());
         Ok(self.judge_row_count(session.query_row(&count)?.count(0)))
     }

@@ -16,7 +16,7 @@ mod writer;
 
 pub use catalog::Catalog;
 pub use freshness::Freshness;
-pub use health::Health;
+pub use health::{Audit, Health};
 pub use objects::hidden;
 pub use position::{Changes, Position};
 pub use report::{Counts, Report, Strategy};

@@ -162,7 +162,7 @@ impl<'a> Table<'a> {
         }
     }
 
-    fn fingerprint(&self) -> String {
+    pub fn fingerprint(&self) -> String {
         format!("_duckstring_fingerprint({})", names(&self.columns))
     }
 

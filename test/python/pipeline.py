@@ -3,7 +3,7 @@
 from support import assert_same_rows, call, literal
 
 VIEWS = {
-    "sales": "SELECT id, category, quantity * price AS amount FROM orders JOIN products USING (sku)",
+    "sales": "SELECT id, category, quantity * price amount FROM orders JOIN products USING (sku)",
     "totals": "SELECT category, sum(amount) AS total, max(amount) AS top FROM sales GROUP BY ALL",
     "ranked": "SELECT id, rank() OVER (PARTITION BY category ORDER BY amount DESC) AS r FROM sales",
 }

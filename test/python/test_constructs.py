@@ -47,7 +47,8 @@ CREATE MACRO keys_of(name) AS TABLE SELECT k FROM query_table(name);
 """
 CHANGES = [
     """
-    INSERT INTO t_in VALUES (20, 9, 30, 0.5, 'new', [4, NULL], NULL), (21, 1, 12, 99, NULL, NULL, NULL);
+    INSERT INTO t_in VALUES (20, 9, 30, 0.5, 'new', [4, NULL], NULL),
+        (21, 1, 12, 99, NULL, NULL, NULL);
     UPDATE t_in SET k = 2, x = 13, l = [7] WHERE id = 1; DELETE FROM t_in WHERE id IN (0, 6);
     INSERT INTO u_in VALUES (6, 2, 13); UPDATE u_in SET y = 6 WHERE id = 1;
     UPDATE odd_in SET rowid = 7, "x""y" = 1 WHERE rowid = 0;

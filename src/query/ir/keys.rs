@@ -68,18 +68,7 @@ impl Graph {
                 !computed.iter().any(|(_, expr)| expr.expands)
                     && self.is_unique(input, &copied.chain(passed).collect())
             }
-            Op::Join { inputs, conditions } => {
-                let (mut known, mut open): (Columns, Vec<&Rel>) =
-                    (known.clone(), inputs.iter().collect());
-                loop {
-                    self.add_equal_columns(conditions, &mut known);
-                    let Some(at) = open.iter().position(|input| self.is_unique(input, &known))
-                    else {
-                        return open.is_empty();
-                    };
-                    known.extend(&open.remove(at).columns);
-                }
-            }
+            Op::Join { inputs, conditions } => self.is_unique_join(inputs, conditions, known),
             Op::Match {
                 kind: MatchKind::Full,
                 ..
@@ -100,21 +89,40 @@ impl Graph {
         }
     }
 
-    /// The pairs of columns that `conditions` make equal, where a value of one matches at most
-    /// one value of the other. A cast or a collation would break that.
+    /// Whether `known` leads through `conditions` to a single row of each input.
+    pub fn is_unique_join(
+        &self,
+        inputs: &[Rel],
+        conditions: &[Condition],
+        known: &Columns,
+    ) -> bool {
+        let (mut known, mut open): (Columns, Vec<&Rel>) = (known.clone(), inputs.iter().collect());
+        loop {
+            self.add_equal_columns(conditions, &mut known);
+            let Some(at) = open.iter().position(|input| self.is_unique(input, &known)) else {
+                return open.is_empty();
+            };
+            known.extend(&open.remove(at).columns);
+        }
+    }
+
+    /// The pairs of columns that `conditions` make equal, and that are alike.
     pub fn equal_columns(&self, conditions: &[Condition]) -> Vec<(Col, Col)> {
         let pairs = conditions.iter().filter_map(|condition| {
             let comparison = condition.comparison.as_ref()?;
             let (a, b) = (comparison.left.as_column()?, comparison.right.as_column()?);
             condition.equality(&[a], &[b]).map(|_| (a, b))
         });
+        pairs.filter(|(a, b)| self.is_alike(*a, *b)).collect()
+    }
+
+    /// Whether a value of one equals at most one value of the other. A cast or a collation would
+    /// break that.
+    fn is_alike(&self, a: Col, b: Col) -> bool {
         let is_small_integer =
             |col| self.column(col).is_integer() && !self.ty(col).contains("HUGE");
-        let is_alike = |a, b| {
-            (self.ty(a) == self.ty(b) && !self.may_collate(a))
-                || (is_small_integer(a) && is_small_integer(b))
-        };
-        pairs.filter(|(a, b)| is_alike(*a, *b)).collect()
+        (self.ty(a) == self.ty(b) && !self.may_collate(a))
+            || (is_small_integer(a) && is_small_integer(b))
     }
 
     pub fn add_equal_columns(&self, conditions: &[Condition], known: &mut Columns) {

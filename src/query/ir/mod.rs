@@ -6,7 +6,7 @@ mod prune;
 mod rel;
 mod stage;
 
-pub use expr::{Col, Condition, Equality, Expr, NULL_SAFE_EQUAL, Ordering, equalities};
+pub use expr::{Col, Comparison, Condition, Equality, Expr, NULL_SAFE_EQUAL, Ordering, equalities};
 pub use rel::{MatchKind, Obstacle, Op, Rel};
 pub use stage::{Accumulator, Operator, Resume, Stage, WindowCall, over};
 

@@ -6,7 +6,7 @@ use super::Lowering;
 use super::accumulators::Call;
 use super::bind::{Names, columns_in, has_aggregate, is_aggregate};
 use super::correlation::{Correlation, Domain};
-use super::expressions::null_of;
+use super::expressions::{null_of, rebuild};
 use super::modifiers::ordinal;
 use super::scope::Scope;
 use super::select::Clauses;
@@ -128,10 +128,14 @@ impl Lowering<'_> {
                 .iter()
                 .find(|(known, _)| ast::same(known, key))
                 .map(|(_, col)| *col);
-            keys.push((
-                key,
-                known.map_or_else(|| self.column_for(rel, scope, key), Ok)?,
-            ));
+            let mut col = known.map_or_else(|| self.column_for(rel, scope, key), Ok)?;
+            // An expression may equal another key that an inner query computed.
+            if known.is_none() && keys.iter().any(|(_, taken)| *taken == col) {
+                let original = col;
+                col = self.graph.copy_column(original);
+                rebuild(rel, |rel| rel.map(vec![(col, original.into())]));
+            }
+            keys.push((key, col));
         }
         let mut needs = Needs::default();
         for expr in clauses.expressions() {

@@ -8,7 +8,7 @@ use super::expressions::{rebuild, require_within};
 use super::scope::Scope;
 use crate::error::Result;
 use crate::query::ast;
-use crate::query::ir::{Condition, NULL_SAFE_EQUAL, Rel};
+use crate::query::ir::{Condition, Expr, NULL_SAFE_EQUAL, Rel};
 
 const AND: &str = "CONJUNCTION_AND";
 const OR: &str = "CONJUNCTION_OR";
@@ -62,6 +62,11 @@ fn factor(conjunct: Value) -> Vec<Value> {
     common
 }
 
+fn tests_distinctness(node: &Value) -> bool {
+    let mut nodes = ast::descendants(node).into_iter();
+    nodes.any(|node| ast::kind(node).ends_with("DISTINCT_FROM"))
+}
+
 fn is_infallible(node: &Value) -> bool {
     let is_logic = matches!(ast::class(node), "COMPARISON" | "CONJUNCTION" | "BETWEEN")
         || matches!(
@@ -88,6 +93,11 @@ impl Lowering<'_> {
                 operator,
                 self.print(&conjunct["right"])?,
             ),
+            // DuckDB 1.5 skips a block of NULLs that IS DISTINCT FROM under an OR would keep.
+            None if tests_distinctness(conjunct) => {
+                let test = self.print(conjunct)?;
+                Expr::around(format!("({test}) IS TRUE"), &[&test]).into()
+            }
             _ => self.print(conjunct)?.into(),
         };
         Ok(Condition {

@@ -55,8 +55,22 @@ impl Lowering<'_> {
             }
             _ => return Err(no_rule("this kind of table has no delta rule")),
         };
+        let query = self.with_own_columns(query);
         let scope = aliased(table, name, query.outputs.clone());
         Ok((query, scope))
+    }
+
+    /// Gives each output a column of its own, since a grouping set may blank one and not its twin.
+    fn with_own_columns(&mut self, mut query: Query) -> Query {
+        let (columns, mut copies) = (query.columns(), vec![]);
+        for (at, (_, col)) in query.outputs.iter_mut().enumerate() {
+            if columns[..at].contains(col) {
+                *col = self.graph.copy_column(*col);
+                copies.push((*col, columns[at].into()));
+            }
+        }
+        query.rel = query.rel.map(copies);
+        query
     }
 
     fn or_recomputed(&mut self, lowered: Result<Query>, table: &Value) -> Result<Query> {

@@ -45,14 +45,14 @@ impl Writer<'_> {
         if self.key_in_doubt {
             return self.merge_state_as_bag(select);
         }
-        let delta = table.diff(select, self.spec.key_is_proven)?;
-        if delta.rows == 0 {
-            return Ok(());
+        let delta = match table.diff_in_memory(select, self.trickle.rows)? {
+            Some(delta) => delta,
+            None => table.diff(select, self.spec.key_is_proven)?,
+        };
+        match delta.rows {
+            0 => Ok(()),
+            _ => self.merge_change(&delta, false),
         }
-        let summary = table.summarize(&delta.name, true)?;
-        table.refuse_repeated_keys(&delta.name, &summary)?;
-        table.retract(&delta.name, &summary)?;
-        self.insert_and_log(&table, &delta, &summary)
     }
 
     /// Matches whole rows, because the stored ones may share a key.

@@ -9,16 +9,12 @@ use std::time::Instant;
 use super::objects::{SCHEMA, hidden};
 use super::table::{Summary, Table, same_columns};
 use super::{
-    Catalog, Counts, Freshness, Health, Mode, Report, Retention, Strategy, Trickle, ViewRecord,
+    Audit, Catalog, Counts, Freshness, Health, Mode, Report, Retention, Strategy, Trickle,
+    ViewRecord,
 };
 use crate::error::{Error, Result, bail};
 use crate::host::{RelationKind, Scratch, Session};
 use crate::sql::{Column, TableName, find, list, names};
-
-/// Up to this size, a table is read whole to notice any edit by hand. It takes a few milliseconds.
-const CHECKSUMMED_ROWS: u64 = 50_000;
-/// Up to this size, its rows are counted even for a write that would not otherwise scan it.
-const COUNTED_ROWS: u64 = 1_000_000;
 
 /// What the caller wants the Trickle to be.
 #[derive(Clone, Debug)]
@@ -133,14 +129,12 @@ impl<'a> Writer<'a> {
         if self.is_new() || std::mem::replace(&mut self.audited, true) {
             return Ok(());
         }
-        let health = match self.trickle.rows {
-            ..=CHECKSUMMED_ROWS => self.trickle.check_contents(self.session)?,
-            rows if scanning || rows <= COUNTED_ROWS => {
-                self.trickle.check_row_count(self.session)?
-            }
-            _ => Health::Intact,
+        // A few milliseconds at most, unless the run itself takes far longer.
+        let audit = Audit {
+            checksummed_rows: 50_000,
+            counted_rows: if scanning { u64::MAX } else { 1_000_000 },
         };
-        match health {
+        match self.trickle.audit(self.session, audit)? {
             Health::Altered(how) => self.adopt(how),
             _ => Ok(()),
         }

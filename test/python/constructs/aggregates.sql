@@ -24,6 +24,8 @@ SELECT k, s, count(*) FROM t GROUP BY (k, s)
 SELECT st.a, count(*) FROM t GROUP BY st.a
 SELECT st.a, count(*) FROM t GROUP BY st
 SELECT k, s, grouping(k, s), grouping_id(s), sum(x), median(d) FROM t GROUP BY CUBE (k, s)
+SELECT a, b, count(*) FROM (SELECT k AS a, k AS b FROM t) GROUP BY a, ROLLUP (b)
+SELECT a, k + 1, count(*) FROM (SELECT k, k + 1 AS a FROM t) GROUP BY CUBE (a, k + 1)
 SELECT k, s, sum(k) FROM t GROUP BY k, ROLLUP (s) HAVING grouping(s) = 1 OR sum(x) > 5
 SELECT k, sum(x) FROM t GROUP BY GROUPING SETS ((k), (k), ())
 SELECT k, sum(sum(x)) OVER (ORDER BY k), rank() OVER (ORDER BY count(*)) FROM t GROUP BY k

@@ -1,0 +1,58 @@
+//! Memory of our own, outside DuckDB's buffer manager.
+
+use std::sync::atomic::AtomicU64;
+
+use super::session::Session;
+
+const UNITS: [&str; 6] = ["bytes", "KiB", "MiB", "GiB", "TiB", "PiB"];
+
+impl Session {
+    /// DuckDB's `memory_limit` in bytes; 0 if it cannot be read.
+    pub fn memory_limit(&self) -> u64 {
+        let setting = self.context.setting("max_memory").unwrap_or_default();
+        let bytes = setting.split_once(' ').and_then(|(number, unit)| {
+            let power = UNITS.iter().position(|known| *known == unit)?;
+            Some(number.parse::<f64>().ok()? * 1024f64.powi(power as i32))
+        });
+        bytes.unwrap_or_default() as u64
+    }
+}
+
+/// Zeros for random access, on huge pages where there are any. `None` if memory is short.
+pub fn zeroed_words(count: usize) -> Option<Box<[AtomicU64]>> {
+    let layout = std::alloc::Layout::array::<AtomicU64>(count.max(1)).ok()?;
+    // SAFETY: the size is not zero, all zeroes is an `AtomicU64`, and the box frees this layout.
+    unsafe {
+        let start = std::ptr::NonNull::new(std::alloc::alloc_zeroed(layout))?.as_ptr();
+        advise_huge_pages(start, layout.size());
+        let words = std::ptr::slice_from_raw_parts_mut(start.cast(), count.max(1));
+        Some(Box::from_raw(words))
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn advise_huge_pages(start: *mut u8, length: usize) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let skipped = start.align_offset(HUGE_PAGE);
+    if length > skipped + HUGE_PAGE {
+        let length = (length - skipped) / HUGE_PAGE * HUGE_PAGE;
+        // SAFETY: the range is ours, and the advice changes none of its contents.
+        unsafe { libc::madvise(start.add(skipped).cast(), length, libc::MADV_HUGEPAGE) };
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn advise_huge_pages(_: *mut u8, _: usize) {}
+
+/// Starts fetching `word` into the cache, where the processor can be asked to.
+#[inline(always)]
+pub fn prefetch(word: &AtomicU64) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 has SSE, and a prefetch reads nothing.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(word.as_ptr().cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    std::hint::black_box(word.load(std::sync::atomic::Ordering::Relaxed));
+}
