@@ -10,6 +10,7 @@ use serde_json::{Map, Value as Json};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::objects::{SCHEMA, hidden};
+use super::vacuum::vacuum;
 use super::{Freshness, Health, Report, Trickle};
 use crate::error::{Error, Result, bail};
 use crate::host::{Session, lock};
@@ -176,6 +177,7 @@ impl Catalog {
         let crowded = self.stored_rows > SPARE_ROWS + 4 * self.trickles.len();
         if !self.forgotten.is_empty() || (crowded && !self.runs.is_empty()) {
             self.compact(session)?;
+            vacuum(session, &self.database, &self.trickles)?;
         }
         let mut rows = Vec::new();
         for trickle in &self.trickles {

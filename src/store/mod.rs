@@ -11,6 +11,7 @@ mod report;
 mod retention;
 pub mod table;
 mod trickle;
+mod vacuum;
 pub mod window;
 mod writer;
 

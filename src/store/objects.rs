@@ -4,7 +4,7 @@ use super::window::History;
 use super::{Health, Mode, Trickle};
 use crate::error::{Result, bail};
 use crate::host::{RelationKind, Session};
-use crate::sql::{Column, FRESHNESS, TableName, WEIGHT, fill, ident, list, literal, names};
+use crate::sql::{Column, FRESHNESS, TableName, WEIGHT, fill, find, ident, list, literal, names};
 
 /// The hidden schema of each database.
 pub const SCHEMA: &str = "_duckstring";
@@ -99,6 +99,33 @@ impl Trickle {
         session.execute(&format!(
             "ALTER TABLE {table} ALTER {column} SET DEFAULT NULL"
         ))?;
+        Ok(())
+    }
+
+    /// Replaces the table, keeping its comment and those of the columns that stay.
+    pub(super) fn rewrite_table(&self, session: &Session, select: &str) -> Result<()> {
+        let table = self.table();
+        let [database, schema, name] =
+            [&table.database, &table.schema, &table.name].map(|part| literal(part));
+        let commented = format!(
+            "WHERE database_name = {database} AND schema_name = {schema} AND table_name = {name} \
+             AND comment IS NOT NULL"
+        );
+        let comments = session.query(&format!(
+            "SELECT comment, CAST(NULL AS VARCHAR) FROM system.main.duckdb_tables() {commented} \
+             UNION ALL SELECT comment, column_name FROM system.main.duckdb_columns() {commented}"
+        ))?;
+        session.execute(&format!("CREATE OR REPLACE TABLE {table} AS {select}"))?;
+        let columns = session.columns(&table)?;
+        for row in comments {
+            let subject = match row.text(1).map(|name| find(&columns, name)) {
+                None => format!("TABLE {table}"),
+                Some(Some(column)) => format!("COLUMN {table}.{}", column.quoted()),
+                Some(None) => continue,
+            };
+            let comment = literal(row.text(0).unwrap_or_default());
+            session.execute(&format!("COMMENT ON {subject} IS {comment}"))?;
+        }
         Ok(())
     }
 

@@ -162,3 +162,19 @@ print(con.execute("FROM memory.main.t, memory.s.t").fetchall())
 """
     environment = {**os.environ, "DUCKSTRING_KEEP_CONNECTIONS": "1"}
     assert run(sys.executable, "-c", script, env=environment).strip() == "[(4, 5)]"
+
+
+def test_deleted_rows_do_not_pile_up(tmp_path):
+    slots = "SELECT max(estimated_size) FROM duckdb_tables()"
+    query = "SELECT id, sum(v) AS v FROM t GROUP BY id"
+    with connect(tmp_path / "a.duckdb") as con:
+        for step in range(36):
+            rows = f"SELECT range AS id, {step} AS v FROM range(10000)"
+            call(con, f"CALL trickle_merge('t', '{rows}', pk := 'id', retain_n := 1)")
+            [done] = call(con, f"CALL trickle_view('v', '{query}', p := 1, retain_n := 1)")
+            assert done["strategy"] == ("incremental" if step else "initial")
+            if step == 0:
+                call(con, "COMMENT ON TABLE v IS 'kept'")
+        assert scalar(con, slots) < 200_000
+        assert scalar(con, "SELECT max(comment) FROM duckdb_tables()") == "kept"
+        assert scalar(con, "SELECT ok FROM trickle_verify('v')")

@@ -59,7 +59,9 @@ impl Lowering<'_> {
                 .into_iter()
                 .try_for_each(|child| self.extract_windows(child, rel, scope, domain, windows));
         }
-        if self.lookups.user_macro(node)?.is_some() {
+        // In DuckDB 1.5 the other kinds are not in the catalog, so ruling out a macro is slow.
+        let is_named = matches!(ast::kind(node), "WINDOW_AGGREGATE" | "WINDOW_FUNCTION");
+        if is_named && self.lookups.user_macro(node)?.is_some() {
             return Err(no_rule(
                 "a macro used as a window function has no delta rule",
             ));

@@ -2,9 +2,7 @@
 
 use super::{Writer, spell_key};
 use crate::error::{Result, bail};
-use crate::sql::{
-    Column, FRESHNESS, TableName, find, is_reserved, list, literal, names, user_columns,
-};
+use crate::sql::{Column, FRESHNESS, TableName, find, is_reserved, list, names, user_columns};
 use crate::store::Mode;
 use crate::store::table::{Summary, same_columns};
 
@@ -30,7 +28,7 @@ impl Writer<'_> {
             self.session
                 .execute(&format!("CREATE TABLE {table} AS {select}"))?;
         } else {
-            self.rewrite_table(&select)?;
+            self.trickle.rewrite_table(self.session, &select)?;
             self.trickle.drop_companions(self.session)?;
         }
         let trickle = &mut self.trickle;
@@ -88,7 +86,8 @@ impl Writer<'_> {
         if same_columns(&columns, &self.trickle.columns) {
             return Ok(());
         }
-        self.rewrite_table(&self.recast(&self.trickle.table(), &columns, "CAST")?)?;
+        let select = self.recast(&self.trickle.table(), &columns, "CAST")?;
+        self.trickle.rewrite_table(self.session, &select)?;
         self.take_columns()?;
         self.trickle.mark_table(self.session)?;
         self.key_in_doubt = true;
@@ -193,34 +192,5 @@ impl Writer<'_> {
             "SELECT {} FROM {table}",
             list(values.chain(reserved))
         ))
-    }
-
-    /// Replaces the table, keeping its comment and those of the columns that stay.
-    fn rewrite_table(&self, select: &str) -> Result<()> {
-        let table = self.trickle.table();
-        let [database, schema, name] =
-            [&table.database, &table.schema, &table.name].map(|part| literal(part));
-        let commented = format!(
-            "WHERE database_name = {database} AND schema_name = {schema} AND table_name = {name} \
-             AND comment IS NOT NULL"
-        );
-        let comments = self.session.query(&format!(
-            "SELECT comment, CAST(NULL AS VARCHAR) FROM system.main.duckdb_tables() {commented} \
-             UNION ALL SELECT comment, column_name FROM system.main.duckdb_columns() {commented}"
-        ))?;
-        self.session
-            .execute(&format!("CREATE OR REPLACE TABLE {table} AS {select}"))?;
-        let columns = self.session.columns(&table)?;
-        for row in comments {
-            let subject = match row.text(1).map(|name| find(&columns, name)) {
-                None => format!("TABLE {table}"),
-                Some(Some(column)) => format!("COLUMN {table}.{}", column.quoted()),
-                Some(None) => continue,
-            };
-            let comment = literal(row.text(0).unwrap_or_default());
-            self.session
-                .execute(&format!("COMMENT ON {subject} IS {comment}"))?;
-        }
-        Ok(())
     }
 }

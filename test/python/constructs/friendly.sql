@@ -35,6 +35,7 @@ SELECT id, i FROM t, range(2) r(i)
 SELECT n, key, value FROM (SELECT id AS n, to_json(st) AS j FROM t), json_each(j)
 SELECT id, name FROM t JOIN (VALUES (0, 'a'), (1, 'b')) v(k, name) USING (k)
 SELECT t.id, u.id FROM t ASOF JOIN u ON t.k = u.k AND t.id >= u.id
+SELECT t.x FROM t ASOF JOIN u ON t.x >= u.y
 SELECT * FROM t ASOF LEFT JOIN u USING (k, id)
 SELECT t.id, u.id FROM t JOIN u ON x BETWEEN y - 1 AND y + 1
 SELECT t.id, u.id FROM t FULL JOIN u ON t.k IS NOT DISTINCT FROM u.k AND x > y

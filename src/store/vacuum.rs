@@ -1,0 +1,48 @@
+//! Rewrites the tables that hold more deleted rows than live ones.
+//!
+//! DuckDB frees deleted rows only in a checkpoint that no older reader overlaps, and the caller's
+//! statement overlaps every checkpoint that our commits cause.
+
+use super::objects::SCHEMA;
+use super::{Health, Trickle};
+use crate::error::Result;
+use crate::host::Session;
+use crate::sql::{TableName, literal};
+
+/// A smaller table is scanned in about the time that any statement takes.
+const MIN_SLOTS: u64 = 200_000;
+
+pub(super) fn vacuum(session: &Session, database: &str, trickles: &[Trickle]) -> Result<()> {
+    // A rewrite would lose an index that the user has added.
+    let large = session.query(&format!(
+        "SELECT schema_name, table_name, estimated_size FROM system.main.duckdb_tables() \
+         WHERE database_name = {} AND estimated_size > {MIN_SLOTS} AND index_count = 0",
+        literal(database)
+    ))?;
+    for row in large {
+        let text = |column| row.text(column).unwrap_or_default().to_string();
+        let table = TableName {
+            database: database.into(),
+            schema: text(0),
+            name: text(1),
+        };
+        let is_sparse = |live: u64| row.count(2) > 2 * live;
+        let rows = format!("FROM {table}");
+        if table.schema == SCHEMA {
+            if is_sparse(
+                session
+                    .query_row(&format!("SELECT count(*) {rows}"))?
+                    .count(0),
+            ) {
+                session.execute(&format!("CREATE OR REPLACE TABLE {table} AS {rows}"))?;
+            }
+        } else if let Some(trickle) = trickles.iter().find(|trickle| trickle.table() == table)
+            && is_sparse(trickle.rows)
+            && trickle.check(session)? == Health::Intact
+        {
+            trickle.rewrite_table(session, &rows)?;
+            trickle.mark_table(session)?;
+        }
+    }
+    Ok(())
+}
