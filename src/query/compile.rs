@@ -3,8 +3,9 @@
 use serde_json::Value;
 
 use super::ir::{Col, Graph, NULL_TYPE, Op, Operator, Rel, StageId};
+use super::limits::check_size;
 use super::lookup::{Lookups, TrickleFacts};
-use super::lower::{Lowering, Query, Reads, check_size};
+use super::lower::{Lowering, Query, Reads};
 use super::parse::{parenthesised, parse_select, render_query};
 use super::{Plan, no_rule};
 use crate::error::{Cause, Result, bail};

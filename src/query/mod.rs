@@ -5,6 +5,7 @@ pub mod builder;
 mod builtins;
 mod compile;
 pub mod ir;
+mod limits;
 mod lookup;
 mod lower;
 pub mod metrics;

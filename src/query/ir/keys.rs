@@ -1,6 +1,6 @@
 //! Which columns the sources' keys make unique.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use super::{Col, Condition, Graph, MatchKind, Op, Operator, Rel};
 
@@ -30,11 +30,80 @@ impl Graph {
 
     /// Whether no two rows of `rel` can agree on `known`.
     pub fn is_unique(&self, rel: &Rel, known: &Columns) -> bool {
+        Proof::new(self).is_unique(rel, known)
+    }
+
+    /// Whether `known` leads through `conditions` to a single row of each input.
+    pub fn is_unique_join(
+        &self,
+        inputs: &[Rel],
+        conditions: &[Condition],
+        known: &Columns,
+    ) -> bool {
+        Proof::new(self).is_unique_join(inputs, conditions, known)
+    }
+
+    /// The pairs of columns that `conditions` make equal, and that are alike.
+    pub fn equal_columns(&self, conditions: &[Condition]) -> Vec<(Col, Col)> {
+        let pairs = conditions.iter().filter_map(|condition| {
+            let comparison = condition.comparison.as_ref()?;
+            let (a, b) = (comparison.left.as_column()?, comparison.right.as_column()?);
+            condition.equality(&[a], &[b]).map(|_| (a, b))
+        });
+        pairs.filter(|(a, b)| self.is_alike(*a, *b)).collect()
+    }
+
+    /// Whether a value of one equals at most one value of the other. A cast or a collation would
+    /// break that.
+    fn is_alike(&self, a: Col, b: Col) -> bool {
+        let is_small_integer =
+            |col| self.column(col).is_integer() && !self.ty(col).contains("HUGE");
+        (self.ty(a) == self.ty(b) && !self.may_collate(a))
+            || (is_small_integer(a) && is_small_integer(b))
+    }
+
+    pub fn add_equal_columns(&self, conditions: &[Condition], known: &mut Columns) {
+        let pairs = self.equal_columns(conditions);
+        while let Some((a, b)) = pairs
+            .iter()
+            .find(|(a, b)| known.contains(a) != known.contains(b))
+        {
+            known.extend([a, b]);
+        }
+    }
+}
+
+/// One search for a key. It remembers its answers, or stages that each read the one before them
+/// twice would take exponential time.
+struct Proof<'a> {
+    graph: &'a Graph,
+    answers: HashMap<(*const Rel, Columns), bool>,
+}
+
+impl<'a> Proof<'a> {
+    fn new(graph: &'a Graph) -> Self {
+        Self {
+            graph,
+            answers: HashMap::new(),
+        }
+    }
+
+    fn is_unique(&mut self, rel: &Rel, known: &Columns) -> bool {
+        let question = (std::ptr::from_ref(rel), known.clone());
+        if let Some(answer) = self.answers.get(&question) {
+            return *answer;
+        }
+        let answer = self.derive(rel, known);
+        self.answers.insert(question, answer);
+        answer
+    }
+
+    fn derive(&mut self, rel: &Rel, known: &Columns) -> bool {
         match &rel.op {
             Op::Unit => true,
             Op::Opaque { .. } | Op::Expand { .. } | Op::Union { .. } => false,
             Op::Scan { source, names } => {
-                let key = &self.sources[source.0].key;
+                let key = &self.graph.sources[source.0].key;
                 let is_known = |part: &String| {
                     names
                         .iter()
@@ -43,7 +112,7 @@ impl Graph {
                 !key.is_empty() && key.iter().all(is_known)
             }
             Op::Stored { stage, origins } => {
-                let stage = &self.stages[stage.0];
+                let stage = &self.graph.stages[stage.0];
                 let own = origins.iter().filter(|(col, _)| known.contains(col));
                 let known: Columns = own.map(|(_, origin)| *origin).collect();
                 match &stage.operator {
@@ -82,56 +151,26 @@ impl Graph {
                 self.is_unique(left, known)
                     && (*kind != MatchKind::Left || {
                         let mut known = known.iter().chain(&left.columns).copied().collect();
-                        self.add_equal_columns(conditions, &mut known);
+                        self.graph.add_equal_columns(conditions, &mut known);
                         self.is_unique(right, &known)
                     })
             }
         }
     }
 
-    /// Whether `known` leads through `conditions` to a single row of each input.
-    pub fn is_unique_join(
-        &self,
+    fn is_unique_join(
+        &mut self,
         inputs: &[Rel],
         conditions: &[Condition],
         known: &Columns,
     ) -> bool {
         let (mut known, mut open): (Columns, Vec<&Rel>) = (known.clone(), inputs.iter().collect());
         loop {
-            self.add_equal_columns(conditions, &mut known);
+            self.graph.add_equal_columns(conditions, &mut known);
             let Some(at) = open.iter().position(|input| self.is_unique(input, &known)) else {
                 return open.is_empty();
             };
             known.extend(&open.remove(at).columns);
-        }
-    }
-
-    /// The pairs of columns that `conditions` make equal, and that are alike.
-    pub fn equal_columns(&self, conditions: &[Condition]) -> Vec<(Col, Col)> {
-        let pairs = conditions.iter().filter_map(|condition| {
-            let comparison = condition.comparison.as_ref()?;
-            let (a, b) = (comparison.left.as_column()?, comparison.right.as_column()?);
-            condition.equality(&[a], &[b]).map(|_| (a, b))
-        });
-        pairs.filter(|(a, b)| self.is_alike(*a, *b)).collect()
-    }
-
-    /// Whether a value of one equals at most one value of the other. A cast or a collation would
-    /// break that.
-    fn is_alike(&self, a: Col, b: Col) -> bool {
-        let is_small_integer =
-            |col| self.column(col).is_integer() && !self.ty(col).contains("HUGE");
-        (self.ty(a) == self.ty(b) && !self.may_collate(a))
-            || (is_small_integer(a) && is_small_integer(b))
-    }
-
-    pub fn add_equal_columns(&self, conditions: &[Condition], known: &mut Columns) {
-        let pairs = self.equal_columns(conditions);
-        while let Some((a, b)) = pairs
-            .iter()
-            .find(|(a, b)| known.contains(a) != known.contains(b))
-        {
-            known.extend([a, b]);
         }
     }
 }

@@ -11,13 +11,10 @@ use super::correlation::Outer;
 use super::expressions::{rebuild, require_among, require_within};
 use super::scope::{Field, Scope};
 use super::tables::aliased;
-use crate::error::{Cause, Result, bail};
+use crate::error::{Cause, Result};
 use crate::query::ir::{Condition, Expr, MatchKind, Op, Rel};
 use crate::query::{ast, no_rule};
 use crate::sql::list;
-
-/// How many tables one `FROM` clause may join. A refresh has a term for each, over all of them.
-const MAX_JOINED_TABLES: usize = 64;
 
 /// Table functions whose rows follow from their arguments alone.
 pub const GENERATORS: &[&str] = &[
@@ -27,26 +24,6 @@ pub const GENERATORS: &[&str] = &[
     "json_each",
     "json_tree",
 ];
-
-fn table_count(table: &Value) -> usize {
-    match ast::kind(table) {
-        "JOIN" => table_count(&table["left"]) + table_count(&table["right"]),
-        _ => 1,
-    }
-}
-
-/// Refuses a query that joins too many tables, before DuckDB spends time on binding it.
-pub fn check_size(query: &Value) -> Result<()> {
-    if ast::objects(query)
-        .into_iter()
-        .any(|node| table_count(&node["from_table"]) > MAX_JOINED_TABLES)
-    {
-        bail!(
-            "one FROM clause joins more than {MAX_JOINED_TABLES} tables; split it into several views"
-        );
-    }
-    Ok(())
-}
 
 impl Lowering<'_> {
     pub(super) fn join(&mut self, join: &Value) -> Result<(Rel, Scope)> {

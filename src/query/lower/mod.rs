@@ -27,7 +27,6 @@ use std::rc::Rc;
 
 use serde_json::Value;
 
-pub use joins::check_size;
 pub use opaque::Reads;
 
 use self::correlation::Outer;
