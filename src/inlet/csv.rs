@@ -18,6 +18,10 @@ const NUMBER: &str = r"[-+]?(\d+|\d{1,3}([., \x{a0}\x{202f}]\d{3})+)([.,]\d+)?";
 const DECIMAL_COMMA: &str = r"[-+]?([\d. \x{a0}\x{202f}]+,(\d{1,2}|\d{4,})|(0|\d{4,}),\d+)";
 const GROUPED: &str = r"[-+]?[1-9]\d{0,2}([., \x{a0}\x{202f}]\d{3})+([.,]\d+)?";
 const DAY_AND_MONTH: &str = r"^(\d{1,2})[-/](\d{1,2})[-/]\d{2,4}";
+const NAMED_MONTH: &str = concat!(
+    r"(?i)(\d{1,2}[ -])?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?",
+    r"([ -]\d{1,2},?)?[ -]\d{4}"
+);
 
 pub fn is_csv(path: &str) -> bool {
     let path = path.to_ascii_lowercase();
@@ -35,6 +39,7 @@ pub fn open(session: &Session, path: &str, writer: &Writer) -> Result<Input> {
         columns: Vec::new(),
     };
     file.sniff()?;
+    file.refuse_false_header()?;
     let mut texts = file.sample()?;
     if file.strip_space_after_separator(&texts)? {
         texts = file.sample()?;
@@ -79,6 +84,8 @@ struct Text {
     /// A date whose day and month could be swapped, and whether any date rules that out.
     swappable: Option<String>,
     settles_order: bool,
+    /// An example, if every value is a date with the month's name.
+    named_month: Option<String>,
 }
 
 struct File<'a> {
@@ -109,6 +116,41 @@ impl File<'_> {
         Ok(())
     }
 
+    /// One of the sniffer's findings about the first file. It takes no glob.
+    fn dialect(&self, finding: &str) -> Result<String> {
+        let text = |sql: String| {
+            let row = self.session.query_row(&sql)?;
+            Ok(row.text(0).unwrap_or_default().to_string())
+        };
+        let path = literal(self.path);
+        let first: Result<String> = text(format!(
+            "SELECT coalesce(min(file), {path}) FROM glob({path})"
+        ));
+        text(format!(
+            "SELECT CAST({finding} AS VARCHAR) FROM sniff_csv({})",
+            literal(&first?)
+        ))
+    }
+
+    /// Faced with uneven lines, the sniffer may read each as one value, or skip past the header.
+    fn refuse_false_header(&self) -> Result<()> {
+        let found = list(self.columns.iter().map(|column| &column.name));
+        if self.columns.len() == 1 && found.contains([',', ';', '\t', '|']) {
+            bail!(
+                "the lines of the file differ in their number of fields, so it reads as the one \
+                 column '{found}'; give the source as FROM read_csv(…) with delim, and skip or null_padding"
+            );
+        }
+        let is_number = |column: &Column| column.name.parse::<f64>().is_ok();
+        if self.columns.iter().any(is_number) && self.dialect("SkipRows")? != "0" {
+            bail!(
+                "the header is unclear, and the line '{found}' looks like data; give the source as \
+                 FROM read_csv(…) with skip"
+            );
+        }
+        Ok(())
+    }
+
     fn sample(&self) -> Result<Vec<Text>> {
         let facts = self.columns.iter().map(|column| {
             let value = column.quoted();
@@ -128,6 +170,11 @@ impl File<'_> {
                 format!("min({value}) FILTER ({})", is(GROUPED)),
                 format!("min({value}) FILTER ({first} <> {second})"),
                 format!("bool_or(greatest({first}, {second}) > 12)"),
+                format!(
+                    "CASE WHEN bool_and({} AND {}) THEN min({value}) END",
+                    is(NAMED_MONTH),
+                    is(r"\D*\d+\D+\d+")
+                ),
             ])
         });
 
@@ -146,8 +193,9 @@ impl File<'_> {
             grouped: row.text(i + 4).map(Into::into),
             swappable: row.text(i + 5).map(Into::into),
             settles_order: holds(i + 6),
+            named_month: row.text(i + 7).map(Into::into),
         };
-        Ok((0..row.0.len()).step_by(7).map(text).collect())
+        Ok((0..row.0.len()).step_by(8).map(text).collect())
     }
 
     /// For `a, b, c`. Returns whether the file is like that.
@@ -160,11 +208,7 @@ impl File<'_> {
         if indented.is_empty() || indented.contains(&false) {
             return Ok(false);
         }
-        let path = literal(self.path);
-        let sniffed = self
-            .session
-            .query_row(&format!("SELECT Delimiter FROM sniff_csv({path})"))?;
-        let separator = format!("{} ", sniffed.text(0).unwrap_or(","));
+        let separator = format!("{} ", self.dialect("Delimiter")?);
         self.options
             .push(format!("delim = {}", literal(&separator)));
         self.sniff()?;
@@ -211,6 +255,14 @@ impl File<'_> {
                     column.name
                 );
             }
+        }
+        if let Some((column, value)) = free().find_map(|(c, t)| Some((c, t.named_month.as_ref()?)))
+        {
+            bail!(
+                "the date '{value}' in the column {} would be read as text; give the source as \
+                 FROM read_csv(…) with dateformat",
+                column.name
+            );
         }
         let dates = || free().filter(|(column, _)| is_temporal(column));
         if !dates().any(|(_, text)| text.settles_order)

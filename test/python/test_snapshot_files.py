@@ -13,6 +13,7 @@ SAME = {
     "byte order mark": "\ufeff" + CLEAN,
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "title line": "Price list\n" + CLEAN,
+    "rows of metadata": "Shop,Tea\nYear,2026\n\n" + CLEAN,
     "empty rows": CLEAN.replace("\n2", "\n\n,,,\n2") + ",,,\n",
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "space after separator": CLEAN.replace(",", ", "),
@@ -22,6 +23,9 @@ SAME = {
 
 REFUSED = {
     "title row": ("Price list,,,\n" + CLEAN, "skip"),
+    "comments": ("# Shop: Tea\n# Year: 2026\n" + CLEAN + "3,100,1.5,2026-03-15\n", "data.*skip"),
+    "line of spaces": (CLEAN.replace("\n2", "\n  \n2"), "number of fields.*null_padding"),
+    "month names": ("id,day\n1,1 Mar 2026\n2,14 Mar 2026\n", "'1 Mar 2026'.*dateformat"),
     "thousands": (CLEAN.replace("1234.75", '"1,234.75"'), "'1,234.75'.*thousands"),
     "points": (SEMICOLONS.replace("2.50", "2,50").replace("1234.75", "1.234"), "thousands"),
     "either order": ("id,code,price,day\n1,007,2.50,01/03/2026\n", "'01/03/2026'.*dateformat"),
@@ -91,3 +95,10 @@ def test_rereading_a_glob_appends_only_new_files(con, tmp_path, extension):
         path = literal(tmp_path / f"{part}.{extension}")
         con.execute(f"COPY (SELECT {part} AS id, 'x' AS v) TO {path}")
         assert call(con, f"CALL trickle_append('t', {glob}, pk := 'id')")[0]["inserted"] == 1
+
+
+def test_a_glob_of_untidy_files(con, tmp_path):
+    for part in range(2):
+        (tmp_path / f"{part}.csv").write_text(f"id, 2026\n{part}, x\n")
+    call(con, f"CALL trickle_merge('t', {literal(tmp_path / '*.csv')})")
+    assert con.execute("FROM t ORDER BY id").fetchall() == [(0, "x"), (1, "x")]

@@ -13,6 +13,9 @@ use crate::error::Result;
 use crate::query::ir::{Col, Condition, Expr, MatchKind, Rel, equalities};
 use crate::query::{ast, no_rule};
 
+/// Each tested value, with the subquery's column that it is compared with.
+type Pairs = Vec<(Expr, Col)>;
+
 impl Lowering<'_> {
     /// Replaces each subquery in a bound expression by a new column of `rel`.
     pub(super) fn attach_subqueries(
@@ -222,7 +225,7 @@ impl Lowering<'_> {
         rel: &mut Rel,
         scope: &Scope,
         node: &Value,
-    ) -> Result<(Query, &'static str, Vec<(Expr, Col)>)> {
+    ) -> Result<(Query, &'static str, Pairs)> {
         let unsupported = || no_rule("this comparison with a subquery has no delta rule");
         let operator =
             comparison_operator(ast::text(node, "comparison_type")).ok_or_else(unsupported)?;

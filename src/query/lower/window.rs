@@ -16,10 +16,12 @@ use crate::sql::{clause, ident, list};
 /// Each partition keeps this many rows at most for frames that look back.
 const MAX_LOOKBACK: u64 = 1000;
 
+type Calls = Vec<(Col, WindowCall)>;
+
 /// The calls found so far.
 #[derive(Default)]
 struct Windows {
-    partitions: Vec<(Vec<Col>, Vec<(Col, WindowCall)>)>,
+    partitions: Vec<(Vec<Col>, Calls)>,
     /// Results that are computed from those of other calls.
     derived: Vec<(Col, Expr)>,
 }
