@@ -42,6 +42,8 @@ pub struct Instance {
     pub default_database: Mutex<Option<String>>,
     /// The stored spelling of each (database, schema), by its lower case.
     pub spellings: Mutex<HashMap<(String, String), (String, String)>>,
+    /// The tables found to be marked: each one's catalog version and description.
+    pub marked: Mutex<HashSet<(usize, String)>>,
     /// The versions of the catalog entries that our calls dropped last.
     pub dropped: Mutex<VecDeque<usize>>,
 }
@@ -93,6 +95,7 @@ impl Instance {
             sessions: Mutex::default(),
             default_database: Mutex::default(),
             spellings: Mutex::default(),
+            marked: Mutex::default(),
             dropped: Mutex::default(),
         })
     }

@@ -31,26 +31,23 @@ impl Session {
         })
     }
 
-    /// The table that a writer given `parts` writes to, and what is there now. As with CREATE
-    /// TABLE, a name that only falls through to the main schema does not count as taken.
-    pub fn resolve_target(&self, parts: &[String]) -> Result<(TableName, Option<RelationKind>)> {
+    /// The table that a writer given `parts` writes to. As with CREATE TABLE,
+    /// a name that only falls through to the main schema does not count as taken.
+    pub fn resolve_target(&self, parts: &[String]) -> Result<TableName> {
         self.read(|| {
             self.refuse_temp(parts)?;
-            if let Some((table, kind)) = self.first_match(parts, &self.search_path())? {
-                return Ok((table, Some(kind)));
+            if let Some((table, _)) = self.first_match(parts, &self.search_path())? {
+                return Ok(table);
             }
             let Some(table) = self.intended_name(parts)? else {
                 bail!("the database of {} is not attached", join(parts, "."));
             };
             let (database, schema) = self.spelling((table.database, table.schema))?;
-            Ok((
-                TableName {
-                    database,
-                    schema,
-                    name: table.name,
-                },
-                None,
-            ))
+            Ok(TableName {
+                database,
+                schema,
+                name: table.name,
+            })
         })
     }
 
@@ -161,7 +158,7 @@ impl Session {
             .iter()
             .any(|end| table.name.ends_with(end));
         Ok(companion
-            || (kind == RelationKind::Table && self.shape(table)?.is_some_and(|s| s.has_default)))
+            || (kind == RelationKind::Table && self.shape(table)?.is_some_and(|s| s.is_marked)))
     }
 
     fn refuse_temp(&self, parts: &[String]) -> Result<()> {
@@ -185,7 +182,7 @@ impl Session {
         Ok(())
     }
 
-    fn entry(&self, database: &str, schema: &str, name: &str) -> Result<Option<Entry>> {
+    pub(super) fn entry(&self, database: &str, schema: &str, name: &str) -> Result<Option<Entry>> {
         if self.context.is_native(database) != Some(false) {
             return Ok(self.context.entry(database, schema, name));
         }

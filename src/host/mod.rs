@@ -36,6 +36,7 @@ pub use names::{SearchPath, parse_name};
 pub use scalar::Scalar;
 pub use session::{Scratch, Session};
 pub use settings::Settings;
+pub use shape::{MARK, Shape};
 pub use table_function::{Body, TableFunction};
 pub use types::Type;
 pub use value::{Row, Value};

@@ -3,7 +3,7 @@
 
 use super::connection::Connection;
 use super::instance::lock;
-use super::session::Session;
+use super::session::{Session, described};
 use super::value::Row;
 use crate::error::Result;
 use crate::sql::{Column, literal};
@@ -11,9 +11,8 @@ use crate::sql::{Column, literal};
 impl Session {
     /// The columns of `select` under the settings in force.
     pub fn probe(&self, select: &str) -> Result<Vec<Column>> {
-        let rows = self.probe_query(&format!("DESCRIBE {select}"))?;
-        let column = |row: &Row| Some(Column::new(row.text(0)?, row.text(1)?));
-        Ok(rows.iter().filter_map(column).collect())
+        self.probe_query(&format!("DESCRIBE {select}"))
+            .map(described)
     }
 
     pub fn probe_query(&self, sql: &str) -> Result<Vec<Row>> {

@@ -15,7 +15,7 @@ use super::macros::Macro;
 use super::settings::Settings;
 use super::value::Row;
 use crate::error::{Error, Result, bail};
-use crate::sql::{Column, join};
+use crate::sql::{Column, TableName, join};
 
 /// The compiler recurses over parse trees. Pages that it never touches cost nothing.
 const STACK_BYTES: usize = 32 << 20;
@@ -29,6 +29,16 @@ pub struct Scratch {
     /// Its name, ready for use in SQL.
     pub name: String,
     pub rows: u64,
+}
+
+impl Scratch {
+    pub fn table(&self) -> TableName {
+        TableName {
+            database: "temp".into(),
+            schema: "main".into(),
+            name: self.name.rsplit('.').next().unwrap_or_default().into(),
+        }
+    }
 }
 
 pub struct Session {
@@ -124,9 +134,7 @@ impl Session {
     }
 
     pub fn describe(&self, select: &str) -> Result<Vec<Column>> {
-        let rows = self.query(&format!("DESCRIBE {select}"))?;
-        let column = |row: &Row| Some(Column::new(row.text(0)?, row.text(1)?));
-        Ok(rows.iter().filter_map(column).collect())
+        self.query(&format!("DESCRIBE {select}")).map(described)
     }
 
     /// Stores the rows of `select` until the innermost [`Self::scoped`] ends, or else the call.
@@ -213,6 +221,12 @@ impl Drop for Session {
             });
         }
     }
+}
+
+/// The columns in the rows of a `DESCRIBE`.
+pub(super) fn described(rows: Vec<Row>) -> Vec<Column> {
+    let column = |row: &Row| Some(Column::new(row.text(0)?, row.text(1)?));
+    rows.iter().filter_map(column).collect()
 }
 
 /// Fails harmlessly when a failed COMMIT has already ended the transaction.

@@ -12,8 +12,11 @@ use super::lookup::RelationKind;
 use super::session::Session;
 use super::types::TypeHandle;
 use crate::error::{Error, Result};
-use crate::sql::{Column, TableName};
+use crate::sql::{Column, TableName, literal};
 
+/// A default that changes nothing and that nobody else would write. It tells a Trickle's table
+/// from one created in its place.
+pub const MARK: &str = "COALESCE(NULL, NULL)";
 const REMEMBERED_SHAPES: usize = 1024;
 
 /// `DESCRIBE`'s answer for each list of column names and type signatures seen so far.
@@ -27,8 +30,8 @@ handle!(
 
 pub struct Shape {
     pub columns: Vec<Column>,
-    /// Whether any column has a DEFAULT.
-    pub has_default: bool,
+    /// Whether a column has the default [`MARK`].
+    pub is_marked: bool,
 }
 
 impl Session {
@@ -43,10 +46,17 @@ impl Session {
     /// `None` unless `table` is a table.
     pub fn shape(&self, table: &TableName) -> Result<Option<Shape>> {
         // Describing anything else fails, and would abort the transaction.
-        if self.kind_of(table)? != Some(RelationKind::Table) {
+        let entry = self.read(|| self.entry(&table.database, &table.schema, &table.name))?;
+        let Some(entry) = entry.filter(|entry| entry.kind == RelationKind::Table) else {
             return Ok(None);
-        }
-        let (signature, has_default) = self.signature(table)?;
+        };
+        let (signature, defaults) = self.signature(table)?;
+        let table = &TableName {
+            name: entry.name,
+            ..table.clone()
+        };
+        let version = (entry.version, format!("{table} {defaults:?} {signature}"));
+        let is_marked = !defaults.is_empty() && self.is_marked(table, version)?;
         let known = lock(&DESCRIBED).get(&signature).cloned();
         let columns = match known {
             Some(columns) => columns,
@@ -63,17 +73,53 @@ impl Session {
                 columns
             }
         };
-        Ok(Some(Shape {
-            columns,
-            has_default,
-        }))
+        Ok(Some(Shape { columns, is_marked }))
     }
 
-    fn signature(&self, table: &TableName) -> Result<(String, bool)> {
+    /// The text columns of a table that have a collation, each with its name. A type's name does
+    /// not tell.
+    pub fn collations(&self, table: &TableName) -> Result<String> {
+        let pattern = literal(r#"(("[^"]*")+|\w+) VARCHAR COLLATE [\w."]+"#);
+        self.definition_part(
+            table,
+            &format!("array_to_string(regexp_extract_all(sql, {pattern}), ', ')"),
+        )
+    }
+
+    /// The C API does not give a default's value, so a marked `version` is remembered.
+    fn is_marked(&self, table: &TableName, version: (usize, String)) -> Result<bool> {
+        if lock(&self.instance.marked).contains(&version) {
+            return Ok(true);
+        }
+        let mark = format!("CASE WHEN contains(sql, ' DEFAULT({MARK})') THEN 'marked' END");
+        if self.definition_part(table, &mark)?.is_empty() {
+            return Ok(false);
+        }
+        let mut marked = lock(&self.instance.marked);
+        if marked.len() >= REMEMBERED_SHAPES {
+            marked.clear();
+        }
+        marked.insert(version);
+        Ok(true)
+    }
+
+    /// `part` is an expression over the table's `sql`.
+    fn definition_part(&self, table: &TableName, part: &str) -> Result<String> {
+        let [database, schema, name] =
+            [&table.database, &table.schema, &table.name].map(|part| literal(part));
+        let row = self.query_row(&format!(
+            "SELECT min({part}) FROM system.main.duckdb_tables() WHERE lower(database_name) = lower({database}) \
+             AND lower(schema_name) = lower({schema}) AND table_name = {name}"
+        ))?;
+        Ok(row.text(0).unwrap_or_default().into())
+    }
+
+    /// The names and types, and the positions of the columns that have a default.
+    fn signature(&self, table: &TableName) -> Result<(String, Vec<u64>)> {
         let (database, schema) = (c_string(&table.database)?, c_string(&table.schema)?);
         let name = c_string(&table.name)?;
         let mut description = Description(ptr::null_mut());
-        let (mut signature, mut any_default) = (String::new(), false);
+        let (mut signature, mut defaults) = (String::new(), Vec::new());
         // SAFETY: the description is set even on failure, and indices are within its columns.
         unsafe {
             let state = ffi::duckdb_table_description_create_ext(
@@ -95,9 +141,9 @@ impl Session {
                 signature += &format!("{name:?} {},", ty.signature());
                 let mut has_default = false;
                 ffi::duckdb_column_has_default(raw, index, &mut has_default);
-                any_default |= has_default;
+                defaults.extend(has_default.then_some(index));
             }
         }
-        Ok((signature, any_default))
+        Ok((signature, defaults))
     }
 }

@@ -2,7 +2,7 @@
 //! its guesses by the stored types and a sample of the text, and refuses what stays ambiguous.
 
 use super::schema::{has_values, is_temporal};
-use super::source::Input;
+use super::source::{Input, is_glob};
 use crate::error::{Result, bail};
 use crate::host::Session;
 use crate::sql::{Column, any, find, list, literal, names};
@@ -10,6 +10,10 @@ use crate::store::Writer;
 
 /// As many rows as the sniffer looks at.
 const SAMPLE_ROWS: u32 = 20_480;
+/// More lines than this above the header are data, not a title.
+const TITLE_LINES: u64 = 8;
+/// The sniffer would take a row that starts with `#N/A` for a comment.
+const NO_COMMENTS: &str = "comment = ''";
 const HINT: &str = " (if the file is misread, give the source as FROM read_csv(…) with skip, \
                     delim, decimal_separator, thousands, dateformat or nullstr)";
 
@@ -35,9 +39,12 @@ pub fn open(session: &Session, path: &str, writer: &Writer) -> Result<Input> {
     let mut file = File {
         session,
         path,
-        options: Vec::new(),
+        options: vec![NO_COMMENTS.into()],
         columns: Vec::new(),
     };
+    if is_glob(path) {
+        file.options.push("union_by_name = true".into());
+    }
     file.sniff()?;
     file.refuse_false_header()?;
     let mut texts = file.sample()?;
@@ -127,7 +134,7 @@ impl File<'_> {
             "SELECT coalesce(min(file), {path}) FROM glob({path})"
         ));
         text(format!(
-            "SELECT CAST({finding} AS VARCHAR) FROM sniff_csv({})",
+            "SELECT CAST({finding} AS VARCHAR) FROM sniff_csv({}, {NO_COMMENTS})",
             literal(&first?)
         ))
     }
@@ -141,11 +148,22 @@ impl File<'_> {
                  column '{found}'; give the source as FROM read_csv(…) with delim, and skip or null_padding"
             );
         }
+        let skipped: u64 = self.dialect("SkipRows")?.parse().unwrap_or_default();
         let is_number = |column: &Column| column.name.parse::<f64>().is_ok();
-        if self.columns.iter().any(is_number) && self.dialect("SkipRows")? != "0" {
+        let first_row = format!(
+            "SELECT 1 FROM {} LIMIT 1",
+            self.reader(&["all_varchar = true"])
+        );
+        if skipped > 0
+            && (skipped > TITLE_LINES
+                || self.columns.iter().any(is_number)
+                || self.dialect("HasHeader")? != "true"
+                || self.session.query(&first_row)?.is_empty())
+        {
             bail!(
-                "the header is unclear, and the line '{found}' looks like data; give the source as \
-                 FROM read_csv(…) with skip"
+                "line {} has another number of fields than those above it, and does not look like \
+                 the header; correct it, or give the source as FROM read_csv(…) with skip or null_padding",
+                skipped + 1
             );
         }
         Ok(())
@@ -211,7 +229,18 @@ impl File<'_> {
         let separator = format!("{} ", self.dialect("Delimiter")?);
         self.options
             .push(format!("delim = {}", literal(&separator)));
+        let before = self.columns.clone();
         self.sniff()?;
+        // A header without the spaces does not split, so they belong to the values.
+        if !before
+            .iter()
+            .map(|c| &c.name)
+            .eq(self.columns.iter().map(|c| &c.name))
+        {
+            self.options.pop();
+            self.columns = before;
+            return Ok(false);
+        }
         Ok(true)
     }
 
@@ -299,16 +328,17 @@ impl File<'_> {
             number.is_some_and(|n| n.parse::<u32>().is_ok()) && find(stored, &column.name).is_none()
         };
         let has_header = !self.columns.iter().all(is_unnamed);
-        let (mut columns, mut unnamed) = (Vec::new(), 0);
-        for column in &self.columns {
+        let (mut columns, mut has_unnamed) = (Vec::new(), false);
+        for (at, column) in self.columns.iter().enumerate() {
             let lacks_name = has_header && is_unnamed(column);
             if !lacks_name || has_values(self.session, &reader, column)? {
                 columns.push(column.clone());
-                unnamed += usize::from(lacks_name);
+                // Data frames write their index first, with no name.
+                has_unnamed |= lacks_name && at > 0;
             }
         }
         let found = list(columns.iter().map(|column| &column.name));
-        if unnamed > 1 {
+        if has_unnamed {
             bail!("the first line of the file does not name all its columns: {found}{HINT}");
         }
         if let Some(name) = key.iter().find(|name| find(&columns, name).is_none()) {

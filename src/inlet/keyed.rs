@@ -3,7 +3,7 @@
 //! Each works out its change against the state before this freshness, and a replay then takes
 //! back what the earlier call wrote.
 
-use super::schema::fits;
+use super::schema::{collated_as_stored, fits};
 use super::source::Input;
 use crate::error::{Result, bail};
 use crate::host::Session;
@@ -44,7 +44,8 @@ pub fn delete(session: &Session, writer: &mut Writer, input: &Input) -> Result<(
     }
     // A key that its stored type cannot hold is not there, and must not be rounded to one that is.
     let candidates = format!("(FROM {} WHERE {})", input.relation, crate::sql::all(exact));
-    let keys = session.scratch(&format!("SELECT {} FROM {candidates}", list(casts)))?;
+    let keys = format!("(SELECT {} FROM {candidates})", list(casts));
+    let keys = session.scratch(&format!("FROM {}", collated_as_stored(writer, &keys)?))?;
     let old = with_keys(session, writer, &keys.name, &key)?;
     let terms = vec![zset::weighted(&writer.trickle().columns, &old, -1)];
     commit(session, writer, terms)

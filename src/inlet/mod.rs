@@ -10,7 +10,7 @@ pub use source::Source;
 
 use crate::error::{Result, bail};
 use crate::host::{Session, parse_name};
-use crate::sql::{TableName, list, user_columns};
+use crate::sql::{TableName, list, mentions, user_columns};
 use crate::store::{Catalog, Mode, Report, Spec, Strategy, Writer};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,7 +45,7 @@ impl Request {
             };
             let table = match existing {
                 Some((table, _)) => table,
-                None => session.resolve_target(&parts)?.0,
+                None => session.resolve_target(&parts)?,
             };
             let mut catalog = Catalog::load(session, &table.database)?;
             let mut writer = self.open(session, &mut catalog, table)?;
@@ -56,7 +56,7 @@ impl Request {
         })
     }
 
-    pub fn open<'a>(
+    fn open<'a>(
         &self,
         session: &'a Session,
         catalog: &'a mut Catalog,
@@ -102,14 +102,21 @@ impl Request {
     }
 
     /// Returns the strategy and the reason to report.
-    pub fn feed(
+    fn feed(
         &self,
         session: &Session,
         writer: &mut Writer,
         source: Source,
     ) -> Result<(Strategy, Option<String>)> {
         writer.audit(self.inlet == Inlet::Merge)?;
+        // A replay's source must not see what it replaces. A false match only costs time.
+        let reads_itself =
+            matches!(&source, Source::Relation(sql) if mentions(sql, &writer.trickle().name));
         let mut input = source.open(session, writer)?;
+        if reads_itself && writer.is_replay() {
+            let rows = writer.as_before(|| session.scratch(&format!("FROM {}", input.relation)))?;
+            input.relation = rows.name;
+        }
         if self.inlet == Inlet::Delete {
             keyed::delete(session, writer, &input)?;
             return Ok((Strategy::Incremental, None));

@@ -80,16 +80,27 @@ pub fn reconcile(
     target.extend(added.into_iter().cloned());
     writer.evolve(target)?;
     let mut input = cast(input, &writer.trickle().columns);
-    let text_key: Vec<Column> = writer.key()?.into_iter().filter(Column::is_text).collect();
-    if !text_key.is_empty() {
-        // A union takes on the collation of the stored key, which its type's name does not show.
-        let (key, table) = (names(&text_key), writer.trickle().table());
-        input.relation = format!(
-            "(FROM {} UNION ALL BY NAME SELECT {key} FROM {table} WHERE false)",
-            input.relation
-        );
-    }
+    input.relation = collated_as_stored(writer, &input.relation)?;
     Ok(input)
+}
+
+/// `relation`, which has the key, with the stored key's collation in place of its own.
+pub fn collated_as_stored(writer: &mut Writer, relation: &str) -> Result<String> {
+    let mut key = writer.key()?;
+    key.retain(|column| column.ty == "VARCHAR");
+    if key.is_empty() {
+        return Ok(relation.into());
+    }
+    // Decoding drops a collation, and a union takes on that of its other side.
+    let bare = list(
+        key.iter()
+            .map(|c| format!("decode(encode({0})) AS {0}", c.quoted())),
+    );
+    Ok(format!(
+        "(SELECT * REPLACE ({bare}) FROM {relation} UNION ALL BY NAME SELECT {} FROM {} WHERE false)",
+        names(&key),
+        writer.trickle().table()
+    ))
 }
 
 /// Whether the names and types agree, in any order and letter case.
@@ -148,10 +159,7 @@ pub fn fits(from: &Column, to: &Column) -> String {
 }
 
 pub fn is_number(column: &Column) -> bool {
-    column.is_integer()
-        || column.is_float()
-        || column.decimal_scale().is_some()
-        || column.ty == "BIGNUM"
+    column.is_number() || column.ty == "BIGNUM"
 }
 
 pub fn is_temporal(column: &Column) -> bool {

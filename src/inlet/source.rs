@@ -5,6 +5,7 @@ use serde_json::Value as Json;
 use super::csv;
 use crate::error::{Result, bail};
 use crate::host::{RelationKind, Session, parse_name};
+use crate::query::ast;
 use crate::query::parse::select_tree;
 use crate::sql::{Column, join, literal, names};
 use crate::store::Writer;
@@ -78,9 +79,23 @@ impl Source {
         match self {
             Self::Relation(relation) => Input::of(session, relation),
             Self::Files(path) if csv::is_csv(&path) => csv::open(session, &path, writer),
+            // DuckDB would cast every file to the first one's columns.
+            Self::Files(path)
+                if is_glob(&path) && path.to_ascii_lowercase().ends_with(".parquet") =>
+            {
+                let files = literal(&path);
+                Input::of(
+                    session,
+                    format!("system.main.read_parquet({files}, union_by_name = true)"),
+                )
+            }
             Self::Files(path) => Input::of(session, literal(&path)),
         }
     }
+}
+
+pub(super) fn is_glob(path: &str) -> bool {
+    path.contains(['*', '?', '['])
 }
 
 fn is_path(text: &str) -> bool {
@@ -96,16 +111,9 @@ fn is_path(text: &str) -> bool {
 /// On our connection, the name of a temp table could silently mean a stored one.
 fn refuse_unseen_tables(session: &Session, tree: &Json, ctes: &[&str]) -> Result<()> {
     let mut ctes = ctes.to_vec();
-    let defined = tree["cte_map"]["map"].as_array().into_iter().flatten();
-    ctes.extend(defined.filter_map(|cte| cte["key"].as_str()));
-    if tree["type"] == "BASE_TABLE" {
-        let parts = ["catalog_name", "schema_name", "table_name"].map(|part| tree[part].as_str());
-        let parts: Vec<String> = parts
-            .into_iter()
-            .flatten()
-            .filter(|p| !p.is_empty())
-            .map(Into::into)
-            .collect();
+    ctes.extend(ast::ctes(tree).iter().map(|cte| ast::text(cte, "key")));
+    if ast::kind(tree) == "BASE_TABLE" {
+        let parts = ast::table_path(tree);
         if !ctes
             .iter()
             .any(|cte| cte.eq_ignore_ascii_case(&join(&parts, ".")))

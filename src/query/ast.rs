@@ -127,7 +127,7 @@ pub fn ctes(node: &Value) -> &[Value] {
 }
 
 /// Where an entry of a `WITH` clause keeps its query, as a JSON pointer.
-pub fn cte_query_pointer(entry: &Value) -> &'static str {
+fn cte_query_pointer(entry: &Value) -> &'static str {
     if entry["value"]["query_node"].is_object() {
         "/value/query_node"
     } else {

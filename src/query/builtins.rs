@@ -121,7 +121,7 @@ pub fn classify(session: &Session, name: &str, arguments: usize) -> Result<Funct
     let listed = list(session)?;
     let mut known = lock(&KNOWN);
     known.extend(listed);
-    Ok(known.entry(name.into()).or_insert(Function::Scalar).clone())
+    Ok(known.get(name).cloned().unwrap_or(Function::Scalar))
 }
 
 fn list(session: &Session) -> Result<BTreeMap<String, Function>> {

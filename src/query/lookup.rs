@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::builtins::{self, Function, Macro};
 use super::{ast, no_rule};
 use crate::error::{Result, bail};
-use crate::host::{self, RelationKind, SearchPath, Session};
+use crate::host::{self, RelationKind, SearchPath, Session, Shape};
 use crate::sql::{Column, TableName};
 
 /// Finds the enforced key of a table, and whether it is an append Trickle.
@@ -28,9 +28,13 @@ pub enum Answer {
         columns: Vec<Column>,
         key: Vec<String>,
         is_append: bool,
+        /// Of a plain table. A Trickle's change only when it is rebuilt.
+        collations: String,
     },
     View {
         name: TableName,
+        /// Its list of column names, if it has one.
+        aliases: String,
         query: String,
     },
     Macro(Vec<Macro>),
@@ -50,7 +54,7 @@ impl Assumptions {
     /// The SQL views and macros that were seen through.
     pub fn definitions(&self) -> Value {
         self.summary(|answer| match answer {
-            Answer::View { query, .. } => Some(json!(query)),
+            Answer::View { aliases, query, .. } => Some(json!([aliases, query])),
             Answer::Macro(overloads) => Some(json!(overloads)),
             _ => None,
         })
@@ -60,8 +64,12 @@ impl Assumptions {
     pub fn shapes(&self) -> Value {
         self.summary(|answer| match answer {
             Answer::Table {
-                name, columns, key, ..
-            } => Some(json!([name.schema, name.name, columns, key])),
+                name,
+                columns,
+                key,
+                collations,
+                ..
+            } => Some(json!([name.schema, name.name, columns, key, collations])),
             Answer::Shape(columns) => Some(json!(columns)),
             _ => None,
         })
@@ -160,8 +168,15 @@ fn ask(session: &Session, facts: TrickleFacts, question: &Question) -> Result<An
         Question::Relation(parts, path) => match session.resolve(parts, path)? {
             Some((name, RelationKind::Table)) => {
                 let (key, is_append) = facts(&name)?;
+                let shape = session.shape(&name)?;
+                let is_plain_text =
+                    |s: &Shape| !s.is_marked && s.columns.iter().any(Column::is_text);
                 Answer::Table {
-                    columns: session.columns(&name)?,
+                    collations: match shape.as_ref().is_some_and(is_plain_text) {
+                        true => session.collations(&name)?,
+                        false => String::new(),
+                    },
+                    columns: shape.map_or_else(|| session.columns(&name), |s| Ok(s.columns))?,
                     name,
                     key,
                     is_append,
@@ -175,9 +190,13 @@ fn ask(session: &Session, facts: TrickleFacts, question: &Question) -> Result<An
                 match session
                     .query(&sql)?
                     .first()
-                    .and_then(|row| view_query(row.text(0)?))
+                    .and_then(|row| view_parts(row.text(0)?))
                 {
-                    Some(query) => Answer::View { name, query },
+                    Some((aliases, query)) => Answer::View {
+                        name,
+                        aliases,
+                        query,
+                    },
                     None => Answer::Nothing,
                 }
             }
@@ -237,13 +256,20 @@ fn defaults(session: &Session, stored: &host::Macro) -> Option<Vec<String>> {
     })
 }
 
-/// The query in a `CREATE VIEW` as DuckDB prints it. No function gives the query alone, and
-/// only identifiers come before it, quoted if they are keywords or hold spaces.
-fn view_query(statement: &str) -> Option<String> {
+/// The column list and the query in a `CREATE VIEW` as DuckDB prints it. No function gives the
+/// query alone, and only identifiers come before it, quoted if they are keywords or hold spaces.
+fn view_parts(statement: &str) -> Option<(String, String)> {
     let is_unquoted = |at: &usize| statement[..*at].matches('"').count().is_multiple_of(2);
-    let at = statement
-        .match_indices(" AS ")
-        .map(|(at, _)| at)
-        .find(is_unquoted)?;
-    Some(statement[at + " AS ".len()..].to_string())
+    let first = |text| {
+        statement
+            .match_indices(text)
+            .map(|(at, _)| at)
+            .find(is_unquoted)
+    };
+    let end = first(" AS ")?;
+    let start = first("(").map_or(end, |start| start.min(end));
+    Some((
+        statement[start..end].into(),
+        statement[end + " AS ".len()..].into(),
+    ))
 }

@@ -150,7 +150,7 @@ fn metric(session: &Session, text: &str, along: &Column) -> Result<String> {
 /// `along` as a number, and how many of its units make one of `lambda`'s. Times go in
 /// microseconds, which a DOUBLE holds exactly.
 fn distance(along: &Column) -> Result<(String, f64)> {
-    if along.is_integer() || along.is_float() || along.decimal_scale().is_some() {
+    if along.is_number() {
         return Ok((along.quoted(), 1.0));
     }
     if along.is_nested()

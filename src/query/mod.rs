@@ -1,6 +1,6 @@
 //! From the text of a `SELECT` to a [`Plan`].
 
-mod ast;
+pub mod ast;
 pub mod builder;
 mod builtins;
 mod compile;

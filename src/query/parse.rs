@@ -9,9 +9,9 @@ use crate::host::Session;
 use crate::sql::literal;
 
 /// The longest query accepted, in bytes.
-pub const MAX_QUERY_BYTES: usize = 1 << 20;
+const MAX_QUERY_BYTES: usize = 1 << 20;
 /// How deep a parse tree may nest. One level of SQL takes two to five of these.
-pub const MAX_TREE_DEPTH: usize = 1500;
+const MAX_TREE_DEPTH: usize = 1500;
 
 /// [`select_tree`], bounded in length and fit to be compared and printed back.
 pub fn parse_select(session: &Session, text: &str) -> Result<Value> {

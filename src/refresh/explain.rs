@@ -2,10 +2,10 @@
 
 use std::cell::RefCell;
 
+use super::catalogs::Catalogs;
 use super::definition::Definition;
 use super::run::{Output, Run};
 use super::strategy::Decision;
-use super::survey::Catalogs;
 use crate::delta::{Runner, SourceDelta};
 use crate::error::Result;
 use crate::host::{Scratch, Session};
@@ -394,9 +394,9 @@ fn statements(plan: &Plan, view: &Trickle, sources: &[Option<Trickle>]) -> Resul
         .carry_out(Decision::Maintain(sources.iter().map(change).collect()))?;
     let mut lines = transcript.0.take();
     match outcome.output {
-        Output::Change(delta) => lines.push(format!(
+        Output::Change(change, _) => lines.push(format!(
             "-- apply {} to {} and log it",
-            delta.relation, view.name
+            change.name, view.name
         )),
         Output::Rows(rows) => lines.extend([
             format!("-- write to {} what differs from:", view.name),

@@ -1,8 +1,8 @@
 //! Questions about a view that change nothing: is it stale, and does it equal a recompute.
 
+use super::catalogs::Catalogs;
 use super::definition::Definition;
 use super::strategy::Situation;
-use super::survey::Catalogs;
 use crate::error::Result;
 use crate::host::Session;
 use crate::sql::{Column, WEIGHT, all, clause, zset};

@@ -1,5 +1,6 @@
 //! Runs views: finds what changed, chooses a strategy, and runs the stages in order.
 
+mod catalogs;
 mod definition;
 mod explain;
 mod inspect;

@@ -4,14 +4,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::catalogs::Catalogs;
 use super::definition::{Definition, Options, Policy, Signature, State};
 use super::run::Run;
 use super::strategy::{Decision, Situation};
-use super::survey::Catalogs;
 use crate::error::{Cause, Error, Result, bail};
 use crate::host::Session;
 use crate::query::Plan;
-use crate::sql::{TableName, find, join, list};
+use crate::sql::{TableName, find, join, list, mentions};
 use crate::store::{
     Catalog, Freshness, Health, Report, Retention, Spec, Trickle, ViewRecord, Writer,
 };
@@ -33,7 +33,7 @@ pub fn define(
     write_query: &dyn Fn() -> Result<String>,
 ) -> Result<Vec<Report>> {
     transaction(session, run, &|pipeline| {
-        let (table, _) = session.resolve_target(name)?;
+        let table = session.resolve_target(name)?;
         let mut definition = Definition {
             query: write_query()?,
             options: options.clone(),
@@ -138,6 +138,9 @@ impl Pipeline<'_> {
         for source in plan.source_tables() {
             self.run_if_view(source, &table.database, path)?;
         }
+        for source in self.mentioned_views(&plan, path)? {
+            self.run_if_view(&source, &table.database, path)?;
+        }
         path.pop();
         let plan = (self.done.len() == runs).then_some(plan);
         self.run(&table, &definition, plan).map_err(about_it)
@@ -159,12 +162,55 @@ impl Pipeline<'_> {
         }
     }
 
+    /// A `PIVOT` or `query_table` hides what it reads, so the views that its text names go first,
+    /// unless they wait for one on `path`. A false match only changes the order.
+    fn mentioned_views(&self, plan: &Plan, path: &[TableName]) -> Result<Vec<TableName>> {
+        let hidden = plan
+            .graph
+            .sources
+            .iter()
+            .filter(|source| source.table.is_none());
+        let text = join(hidden.map(|source| &source.relation), " ");
+        let is_mentioned = |view: &&Trickle| mentions(&text, &view.name);
+        let catalog = self.catalogs.of(&path[0].database)?;
+        let named: Vec<_> = catalog
+            .trickles()
+            .iter()
+            .filter(is_mentioned)
+            .map(Trickle::table)
+            .collect();
+        drop(catalog);
+        let mut free = vec![];
+        for view in named {
+            let routes = path
+                .iter()
+                .map(|waiting| self.path_to(waiting, &view, &mut vec![]));
+            if routes
+                .collect::<Result<Vec<_>>>()?
+                .iter()
+                .all(Option::is_none)
+            {
+                free.push(view);
+            }
+        }
+        Ok(free)
+    }
+
     fn recorded_sources(&self, view: &Trickle) -> Result<Vec<TableName>> {
-        let catalog = self.catalogs.of(&view.database)?;
-        let sources = view.view.iter().flat_map(|record| &record.sources);
-        Ok(sources
-            .filter_map(|source| Some(catalog.by_id(source.id.as_ref()?)?.table()))
-            .collect())
+        let mut tables = vec![];
+        for source in view.view.iter().flat_map(|record| &record.sources) {
+            let catalog = self
+                .catalogs
+                .of(source.database.as_ref().unwrap_or(&view.database))?;
+            tables.extend(
+                source
+                    .id
+                    .as_ref()
+                    .and_then(|id| catalog.by_id(id))
+                    .map(Trickle::table),
+            );
+        }
+        Ok(tables)
     }
 
     /// `plan` is the definition's, if nothing has run since it was checked.
@@ -223,6 +269,9 @@ impl Pipeline<'_> {
         )?;
         if matches!(health, Some(Health::Altered(_))) {
             writer.audit(true)?;
+        }
+        if matches!(decision, Decision::Rebuild(_)) {
+            writer.expect_other_collations();
         }
         let (run, is_incremental) = (
             Run::new(&plan, session, writer.trickle()),

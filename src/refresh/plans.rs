@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, Mutex};
 
+use super::catalogs::Catalogs;
 use super::definition::Definition;
-use super::survey::Catalogs;
 use crate::error::Result;
 use crate::host::{Settings, lock};
 use crate::query::{Goal, Plan, compile};

@@ -47,8 +47,18 @@ pub struct Run<'a> {
 /// What the view's table is to become.
 pub enum Output {
     Unchanged,
-    Change(Delta),
+    /// With whether it only inserts.
+    Change(Scratch, bool),
     Rows(String),
+}
+
+impl Output {
+    fn of(stored: Option<Delta>) -> Self {
+        stored.map_or(Self::Unchanged, |change| {
+            let table = change.table.expect("a view's own change is stored");
+            Self::Change(table, change.inserts_only)
+        })
+    }
 }
 
 pub struct Outcome {
@@ -173,11 +183,9 @@ impl<'a> Run<'a> {
             });
             self.all_rows(&rules)
         } else if plan.shown_stage.is_some() {
-            shown.map_or(Output::Unchanged, Output::Change)
+            Output::of(shown)
         } else {
-            rules
-                .named_delta(&plan.root, &plan.outputs, &plan.columns)?
-                .map_or(Output::Unchanged, Output::Change)
+            Output::of(rules.named_delta(&plan.root, &plan.outputs, &plan.columns)?)
         };
         let (strategy, reasons) = match (recomputed.is_empty(), plan.is_recomputed_whole()) {
             (true, _) => (Strategy::Incremental, notes),
@@ -193,13 +201,9 @@ impl<'a> Run<'a> {
 
     pub fn write(&self, output: Output, writer: &mut Writer) -> Result<()> {
         match output {
-            Output::Change(Delta {
-                table: Some(table),
-                inserts_only,
-                ..
-            }) => writer.apply(&table, inserts_only),
+            Output::Change(change, inserts_only) => writer.apply(&change, inserts_only),
             Output::Rows(rows) => writer.replace_described(&rows, self.plan.columns.clone()),
-            Output::Change(_) | Output::Unchanged => Ok(()),
+            Output::Unchanged => Ok(()),
         }
     }
 

@@ -1,7 +1,8 @@
 //! Decides how a view runs this time.
 
+use super::catalogs::Catalogs;
 use super::definition::{Definition, Policy, Signature, State};
-use super::survey::{Catalogs, Status, Survey};
+use super::survey::{Status, Survey};
 use crate::delta::SourceDelta;
 use crate::error::Result;
 use crate::query::Plan;

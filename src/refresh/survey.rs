@@ -1,30 +1,11 @@
 //! What has happened to a view's sources since it last ran.
 
-use std::cell::{RefCell, RefMut};
-use std::collections::HashMap;
-
+use super::catalogs::Catalogs;
 use super::definition::{State, digest};
 use crate::delta::SourceDelta;
 use crate::error::Result;
-use crate::host::Session;
 use crate::query::Plan;
-use crate::query::ir::Source;
-use crate::sql::{TableName, names};
-use crate::store::{Audit, Catalog, Changes, Health, SourceRecord, Trickle};
-
-/// A refresh looks at every table of every view, so each look may cost only a millisecond.
-const AUDIT: Audit = Audit {
-    checksummed_rows: 2_000,
-    counted_rows: 50_000,
-};
-
-/// The catalogs that one transaction has read.
-pub struct Catalogs<'a> {
-    pub session: &'a Session,
-    loaded: RefCell<Vec<Catalog>>,
-    health: RefCell<HashMap<String, Health>>,
-    fingerprints: RefCell<HashMap<String, String>>,
-}
+use crate::store::{Changes, Health, SourceRecord, Trickle};
 
 pub enum Status {
     Unchanged,
@@ -62,73 +43,7 @@ impl Survey {
     }
 }
 
-impl<'a> Catalogs<'a> {
-    pub fn new(session: &'a Session) -> Self {
-        Self {
-            session,
-            loaded: RefCell::default(),
-            health: RefCell::default(),
-            fingerprints: RefCell::default(),
-        }
-    }
-
-    /// Saves reading a catalog again. It must be the first that this transaction reads.
-    pub fn adopt(&self, catalog: Catalog) {
-        self.loaded.replace(vec![catalog]);
-    }
-
-    pub fn of(&self, database: &str) -> Result<RefMut<'_, Catalog>> {
-        let mut loaded = self.loaded.borrow_mut();
-        let at = match loaded
-            .iter()
-            .position(|catalog| catalog.database().eq_ignore_ascii_case(database))
-        {
-            Some(at) => at,
-            None => {
-                loaded.push(Catalog::load(self.session, database)?);
-                loaded.len() - 1
-            }
-        };
-        Ok(RefMut::map(loaded, |loaded| &mut loaded[at]))
-    }
-
-    /// The Trickle at `table` and its health, unless its table is gone.
-    pub fn live(&self, table: &TableName) -> Result<Option<(Trickle, Health)>> {
-        let Some(trickle) = self.of(&table.database)?.get(table).cloned() else {
-            return Ok(None);
-        };
-        let health = self.health(&trickle)?;
-        Ok((health != Health::Missing).then_some((trickle, health)))
-    }
-
-    /// The Trickle at `table`, if there is one and nobody has edited it by hand.
-    pub fn intact(&self, table: &TableName) -> Result<Option<Trickle>> {
-        Ok(self
-            .live(table)?
-            .filter(|(_, health)| *health == Health::Intact)
-            .map(|(trickle, _)| trickle))
-    }
-
-    pub fn health(&self, trickle: &Trickle) -> Result<Health> {
-        if let Some(health) = self.health.borrow().get(&trickle.id) {
-            return Ok(health.clone());
-        }
-        let health = match trickle.check(self.session)? {
-            Health::Intact => trickle.audit(self.session, AUDIT)?,
-            health => health,
-        };
-        self.health
-            .borrow_mut()
-            .insert(trickle.id.clone(), health.clone());
-        Ok(health)
-    }
-
-    /// Notes that this transaction has just written a Trickle.
-    pub fn written(&self, id: &str) {
-        self.health.borrow_mut().insert(id.into(), Health::Intact);
-        self.fingerprints.borrow_mut().clear();
-    }
-
+impl Catalogs<'_> {
     /// `view` is the record of the last run, in `database`, if there was one.
     pub fn survey(&self, plan: &Plan, database: &str, view: Option<&Trickle>) -> Result<Survey> {
         let read = view
@@ -161,7 +76,12 @@ impl<'a> Catalogs<'a> {
                 record.position = Some(trickle.position());
                 trickle_status(trickle, read)
             } else {
-                let fingerprint = self.fingerprint(source)?;
+                let name = match (&source.table, &record.database) {
+                    (None, _) => source.relation.clone(),
+                    (Some(table), None) => format!("{}.{}", table.schema, table.name),
+                    (Some(table), Some(_)) => table.to_string(),
+                };
+                let fingerprint = format!("{}:{}", digest(&name), self.fingerprint(source)?);
                 let status = match known {
                     _ if seen.contains(&fingerprint) => Status::Unchanged,
                     Some((_, Health::Altered(how))) => {
@@ -178,29 +98,6 @@ impl<'a> Catalogs<'a> {
             survey.records.push(record);
         }
         Ok(survey)
-    }
-
-    /// Names a source and its whole contents.
-    fn fingerprint(&self, source: &Source) -> Result<String> {
-        if let Some(fingerprint) = self.fingerprints.borrow().get(&source.relation) {
-            return Ok(fingerprint.clone());
-        }
-        let row = self.session.query_row(&format!(
-            "SELECT count(*) || ':' || coalesce(_duckstring_checksum(_duckstring_fingerprint({}), 1)::VARCHAR, '') FROM {}",
-            names(&source.columns),
-            source.relation,
-        ))?;
-        let name = source
-            .table
-            .as_ref()
-            .map_or(source.relation.clone(), |table| {
-                format!("{}.{}", table.schema, table.name)
-            });
-        let fingerprint = format!("{}:{}", digest(&name), row.text(0).unwrap_or_default());
-        self.fingerprints
-            .borrow_mut()
-            .insert(source.relation.clone(), fingerprint.clone());
-        Ok(fingerprint)
     }
 }
 

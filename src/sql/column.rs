@@ -42,6 +42,11 @@ impl Column {
         ["TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT"].contains(&signed)
     }
 
+    /// An integer, a float or a DECIMAL.
+    pub fn is_number(&self) -> bool {
+        self.is_integer() || self.is_float() || self.decimal_scale().is_some()
+    }
+
     pub fn is_nested(&self) -> bool {
         let opens = |kind| self.ty.starts_with(kind);
         self.ty.ends_with(']')
@@ -60,7 +65,11 @@ impl Column {
     /// differently: by collation, the sign of zero, or the form of an interval.
     /// `value` is SQL for a value of this column.
     pub fn spelling(&self, value: &str) -> Option<String> {
-        if self.is_nested() {
+        if self.ty == "VARIANT" {
+            Some(format!(
+                "encode(variant_typeof({value}) || CAST({value} AS VARCHAR))"
+            ))
+        } else if self.is_nested() {
             Some(format!(
                 "encode(replace(CAST({value} AS VARCHAR), '-nan', 'nan'))"
             ))

@@ -8,7 +8,7 @@ use std::fmt;
 pub use column::Column;
 
 /// Columns with this prefix are bookkeeping, never data.
-pub const RESERVED_PREFIX: &str = "_duckstring_";
+const RESERVED_PREFIX: &str = "_duckstring_";
 /// The weight of a row in a Z-set, a BIGINT.
 pub const WEIGHT: &str = "_duckstring_d";
 /// The freshness of the run that wrote a row.
@@ -123,4 +123,14 @@ pub fn shown(columns: &[Column], alias: &str) -> String {
         format!("{label} || coalesce(left(CAST({alias}.{name} AS VARCHAR), 100), 'NULL')")
     };
     format!("concat_ws(', ', {})", list(columns.iter().map(pair)))
+}
+
+/// Whether `name` is a word of `sql`. Only a hint, for uses where a false match is harmless.
+pub fn mentions(sql: &str, name: &str) -> bool {
+    let (sql, is_word) = (sql.to_lowercase(), |c: char| {
+        c.is_alphanumeric() || c == '_'
+    });
+    sql.match_indices(&name.to_lowercase()).any(|(at, name)| {
+        !sql[..at].ends_with(is_word) && !sql[at + name.len()..].starts_with(is_word)
+    })
 }

@@ -177,6 +177,8 @@ impl Catalog {
         let crowded = self.stored_rows > SPARE_ROWS + 4 * self.trickles.len();
         if !self.forgotten.is_empty() || (crowded && !self.runs.is_empty()) {
             self.compact(session)?;
+        }
+        if crowded && !self.runs.is_empty() {
             vacuum(session, &self.database, &self.trickles)?;
         }
         let mut rows = Vec::new();

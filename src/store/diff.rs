@@ -1,6 +1,6 @@
 //! The exact change from a stored table to a complete new state.
 
-use super::table::Table;
+use super::table::{Checksum, Table};
 use crate::error::Result;
 use crate::host::Scratch;
 use crate::native::RowSet;
@@ -20,19 +20,27 @@ impl Table<'_> {
         self.session.scratch(&sql)
     }
 
-    /// [`Self::diff`] for a stored table of `rows` rows, and about twice as fast. It does not look
-    /// for repeated keys. `None` for a bag, whose copies would crowd one slot, or if it does not fit.
-    pub(super) fn diff_in_memory(&self, select: &str, rows: u64) -> Result<Option<Scratch>> {
-        let (session, table) = (self.session, &self.name);
+    /// Reads the fingerprints of a stored table of `rows` rows, and their checksum. `None` for a
+    /// bag, whose copies would crowd one slot, or if they do not fit in memory.
+    pub(super) fn fingerprints(&self, rows: u64) -> Result<Option<(RowSet, Checksum)>> {
+        let budget = self.session.memory_limit() / MEMORY_DIVISOR;
         let is_suited = !self.key.is_empty() && find(&self.columns, "rowid").is_none();
-        let set = is_suited.then(|| RowSet::new(rows, session.memory_limit() / MEMORY_DIVISOR));
-        let Some(set) = set.flatten() else {
+        let Some(set) = is_suited.then(|| RowSet::new(rows, budget)).flatten() else {
             return Ok(None);
         };
-        let (handle, names, fingerprint) = (set.handle, names(&self.columns), self.fingerprint());
-        session.query(&format!(
-            "SELECT bool_and(_duckstring_row_add({handle}, {fingerprint}, rowid)) FROM {table}"
+        let row = self.session.query_row(&format!(
+            "SELECT _duckstring_checksum(digest, 1), bool_and(_duckstring_row_add({}, digest, slot)) \
+             FROM (SELECT {} AS digest, rowid AS slot FROM {})",
+            set.handle, self.fingerprint(), self.name
         ))?;
+        Ok(Some((set, Checksum::read(&row, 0))))
+    }
+
+    /// [`Self::diff`] by the table's fingerprints, about twice as fast. It does not look for
+    /// repeated keys.
+    pub(super) fn diff_in_memory(&self, select: &str, set: RowSet) -> Result<Scratch> {
+        let (session, table) = (self.session, &self.name);
+        let (handle, names, fingerprint) = (set.handle, names(&self.columns), self.fingerprint());
         // As a filter, the call could be pushed below a join in `select`.
         let marked = format!(
             "(SELECT {names}, _duckstring_row_take({handle}, {fingerprint}) AS _duckstring_kept \
@@ -44,7 +52,7 @@ impl Table<'_> {
             let gone = zset::weighted(&self.columns, &gone, -1);
             change.rows += session.execute(&format!("INSERT INTO {} {gone}", change.name))?;
         }
-        Ok(Some(change))
+        Ok(change)
     }
 
     fn keyed_diff(&self, select: &str, key_is_proven: bool) -> String {

@@ -28,7 +28,7 @@ impl Trickle {
     pub fn check(&self, session: &Session) -> Result<Health> {
         let Some(shape) = session
             .shape(&self.table())?
-            .filter(|shape| shape.has_default)
+            .filter(|shape| shape.is_marked)
         else {
             return Ok(Health::Missing);
         };

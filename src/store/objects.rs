@@ -3,7 +3,7 @@
 use super::window::History;
 use super::{Health, Mode, Trickle};
 use crate::error::{Result, bail};
-use crate::host::{RelationKind, Session};
+use crate::host::{MARK, RelationKind, Session};
 use crate::sql::{Column, FRESHNESS, TableName, WEIGHT, fill, find, ident, list, literal, names};
 
 /// The hidden schema of each database.
@@ -88,8 +88,6 @@ impl Trickle {
         Ok(())
     }
 
-    /// Gives the table a DEFAULT NULL, which changes nothing, but is absent from a table that
-    /// someone creates in its place.
     pub(super) fn mark_table(&self, session: &Session) -> Result<()> {
         let column = match self.mode {
             Mode::Merge => self.columns[0].quoted(),
@@ -97,7 +95,7 @@ impl Trickle {
         };
         let table = self.table();
         session.execute(&format!(
-            "ALTER TABLE {table} ALTER {column} SET DEFAULT NULL"
+            "ALTER TABLE {table} ALTER {column} SET DEFAULT {MARK}"
         ))?;
         Ok(())
     }
@@ -105,11 +103,9 @@ impl Trickle {
     /// Replaces the table, keeping its comment and those of the columns that stay.
     pub(super) fn rewrite_table(&self, session: &Session, select: &str) -> Result<()> {
         let table = self.table();
-        let [database, schema, name] =
-            [&table.database, &table.schema, &table.name].map(|part| literal(part));
         let commented = format!(
-            "WHERE database_name = {database} AND schema_name = {schema} AND table_name = {name} \
-             AND comment IS NOT NULL"
+            "WHERE {} AND comment IS NOT NULL",
+            table.matches("table_name")
         );
         let comments = session.query(&format!(
             "SELECT comment, CAST(NULL AS VARCHAR) FROM system.main.duckdb_tables() {commented} \

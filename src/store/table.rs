@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result, bail};
-use crate::host::{Row, Scratch, Session, parse_name};
-use crate::sql::{Column, TableName, WEIGHT, all, find, list, names, shown, zset};
+use crate::host::{Row, Scratch, Session};
+use crate::sql::{Column, WEIGHT, all, find, list, names, shown, zset};
 
 /// Applies a consolidated Z-set. An empty `key` is a bag; any other is trusted to stay unique.
 pub fn apply(
@@ -176,14 +176,7 @@ impl<'a> Table<'a> {
 
     /// `delta`, or a copy with exactly the table's types, on which fingerprints depend.
     pub fn conform(&self, delta: &Scratch) -> Result<Scratch> {
-        let Ok([database, schema, name]) = <[String; 3]>::try_from(parse_name(&delta.name)?) else {
-            return Ok(delta.clone());
-        };
-        let actual = self.session.columns(&TableName {
-            database,
-            schema,
-            name,
-        })?;
+        let actual = self.session.columns(&delta.table())?;
         let fits = |c: &Column| find(&actual, &c.name).is_some_and(|found| found.has_type_of(c));
         if self.columns.iter().all(fits) {
             return Ok(delta.clone());

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::position::Progress;
 use super::table::Checksum;
 use super::{Freshness, Position, Retention};
+use crate::error::{Error, Result};
 use crate::sql::{Column, TableName, find};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -101,4 +102,9 @@ impl Trickle {
             (None, Mode::Append) => "an append Trickle",
         }
     }
+}
+
+pub fn random_id() -> Result<String> {
+    let id = getrandom::u64().map_err(|error| Error::new(format!("no random numbers: {error}")))?;
+    Ok(format!("{id:016x}"))
 }

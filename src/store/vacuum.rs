@@ -13,10 +13,11 @@ use crate::sql::{TableName, literal};
 const MIN_SLOTS: u64 = 200_000;
 
 pub(super) fn vacuum(session: &Session, database: &str, trickles: &[Trickle]) -> Result<()> {
-    // A rewrite would lose an index that the user has added.
+    // A rewrite would lose an index or constraint that the user has added.
     let large = session.query(&format!(
         "SELECT schema_name, table_name, estimated_size FROM system.main.duckdb_tables() \
-         WHERE database_name = {} AND estimated_size > {MIN_SLOTS} AND index_count = 0",
+         WHERE database_name = {} AND estimated_size > {MIN_SLOTS} AND index_count = 0 \
+         AND NOT contains(sql, ' NOT NULL')",
         literal(database)
     ))?;
     for row in large {

@@ -63,7 +63,7 @@ impl<'a> Directory<'a> {
         Ok(rows.first().and_then(|row| row.text(0)).map(Into::into))
     }
 
-    /// Replaces the manifest in one step: by a rename, or by an object store's upload.
+    /// Replaces the manifest by a rename, or by an object store's upload.
     pub fn write_manifest(&self, manifest: &Manifest) -> Result<()> {
         let text = serde_json::to_string_pretty(manifest)
             .map_err(|error| Error::new(error.to_string()))?;

@@ -72,7 +72,7 @@ struct Draw<'a> {
 impl Draw<'_> {
     fn run(&self, name: &[String], spec: &Spec) -> Result<Report> {
         let (session, manifest) = (self.session, self.manifest);
-        let table = session.resolve_target(name)?.0;
+        let table = session.resolve_target(name)?;
         let mut catalog = Catalog::load(session, &table.database)?;
         let spec = Spec {
             mode: manifest.mode,

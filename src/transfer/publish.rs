@@ -5,11 +5,11 @@
 
 use super::directory::{Directory, checksum};
 use super::manifest::{self, Field, Manifest, Part};
-use crate::error::{Error, Result, bail};
+use crate::error::{Result, bail};
 use crate::host::Session;
 use crate::sql::{FRESHNESS, WEIGHT, list, zset};
 use crate::store::table::{Checksum, same_columns};
-use crate::store::{Changes, Health, Mode, Strategy, Trickle};
+use crate::store::{Changes, Health, Mode, Strategy, Trickle, random_id};
 
 /// A new snapshot is added once a first draw would read more parts than this,
 const MAX_PARTS: usize = 500;
@@ -103,7 +103,7 @@ impl Publisher<'_> {
     }
 
     fn extend(&self, old: Manifest, delta: &str) -> Result<Published> {
-        let state = new_state()?;
+        let state = random_id()?;
         let (mut part, mut total) = self.write("changes", &state, delta)?;
         total.add(old.checksum);
         if total != self.trickle.checksum {
@@ -135,7 +135,7 @@ impl Publisher<'_> {
     }
 
     fn restart(&self, reason: Option<String>) -> Result<Published> {
-        let snapshot = self.snapshot(&new_state()?)?;
+        let snapshot = self.snapshot(&random_id()?)?;
         self.commit(snapshot.clone(), Vec::new())?;
         let strategy = if reason.is_some() {
             Strategy::Full
@@ -224,10 +224,4 @@ impl Publisher<'_> {
             position: trickle.position(),
         })
     }
-}
-
-fn new_state() -> Result<String> {
-    let random =
-        getrandom::u64().map_err(|error| Error::new(format!("no random numbers: {error}")))?;
-    Ok(format!("{random:016x}"))
 }

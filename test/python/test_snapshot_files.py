@@ -14,6 +14,7 @@ SAME = {
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "title line": "Price list\n" + CLEAN,
     "rows of metadata": "Shop,Tea\nYear,2026\n\n" + CLEAN,
+    "comments": "# Shop: Tea\n# Year: 2026\n" + CLEAN,
     "empty rows": CLEAN.replace("\n2", "\n\n,,,\n2") + ",,,\n",
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "space after separator": CLEAN.replace(",", ", "),
@@ -23,7 +24,8 @@ SAME = {
 
 REFUSED = {
     "title row": ("Price list,,,\n" + CLEAN, "skip"),
-    "comments": ("# Shop: Tea\n# Year: 2026\n" + CLEAN + "3,100,1.5,2026-03-15\n", "data.*skip"),
+    "one long line": ("id,name\n1,Ann\n2,Bo\n3,Smith, John\n", "line 4.*null_padding"),
+    "narrow title row": ("Report,\nid,name\n1,Ann\n", "skip"),
     "line of spaces": (CLEAN.replace("\n2", "\n  \n2"), "number of fields.*null_padding"),
     "month names": ("id,day\n1,1 Mar 2026\n2,14 Mar 2026\n", "'1 Mar 2026'.*dateformat"),
     "thousands": (CLEAN.replace("1234.75", '"1,234.75"'), "'1,234.75'.*thousands"),
@@ -102,3 +104,21 @@ def test_a_glob_of_untidy_files(con, tmp_path):
         (tmp_path / f"{part}.csv").write_text(f"id, 2026\n{part}, x\n")
     call(con, f"CALL trickle_merge('t', {literal(tmp_path / '*.csv')})")
     assert con.execute("FROM t ORDER BY id").fetchall() == [(0, "x"), (1, "x")]
+
+
+def test_a_row_that_starts_with_a_hash_is_data(con, merge):
+    merge("id,name\n#1,a\n2,b\n3,c\n")
+    assert con.execute("SELECT min(id), count(*) FROM t").fetchall() == [("#1", 3)]
+
+
+def test_spaces_in_the_rows_alone_keep_the_header(con, merge):
+    merge("id,name\n1, a\n2, b\n")
+    assert con.execute("SELECT name FROM t WHERE id = 1").fetchall() == [(" a",)]
+
+
+@pytest.mark.parametrize("extension", ["csv", "parquet"])
+def test_the_files_of_a_glob_may_differ(con, tmp_path, extension):
+    for part, columns in enumerate(["1 AS v", "2.6::DOUBLE AS v, 'x' AS note"]):
+        con.execute(f"COPY (SELECT {columns}) TO {literal(tmp_path / f'{part}.{extension}')}")
+    call(con, f"CALL trickle_merge('t', {literal(tmp_path / f'*.{extension}')})")
+    assert con.execute("FROM t ORDER BY v").fetchall() == [(1, None), (2.6, "x")]

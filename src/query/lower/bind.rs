@@ -252,7 +252,10 @@ impl Lowering<'_> {
             Function::Scalar => {}
             Function::Volatile => call["volatile"] = json!(format!("{name}()")),
             Function::Aggregate => call["aggregate"] = json!(true),
-            Function::Macro(overloads) if self.is_pure(&overloads)? => {}
+            // Outside its SQL view, the name of a user's macro may mean another.
+            Function::Macro(overloads)
+                if !(self.in_view && self.lookups.user_macro(call)?.is_some())
+                    && self.is_pure(&overloads)? => {}
             Function::Macro(overloads) => {
                 let body = self.inline(call, &overloads, false)?;
                 ast::replace(call, body);

@@ -168,6 +168,7 @@ impl Lowering<'_> {
                 columns,
                 key,
                 is_append,
+                ..
             } if table["at_clause"].is_null() => {
                 if is_append && reads.hide_freshness {
                     hide_freshness(table);
@@ -175,7 +176,7 @@ impl Lowering<'_> {
                 }
                 reads.sources.insert(self.table_source(name, columns, key));
             }
-            Answer::View { name, query } => {
+            Answer::View { name, query, .. } => {
                 let ctes = std::mem::take(&mut reads.ctes);
                 let body = parse_select(self.session, &query);
                 self.in_view(&name, |this| this.walk_definition(body, reads))?;

@@ -110,7 +110,9 @@ impl Lowering<'_> {
                 let source = self.table_source(found, columns, key);
                 Ok(self.scan(source))
             }
-            Answer::View { name: found, query } => {
+            Answer::View {
+                name: found, query, ..
+            } => {
                 *name = path(&found);
                 let lowered = self.in_view(&found, |this| this.view(&found, &query));
                 self.or_recomputed(lowered, table)

@@ -295,9 +295,7 @@ impl Lowering<'_> {
         let argument = arguments.first().and_then(Expr::as_column);
         let is_simple = argument
             .is_some_and(|col| !self.graph.column(col).is_nested() && !self.graph.may_collate(col));
-        let is_number = argument
-            .map(|col| self.graph.column(col))
-            .is_some_and(|c| c.is_integer() || c.is_float() || c.decimal_scale().is_some());
+        let is_number = argument.is_some_and(|col| self.graph.column(col).is_number());
         match function.as_str() {
             "count" | "count_star" => Some(Resume::Count),
             "sum" | "avg" | "mean" | "product" | "_duckstring_ema" | "_duckstring_tema"

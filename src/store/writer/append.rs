@@ -47,6 +47,7 @@ impl<'a> Writer<'a> {
     }
 
     pub(super) fn append_state(&mut self, select: &str) -> Result<()> {
+        self.audit_checksum(self.table().measure()?.1)?;
         self.settle_key()?;
         self.undo_drops()?;
         let base = self.base();

@@ -5,48 +5,20 @@
 use super::Writer;
 use crate::error::Result;
 use crate::host::Scratch;
-use crate::sql::{FRESHNESS, WEIGHT, names, zset};
-use crate::store::Freshness;
+use crate::sql::{WEIGHT, names};
 use crate::store::table::{Summary, Table, duplicate_key_error};
-use crate::store::window::History;
 
 impl Writer<'_> {
-    /// In a replay of a merge Trickle, the Z-set that the earlier calls at this freshness wrote.
-    pub fn replayed_change(&self) -> Option<String> {
-        let trickle = &self.trickle;
-        if self.replays_creation() {
-            return Some(zset::weighted(&trickle.columns, &self.table().name, 1));
-        }
-        let log = format!("{} WHERE {FRESHNESS} = {}", trickle.log(), trickle.f.sql());
-        self.is_replay()
-            .then(|| zset::select(&trickle.columns, &log))
-    }
-
-    /// A merge Trickle's state before any call at this freshness, as a relation.
-    pub fn state_before(&self) -> String {
-        let table = self.table().name;
-        if self.replays_creation() {
-            return format!("(FROM {table} LIMIT 0)");
-        }
-        if !self.is_replay() {
-            return table;
-        }
-        let history = History::direct(&self.trickle);
-        let just_before = Freshness(self.trickle.f.0 - 1);
-        format!("({})", history.restored(&history.state(&just_before.sql())))
-    }
-
-    fn replays_creation(&self) -> bool {
-        self.is_replay() && self.trickle.f == self.trickle.created_f
-    }
-
     pub(super) fn merge_state(&mut self, select: &str) -> Result<()> {
         let table = self.table();
-        if self.key_in_doubt {
-            return self.merge_state_as_bag(select);
-        }
-        let delta = match table.diff_in_memory(select, self.trickle.rows)? {
-            Some(delta) => delta,
+        let (set, checksum) = match table.fingerprints(self.trickle.rows)? {
+            Some((set, checksum)) => (Some(set), checksum),
+            None => (None, table.measure()?.1),
+        };
+        self.audit_checksum(checksum)?;
+        let delta = match set {
+            _ if self.key_in_doubt => return self.merge_state_as_bag(select),
+            Some(set) => table.diff_in_memory(select, set)?,
             None => table.diff(select, self.spec.key_is_proven)?,
         };
         match delta.rows {

@@ -3,16 +3,17 @@
 mod append;
 mod merge;
 mod rebuild;
+mod replay;
 
 use std::time::Instant;
 
 use super::objects::{SCHEMA, hidden};
-use super::table::{Summary, Table, same_columns};
+use super::table::{Checksum, Summary, Table, same_columns};
 use super::{
     Audit, Catalog, Counts, Freshness, Health, Mode, Report, Retention, Strategy, Trickle,
-    ViewRecord,
+    ViewRecord, random_id,
 };
-use crate::error::{Error, Result, bail};
+use crate::error::{Result, bail};
 use crate::host::{RelationKind, Scratch, Session};
 use crate::sql::{Column, TableName, find, list, names};
 
@@ -43,6 +44,7 @@ pub struct Writer<'a> {
     /// Whether the stored rows may break the key: it is new, or they were edited by hand.
     key_in_doubt: bool,
     audited: bool,
+    collations_in_doubt: bool,
     /// What had to be repaired, for the report.
     repair: Option<String>,
     counts: Counts,
@@ -87,6 +89,7 @@ impl<'a> Writer<'a> {
             previous_f,
             key_in_doubt: false,
             audited: false,
+            collations_in_doubt: false,
             repair: None,
             counts: Counts::default(),
             started,
@@ -140,6 +143,11 @@ impl<'a> Writer<'a> {
         }
     }
 
+    /// Makes a whole state's collations count as part of its columns. That costs a few statements.
+    pub fn expect_other_collations(&mut self) {
+        self.collations_in_doubt = true;
+    }
+
     /// Writes the complete state, evaluating `select` once. `columns` are its user columns.
     pub fn replace_described(&mut self, select: &str, columns: Vec<Column>) -> Result<()> {
         let select = format!("SELECT {} FROM ({select})", names(&columns));
@@ -147,7 +155,7 @@ impl<'a> Writer<'a> {
             return self.create(&select, columns);
         }
         self.audit(true)?;
-        if !same_columns(&columns, &self.trickle.columns) {
+        if !same_columns(&columns, &self.trickle.columns) || self.collates_otherwise(&select)? {
             // Rows that outlived a dropped change exist nowhere else, so they are kept.
             if self.spec.mode == Mode::Merge || self.spec.fail_on_conflict {
                 return self.create(&select, columns);
@@ -221,11 +229,28 @@ impl<'a> Writer<'a> {
         Ok(report)
     }
 
+    fn collates_otherwise(&self, select: &str) -> Result<bool> {
+        if !self.collations_in_doubt || !self.trickle.columns.iter().any(Column::is_text) {
+            return Ok(false);
+        }
+        let empty = self.session.scratch(&format!("{select} LIMIT 0"))?;
+        Ok(self.session.collations(&empty.table())?
+            != self.session.collations(&self.trickle.table())?)
+    }
+
+    /// Starts the history again if `found`, the checksum of the table, is not the recorded one.
+    fn audit_checksum(&mut self, found: Checksum) -> Result<()> {
+        match found == self.trickle.checksum {
+            true => Ok(()),
+            false => self.adopt("its rows were changed by hand".into()),
+        }
+    }
+
     fn table(&self) -> Table<'a> {
         self.trickle.stored(self.session)
     }
 
-    fn is_replay(&self) -> bool {
+    pub fn is_replay(&self) -> bool {
         self.previous_f == Some(self.trickle.f)
     }
 
@@ -277,9 +302,8 @@ fn spell_key(key: &[String], columns: &[Column]) -> Result<Vec<String>> {
 }
 
 fn new_record(table: TableName, spec: &Spec, f: Freshness) -> Result<Trickle> {
-    let id = getrandom::u64().map_err(|error| Error::new(format!("no random numbers: {error}")))?;
     Ok(Trickle {
-        id: format!("{id:016x}"),
+        id: random_id()?,
         database: table.database,
         schema: table.schema,
         name: table.name,
