@@ -4,6 +4,7 @@
 
 use std::ptr;
 use std::sync::{Arc, Mutex};
+use std::thread::{self, ThreadId};
 
 use duckdb::ffi;
 
@@ -39,6 +40,7 @@ struct Registered {
 }
 
 struct Bound {
+    thread: ThreadId,
     arguments: Arguments,
     columns: Vec<(String, TypeHandle)>,
 }
@@ -197,7 +199,11 @@ impl Registered {
             TypeHandle(unsafe { ffi::duckdb_copy_function_bind_get_column_type(info, column) })
         };
         let columns = names.into_iter().zip((0..count).map(ty)).collect();
-        Ok(Bound { arguments, columns })
+        Ok(Bound {
+            thread: thread::current().id(),
+            arguments,
+            columns,
+        })
     }
 
     fn arguments(&self, options: Value) -> Result<Arguments> {
@@ -246,7 +252,9 @@ impl Registered {
         // SAFETY: the appender is open.
         appender.check(unsafe { ffi::duckdb_appender_close(appender.0) })?;
         let (finish, arguments) = (self.function.finish, &bound.arguments);
-        session.supervise(|session| finish(session, path, arguments, table))
+        session.supervise(bound.thread, |session| {
+            finish(session, path, arguments, table)
+        })
     }
 }
 

@@ -100,19 +100,27 @@ impl Instance {
         })
     }
 
+    /// Lends `work` a database handle, except on an untested release. Only for use inside a call
+    /// from this instance.
+    pub fn with_database<T>(&self, work: impl FnOnce(ffi::duckdb_database) -> T) -> Option<T> {
+        let Access::Borrowed { address, .. } = self.access else {
+            return None;
+        };
+        let duckdb = Unowned(address as *const (), ptr::null());
+        let mut wrapper = Unowned((&raw const duckdb).cast(), ptr::null());
+        Some(work((&raw mut wrapper).cast()))
+    }
+
     /// Only for use inside a call from this instance.
     pub fn connect(&self) -> Result<Connection> {
-        match &self.access {
-            Access::Borrowed { address, .. } => {
-                let duckdb = Unowned(*address as *const (), ptr::null());
-                let mut wrapper = Unowned((&raw const duckdb).cast(), ptr::null());
-                // SAFETY: connecting reads through both levels and keeps neither.
-                unsafe { Connection::open((&raw mut wrapper).cast()) }
-            }
-            Access::Pool(pool) => lock(pool).pop().ok_or_else(|| {
-                Error::new("too many calls are running at once; try again when some have ended")
-            }),
-        }
+        let connection = match &self.access {
+            // SAFETY: connecting reads through both levels and keeps neither.
+            Access::Borrowed { .. } => self.with_database(|db| unsafe { Connection::open(db) }),
+            Access::Pool(pool) => lock(pool).pop().map(Ok),
+        };
+        connection.ok_or_else(|| {
+            Error::new("too many calls are running at once; try again when some have ended")
+        })?
     }
 
     /// Closes a connection, or returns it to the pool after `tidy` has cleaned it.

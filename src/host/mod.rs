@@ -19,6 +19,7 @@ mod session;
 mod settings;
 mod shape;
 mod shared_state;
+mod stand_in;
 mod table_function;
 mod types;
 mod value;

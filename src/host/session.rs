@@ -4,7 +4,7 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::sync::mpsc::{RecvTimeoutError, channel};
-use std::thread;
+use std::thread::{self, ThreadId};
 use std::time::Instant;
 
 use super::barrier::catch;
@@ -13,6 +13,7 @@ use super::context::Context;
 use super::instance::{Instance, POLL, lock};
 use super::macros::Macro;
 use super::settings::Settings;
+use super::stand_in::StandIn;
 use super::value::Row;
 use crate::error::{Error, Result, bail};
 use crate::sql::{Column, TableName, join};
@@ -81,8 +82,15 @@ impl Session {
     /// Runs `work` on a thread with a large stack, while this one passes on the caller's Ctrl-C.
     pub(super) fn supervise<T: Send>(
         &mut self,
+        callers_thread: ThreadId,
         work: impl FnOnce(&Self) -> Result<T> + Send,
     ) -> Result<T> {
+        let is_on_worker = thread::current().id() != callers_thread
+            && self
+                .context
+                .setting("threads")
+                .is_some_and(|count| count != "1");
+        let _stand_in = is_on_worker.then(|| StandIn::start(&self.instance));
         let (instance, caller) = (self.instance.clone(), self.caller.clone());
         let connection = Arc::clone(&self.connection);
         let (sender, receiver) = channel();

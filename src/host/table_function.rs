@@ -2,6 +2,7 @@
 
 use std::ptr;
 use std::sync::Arc;
+use std::thread::{self, ThreadId};
 
 use duckdb::ffi;
 
@@ -45,6 +46,7 @@ struct Registered {
 struct Bound {
     arguments: Arguments,
     caller: Arc<Context>,
+    thread: ThreadId,
     /// The type signatures promised for a [`Body::Query`].
     types: Vec<String>,
 }
@@ -168,6 +170,7 @@ impl Registered {
         let bound = boxed(Bound {
             arguments,
             caller,
+            thread: thread::current().id(),
             types,
         });
         unsafe { ffi::duckdb_bind_set_bind_data(info, bound, Some(free::<Bound>)) };
@@ -205,7 +208,7 @@ impl Registered {
             Body::Rows { run, .. } => {
                 let mut session = Session::open(&self.instance, &bound.caller)?;
                 let arguments = &bound.arguments;
-                let rows = session.supervise(|session| run(session, arguments))?;
+                let rows = session.supervise(bound.thread, |session| run(session, arguments))?;
                 Ok(Execution::Rows(rows.into_iter()))
             }
             Body::Query(select) => {
