@@ -338,9 +338,10 @@ impl<'a> Table<'a> {
             return Ok(None);
         }
         let (key, shown) = (names(&self.key), shown(&self.key, "t"));
+        // A window sorts, and so gets by on less memory than a GROUP BY of distinct keys.
         self.example(&format!(
-            "SELECT {shown} FROM (SELECT {key} FROM {} GROUP BY {key} HAVING count(*) > 1) AS t \
-             ORDER BY 1",
+            "SELECT {shown} FROM (SELECT {key} FROM {} \
+             QUALIFY row_number() OVER (PARTITION BY {key}) > 1) AS t ORDER BY 1",
             self.name
         ))
     }

@@ -138,3 +138,20 @@ def test_every_type_is_stored_compared_and_streamed(con):
         assert call(con, f"FROM trickle_verify('{name}')")[0]["ok"]
     types = "SELECT column_name, column_type FROM (DESCRIBE FROM {})"
     assert bag(con, types.format("trickle_as_of('bag', now())")) == bag(con, types.format("rows"))
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        ("'a' COLLATE NOCASE", "'A'"),
+        ("0.0::DOUBLE", "'-0.0'::DOUBLE"),
+        ("'nan'::DOUBLE", "'-nan'::DOUBLE"),
+        ("INTERVAL 1 MONTH", "INTERVAL 30 DAY"),
+        ("NULL::INT", "NULL"),
+        ("[1, NULL]", "[1, NULL]"),
+    ],
+)
+def test_keys_that_sql_calls_equal_are_duplicates(con, pair):
+    source = "SELECT {} AS k UNION ALL SELECT {}".format(*pair)
+    with pytest.raises(duckdb.Error, match="duplicate key"):
+        con.execute("CALL trickle_merge('t', ?, pk := 'k')", [source])
