@@ -26,7 +26,7 @@ each = $(addprefix $(1),$(DUCKDB_VERSIONS))
 
 .PHONY: all debug release configure configure_ci set_duckdb_version install dist demo \
 	demo_flights test test_debug test_release test_unit test_sql test_python test_dbt \
-	sql_runner soak bench lint clean
+	sql_runner environments soak bench lint clean
 .SECONDARY:
 
 all: release
@@ -37,6 +37,9 @@ debug release:
 	$(PYTHON) scripts/build_extension.py $@ $(if $(RUST_TARGET),--target $(RUST_TARGET))
 
 configure: $(DUCKDB_VERSIONS:%=$(VENV)/%/.duckdb)
+
+environments: $(DUCKDB_VERSIONS:%=$(VENV)/%/.test) $(DUCKDB_VERSIONS:%=$(VENV)/dbt-%/.dbt) \
+	$(VENV)/lint/.lint
 
 # Community CI calls these before it builds. One binary on the stable C API serves every
 # DuckDB version, so there is nothing to fetch or select.

@@ -14,6 +14,6 @@ def soak(request):
 
 @pytest.fixture
 def con():
-    """A fresh in-memory database with the extension loaded."""
-    with connect() as connection:
+    """A fresh in-memory database with the extension loaded. One thread is quicker here."""
+    with connect(threads=1) as connection:
         yield connection

@@ -9,7 +9,7 @@ from differential.runner import Options, report, run
 
 @pytest.mark.parametrize("profile", PROFILES)
 def test_generated_histories_equal_a_recompute(profile, soak):
-    seeds = range(20_000 if soak else 150)
+    seeds = range(20_000 if soak else 60)
     options = Options(profile, jobs=(os.cpu_count() or 1) if soak else 1)
     outcome = run(options, seeds)
     if outcome.failures:

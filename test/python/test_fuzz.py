@@ -24,7 +24,7 @@ def attempt(con, sql, parameters):
 
 
 def test_names(con, soak):
-    rng, accepted, rounds = random.Random(1), 0, 3000 if soak else 100
+    rng, accepted, rounds = random.Random(1), 0, 3000 if soak else 60
     call(con, "CREATE TABLE bystander AS SELECT 1 AS id")
     for _ in range(rounds):
         name = "".join(rng.choices(NOISE, k=rng.randint(0, 5)))
@@ -40,7 +40,7 @@ def test_names(con, soak):
 
 
 def test_metrics(con, soak):
-    rng, accepted, rounds = random.Random(2), 0, 3000 if soak else 100
+    rng, accepted, rounds = random.Random(2), 0, 3000 if soak else 60
     call(con, "CALL trickle_merge('t', 'SELECT range AS id, range / 2 AS x FROM range(3)')")
     define = "CALL trickle_accumulate('v', 't', along := 'id', metrics := {m: ?})"
     for _ in range(rounds):

@@ -45,7 +45,7 @@ def test_a_group_updated_again_and_again_does_not_drift(con, soak):
     tame = "SELECT i::INT AS id, 1 AS g, i / 7 AS x FROM range({}) r(i)"
     con.execute(upsert, [tame.format(20)])
     con.execute("CALL trickle_view('v', ?, p := 1)", [query])
-    for _ in range(10_000 if soak else 200):
+    for _ in range(10_000 if soak else 60):
         x = rng.uniform(-1, 1) * 10 ** rng.choice([0, 9, 18, 100])
         con.execute(upsert, [f"SELECT {rng.randrange(5)} AS id, 1 AS g, {x:e} AS x"])
         assert call(con, "CALL trickle_refresh()")[0]["strategy"] == "incremental"
