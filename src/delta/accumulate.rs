@@ -227,7 +227,7 @@ impl Rules<'_> {
             }
             Accumulator::Xor(x) => sure(
                 format!("bit_xor({x}) FILTER ({WEIGHT} % 2 <> 0)"),
-                format!("coalesce(xor({kept}, {first}), {kept}, {first})"),
+                format!("coalesce(xor({kept}, {first}), {kept}, {first}, 0)"),
             ),
             Accumulator::Bits { all, .. } => {
                 let combined =
