@@ -3,16 +3,16 @@
 mod delta;
 mod error;
 mod functions;
-mod host;
 mod inlet;
 mod native;
 mod query;
 mod refresh;
+mod session;
 mod sql;
 mod store;
 mod transfer;
 
-fn register(registry: &host::Registry) -> error::Result<()> {
+fn register(registry: &session::Registry) -> error::Result<()> {
     native::register(registry)?;
     functions::register(registry)
 }

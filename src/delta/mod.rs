@@ -21,8 +21,8 @@ pub use stage::Home;
 pub use state::Printer;
 
 use crate::error::Result;
-use crate::host::Scratch;
 use crate::query::ir::{Col, Op, Rel, StageId};
+use crate::session::Scratch;
 use crate::sql::{Column, WEIGHT, list, zset};
 
 /// Runs the statements that the rules write.

@@ -3,11 +3,11 @@
 use super::options::Parameters;
 use super::view::{declare, define};
 use crate::error::{Result, bail};
-use crate::host::{Arguments, Session, TableFunction, Type, Value, parse_name};
 use crate::inlet::Source;
 use crate::query::builder::{Join, Operand};
 use crate::query::metrics::Scan;
 use crate::query::parse::parenthesised;
+use crate::session::{Arguments, Session, TableFunction, Type, Value, parse_name};
 use crate::sql::{TableName, ident, join, list, literal};
 use crate::store::Catalog;
 

@@ -2,8 +2,8 @@
 
 use super::inlets::{self, request};
 use crate::error::{Result, bail};
-use crate::host::{Arguments, CopyFunction, Session, TableFunction, parse_name};
 use crate::inlet::{Inlet, Source};
+use crate::session::{Arguments, CopyFunction, Session, TableFunction, parse_name};
 
 /// Without it, DuckDB would replace a file that has the Trickle's name.
 const PREFIX: &str = "trickle:";

@@ -2,7 +2,7 @@
 
 use super::options::{self, REPORT_COLUMNS, RUN, report_row};
 use crate::error::Result;
-use crate::host::{Arguments, Body, Row, Session, TableFunction, Type};
+use crate::session::{Arguments, Body, Row, Session, TableFunction, Type};
 use crate::transfer::{self, Directory};
 
 pub fn function() -> TableFunction {

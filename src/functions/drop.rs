@@ -2,7 +2,7 @@
 
 use super::target;
 use crate::error::{Result, bail};
-use crate::host::{Arguments, Body, Row, Session, TableFunction, Type};
+use crate::session::{Arguments, Body, Row, Session, TableFunction, Type};
 use crate::sql::list;
 use crate::store::{Catalog, Health, Trickle};
 

@@ -2,8 +2,8 @@
 
 use super::target;
 use crate::error::Result;
-use crate::host::{Arguments, Body, Row, Session, TableFunction, Type};
 use crate::refresh::explain;
+use crate::session::{Arguments, Body, Row, Session, TableFunction, Type};
 
 pub fn function() -> TableFunction {
     TableFunction {

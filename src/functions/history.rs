@@ -3,7 +3,7 @@
 use super::options::{REPORT_COLUMNS, report_row};
 use super::target;
 use crate::error::Result;
-use crate::host::{Arguments, Body, Row, Session, TableFunction, Type};
+use crate::session::{Arguments, Body, Row, Session, TableFunction, Type};
 
 pub fn function() -> TableFunction {
     TableFunction {

@@ -2,8 +2,8 @@
 
 use super::options::{self, CONFLICTS, KEY, Parameters, REPORT_COLUMNS, RUN, report_row};
 use crate::error::Result;
-use crate::host::{Arguments, Body, Row, Session, TableFunction, Type};
 use crate::inlet::{Inlet, OnSchemaChange, Request, Source};
+use crate::session::{Arguments, Body, Row, Session, TableFunction, Type};
 
 const SCHEMA: Parameters = &[("on_schema_change", Type::Text)];
 

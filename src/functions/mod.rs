@@ -16,7 +16,7 @@ mod view;
 mod window;
 
 use crate::error::Result;
-use crate::host::Registry;
+use crate::session::Registry;
 
 pub fn register(registry: &Registry) -> Result<()> {
     for format in copy::formats() {

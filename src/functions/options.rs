@@ -1,7 +1,7 @@
 //! What all writers share: their options and their result row.
 
 use crate::error::{Result, bail};
-use crate::host::{Arguments, Row, Session, Type, Value};
+use crate::session::{Arguments, Row, Session, Type, Value};
 use crate::sql::literal;
 use crate::store::{Freshness, Mode, Report, Retention, Spec};
 

@@ -3,7 +3,7 @@
 use super::options::Parameters;
 use super::target;
 use crate::error::Result;
-use crate::host::{Arguments, Body, Row, Session, TableFunction, Type, Value};
+use crate::session::{Arguments, Body, Row, Session, TableFunction, Type, Value};
 use crate::transfer::{self, Directory};
 
 const COLUMNS: Parameters = &[

@@ -2,8 +2,8 @@
 
 use super::options::Parameters;
 use crate::error::Result;
-use crate::host::{Arguments, Body, Row, Session, TableFunction, Type, Value};
 use crate::refresh::is_stale;
+use crate::session::{Arguments, Body, Row, Session, TableFunction, Type, Value};
 use crate::store::{Catalog, Health, Trickle};
 
 const COLUMNS: Parameters = &[

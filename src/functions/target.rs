@@ -1,7 +1,7 @@
 //! Finds the existing Trickle that a `name` argument means.
 
 use crate::error::{Result, bail};
-use crate::host::{Session, parse_name};
+use crate::session::{Session, parse_name};
 use crate::store::{Catalog, Health, Trickle};
 
 /// The record that `name` means, even if its table was dropped or replaced by hand.

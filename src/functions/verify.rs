@@ -2,8 +2,8 @@
 
 use super::target;
 use crate::error::Result;
-use crate::host::{Arguments, Body, Row, Session, TableFunction, Type};
 use crate::refresh::against_recompute;
+use crate::session::{Arguments, Body, Row, Session, TableFunction, Type};
 
 pub fn function() -> TableFunction {
     TableFunction {

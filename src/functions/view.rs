@@ -3,8 +3,8 @@
 use super::options::{self, CONFLICTS, KEY, Parameters, REPORT_COLUMNS, RUN, report_row};
 use super::target;
 use crate::error::{Result, bail};
-use crate::host::{Arguments, Body, Row, Session, TableFunction, Type, Value, parse_name};
 use crate::refresh::{self, Options, Policy, RunOptions, Threshold};
+use crate::session::{Arguments, Body, Row, Session, TableFunction, Type, Value, parse_name};
 use crate::store::Mode;
 
 const STRATEGY: Parameters = &[("strategy", Type::Text)];

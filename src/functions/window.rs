@@ -3,7 +3,7 @@
 use super::options::freshness;
 use super::target;
 use crate::error::{Result, bail};
-use crate::host::{Arguments, Body, Session, TableFunction, Type};
+use crate::session::{Arguments, Body, Session, TableFunction, Type};
 use crate::store::window::{self, Shape};
 
 pub fn window() -> TableFunction {

@@ -4,7 +4,7 @@
 use super::schema::{has_values, is_temporal};
 use super::source::{Input, is_glob};
 use crate::error::{Result, bail};
-use crate::host::Session;
+use crate::session::Session;
 use crate::sql::{Column, any, find, list, literal, names};
 use crate::store::Writer;
 

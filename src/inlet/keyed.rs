@@ -6,7 +6,7 @@
 use super::schema::{collated_as_stored, fits};
 use super::source::Input;
 use crate::error::{Result, bail};
-use crate::host::Session;
+use crate::session::Session;
 use crate::sql::{Column, WEIGHT, find, list, names, shown, zset};
 use crate::store::Writer;
 

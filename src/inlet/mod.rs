@@ -9,7 +9,7 @@ pub use schema::OnSchemaChange;
 pub use source::Source;
 
 use crate::error::{Result, bail};
-use crate::host::{Session, parse_name};
+use crate::session::{Session, parse_name};
 use crate::sql::{TableName, list, mentions, user_columns};
 use crate::store::{Catalog, Mode, Report, Spec, Strategy, Writer};
 

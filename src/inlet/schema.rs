@@ -2,7 +2,7 @@
 
 use super::source::Input;
 use crate::error::{Result, bail};
-use crate::host::Session;
+use crate::session::Session;
 use crate::sql::{Column, find, is_reserved, list, names, user_columns};
 use crate::store::Writer;
 

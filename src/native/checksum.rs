@@ -3,7 +3,7 @@
 
 use std::ffi::CStr;
 
-use crate::host::{Aggregate, NativeType, Output, Vector};
+use crate::session::{Aggregate, NativeType, Output, Vector};
 
 #[derive(Default)]
 #[repr(Rust, packed(8))]

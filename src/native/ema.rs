@@ -5,7 +5,7 @@
 
 use std::ffi::CStr;
 
-use crate::host::{Aggregate, NativeType, Output, Vector};
+use crate::session::{Aggregate, NativeType, Output, Vector};
 
 /// The map `y → scale·y + offset`.
 #[derive(Clone, Copy)]

@@ -19,7 +19,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::variant::Variants;
 use crate::error::{Result, bail};
-use crate::host::{Layout, NativeType, Output, Scalar, Vector};
+use crate::session::{Layout, NativeType, Output, Scalar, Vector};
 
 pub struct Fingerprint;
 

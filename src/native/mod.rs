@@ -11,7 +11,7 @@ mod variant;
 pub use row_set::RowSet;
 
 use crate::error::Result;
-use crate::host::Registry;
+use crate::session::Registry;
 
 pub fn register(registry: &Registry) -> Result<()> {
     registry.scalar::<fingerprint::Fingerprint>()?;

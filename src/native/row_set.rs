@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use crate::error::{Error, Result};
-use crate::host::{NativeType, Output, Scalar, Vector, lock, prefetch, zeroed_words};
+use crate::session::{NativeType, Output, Scalar, Vector, lock, prefetch, zeroed_words};
 
 /// A slot is a state and the two halves of a fingerprint. Any other state is a rowid plus one.
 type Slot = [AtomicU64; 3];

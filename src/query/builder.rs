@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::ast;
 use super::parse::{parse_expression, parse_select, render_expression};
 use crate::error::{Result, bail};
-use crate::host::Session;
+use crate::session::Session;
 use crate::sql::{all, find, ident, is_reserved, list};
 
 /// One side of a join.

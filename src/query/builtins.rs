@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::host::{Session, lock};
+use crate::session::{Session, lock};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Function {

@@ -9,7 +9,7 @@ use super::lower::{Lowering, Query, Reads};
 use super::parse::{parenthesised, parse_select, render_query};
 use super::{Plan, no_rule};
 use crate::error::{Cause, Result, bail};
-use crate::host::Session;
+use crate::session::Session;
 use crate::sql::{Column, any, is_reserved, list};
 
 /// What the plan is for.

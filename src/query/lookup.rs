@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::builtins::{self, Function, Macro};
 use super::{ast, no_rule};
 use crate::error::{Result, bail};
-use crate::host::{self, RelationKind, SearchPath, Session, Shape};
+use crate::session::{self, RelationKind, SearchPath, Session, Shape};
 use crate::sql::{Column, TableName};
 
 /// Finds the enforced key of a table, and whether it is an append Trickle.
@@ -215,7 +215,7 @@ fn ask(session: &Session, facts: TrickleFacts, question: &Question) -> Result<An
     })
 }
 
-fn overload(session: &Session, stored: &host::Macro) -> Macro {
+fn overload(session: &Session, stored: &session::Macro) -> Macro {
     Macro {
         parameters: stored.parameters.clone(),
         types: stored.types.clone(),
@@ -226,7 +226,7 @@ fn overload(session: &Session, stored: &host::Macro) -> Macro {
 }
 
 /// DuckDB shows a macro's default values only when it refuses a call, as `name(x, n := 1)`.
-fn defaults(session: &Session, stored: &host::Macro) -> Option<Vec<String>> {
+fn defaults(session: &Session, stored: &session::Macro) -> Option<Vec<String>> {
     let clause = if stored.is_table { "FROM" } else { "SELECT" };
     let call = format!("{clause} {}(_duckstring_unknown := NULL)", stored.name);
     let refusal = session.probe(&call).err()?.message;

@@ -6,7 +6,7 @@ use super::ast;
 use super::builder::refuse_repeated_names;
 use super::parse::{parse_expression, render_expression};
 use crate::error::{Error, Result, bail};
-use crate::host::{self, Session};
+use crate::session::{self, Session};
 use crate::sql::{Column, clause, find, ident, join, list, user_columns};
 
 const KNOWN: &str = "count(), sum(x), min(x), max(x), product(x), first(x), lag(x), lag(x, n), ema(x, alpha), \
@@ -178,7 +178,8 @@ fn numbers(session: &Session, node: &Value) -> Result<Option<Vec<f64>>> {
         "SELECT CAST({} AS DOUBLE[])",
         if is_list { sql } else { format!("[{sql}]") }
     ));
-    let Some(host::Value::List(values)) = rows.ok().and_then(|mut rows| rows.pop()?.0.pop()) else {
+    let Some(session::Value::List(values)) = rows.ok().and_then(|mut rows| rows.pop()?.0.pop())
+    else {
         return Ok(None);
     };
     Ok(values

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{ast, no_rule};
 use crate::error::{Result, bail};
-use crate::host::Session;
+use crate::session::Session;
 use crate::sql::literal;
 
 /// The longest query accepted, in bytes.

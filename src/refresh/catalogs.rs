@@ -4,8 +4,8 @@ use std::cell::{RefCell, RefMut};
 use std::collections::HashMap;
 
 use crate::error::Result;
-use crate::host::Session;
 use crate::query::ir::Source;
+use crate::session::Session;
 use crate::sql::{TableName, names};
 use crate::store::{Audit, Catalog, Health, Trickle};
 

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result, bail};
-use crate::host::Settings;
 use crate::query::ir::Source;
 use crate::query::{Goal, Plan};
+use crate::session::Settings;
 use crate::sql::list;
 use crate::store::{Mode, Trickle};
 

@@ -8,9 +8,9 @@ use super::run::{Output, Run};
 use super::strategy::Decision;
 use crate::delta::{Runner, SourceDelta};
 use crate::error::Result;
-use crate::host::{Scratch, Session};
 use crate::query::Plan;
 use crate::query::ir::{Col, Condition, MatchKind, Op, Operator, Rel, Source, StageId};
+use crate::session::{Scratch, Session};
 use crate::sql::{Column, ident, join, list};
 use crate::store::{Mode, Trickle};
 

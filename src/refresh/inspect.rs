@@ -4,7 +4,7 @@ use super::catalogs::Catalogs;
 use super::definition::Definition;
 use super::strategy::Situation;
 use crate::error::Result;
-use crate::host::Session;
+use crate::session::Session;
 use crate::sql::{Column, WEIGHT, all, clause, zset};
 use crate::store::{Mode, Trickle};
 

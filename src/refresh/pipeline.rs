@@ -9,8 +9,8 @@ use super::definition::{Definition, Options, Policy, Signature, State};
 use super::run::Run;
 use super::strategy::{Decision, Situation};
 use crate::error::{Cause, Error, Result, bail};
-use crate::host::Session;
 use crate::query::Plan;
+use crate::session::Session;
 use crate::sql::{TableName, find, join, list, mentions};
 use crate::store::{
     Catalog, Freshness, Health, Report, Retention, Spec, Trickle, ViewRecord, Writer,

@@ -6,8 +6,8 @@ use std::sync::{Arc, LazyLock, Mutex};
 use super::catalogs::Catalogs;
 use super::definition::Definition;
 use crate::error::Result;
-use crate::host::{Settings, lock};
 use crate::query::{Goal, Plan, compile};
+use crate::session::{Settings, lock};
 use crate::sql::TableName;
 use crate::store::Mode;
 

@@ -3,9 +3,9 @@
 use super::strategy::Decision;
 use crate::delta::{Delta, Home, Printer, Rules, Runner, SourceDelta};
 use crate::error::Result;
-use crate::host::{Scratch, Session};
 use crate::query::Plan;
 use crate::query::ir::{Operator, Rel, StageId};
+use crate::session::{Scratch, Session};
 use crate::sql::{Column, TableName, join};
 use crate::store::{self, Strategy, Trickle, Writer, hidden};
 

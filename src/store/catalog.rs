@@ -13,7 +13,7 @@ use super::objects::{SCHEMA, hidden};
 use super::vacuum::vacuum;
 use super::{Freshness, Health, Report, Trickle};
 use crate::error::{Error, Result, bail};
-use crate::host::{Session, lock};
+use crate::session::{Session, lock};
 use crate::sql::{TableName, fill, ident, join, list, literal};
 
 const FORMAT: i64 = 1;
@@ -136,7 +136,7 @@ impl Catalog {
              WHERE id = {} AND run IS NOT NULL ORDER BY serial DESC LIMIT {RUNS_KEPT}",
             literal(id)
         ))?;
-        let report = |row: &crate::host::Row| serde_json::from_str(row.text(0)?).ok();
+        let report = |row: &crate::session::Row| serde_json::from_str(row.text(0)?).ok();
         Ok(rows.iter().rev().filter_map(report).collect())
     }
 

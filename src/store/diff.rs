@@ -2,8 +2,8 @@
 
 use super::table::{Checksum, Table};
 use crate::error::Result;
-use crate::host::Scratch;
 use crate::native::RowSet;
+use crate::session::Scratch;
 use crate::sql::{WEIGHT, find, list, names, zset};
 
 /// Fingerprints are held outside DuckDB's buffer manager, in at most this part of `memory_limit`.

@@ -4,7 +4,7 @@ use super::table::{Table, same_columns};
 use super::window::History;
 use super::{Mode, Trickle};
 use crate::error::Result;
-use crate::host::Session;
+use crate::session::Session;
 use crate::sql::{FRESHNESS, WEIGHT, find, user_columns};
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -3,7 +3,7 @@
 use super::window::History;
 use super::{Health, Mode, Trickle};
 use crate::error::{Result, bail};
-use crate::host::{MARK, RelationKind, Session};
+use crate::session::{MARK, RelationKind, Session};
 use crate::sql::{Column, FRESHNESS, TableName, WEIGHT, fill, find, ident, list, literal, names};
 
 /// The hidden schema of each database.

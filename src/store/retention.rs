@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::objects::SEQUENCE;
 use super::{Freshness, Mode, Trickle};
 use crate::error::Result;
-use crate::host::Session;
+use crate::session::Session;
 use crate::sql::{FRESHNESS, any, literal};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result, bail};
-use crate::host::{Row, Scratch, Session};
+use crate::session::{Row, Scratch, Session};
 use crate::sql::{Column, WEIGHT, all, find, list, names, shown, zset};
 
 /// Applies a consolidated Z-set. An empty `key` is a bag; any other is trusted to stay unique.

@@ -6,7 +6,7 @@
 use super::objects::SCHEMA;
 use super::{Health, Trickle};
 use crate::error::Result;
-use crate::host::Session;
+use crate::session::Session;
 use crate::sql::{TableName, literal};
 
 /// A smaller table is scanned in about the time that any statement takes.

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use super::manifest::{self, Field, Manifest, Part};
 use crate::error::{Error, Result, bail};
-use crate::host::Session;
+use crate::session::Session;
 use crate::sql::{Column, WEIGHT, list, literal, names};
 use crate::store::table::Checksum;
 

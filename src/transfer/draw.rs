@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::directory::{Directory, checksum};
 use super::manifest::{self, Manifest, Part};
 use crate::error::{Error, Result, bail};
-use crate::host::{Session, parse_name};
+use crate::session::{Session, parse_name};
 use crate::sql::{WEIGHT, names, zset};
 use crate::store::table::{self, same_columns};
 use crate::store::{Catalog, Mode, Position, Report, Spec, Strategy, Writer};

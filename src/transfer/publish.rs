@@ -6,7 +6,7 @@
 use super::directory::{Directory, checksum};
 use super::manifest::{self, Field, Manifest, Part};
 use crate::error::{Result, bail};
-use crate::host::Session;
+use crate::session::Session;
 use crate::sql::{FRESHNESS, WEIGHT, list, zset};
 use crate::store::table::{Checksum, same_columns};
 use crate::store::{Changes, Health, Mode, Strategy, Trickle, random_id};

@@ -13,7 +13,7 @@ use accumulator::Accumulator;
 use total::Total;
 
 use crate::error::Result;
-use crate::host::{Aggregate, NativeType, Output, Scalar, Vector};
+use crate::session::{Aggregate, NativeType, Output, Scalar, Vector};
 
 /// `_duckstring_exact_sum(x, weight)`: Σ weight·x.
 #[derive(Default)]

@@ -34,7 +34,7 @@ use super::ir::{Col, Condition, Graph, NULL_TYPE, Operator, Rel};
 use super::lookup::Lookups;
 use super::{ast, no_rule};
 use crate::error::{Cause, Result, bail};
-use crate::host::Session;
+use crate::session::Session;
 
 /// How many tables a query may mention once its views, macros and CTEs are expanded.
 const MAX_EXPANSIONS: usize = 2000;

@@ -8,7 +8,7 @@
 
 use super::Writer;
 use crate::error::{Result, bail};
-use crate::host::Scratch;
+use crate::session::Scratch;
 use crate::sql::{Column, FRESHNESS, TableName, WEIGHT, list, names, shown, zset};
 use crate::store::table::{Summary, Table};
 

@@ -4,7 +4,7 @@
 
 use super::Writer;
 use crate::error::Result;
-use crate::host::Scratch;
+use crate::session::Scratch;
 use crate::sql::{WEIGHT, names};
 use crate::store::table::{Summary, Table, duplicate_key_error};
 

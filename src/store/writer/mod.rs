@@ -14,7 +14,7 @@ use super::{
     ViewRecord, random_id,
 };
 use crate::error::{Result, bail};
-use crate::host::{RelationKind, Scratch, Session};
+use crate::session::{RelationKind, Scratch, Session};
 use crate::sql::{Column, TableName, find, list, names};
 
 /// What the caller wants the Trickle to be.
