@@ -72,6 +72,9 @@ bench: $(PROFILE) $(VENV)/bench/.bench
 
 # Tests. A target that ends in a version, such as test_sql-2.0.1, runs against that DuckDB.
 
+# glibc then overwrites freed memory, so that a use of it fails at once.
+test% soak%: export MALLOC_PERTURB_ = 165
+
 test: $(PROFILE) sql_runner
 	@$(MAKE) $(IN_PARALLEL) -o $(PROFILE) -o sql_runner \
 		$(call each,test_python-) $(call each,test_dbt-) test_unit $(call each,test_sql-)

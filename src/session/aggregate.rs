@@ -1,6 +1,6 @@
 //! Aggregate functions, whose states live in DuckDB's own rows.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_void};
 use std::slice;
 
 use duckdb::ffi;
@@ -34,7 +34,6 @@ impl Registry {
         let state = unsafe {
             let handle = AggregateHandle(ffi::duckdb_create_aggregate_function());
             let function = handle.0;
-            shared_state::allow(&handle);
             ffi::duckdb_aggregate_function_set_name(function, A::NAME.as_ptr());
             for &parameter in A::PARAMETERS {
                 ffi::duckdb_aggregate_function_add_parameter(
@@ -55,9 +54,11 @@ impl Registry {
                 Some(combine::<A>),
                 Some(finish::<A>),
             );
-            if std::mem::needs_drop::<A>() {
+            let needs_drop = std::mem::needs_drop::<A>();
+            if needs_drop {
                 ffi::duckdb_aggregate_function_set_destructor(function, Some(destroy::<A>));
             }
+            shared_state::allow(&handle, needs_drop.then_some(destroy_vector::<A>));
             ffi::duckdb_register_aggregate_function(self.connection, function)
         };
         if state != ffi::DuckDBSuccess {
@@ -173,4 +174,13 @@ unsafe extern "C" fn destroy<A: Aggregate>(states: States, count: ffi::idx_t) {
             *state = A::default();
         }
     }
+}
+
+unsafe extern "C" fn destroy_vector<A: Aggregate>(
+    states: ffi::duckdb_vector,
+    _freed_bind_data: *mut c_void,
+    count: ffi::idx_t,
+) {
+    // SAFETY: the vector holds `count` pointers to states.
+    unsafe { destroy::<A>(ffi::duckdb_vector_get_data(states).cast(), count) }
 }

@@ -5,6 +5,9 @@
 //! hook, `simple_update`, that the C API does not set. This module sets it, so it relies on the
 //! order of the callbacks in 1.5's `AggregateFunction`, and checks that order before it writes.
 //! Generated SQL uses neither form, so nothing is lost if the check fails.
+//!
+//! The hook also has 1.5 plan an ungrouped aggregate, which frees its bind data before its states.
+//! The C API's destructor reads that data, so it is replaced by one that does not.
 
 use std::ffi::c_void;
 use std::sync::OnceLock;
@@ -26,11 +29,15 @@ handle!(VectorHandle, duckdb_vector, duckdb_destroy_vector);
 const IS_SET: [bool; 9] = [true, true, true, true, true, false, false, false, true];
 const UPDATE: usize = 2;
 const SIMPLE_UPDATE: usize = 5;
+const DESTRUCTOR: usize = IS_SET.len();
 const MAX_WORDS: usize = 64;
 
 /// Inputs, bind data, the number of inputs, the state or states, and the number of rows.
 /// It reports an error by throwing.
 type Update<State> = unsafe extern "C-unwind" fn(*mut c_void, *mut c_void, u64, State, u64);
+
+/// The states, their bind data and their number.
+pub type Destructor = unsafe extern "C" fn(ffi::duckdb_vector, *mut c_void, u64);
 
 struct Callbacks {
     /// In words from the start of the function.
@@ -40,8 +47,8 @@ struct Callbacks {
 
 static CALLBACKS: OnceLock<Option<Callbacks>> = OnceLock::new();
 
-/// Gives `function` a `simple_update`, if this DuckDB needs one.
-pub fn allow(function: &AggregateHandle) {
+/// Gives `function` a `simple_update`, and `destructor`, if this DuckDB needs them.
+pub fn allow(function: &AggregateHandle, destructor: Option<Destructor>) {
     if let Some(callbacks) = CALLBACKS.get_or_init(find_callbacks) {
         // SAFETY: the position was proved on another function of this library.
         unsafe {
@@ -49,6 +56,8 @@ pub fn allow(function: &AggregateHandle) {
             slots
                 .add(callbacks.position + SIMPLE_UPDATE)
                 .write(simple_update);
+            let slot = slots.add(callbacks.position + DESTRUCTOR);
+            slot.cast::<Option<Destructor>>().write(destructor);
         }
     }
 }

@@ -27,7 +27,7 @@ pub struct StandIn {
 impl StandIn {
     /// Only for use inside a call from `instance`. `None` only costs time.
     pub fn start(instance: &Instance) -> Option<Self> {
-        let connection = instance.connect().ok()?;
+        let connection = instance.with_database(|_| instance.connect())?.ok()?;
         // SAFETY: the state refers to the instance, which the connection keeps alive.
         let state = instance.with_database(|db| unsafe { ffi::duckdb_create_task_state(db) })?;
         let work = Work {
