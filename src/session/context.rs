@@ -50,6 +50,19 @@ impl Context {
         }
     }
 
+    /// The value of a setting that was set on this connection alone.
+    pub fn own_setting(&self, name: &std::ffi::CStr) -> Option<String> {
+        let mut scope = 0;
+        // SAFETY: the context is live, and the value is ours.
+        unsafe {
+            let get = ffi::duckdb_client_context_get_config_option;
+            let value = ValueHandle(get(self.0, name.as_ptr(), &mut scope));
+            let is_own =
+                scope == ffi::duckdb_config_option_scope_DUCKDB_CONFIG_OPTION_SCOPE_SESSION;
+            (is_own && !value.is_null()).then(|| owned_text(ffi::duckdb_get_varchar(value.0)))
+        }
+    }
+
     fn catalog(&self, database: &str) -> Option<CatalogHandle> {
         let name = c_string(database).ok()?;
         // SAFETY: the context is live.

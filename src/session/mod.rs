@@ -8,6 +8,7 @@ mod context;
 mod copy;
 mod copy_names;
 mod entry;
+mod extension_settings;
 mod instance;
 mod lookup;
 mod macros;

@@ -37,6 +37,7 @@ impl Session {
             return Ok(prober);
         }
         let prober = self.instance.connect()?;
+        self.carry_extension_settings(&prober)?;
         lock(&self.instance.sessions).insert(prober.context().connection_id());
         Ok(self.prober.get_or_init(|| prober))
     }

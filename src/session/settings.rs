@@ -137,6 +137,7 @@ impl Session {
                 self.set(name, &value)?;
             }
         }
+        self.carry_extension_settings(&self.connection)?;
         // A locked configuration keeps its second progress bar, which harms nothing.
         self.set("enable_progress_bar", "false").ok();
         self.note_settings(&path);
