@@ -30,6 +30,8 @@ pub(super) struct Entry {
     pub kind: RelationKind,
     /// Equal for two connections only when they see the same version of the entry.
     pub version: usize,
+    /// Its `table_oid`, on the releases whose layout is known.
+    pub oid: Option<u64>,
 }
 
 /// The catalog methods find nothing unless the connection is in a transaction.
@@ -101,7 +103,10 @@ impl Context {
                 _ => return None,
             };
             let name = ffi::duckdb_catalog_entry_get_name(entry.0);
+            // The handle holds a reference to a `CatalogEntry`, whose first field is the oid.
+            let oid = || *(*entry.0.cast::<*const u64>()).add(1);
             Some(Entry {
+                oid: super::instance::is_tested_release().then(oid),
                 name: borrowed_text(name),
                 kind,
                 version: name as usize,

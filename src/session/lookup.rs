@@ -71,6 +71,13 @@ impl Session {
         Ok(entry.map(|entry| entry.kind))
     }
 
+    /// The `table_oid` of a table, if it can be had without SQL. It survives a rename, and no
+    /// other table of this instance ever has it.
+    pub fn oid_of(&self, table: &TableName) -> Result<Option<u64>> {
+        let entry = self.read(|| self.entry(&table.database, &table.schema, &table.name))?;
+        Ok(entry.and_then(|entry| entry.oid))
+    }
+
     /// Whether `database` is attached and stored by DuckDB itself.
     pub fn is_native(&self, database: &str) -> Result<bool> {
         self.read(|| Ok(self.context.is_native(database) == Some(true)))
@@ -199,6 +206,7 @@ impl Session {
                 _ => RelationKind::Table,
             },
             version: 0,
+            oid: None,
         }))
     }
 

@@ -14,9 +14,9 @@ use super::types::TypeHandle;
 use crate::error::{Error, Result};
 use crate::sql::{Column, TableName, literal};
 
-/// A default that changes nothing and that nobody else would write. It tells a Trickle's table
-/// from one created in its place.
-pub const MARK: &str = "COALESCE(NULL, NULL)";
+/// The start of a default that changes nothing and that nobody else would write. It tells a
+/// Trickle's table from one created in its place.
+pub const MARK: &str = "COALESCE(NULL, NULL";
 const REMEMBERED_SHAPES: usize = 1024;
 
 /// `DESCRIBE`'s answer for each list of column names and type signatures seen so far.
@@ -30,7 +30,7 @@ handle!(
 
 pub struct Shape {
     pub columns: Vec<Column>,
-    /// Whether a column has the default [`MARK`].
+    /// Whether a column has a default that starts with [`MARK`].
     pub is_marked: bool,
 }
 
@@ -91,7 +91,7 @@ impl Session {
         if lock(&self.instance.marked).contains(&version) {
             return Ok(true);
         }
-        let mark = format!("CASE WHEN contains(sql, ' DEFAULT({MARK})') THEN 'marked' END");
+        let mark = format!("CASE WHEN contains(sql, ' DEFAULT({MARK}') THEN 'marked' END");
         if self.definition_part(table, &mark)?.is_empty() {
             return Ok(false);
         }

@@ -95,7 +95,7 @@ impl Trickle {
         };
         let table = self.table();
         session.execute(&format!(
-            "ALTER TABLE {table} ALTER {column} SET DEFAULT {MARK}"
+            "ALTER TABLE {table} ALTER {column} SET DEFAULT {MARK})"
         ))?;
         Ok(())
     }
