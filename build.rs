@@ -1,13 +1,23 @@
-//! Names the target the way DuckDB does. `scripts/build_extension.py` reads the name from
-//! Cargo's messages and writes it into the footer that DuckDB checks before loading.
+//! Compiles the one C++ file, and names the target the way DuckDB does.
+//! `scripts/build_extension.py` reads the name from Cargo's messages and writes it into the footer
+//! that DuckDB checks before loading.
 
 use std::env;
+
+const EXCEPTIONS: &str = "src/ffi/exceptions.cpp";
 
 fn target(property: &str) -> String {
     env::var(format!("CARGO_CFG_TARGET_{property}")).unwrap_or_default()
 }
 
 fn main() {
+    let mut compiler = cc::Build::new();
+    if target("ENV") == "msvc" {
+        compiler.flag("/EHs");
+    }
+    compiler.cpp(true).file(EXCEPTIONS).compile("exceptions");
+    println!("cargo::rerun-if-changed={EXCEPTIONS}");
+
     let os = match target("OS").as_str() {
         "macos" => "osx".to_owned(),
         other => other.to_owned(),

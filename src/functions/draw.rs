@@ -1,6 +1,6 @@
 //! `trickle_draw`.
 
-use super::options::{self, REPORT_COLUMNS, RUN, report_row};
+use super::options::{self, REPORT_COLUMNS, RUN, warned_rows};
 use crate::error::Result;
 use crate::session::{Arguments, Body, Row, Session, TableFunction, Type};
 use crate::transfer::{self, Directory};
@@ -21,7 +21,6 @@ fn run(session: &Session, arguments: &Arguments) -> Result<Vec<Row>> {
     let name = arguments.required_text("name")?;
     let directory = Directory::new(session, arguments.required_text("directory")?)?;
     let spec = options::spec(session, arguments)?;
-    Ok(vec![report_row(transfer::draw(
-        session, &directory, name, &spec,
-    )?)])
+    let report = transfer::draw(session, &directory, name, &spec)?;
+    Ok(warned_rows(session, [report]))
 }

@@ -1,6 +1,6 @@
 //! `trickle_merge`, `trickle_append`, `trickle_upsert`, `trickle_delete` and `trickle_apply`.
 
-use super::options::{self, CONFLICTS, KEY, Parameters, REPORT_COLUMNS, RUN, report_row};
+use super::options::{self, CONFLICTS, KEY, Parameters, REPORT_COLUMNS, RUN, warned_rows};
 use crate::error::Result;
 use crate::inlet::{Inlet, OnSchemaChange, Request, Source};
 use crate::session::{Arguments, Body, Row, Session, TableFunction, Type};
@@ -72,5 +72,5 @@ fn run(inlet: Inlet, session: &Session, arguments: &Arguments) -> Result<Vec<Row
     );
     let request = request(inlet, session, arguments)?;
     let report = request.run(session, name, || Source::parse(session, source))?;
-    Ok(vec![report_row(report)])
+    Ok(warned_rows(session, [report]))
 }

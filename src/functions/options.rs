@@ -47,6 +47,20 @@ pub fn report_row(report: Report) -> Row {
     ])
 }
 
+/// The rows of runs that this call made, with what the session has to warn of.
+pub fn warned_rows(session: &Session, reports: impl IntoIterator<Item = Report>) -> Vec<Row> {
+    let row = |mut report: Report| {
+        let reasons: Vec<_> = report
+            .reason
+            .into_iter()
+            .chain(session.warnings())
+            .collect();
+        report.reason = (!reasons.is_empty()).then(|| reasons.join("; "));
+        report_row(report)
+    };
+    reports.into_iter().map(row).collect()
+}
+
 /// Reads [`RUN`], [`KEY`] and [`CONFLICTS`] into the spec of a merge-mode inlet.
 pub fn spec(session: &Session, arguments: &Arguments) -> Result<Spec> {
     let f = freshness(session, arguments, "f")?;

@@ -1,6 +1,6 @@
 //! `trickle_view` and `trickle_refresh`, and what every function that defines a view shares.
 
-use super::options::{self, CONFLICTS, KEY, Parameters, REPORT_COLUMNS, RUN, report_row};
+use super::options::{self, CONFLICTS, KEY, Parameters, REPORT_COLUMNS, RUN, warned_rows};
 use super::target;
 use crate::error::{Result, bail};
 use crate::refresh::{self, Options, Policy, RunOptions, Threshold};
@@ -77,12 +77,9 @@ pub fn define(
         retention: spec.retention,
         strategy: None,
     };
-    Ok(
-        refresh::define(session, &name, &options, &run, write_query)?
-            .into_iter()
-            .map(report_row)
-            .collect(),
-    )
+    let reports = refresh::define(session, &name, &options, &run, write_query)?;
+    session.warn_of_uncommitted();
+    Ok(warned_rows(session, reports))
 }
 
 fn run_refresh(session: &Session, arguments: &Arguments) -> Result<Vec<Row>> {
@@ -94,10 +91,9 @@ fn run_refresh(session: &Session, arguments: &Arguments) -> Result<Vec<Row>> {
     };
     let name = arguments.text("name")?;
     let find = || name.map(|name| target::recorded(session, name)).transpose();
-    Ok(refresh::refresh(session, &run, &find)?
-        .into_iter()
-        .map(report_row)
-        .collect())
+    let reports = refresh::refresh(session, &run, &find)?;
+    session.warn_of_uncommitted();
+    Ok(warned_rows(session, reports))
 }
 
 fn policy(arguments: &Arguments) -> Result<Option<Policy>> {

@@ -48,9 +48,26 @@ impl Request {
                 None => session.resolve_target(&parts)?,
             };
             let mut catalog = Catalog::load(session, &table.database)?;
-            let mut writer = self.open(session, &mut catalog, table)?;
-            let (strategy, reason) = self.feed(session, &mut writer, source()?)?;
+            let mut writer = self.open(session, &mut catalog, table.clone())?;
+            let source = source()?;
+            let unseen = match &source {
+                Source::Relation(relation) => session.warn_of_uncommitted_in(relation)?,
+                Source::Files(_) => None,
+            };
+            let unseen = unseen.filter(|_| self.inlet == Inlet::Merge && !writer.is_new());
+            let had_rows = unseen.is_some() && has_rows(session, &table)?;
+            let (strategy, reason) = self.feed(session, &mut writer, source)?;
             let report = writer.finish(strategy, reason, None)?;
+            if let Some(database) = unseen
+                && had_rows
+                && !has_rows(session, &table)?
+            {
+                bail!(
+                    "this would delete every row, and it cannot see your transaction's \
+                     uncommitted writes to {database}; COMMIT and call again, or feed the rows \
+                     in with COPY … TO 'trickle:name' (FORMAT trickle_merge)"
+                );
+            }
             catalog.flush(session)?;
             Ok(report)
         })
@@ -150,4 +167,9 @@ impl Request {
             _ => (Strategy::Incremental, None),
         })
     }
+}
+
+fn has_rows(session: &Session, table: &TableName) -> Result<bool> {
+    let first = session.query(&format!("SELECT 1 FROM {table} LIMIT 1"))?;
+    Ok(!first.is_empty())
 }

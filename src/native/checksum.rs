@@ -3,7 +3,8 @@
 
 use std::ffi::CStr;
 
-use crate::session::{Aggregate, NativeType, Output, Vector};
+use crate::error::Result;
+use crate::ffi::{Aggregate, Output, Type, Vector};
 
 #[derive(Default)]
 #[repr(Rust, packed(8))]
@@ -11,8 +12,8 @@ pub struct Checksum(u128);
 
 impl Aggregate for Checksum {
     const NAME: &CStr = c"_duckstring_checksum";
-    const PARAMETERS: &[NativeType] = &[NativeType::UHugeInt, NativeType::BigInt];
-    const RETURNS: NativeType = NativeType::UHugeInt;
+    const PARAMETERS: &[Type] = &[Type::UHugeInt, Type::Int];
+    const RETURNS: Type = Type::UHugeInt;
 
     #[inline(always)]
     fn update(&mut self, arguments: &[Vector], row: usize) {
@@ -29,7 +30,8 @@ impl Aggregate for Checksum {
         self.0 = self.0.wrapping_add(later.0);
     }
 
-    fn finish(&self, output: &mut Output, row: usize, _: &mut Vec<u8>) {
+    fn finish(&self, output: &mut Output, row: usize, _: &mut Vec<u8>) -> Result<()> {
         output.set_uhugeint(row, self.0);
+        Ok(())
     }
 }

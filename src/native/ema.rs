@@ -5,7 +5,8 @@
 
 use std::ffi::CStr;
 
-use crate::session::{Aggregate, NativeType, Output, Vector};
+use crate::error::Result;
+use crate::ffi::{Aggregate, Output, Type, Vector};
 
 /// The map `y → scale·y + offset`.
 #[derive(Clone, Copy)]
@@ -89,8 +90,8 @@ pub struct Ema(Option<(Run, f64)>);
 
 impl Aggregate for Ema {
     const NAME: &CStr = c"_duckstring_ema";
-    const PARAMETERS: &[NativeType] = &[NativeType::Double; 2];
-    const RETURNS: NativeType = NativeType::Double;
+    const PARAMETERS: &[Type] = &[Type::Double; 2];
+    const RETURNS: Type = Type::Double;
 
     #[inline(always)]
     fn update(&mut self, arguments: &[Vector], row: usize) {
@@ -108,8 +109,9 @@ impl Aggregate for Ema {
         }
     }
 
-    fn finish(&self, output: &mut Output, row: usize, _: &mut Vec<u8>) {
+    fn finish(&self, output: &mut Output, row: usize, _: &mut Vec<u8>) -> Result<()> {
         output.set_double(row, self.0.map(|(run, _)| run.average()));
+        Ok(())
     }
 }
 
@@ -128,8 +130,8 @@ struct TimedRun {
 
 impl Aggregate for TimedEma {
     const NAME: &CStr = c"_duckstring_tema";
-    const PARAMETERS: &[NativeType] = &[NativeType::Double; 3];
-    const RETURNS: NativeType = NativeType::Double;
+    const PARAMETERS: &[Type] = &[Type::Double; 3];
+    const RETURNS: Type = Type::Double;
 
     #[inline(always)]
     fn update(&mut self, arguments: &[Vector], row: usize) {
@@ -162,8 +164,9 @@ impl Aggregate for TimedEma {
         }
     }
 
-    fn finish(&self, output: &mut Output, row: usize, _: &mut Vec<u8>) {
+    fn finish(&self, output: &mut Output, row: usize, _: &mut Vec<u8>) -> Result<()> {
         output.set_double(row, self.0.map(|timed| timed.run.average()));
+        Ok(())
     }
 }
 

@@ -19,15 +19,15 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::variant::Variants;
 use crate::error::{Result, bail};
-use crate::session::{Layout, NativeType, Output, Scalar, Vector};
+use crate::ffi::{Layout, Output, Scalar, Type, Vector};
 
 pub struct Fingerprint;
 
 impl Scalar for Fingerprint {
     const NAME: &CStr = c"_duckstring_fingerprint";
-    const PARAMETERS: &[NativeType] = &[];
-    const REST: Option<NativeType> = Some(NativeType::Any);
-    const RETURNS: NativeType = NativeType::UHugeInt;
+    const PARAMETERS: &[Type] = &[];
+    const REST: Option<Type> = Some(Type::Any);
+    const RETURNS: Type = Type::UHugeInt;
 
     fn evaluate(arguments: &[Vector], output: &mut Output) -> Result<()> {
         let cells = Cells::of(arguments, 0..output.rows())?;

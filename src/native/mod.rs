@@ -11,7 +11,7 @@ mod variant;
 pub use row_set::RowSet;
 
 use crate::error::Result;
-use crate::session::Registry;
+use crate::ffi::Registry;
 
 pub fn register(registry: &Registry) -> Result<()> {
     registry.scalar::<fingerprint::Fingerprint>()?;

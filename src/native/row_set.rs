@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use crate::error::{Error, Result};
-use crate::session::{NativeType, Output, Scalar, Vector, lock, prefetch, zeroed_words};
+use crate::ffi::{Output, Scalar, Type, Vector, lock, prefetch, zeroed_words};
 
 /// A slot is a state and the two halves of a fingerprint. Any other state is a rowid plus one.
 type Slot = [AtomicU64; 3];
@@ -117,9 +117,8 @@ pub struct Add;
 
 impl Scalar for Add {
     const NAME: &CStr = c"_duckstring_row_add";
-    const PARAMETERS: &[NativeType] =
-        &[NativeType::BigInt, NativeType::UHugeInt, NativeType::BigInt];
-    const RETURNS: NativeType = NativeType::Boolean;
+    const PARAMETERS: &[Type] = &[Type::Int, Type::UHugeInt, Type::Int];
+    const RETURNS: Type = Type::Bool;
     const HAS_EFFECTS: bool = true;
 
     fn evaluate(arguments: &[Vector], output: &mut Output) -> Result<()> {
@@ -146,8 +145,8 @@ pub struct Take;
 
 impl Scalar for Take {
     const NAME: &CStr = c"_duckstring_row_take";
-    const PARAMETERS: &[NativeType] = &[NativeType::BigInt, NativeType::UHugeInt];
-    const RETURNS: NativeType = NativeType::Boolean;
+    const PARAMETERS: &[Type] = &[Type::Int, Type::UHugeInt];
+    const RETURNS: Type = Type::Bool;
     const HAS_EFFECTS: bool = true;
 
     fn evaluate(arguments: &[Vector], output: &mut Output) -> Result<()> {
@@ -168,8 +167,8 @@ pub struct Left;
 
 impl Scalar for Left {
     const NAME: &CStr = c"_duckstring_row_left";
-    const PARAMETERS: &[NativeType] = &[NativeType::BigInt, NativeType::BigInt];
-    const RETURNS: NativeType = NativeType::Boolean;
+    const PARAMETERS: &[Type] = &[Type::Int, Type::Int];
+    const RETURNS: Type = Type::Bool;
 
     fn evaluate(arguments: &[Vector], output: &mut Output) -> Result<()> {
         let slots = Slots::named(&arguments[0])?;

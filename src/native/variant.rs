@@ -6,7 +6,7 @@
 
 use super::fingerprint::{canonical_double, canonical_float, digest};
 use crate::error::{Error, Result, bail};
-use crate::session::Vector;
+use crate::ffi::Vector;
 
 const MAX_DEPTH: usize = 500;
 

@@ -185,7 +185,7 @@ fn ask(session: &Session, facts: TrickleFacts, question: &Question) -> Result<An
             Some((name, RelationKind::View)) => {
                 let sql = format!(
                     "SELECT sql FROM duckdb_views() WHERE NOT internal AND {}",
-                    name.matches("view_name")
+                    session.listing_of("view", &name)?
                 );
                 match session
                     .query(&sql)?

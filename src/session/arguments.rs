@@ -1,7 +1,7 @@
 //! The arguments of one call. A NULL counts as not given.
 
-use super::value::Value;
 use crate::error::{Error, Result};
+use crate::ffi::Value;
 
 /// Positional and named arguments alike, by their declared names.
 #[derive(Clone, Debug, Default)]

@@ -1,21 +1,14 @@
 //! Finds tables and views as the caller would, without running SQL.
 
-use super::context::Entry;
-use super::instance::lock;
+use super::call::Session;
 use super::names::{DEFAULT_SCHEMA, SearchPath};
-use super::session::Session;
 use crate::error::{Error, Result, bail};
-use crate::sql::{TableName, join, literal};
+use crate::ffi::{Entry, RelationKind, lock};
+use crate::sql::{TableName, join};
 
 const TEMP: &str = "temp";
 const USE_COPY: &str =
     "feed it in with COPY … TO 'trickle:name' (FORMAT trickle_merge), or store and commit it first";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RelationKind {
-    Table,
-    View,
-}
 
 impl Session {
     /// The table or view that `parts` names on `path`; `None` also for DuckDB's built-in views.
@@ -40,6 +33,9 @@ impl Session {
                 return Ok(table);
             }
             let Some(table) = self.intended_name(parts)? else {
+                if let [_, schema, _] = parts {
+                    self.refuse_nested(schema)?;
+                }
                 bail!("the database of {} is not attached", join(parts, "."));
             };
             let (database, schema) = self.spelling((table.database, table.schema))?;
@@ -54,8 +50,12 @@ impl Session {
     /// Where CREATE TABLE would put `parts`, if that database is attached. The schema may not exist.
     pub fn intended_name(&self, parts: &[String]) -> Result<Option<TableName>> {
         self.read(|| {
-            let place = self.places(parts, &self.search_path()).into_iter().next();
-            let place = place.filter(|(database, _)| self.context.is_native(database).is_some());
+            let mut place = self.places(parts, &self.search_path())?.into_iter().next();
+            if let Some((database, _)) = &place
+                && self.attachment(database)?.is_none()
+            {
+                place = None;
+            }
             let name = parts.last().cloned();
             Ok(place.zip(name).map(|((database, schema), name)| TableName {
                 database,
@@ -63,43 +63,6 @@ impl Session {
                 name,
             }))
         })
-    }
-
-    /// What our own connection sees under this exact name.
-    pub fn kind_of(&self, table: &TableName) -> Result<Option<RelationKind>> {
-        let entry = self.read(|| self.entry(&table.database, &table.schema, &table.name))?;
-        Ok(entry.map(|entry| entry.kind))
-    }
-
-    /// The `table_oid` of a table, if it can be had without SQL. It survives a rename, and no
-    /// other table of this instance ever has it.
-    pub fn oid_of(&self, table: &TableName) -> Result<Option<u64>> {
-        let entry = self.read(|| self.entry(&table.database, &table.schema, &table.name))?;
-        Ok(entry.and_then(|entry| entry.oid))
-    }
-
-    /// Whether `database` is attached and stored by DuckDB itself.
-    pub fn is_native(&self, database: &str) -> Result<bool> {
-        self.read(|| Ok(self.context.is_native(database) == Some(true)))
-    }
-
-    /// The attached databases that DuckDB stores itself.
-    pub fn databases(&self) -> Result<Vec<String>> {
-        let rows = self.query(
-            "SELECT database_name FROM system.main.duckdb_databases() \
-             WHERE NOT internal AND type = 'duckdb' ORDER BY 1",
-        )?;
-        Ok(rows
-            .iter()
-            .filter_map(|row| row.text(0).map(Into::into))
-            .collect())
-    }
-
-    /// Where to look for `parts`, most preferred first.
-    pub(super) fn places(&self, parts: &[String], path: &SearchPath) -> Vec<(String, String)> {
-        let qualifier = &parts[..parts.len().saturating_sub(1)];
-        let is_database = |name: &str| self.context.is_native(name).is_some();
-        path.places(qualifier, is_database)
     }
 
     fn first_match(
@@ -110,10 +73,10 @@ impl Session {
         let Some(name) = parts.last() else {
             return Ok(None);
         };
-        for place in self.places(parts, path) {
-            let theirs = self.caller.entry(&place.0, &place.1, name);
+        for place in self.places(parts, path)? {
+            let theirs = self.callers_entry(&place.0, &place.1, name)?;
             let Some(ours) = self.entry(&place.0, &place.1, name)? else {
-                if theirs.is_some() && !self.was_dropped(&place, name) {
+                if theirs.is_some_and(|theirs| !self.was_dropped(&theirs)) {
                     return Err(uncommitted(name));
                 }
                 continue;
@@ -134,9 +97,13 @@ impl Session {
     }
 
     /// Whether the caller's snapshot may still hold a table that one of our calls has dropped.
-    fn was_dropped(&self, place: &(String, String), name: &str) -> bool {
-        let entry = self.caller.entry(&place.0, &place.1, name);
-        entry.is_some_and(|entry| lock(&self.instance.dropped).contains(&entry.version))
+    fn was_dropped(&self, entry: &Entry) -> bool {
+        lock(&self.instance.dropped).contains(&entry.version)
+    }
+
+    fn callers_entry(&self, database: &str, schema: &str, name: &str) -> Result<Option<Entry>> {
+        self.caller
+            .read(|context| context.entry(database, schema, name))
     }
 
     /// Drops a table or view, if it exists. A caller in an older transaction still sees it, and
@@ -148,10 +115,7 @@ impl Session {
             Some(RelationKind::Table) => "TABLE",
             Some(RelationKind::View) => "VIEW",
         };
-        if let Some(entry) = self
-            .caller
-            .entry(&table.database, &table.schema, &table.name)
-        {
+        if let Some(entry) = self.callers_entry(&table.database, &table.schema, &table.name)? {
             let mut dropped = lock(&self.instance.dropped);
             dropped.push_front(entry.version);
             dropped.truncate(REMEMBERED);
@@ -178,8 +142,8 @@ impl Session {
             [database, ..] => database.eq_ignore_ascii_case(TEMP),
         };
         if reaches_temp
-            && self.caller.entry(TEMP, DEFAULT_SCHEMA, name).is_some()
-            && self.context.entry(TEMP, DEFAULT_SCHEMA, name).is_none()
+            && self.callers_entry(TEMP, DEFAULT_SCHEMA, name)?.is_some()
+            && self.entry(TEMP, DEFAULT_SCHEMA, name)?.is_none()
         {
             bail!(
                 "{name} is a temporary table, view or data frame, which only your own connection \
@@ -187,53 +151,6 @@ impl Session {
             );
         }
         Ok(())
-    }
-
-    pub(super) fn entry(&self, database: &str, schema: &str, name: &str) -> Result<Option<Entry>> {
-        if self.context.is_native(database) != Some(false) {
-            return Ok(self.context.entry(database, schema, name));
-        }
-        let [database, schema, name] = [database, schema, name].map(literal);
-        let rows = self.query(&format!(
-            "SELECT table_name, table_type = 'VIEW' FROM system.information_schema.tables \
-             WHERE lower(table_catalog) = lower({database}) \
-             AND lower(table_schema) = lower({schema}) AND lower(table_name) = lower({name})"
-        ))?;
-        Ok(rows.first().map(|row| Entry {
-            name: row.text(0).unwrap_or_default().into(),
-            kind: match row.bool(1) {
-                Some(true) => RelationKind::View,
-                _ => RelationKind::Table,
-            },
-            version: 0,
-            oid: None,
-        }))
-    }
-
-    /// The stored letter case of a (database, schema).
-    fn spelling(&self, place: (String, String)) -> Result<(String, String)> {
-        let lower = |(database, schema): &(String, String)| {
-            (database.to_ascii_lowercase(), schema.to_ascii_lowercase())
-        };
-        let known = || lock(&self.instance.spellings).get(&lower(&place)).cloned();
-        if let Some(spelling) = known() {
-            return Ok(spelling);
-        }
-        let schemas = self.schemas()?.into_iter();
-        *lock(&self.instance.spellings) = schemas.map(|place| (lower(&place), place)).collect();
-        known().ok_or_else(|| {
-            Error::new(format!(
-                "the schema {} does not exist in {}; create it and commit first",
-                place.1, place.0
-            ))
-        })
-    }
-
-    pub(super) fn schemas(&self) -> Result<Vec<(String, String)>> {
-        let rows =
-            self.query("SELECT database_name, schema_name FROM system.main.duckdb_schemas()")?;
-        let place = |row: &super::Row| Some((row.text(0)?.into(), row.text(1)?.into()));
-        Ok(rows.iter().filter_map(place).collect())
     }
 }
 

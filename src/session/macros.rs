@@ -3,22 +3,11 @@
 //! The C API cannot look up a function, and `duckdb_functions()` takes tens of milliseconds. So
 //! built-in names are ruled out first, and only a query that uses a macro pays for the list.
 
-use super::names::SearchPath;
-use super::session::Session;
-use super::value::{Row, Value};
+use super::call::Session;
+use super::names::{DEFAULT_SCHEMA, Macro, SearchPath};
 use crate::error::Result;
-use crate::sql::{TableName, ident, join, literal};
-
-/// One overload of a stored macro.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Macro {
-    pub name: TableName,
-    pub is_table: bool,
-    pub parameters: Vec<String>,
-    /// The declared type of each parameter that has one.
-    pub types: Vec<Option<String>>,
-    pub definition: String,
-}
+use crate::ffi::{Row, Value};
+use crate::sql::{TableName, ident, join};
 
 impl Session {
     /// The stored macro that `parts` names on `path`. A caller's temp macros are out of our sight.
@@ -29,16 +18,24 @@ impl Session {
         if self.is_built_in(parts, path)? {
             return Ok(None);
         }
-        let places = self.read(|| Ok(self.places(parts, &path.searched())))?;
+        let places = self.read(|| self.places(parts, &path.searched()))?;
         let macros = self.macros()?;
-        Ok(places.iter().find_map(|(database, schema)| {
+        let found = places.iter().find_map(|(database, schema)| {
             let found = macros.iter().map(|found| &found.name).find(|found| {
                 found.name.eq_ignore_ascii_case(name)
                     && found.schema.eq_ignore_ascii_case(schema)
                     && found.database.eq_ignore_ascii_case(database)
             });
             found.cloned()
-        }))
+        });
+        // The list does not tell a nested schema from an outer one of the same name.
+        if let Some(found) = found
+            .as_ref()
+            .filter(|found| found.schema != DEFAULT_SCHEMA)
+        {
+            self.refuse_nested(&found.schema)?;
+        }
+        Ok(found)
     }
 
     /// Every stored macro. Slow on its first use in a session.
@@ -59,15 +56,12 @@ impl Session {
     /// Binds, and never runs, a statement that DuckDB refuses at once for a built-in function.
     fn is_built_in(&self, parts: &[String], path: &SearchPath) -> Result<bool> {
         let prober = self.prober()?;
-        if self.path_of(&prober.context()).ok().as_ref() != Some(path) {
-            let set = format!("SET search_path = {}", literal(&path.setting()));
-            if prober.run(&set).is_err() {
-                return Ok(false);
-            }
+        if self.follow_path(prober, path).is_err() {
+            return Ok(false);
         }
         let name = join(parts.iter().map(|part| ident(part)), ".");
         Ok(["MACRO", "MACRO TABLE"].iter().any(|kind| {
-            let bound = prober.prepare(&format!("DROP {kind} IF EXISTS {name}"));
+            let bound = prober.statement(|on| on.bind(&format!("DROP {kind} IF EXISTS {name}")));
             bound.is_err_and(|error| error.message.contains("internal catalog entry"))
         }))
     }

@@ -1,45 +1,29 @@
-//! Everything that touches DuckDB's C API, and so all unsafe code.
+//! A call's own connection, with its caller's settings and names.
 
-mod aggregate;
 mod arguments;
-mod barrier;
-mod connection;
-mod context;
+mod call;
+mod catalog;
+mod configure;
 mod copy;
-mod copy_names;
-mod entry;
-mod extension_settings;
 mod instance;
+mod link;
 mod lookup;
 mod macros;
-mod memory;
 mod names;
 mod probe;
-mod scalar;
-mod session;
+mod registry;
 mod settings;
 mod shape;
-mod shared_state;
-mod stand_in;
 mod table_function;
-mod types;
-mod value;
-mod vector;
+mod uncommitted;
 
-pub use aggregate::Aggregate;
 pub use arguments::Arguments;
+pub use call::{Scratch, Session};
 pub use copy::CopyFunction;
-pub use entry::Registry;
-pub use instance::lock;
-pub use lookup::RelationKind;
-pub use macros::Macro;
-pub use memory::{prefetch, zeroed_words};
-pub use names::{SearchPath, parse_name};
-pub use scalar::Scalar;
-pub use session::{Scratch, Session};
+pub use names::{Macro, SearchPath, parse_name};
+pub use registry::Registry;
 pub use settings::Settings;
 pub use shape::{MARK, Shape};
 pub use table_function::{Body, TableFunction};
-pub use types::Type;
-pub use value::{Row, Value};
-pub use vector::{Layout, NativeType, Output, Vector};
+
+pub use crate::ffi::{RelationKind, Row, Type, Value, lock};

@@ -1,14 +1,35 @@
 //! Qualified names as users type them, and the search path that they resolve on.
 
 use crate::error::{Error, Result};
-use crate::sql::{ident, join};
+use crate::sql::{TableName, ident, join};
 
 pub(super) const DEFAULT_SCHEMA: &str = "main";
+
+/// One overload of a stored macro.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Macro {
+    pub name: TableName,
+    pub is_table: bool,
+    pub parameters: Vec<String>,
+    /// The declared type of each parameter that has one.
+    pub types: Vec<Option<String>>,
+    pub definition: String,
+}
+
+pub(super) fn nested_schema(parts: &[String]) -> Error {
+    Error::new(format!(
+        "{} is a nested schema, which duckstring does not support; use one directly in a database",
+        join(parts, ".")
+    ))
+}
 
 /// Splits `db.schema."Table"` into its one to three parts.
 pub fn parse_name(text: &str) -> Result<Vec<String>> {
     match split_names(text).as_deref() {
         Some([parts]) if parts.len() <= 3 => Ok(parts.clone()),
+        Some([_]) => Err(Error::new(format!(
+            "'{text}' is not a name of at most three parts; a nested schema is not supported"
+        ))),
         _ => Err(Error::new(format!(
             "'{text}' is not a name; write table, schema.table or database.schema.table, \
              with double quotes around a part that holds a dot, a comma or a quote"
@@ -86,11 +107,12 @@ impl SearchPath {
         Self(path)
     }
 
-    /// Where to look for a name with these leading parts. `is_database` tells what is attached.
+    /// Where to look for a name with these leading parts. `starts_with_database` tells whether the
+    /// first is attached.
     pub(super) fn places(
         &self,
         qualifier: &[String],
-        is_database: impl Fn(&str) -> bool,
+        starts_with_database: bool,
     ) -> Vec<(String, String)> {
         let matching = |keep: &dyn Fn(&(String, String)) -> bool, otherwise: (&str, &str)| {
             let found: Vec<_> = self.0.iter().filter(|place| keep(place)).cloned().collect();
@@ -101,7 +123,7 @@ impl SearchPath {
         };
         match qualifier {
             [] => self.0.clone(),
-            [database] if is_database(database) => matching(
+            [database] if starts_with_database => matching(
                 &|place| place.0.eq_ignore_ascii_case(database),
                 (database, DEFAULT_SCHEMA),
             ),

@@ -1,17 +1,11 @@
 //! A table's columns, usually without running SQL.
 
 use std::collections::HashMap;
-use std::ptr;
 use std::sync::{LazyLock, Mutex};
 
-use duckdb::ffi;
-
-use super::barrier::{borrowed_text, c_string, handle, owned_text};
-use super::instance::lock;
-use super::lookup::RelationKind;
-use super::session::Session;
-use super::types::TypeHandle;
-use crate::error::{Error, Result};
+use super::call::Session;
+use crate::error::Result;
+use crate::ffi::{RelationKind, lock};
 use crate::sql::{Column, TableName, literal};
 
 /// The start of a default that changes nothing and that nobody else would write. It tells a
@@ -21,12 +15,6 @@ const REMEMBERED_SHAPES: usize = 1024;
 
 /// `DESCRIBE`'s answer for each list of column names and type signatures seen so far.
 static DESCRIBED: LazyLock<Mutex<HashMap<String, Vec<Column>>>> = LazyLock::new(Mutex::default);
-
-handle!(
-    Description,
-    duckdb_table_description,
-    duckdb_table_description_destroy
-);
 
 pub struct Shape {
     pub columns: Vec<Column>,
@@ -105,44 +93,21 @@ impl Session {
 
     /// `part` is an expression over the table's `sql`.
     fn definition_part(&self, table: &TableName, part: &str) -> Result<String> {
-        let [database, schema, name] =
-            [&table.database, &table.schema, &table.name].map(|part| literal(part));
         let row = self.query_row(&format!(
-            "SELECT min({part}) FROM system.main.duckdb_tables() WHERE lower(database_name) = lower({database}) \
-             AND lower(schema_name) = lower({schema}) AND table_name = {name}"
+            "SELECT min({part}) FROM system.main.duckdb_tables() WHERE {}",
+            self.listing_of("table", table)?
         ))?;
         Ok(row.text(0).unwrap_or_default().into())
     }
 
     /// The names and types, and the positions of the columns that have a default.
-    fn signature(&self, table: &TableName) -> Result<(String, Vec<u64>)> {
-        let (database, schema) = (c_string(&table.database)?, c_string(&table.schema)?);
-        let name = c_string(&table.name)?;
-        let mut description = Description(ptr::null_mut());
+    fn signature(&self, table: &TableName) -> Result<(String, Vec<usize>)> {
+        let name = [&table.database, &table.schema, &table.name].map(String::as_str);
+        let columns = self.link.statement(|on| on.table_columns(name))?;
         let (mut signature, mut defaults) = (String::new(), Vec::new());
-        // SAFETY: the description is set even on failure, and indices are within its columns.
-        unsafe {
-            let state = ffi::duckdb_table_description_create_ext(
-                self.connection.raw(),
-                database.as_ptr(),
-                schema.as_ptr(),
-                name.as_ptr(),
-                &mut description.0,
-            );
-            let raw = description.0;
-            if state != ffi::DuckDBSuccess {
-                return Err(Error::new(borrowed_text(
-                    ffi::duckdb_table_description_error(raw),
-                )));
-            }
-            for index in 0..ffi::duckdb_table_description_get_column_count(raw) {
-                let name = owned_text(ffi::duckdb_table_description_get_column_name(raw, index));
-                let ty = TypeHandle(ffi::duckdb_table_description_get_column_type(raw, index));
-                signature += &format!("{name:?} {},", ty.signature());
-                let mut has_default = false;
-                ffi::duckdb_column_has_default(raw, index, &mut has_default);
-                defaults.extend(has_default.then_some(index));
-            }
+        for (index, column) in columns.iter().enumerate() {
+            signature += &format!("{:?} {},", column.name, column.ty.signature());
+            defaults.extend(column.has_default.then_some(index));
         }
         Ok((signature, defaults))
     }

@@ -46,3 +46,40 @@ def test_kept_connections_always_return_to_their_pool():
     print(*con.execute("FROM t").fetchone(), *failures)
     """
     assert in_own_process(script, DUCKSTRING_KEEP_CONNECTIONS="1") == "99 no good"
+
+
+def test_a_pooled_connection_keeps_nothing_of_its_last_caller():
+    script = """
+    con = connect()
+    source = literal("SELECT current_setting('parquet_metadata_cache') AS x")
+    with con.cursor() as other:
+        other.execute("SET SESSION parquet_metadata_cache = true")
+        call(other, f"CALL trickle_merge('theirs', {source})")
+    call(con, f"CALL trickle_merge('ours', {source})")
+    print(*con.execute("FROM theirs, ours").fetchone())
+    """
+    assert in_own_process(script, DUCKSTRING_KEEP_CONNECTIONS="1") == "True False"
+
+
+def test_an_invalidated_database_gives_its_error(tmp_path):
+    script = """
+    con = connect()
+    con.execute(f"ATTACH {literal(sys.argv[1])} AS broken")
+    call(con, "CALL trickle_merge('broken.t', 'SELECT 1 AS x')")
+    con.execute("SET debug_checkpoint_abort = 'before_header'")
+    for sql in [
+        "CHECKPOINT broken",
+        "CALL trickle_merge('broken.t', 'SELECT 2 AS x')",
+        "CALL trickle_merge('t', 'broken.t')",
+        "FROM trickle_window('broken.t')",
+        "COPY (SELECT 2 AS x) TO 'trickle:broken.t' (FORMAT trickle_merge)",
+    ]:
+        try:
+            call(con, sql)
+        except duckdb.Error as error:
+            print(str(error).splitlines()[0])
+    print(call(con, "CALL trickle_merge('t', 'SELECT 1 AS x')")[0]["strategy"])
+    """
+    _, *errors, last = in_own_process(script, tmp_path / "broken.duckdb").splitlines()
+    assert ["invalidated" in error and "{" not in error for error in errors] == [True] * 4
+    assert last == "initial"

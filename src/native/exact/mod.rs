@@ -13,7 +13,7 @@ use accumulator::Accumulator;
 use total::Total;
 
 use crate::error::Result;
-use crate::session::{Aggregate, NativeType, Output, Scalar, Vector};
+use crate::ffi::{Aggregate, Output, Scalar, Type, Vector};
 
 /// `_duckstring_exact_sum(x, weight)`: Σ weight·x.
 #[derive(Default)]
@@ -21,8 +21,8 @@ pub struct Sum(Accumulator<1>);
 
 impl Aggregate for Sum {
     const NAME: &CStr = c"_duckstring_exact_sum";
-    const PARAMETERS: &[NativeType] = &[NativeType::Double, NativeType::BigInt];
-    const RETURNS: NativeType = NativeType::Blob;
+    const PARAMETERS: &[Type] = &[Type::Double, Type::Int];
+    const RETURNS: Type = Type::Blob;
 
     #[inline(always)]
     fn update(&mut self, arguments: &[Vector], row: usize) {
@@ -35,8 +35,8 @@ impl Aggregate for Sum {
         self.0.merge(&later.0);
     }
 
-    fn finish(&self, output: &mut Output, row: usize, scratch: &mut Vec<u8>) {
-        output.set_blob(row, self.0.total().encode(scratch));
+    fn finish(&self, output: &mut Output, row: usize, scratch: &mut Vec<u8>) -> Result<()> {
+        output.set_blob(row, self.0.total().encode(scratch))
     }
 }
 
@@ -46,8 +46,8 @@ pub struct Dot(Accumulator<2>);
 
 impl Aggregate for Dot {
     const NAME: &CStr = c"_duckstring_exact_dot";
-    const PARAMETERS: &[NativeType] = &[NativeType::Double, NativeType::Double, NativeType::BigInt];
-    const RETURNS: NativeType = NativeType::Blob;
+    const PARAMETERS: &[Type] = &[Type::Double, Type::Double, Type::Int];
+    const RETURNS: Type = Type::Blob;
 
     #[inline(always)]
     fn update(&mut self, arguments: &[Vector], row: usize) {
@@ -61,8 +61,8 @@ impl Aggregate for Dot {
         self.0.merge(&later.0);
     }
 
-    fn finish(&self, output: &mut Output, row: usize, scratch: &mut Vec<u8>) {
-        output.set_blob(row, self.0.total().encode(scratch));
+    fn finish(&self, output: &mut Output, row: usize, scratch: &mut Vec<u8>) -> Result<()> {
+        output.set_blob(row, self.0.total().encode(scratch))
     }
 }
 
@@ -75,14 +75,14 @@ pub struct Add;
 
 impl Scalar for Add {
     const NAME: &CStr = c"_duckstring_exact_add";
-    const PARAMETERS: &[NativeType] = &[NativeType::Blob; 2];
-    const RETURNS: NativeType = NativeType::Blob;
+    const PARAMETERS: &[Type] = &[Type::Blob; 2];
+    const RETURNS: Type = Type::Blob;
 
     fn evaluate(arguments: &[Vector], output: &mut Output) -> Result<()> {
         let mut scratch = Vec::new();
         for row in 0..output.rows() {
             let sum = total(&arguments[0], row)?.plus(total(&arguments[1], row)?);
-            output.set_blob(row, sum.encode(&mut scratch));
+            output.set_blob(row, sum.encode(&mut scratch))?;
         }
         Ok(())
     }
@@ -93,8 +93,8 @@ pub struct Value;
 
 impl Scalar for Value {
     const NAME: &CStr = c"_duckstring_exact_value";
-    const PARAMETERS: &[NativeType] = &[NativeType::Blob];
-    const RETURNS: NativeType = NativeType::Double;
+    const PARAMETERS: &[Type] = &[Type::Blob];
+    const RETURNS: Type = Type::Double;
 
     fn evaluate(arguments: &[Vector], output: &mut Output) -> Result<()> {
         for row in 0..output.rows() {
@@ -109,13 +109,8 @@ pub struct Comoment;
 
 impl Scalar for Comoment {
     const NAME: &CStr = c"_duckstring_exact_comoment";
-    const PARAMETERS: &[NativeType] = &[
-        NativeType::BigInt,
-        NativeType::Blob,
-        NativeType::Blob,
-        NativeType::Blob,
-    ];
-    const RETURNS: NativeType = NativeType::Double;
+    const PARAMETERS: &[Type] = &[Type::Int, Type::Blob, Type::Blob, Type::Blob];
+    const RETURNS: Type = Type::Double;
 
     fn evaluate(arguments: &[Vector], output: &mut Output) -> Result<()> {
         for row in 0..output.rows() {

@@ -4,19 +4,20 @@ use std::ffi::CStr;
 
 use duckdb::ffi;
 
-use super::Registry;
 use super::barrier::guard;
-use super::types::TypeHandle;
-use super::vector::{NativeType, Output, Vector};
-use crate::error::{Result, bail};
+use super::output::Output;
+use super::registry::Registry;
+use super::types::{LogicalType, Type};
+use super::vector::Vector;
+use crate::error::Result;
 
 /// A function that sees NULL arguments itself.
 pub trait Scalar {
     const NAME: &CStr;
-    const PARAMETERS: &[NativeType];
+    const PARAMETERS: &[Type];
     /// The type of any number of further arguments.
-    const REST: Option<NativeType> = None;
-    const RETURNS: NativeType;
+    const REST: Option<Type> = None;
+    const RETURNS: Type;
     /// Makes DuckDB call it exactly once for each row.
     const HAS_EFFECTS: bool = false;
 
@@ -26,29 +27,25 @@ pub trait Scalar {
 impl Registry {
     pub fn scalar<F: Scalar>(&self) -> Result<()> {
         // SAFETY: DuckDB copies the name, the types and the function; the connection is open.
-        let state = unsafe {
+        unsafe {
             let mut function = ffi::duckdb_create_scalar_function();
             ffi::duckdb_scalar_function_set_name(function, F::NAME.as_ptr());
             for &parameter in F::PARAMETERS {
-                ffi::duckdb_scalar_function_add_parameter(function, TypeHandle::from(parameter).0);
+                ffi::duckdb_scalar_function_add_parameter(function, LogicalType::new(parameter).0);
             }
             if let Some(rest) = F::REST {
-                ffi::duckdb_scalar_function_set_varargs(function, TypeHandle::from(rest).0);
+                ffi::duckdb_scalar_function_set_varargs(function, LogicalType::new(rest).0);
             }
-            ffi::duckdb_scalar_function_set_return_type(function, TypeHandle::from(F::RETURNS).0);
+            ffi::duckdb_scalar_function_set_return_type(function, LogicalType::new(F::RETURNS).0);
             ffi::duckdb_scalar_function_set_special_handling(function);
             if F::HAS_EFFECTS {
                 ffi::duckdb_scalar_function_set_volatile(function);
             }
             ffi::duckdb_scalar_function_set_function(function, Some(evaluate::<F>));
-            let state = ffi::duckdb_register_scalar_function(self.connection, function);
+            let registered = self.register(F::NAME, ffi::duckdb_register_scalar_function, function);
             ffi::duckdb_destroy_scalar_function(&mut function);
-            state
-        };
-        if state != ffi::DuckDBSuccess {
-            bail!("could not register {:?}", F::NAME);
+            registered
         }
-        Ok(())
     }
 }
 
@@ -63,7 +60,7 @@ unsafe extern "C" fn evaluate<F: Scalar>(
             let (arguments, rows) = Vector::columns(input);
             match rows {
                 0 => Ok(()),
-                _ => F::evaluate(&arguments, &mut Output::new(result, F::RETURNS, 0, rows)),
+                _ => F::evaluate(&arguments, &mut Output::new(result, 0, rows)),
             }
         });
         if let Err(message) = outcome {

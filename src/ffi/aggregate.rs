@@ -5,18 +5,19 @@ use std::slice;
 
 use duckdb::ffi;
 
-use super::Registry;
 use super::barrier::guard;
+use super::output::Output;
+use super::registry::Registry;
 use super::shared_state::{self, AggregateHandle};
-use super::types::TypeHandle;
-use super::vector::{NativeType, Output, Vector};
-use crate::error::{Result, bail};
+use super::types::{LogicalType, Type};
+use super::vector::Vector;
+use crate::error::Result;
 
 /// The state of an aggregate that sees NULL arguments itself. The default is that of no rows.
 pub trait Aggregate: Default + Send + Sync {
     const NAME: &CStr;
-    const PARAMETERS: &[NativeType];
-    const RETURNS: NativeType;
+    const PARAMETERS: &[Type];
+    const RETURNS: Type;
 
     fn update(&mut self, arguments: &[Vector], row: usize);
 
@@ -24,26 +25,26 @@ pub trait Aggregate: Default + Send + Sync {
     fn combine(&mut self, later: &Self);
 
     /// `scratch` is a buffer that is reused from row to row.
-    fn finish(&self, output: &mut Output, row: usize, scratch: &mut Vec<u8>);
+    fn finish(&self, output: &mut Output, row: usize, scratch: &mut Vec<u8>) -> Result<()>;
 }
 
 impl Registry {
     pub fn aggregate<A: Aggregate>(&self) -> Result<()> {
         const { assert!(align_of::<A>() <= 8, "DuckDB aligns states to 8 bytes") };
         // SAFETY: DuckDB copies the name, the types and the function; the connection is open.
-        let state = unsafe {
+        unsafe {
             let handle = AggregateHandle(ffi::duckdb_create_aggregate_function());
             let function = handle.0;
             ffi::duckdb_aggregate_function_set_name(function, A::NAME.as_ptr());
             for &parameter in A::PARAMETERS {
                 ffi::duckdb_aggregate_function_add_parameter(
                     function,
-                    TypeHandle::from(parameter).0,
+                    LogicalType::new(parameter).0,
                 );
             }
             ffi::duckdb_aggregate_function_set_return_type(
                 function,
-                TypeHandle::from(A::RETURNS).0,
+                LogicalType::new(A::RETURNS).0,
             );
             ffi::duckdb_aggregate_function_set_special_handling(function);
             ffi::duckdb_aggregate_function_set_functions(
@@ -59,12 +60,8 @@ impl Registry {
                 ffi::duckdb_aggregate_function_set_destructor(function, Some(destroy::<A>));
             }
             shared_state::allow(&handle, needs_drop.then_some(destroy_vector::<A>));
-            ffi::duckdb_register_aggregate_function(self.connection, function)
-        };
-        if state != ffi::DuckDBSuccess {
-            bail!("could not register {:?}", A::NAME);
+            self.register(A::NAME, ffi::duckdb_register_aggregate_function, function)
         }
-        Ok(())
     }
 }
 
@@ -79,13 +76,9 @@ unsafe fn pointers<'a, A>(states: States, count: usize) -> &'a [*mut A] {
     unsafe { slice::from_raw_parts(states.cast(), count) }
 }
 
-/// Runs `work`, and reports a panic as the function's error.
-unsafe fn guarded(info: ffi::duckdb_function_info, work: impl FnOnce()) {
-    let outcome = guard(|| {
-        work();
-        Ok(())
-    });
-    if let Err(message) = outcome {
+/// Runs `work`, and reports its error or panic as the function's.
+unsafe fn guarded(info: ffi::duckdb_function_info, work: impl FnOnce() -> Result<()>) {
+    if let Err(message) = guard(work) {
         unsafe { ffi::duckdb_aggregate_function_set_error(info, message.as_ptr()) }
     }
 }
@@ -115,6 +108,7 @@ unsafe extern "C" fn update<A: Aggregate>(
             for (row, &state) in pointers::<A>(states, rows).iter().enumerate() {
                 (*state).update(arguments, row);
             }
+            Ok(())
         })
     }
 }
@@ -144,6 +138,7 @@ unsafe extern "C" fn combine<A: Aggregate>(
                 }
                 (*targets[0]).combine(&folded);
             }
+            Ok(())
         })
     }
 }
@@ -158,11 +153,12 @@ unsafe extern "C" fn finish<A: Aggregate>(
     // SAFETY: there are `count` states, and room for their results from `offset` on.
     unsafe {
         guarded(info, || {
-            let mut output = Output::new(result, A::RETURNS, offset as usize, count as usize);
+            let mut output = Output::new(result, offset as usize, count as usize);
             let mut scratch = Vec::new();
             for (row, &state) in pointers::<A>(states, count as usize).iter().enumerate() {
-                (*state).finish(&mut output, row, &mut scratch);
+                (*state).finish(&mut output, row, &mut scratch)?;
             }
+            Ok(())
         })
     }
 }

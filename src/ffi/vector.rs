@@ -1,38 +1,14 @@
-//! Safe views of the flat vectors that DuckDB hands to scalar and aggregate functions.
+//! Safe views of the flat vectors of functions' arguments and queries' results.
 
+use std::borrow::Cow;
 use std::ffi::CStr;
-use std::marker::PhantomData;
 use std::slice;
 
 use duckdb::ffi;
 
-use super::types::TypeHandle;
-
-/// The types that native functions take and return.
-#[derive(Clone, Copy)]
-pub enum NativeType {
-    Boolean,
-    BigInt,
-    UHugeInt,
-    Double,
-    Blob,
-    Any,
-}
-
-impl From<NativeType> for TypeHandle {
-    fn from(ty: NativeType) -> Self {
-        let id = match ty {
-            NativeType::Boolean => ffi::DUCKDB_TYPE_DUCKDB_TYPE_BOOLEAN,
-            NativeType::BigInt => ffi::DUCKDB_TYPE_DUCKDB_TYPE_BIGINT,
-            NativeType::UHugeInt => ffi::DUCKDB_TYPE_DUCKDB_TYPE_UHUGEINT,
-            NativeType::Double => ffi::DUCKDB_TYPE_DUCKDB_TYPE_DOUBLE,
-            NativeType::Blob => ffi::DUCKDB_TYPE_DUCKDB_TYPE_BLOB,
-            NativeType::Any => ffi::DUCKDB_TYPE_DUCKDB_TYPE_ANY,
-        };
-        // SAFETY: each of these ids is a complete type.
-        Self(unsafe { ffi::duckdb_create_logical_type(id) })
-    }
-}
+use super::types::LogicalType;
+use super::value::{Row, Value};
+use crate::error::{Result, bail};
 
 /// How a type's values lie in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,7 +30,7 @@ pub enum Layout {
 }
 
 impl Layout {
-    fn of(ty: &TypeHandle) -> Self {
+    fn of(ty: &LogicalType) -> Self {
         // SAFETY: the type is alive, and each getter is called on its own kind of type.
         unsafe {
             match ffi::duckdb_get_type_id(ty.0) {
@@ -125,17 +101,17 @@ impl Layout {
 }
 
 /// The longest string that DuckDB keeps inside its 16-byte header.
-const INLINE_BYTES: usize = 12;
+pub const INLINE_BYTES: usize = 12;
 
 /// One column of a batch of rows. Every getter gives `None` for NULL.
 pub struct Vector<'a> {
     raw: ffi::duckdb_vector,
-    ty: TypeHandle,
+    ty: LogicalType,
     layout: Layout,
     rows: usize,
     data: &'a [u8],
     /// Empty when no row is NULL.
-    validity: &'a [u64],
+    validity: Cow<'a, [u64]>,
 }
 
 impl<'a> Vector<'a> {
@@ -143,7 +119,7 @@ impl<'a> Vector<'a> {
     /// `raw` is a flat vector of at least `rows` rows, left alone for `'a`.
     unsafe fn new(raw: ffi::duckdb_vector, rows: usize) -> Self {
         unsafe {
-            let ty = TypeHandle(ffi::duckdb_vector_get_column_type(raw));
+            let ty = LogicalType(ffi::duckdb_vector_get_column_type(raw));
             let layout = Layout::of(&ty);
             let data = match rows * layout.width() {
                 0 => &[][..],
@@ -159,7 +135,7 @@ impl<'a> Vector<'a> {
                 layout,
                 rows,
                 data,
-                validity,
+                validity: validity.into(),
             }
         }
     }
@@ -177,14 +153,70 @@ impl<'a> Vector<'a> {
         }
     }
 
+    /// A chunk's rows as values.
+    ///
+    /// # Safety
+    /// `chunk` is flat.
+    pub(super) unsafe fn rows(chunk: ffi::duckdb_data_chunk) -> Result<Vec<Row>> {
+        let (columns, count) = unsafe { Self::columns(chunk) };
+        let row = |row| columns.iter().map(move |column| column.value(row));
+        let row = |index| row(index).collect::<Result<_>>().map(Row);
+        (0..count).map(row).collect()
+    }
+
+    fn value(&self, row: usize) -> Result<Value> {
+        use ffi::*;
+        if !self.is_valid(row) {
+            return Ok(Value::Null);
+        }
+        let value = match self.ty.id() {
+            DUCKDB_TYPE_DUCKDB_TYPE_BOOLEAN => self.index(row).map(|byte| Value::Bool(byte != 0)),
+            DUCKDB_TYPE_DUCKDB_TYPE_INTEGER => self.index(row).map(|bits| integer(bits as i32)),
+            DUCKDB_TYPE_DUCKDB_TYPE_BIGINT => self.bigint(row).map(Value::Int),
+            DUCKDB_TYPE_DUCKDB_TYPE_UBIGINT => self.bigint(row).map(|bits| integer(bits as u64)),
+            DUCKDB_TYPE_DUCKDB_TYPE_HUGEINT => self.uhugeint(row).map(|bits| integer(bits as i128)),
+            DUCKDB_TYPE_DUCKDB_TYPE_UHUGEINT => self.uhugeint(row).map(|n| n.to_string().into()),
+            DUCKDB_TYPE_DUCKDB_TYPE_DOUBLE => self.double(row).map(Value::Double),
+            DUCKDB_TYPE_DUCKDB_TYPE_TIMESTAMP_TZ => self.bigint(row).map(Value::Timestamp),
+            DUCKDB_TYPE_DUCKDB_TYPE_VARCHAR => {
+                let text = self.bytes(row).map(String::from_utf8_lossy);
+                text.map(|text| Value::Text(text.into()))
+            }
+            DUCKDB_TYPE_DUCKDB_TYPE_LIST => {
+                let (elements, span) = (self.all_elements(), self.span(row).unwrap_or_default());
+                let items = span.map(|item| elements.value(item));
+                Some(Value::List(items.collect::<Result<_>>()?))
+            }
+            id => bail!("cannot read a value of DuckDB type number {id}"),
+        };
+        Ok(value.into())
+    }
+
+    /// Makes NULL every row that is not `present`. What lies under a NULL parent is left over from
+    /// earlier rows, and its pointers dangle.
+    fn only(mut self, present: impl FnOnce(&mut [u64])) -> Self {
+        if !matches!(
+            self.layout,
+            Layout::Fixed(_) | Layout::Float | Layout::Double | Layout::Enum(_)
+        ) {
+            let mut mask = vec![0; self.rows.div_ceil(64)];
+            present(&mut mask);
+            let own = self.validity.iter();
+            mask.iter_mut()
+                .zip(own)
+                .for_each(|(word, own)| *word &= own);
+            self.validity = mask.into();
+        }
+        self
+    }
+
     pub fn layout(&self) -> Layout {
         self.layout
     }
 
     /// The type's number in the C API, which DuckDB never reassigns.
     pub fn type_id(&self) -> u8 {
-        // SAFETY: the type is alive.
-        unsafe { ffi::duckdb_get_type_id(self.ty.0) as u8 }
+        self.ty.id() as u8
     }
 
     pub fn decimal_scale(&self) -> Option<u8> {
@@ -236,7 +268,7 @@ impl<'a> Vector<'a> {
         }
     }
 
-    /// The content of a string. Inside a NULL parent a row holds no value, and must not be read.
+    /// The content of a string.
     #[inline(always)]
     pub fn bytes(&self, row: usize) -> Option<&'a [u8]> {
         assert!(self.layout == Layout::Bytes);
@@ -265,6 +297,14 @@ impl<'a> Vector<'a> {
 
     /// The elements of all the lists or arrays.
     pub fn elements(&self) -> Self {
+        self.all_elements().only(|mask| {
+            let present = (0..self.rows).filter_map(|row| self.span(row)).flatten();
+            present.for_each(|row| mask[row / 64] |= 1 << (row % 64));
+        })
+    }
+
+    /// Only rows in the span of a valid row may be read.
+    fn all_elements(&self) -> Self {
         // SAFETY: the layout is checked, and the children of a flat vector are flat.
         unsafe {
             match self.layout {
@@ -285,11 +325,10 @@ impl<'a> Vector<'a> {
         // SAFETY: a type that is not stored as a struct has a child count of zero.
         unsafe {
             (0..ffi::duckdb_struct_type_child_count(self.ty.0))
-                .map(|field| {
-                    Self::new(
-                        ffi::duckdb_struct_vector_get_child(self.raw, field),
-                        self.rows,
-                    )
+                .map(|field| ffi::duckdb_struct_vector_get_child(self.raw, field))
+                .map(|field| match &*self.validity {
+                    [] => Self::new(field, self.rows),
+                    present => Self::new(field, self.rows).only(|m| m.copy_from_slice(present)),
                 })
                 .collect()
         }
@@ -312,101 +351,7 @@ impl<'a> Vector<'a> {
     }
 }
 
-/// The rows of a result vector that a function is to fill.
-pub struct Output<'a> {
-    raw: ffi::duckdb_vector,
-    ty: NativeType,
-    data: *mut u8,
-    offset: usize,
-    rows: usize,
-    borrow: PhantomData<&'a mut [u8]>,
-}
-
-impl Output<'_> {
-    /// # Safety
-    /// `raw` is a vector of type `ty` with room for `offset + rows` rows, ours for the lifetime.
-    pub(super) unsafe fn new(
-        raw: ffi::duckdb_vector,
-        ty: NativeType,
-        offset: usize,
-        rows: usize,
-    ) -> Self {
-        let data = unsafe { ffi::duckdb_vector_get_data(raw).cast() };
-        Self {
-            raw,
-            ty,
-            data,
-            offset,
-            rows,
-            borrow: PhantomData,
-        }
-    }
-
-    pub fn rows(&self) -> usize {
-        self.rows
-    }
-
-    #[inline(always)]
-    fn position(&self, row: usize) -> usize {
-        assert!(row < self.rows);
-        self.offset + row
-    }
-
-    #[inline(always)]
-    pub fn set_bool(&mut self, row: usize, value: bool) {
-        assert!(matches!(self.ty, NativeType::Boolean));
-        // SAFETY: the type and the row are checked.
-        unsafe { self.data.add(self.position(row)).write(value.into()) }
-    }
-
-    #[inline(always)]
-    pub fn set_uhugeint(&mut self, row: usize, value: u128) {
-        assert!(matches!(self.ty, NativeType::UHugeInt));
-        // SAFETY: the type and the row are checked.
-        unsafe {
-            self.data
-                .cast::<u128>()
-                .add(self.position(row))
-                .write_unaligned(value)
-        }
-    }
-
-    #[inline(always)]
-    pub fn set_double(&mut self, row: usize, value: Option<f64>) {
-        assert!(matches!(self.ty, NativeType::Double));
-        let position = self.position(row);
-        // SAFETY: the type and the row are checked.
-        unsafe {
-            if let Some(value) = value {
-                self.data.cast::<f64>().add(position).write_unaligned(value);
-            } else {
-                ffi::duckdb_vector_ensure_validity_writable(self.raw);
-                let mask = ffi::duckdb_vector_get_validity(self.raw);
-                *mask.add(position / 64) &= !(1 << (position % 64));
-            }
-        }
-    }
-
-    #[inline]
-    pub fn set_blob(&mut self, row: usize, value: &[u8]) {
-        assert!(matches!(self.ty, NativeType::Blob));
-        let position = self.position(row);
-        // SAFETY: the type and the row are checked, and DuckDB copies a long value.
-        unsafe {
-            if value.len() <= INLINE_BYTES {
-                let mut header = [0; 16];
-                header[0] = value.len() as u8;
-                header[4..4 + value.len()].copy_from_slice(value);
-                self.data.cast::<[u8; 16]>().add(position).write(header);
-            } else {
-                let (content, length) = (value.as_ptr().cast(), value.len() as u64);
-                ffi::duckdb_vector_assign_string_element_len(
-                    self.raw,
-                    position as u64,
-                    content,
-                    length,
-                );
-            }
-        }
-    }
+fn integer<T: Copy + ToString + TryInto<i64>>(number: T) -> Value {
+    let fitted = number.try_into();
+    fitted.map_or_else(|_| Value::Text(number.to_string()), Value::Int)
 }

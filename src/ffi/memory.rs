@@ -2,22 +2,6 @@
 
 use std::sync::atomic::AtomicU64;
 
-use super::session::Session;
-
-const UNITS: [&str; 6] = ["bytes", "KiB", "MiB", "GiB", "TiB", "PiB"];
-
-impl Session {
-    /// DuckDB's `memory_limit` in bytes; 0 if it cannot be read.
-    pub fn memory_limit(&self) -> u64 {
-        let setting = self.context.setting("max_memory").unwrap_or_default();
-        let bytes = setting.split_once(' ').and_then(|(number, unit)| {
-            let power = UNITS.iter().position(|known| *known == unit)?;
-            Some(number.parse::<f64>().ok()? * 1024f64.powi(power as i32))
-        });
-        bytes.unwrap_or_default() as u64
-    }
-}
-
 /// Zeros for random access, on huge pages where there are any. `None` if memory is short.
 pub fn zeroed_words(count: usize) -> Option<Box<[AtomicU64]>> {
     let layout = std::alloc::Layout::array::<AtomicU64>(count.max(1)).ok()?;

@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use duckdb::ffi;
 
@@ -23,6 +24,11 @@ pub fn catch<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 pub fn guard<T>(work: impl FnOnce() -> Result<T>) -> Result<T, CString> {
     catch(work)
         .map_err(|error| CString::new(error.message.replace('\0', "\\0")).unwrap_or_default())
+}
+
+/// Locks data that no panic can leave half-changed.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Gives `value` to DuckDB, which returns it to [`free`].
@@ -66,7 +72,7 @@ pub unsafe fn owned_text(text: *mut c_char) -> String {
 /// Declares a wrapper that destroys a C API handle when dropped.
 macro_rules! handle {
     ($name:ident, $raw:ident, $destroy:ident) => {
-        pub(super) struct $name(pub ffi::$raw);
+        pub struct $name(pub(super) ffi::$raw);
 
         impl Drop for $name {
             fn drop(&mut self) {

@@ -14,8 +14,9 @@ use std::sync::OnceLock;
 
 use duckdb::ffi;
 
-use super::barrier::{borrowed_text, handle};
-use super::types::{Type, TypeHandle};
+use super::barrier::handle;
+use super::library::version;
+use super::types::{LogicalType, Type};
 
 handle!(
     AggregateHandle,
@@ -67,7 +68,7 @@ fn find_callbacks() -> Option<Callbacks> {
 
     // SAFETY: the search stops at the destructor, which is inside the function.
     unsafe {
-        if !borrowed_text(ffi::duckdb_library_version()).starts_with("v1.5.") {
+        if !version().starts_with("v1.5.") {
             return None;
         }
         let word =
@@ -101,9 +102,13 @@ unsafe extern "C-unwind" fn simple_update(
     // SAFETY: the vector has room for `rows` pointers, and the other arguments are DuckDB's own.
     unsafe {
         let states = VectorHandle(ffi::duckdb_create_vector(
-            TypeHandle::new(Type::Int).0,
+            LogicalType::new(Type::Int).0,
             rows.max(1),
         ));
+        if states.0.is_null() {
+            // Memory is exhausted, and no error can be raised from here.
+            std::process::abort();
+        }
         let pointers = ffi::duckdb_vector_get_data(states.0).cast::<*mut c_void>();
         (0..rows as usize).for_each(|row| pointers.add(row).write(state));
         (callbacks.update)(inputs, bind, input_count, states.0, rows);

@@ -3,16 +3,17 @@
 use duckdb::ffi;
 
 use super::barrier::{handle, owned_text};
-use crate::sql::list;
 
-/// The type of a table function's parameter or result column.
+/// The type of a function's parameter or result column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Type {
     /// For parameters only: the value arrives as the caller wrote it.
     Any,
     Bool,
     Int,
+    UHugeInt,
     Double,
+    Blob,
     Text,
     TextList,
     /// TIMESTAMPTZ. Declare a parameter as `Any` instead: DuckDB would cast it in UTC.
@@ -20,29 +21,48 @@ pub enum Type {
     Interval,
 }
 
-handle!(TypeHandle, duckdb_logical_type, duckdb_destroy_logical_type);
+impl Type {
+    pub(super) const fn id(self) -> ffi::duckdb_type {
+        match self {
+            Self::Any => ffi::DUCKDB_TYPE_DUCKDB_TYPE_ANY,
+            Self::Bool => ffi::DUCKDB_TYPE_DUCKDB_TYPE_BOOLEAN,
+            Self::Int => ffi::DUCKDB_TYPE_DUCKDB_TYPE_BIGINT,
+            Self::UHugeInt => ffi::DUCKDB_TYPE_DUCKDB_TYPE_UHUGEINT,
+            Self::Double => ffi::DUCKDB_TYPE_DUCKDB_TYPE_DOUBLE,
+            Self::Blob => ffi::DUCKDB_TYPE_DUCKDB_TYPE_BLOB,
+            Self::Text => ffi::DUCKDB_TYPE_DUCKDB_TYPE_VARCHAR,
+            Self::TextList => ffi::DUCKDB_TYPE_DUCKDB_TYPE_LIST,
+            Self::Timestamp => ffi::DUCKDB_TYPE_DUCKDB_TYPE_TIMESTAMP_TZ,
+            Self::Interval => ffi::DUCKDB_TYPE_DUCKDB_TYPE_INTERVAL,
+        }
+    }
+}
 
-impl TypeHandle {
+handle!(
+    LogicalType,
+    duckdb_logical_type,
+    duckdb_destroy_logical_type
+);
+
+// SAFETY: a type is never changed, and DuckDB counts its shared parts atomically.
+unsafe impl Send for LogicalType {}
+unsafe impl Sync for LogicalType {}
+
+/// Names and types.
+pub type Columns = Vec<(String, LogicalType)>;
+
+impl LogicalType {
     pub fn new(ty: Type) -> Self {
-        let id = match ty {
-            Type::Any => ffi::DUCKDB_TYPE_DUCKDB_TYPE_ANY,
-            Type::Bool => ffi::DUCKDB_TYPE_DUCKDB_TYPE_BOOLEAN,
-            Type::Int => ffi::DUCKDB_TYPE_DUCKDB_TYPE_BIGINT,
-            Type::Double => ffi::DUCKDB_TYPE_DUCKDB_TYPE_DOUBLE,
-            Type::Text => ffi::DUCKDB_TYPE_DUCKDB_TYPE_VARCHAR,
-            Type::Timestamp => ffi::DUCKDB_TYPE_DUCKDB_TYPE_TIMESTAMP_TZ,
-            Type::Interval => ffi::DUCKDB_TYPE_DUCKDB_TYPE_INTERVAL,
-            Type::TextList => {
-                let element = Self::new(Type::Text);
-                // SAFETY: DuckDB copies the element type.
-                return Self(unsafe { ffi::duckdb_create_list_type(element.0) });
+        // SAFETY: only a list takes a parameter, which DuckDB copies.
+        Self(unsafe {
+            match ty {
+                Type::TextList => ffi::duckdb_create_list_type(Self::new(Type::Text).0),
+                _ => ffi::duckdb_create_logical_type(ty.id()),
             }
-        };
-        // SAFETY: none of these types takes parameters.
-        Self(unsafe { ffi::duckdb_create_logical_type(id) })
+        })
     }
 
-    pub fn id(&self) -> ffi::duckdb_type {
+    pub(super) fn id(&self) -> ffi::duckdb_type {
         // SAFETY: the type is live.
         unsafe { ffi::duckdb_get_type_id(self.0) }
     }
@@ -93,4 +113,9 @@ impl TypeHandle {
             format!("{}{alias:?}({details})", self.id())
         }
     }
+}
+
+fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
+    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    items.join(", ")
 }

@@ -9,8 +9,9 @@ use std::time::Duration;
 
 use duckdb::ffi;
 
-use super::connection::Connection;
-use super::instance::Instance;
+use super::caller::Caller;
+use super::database::Lease;
+use super::exceptions::attempt;
 
 /// The call that blocks for a task cannot be woken, so the queue is polled.
 const IDLE: Duration = Duration::from_micros(100);
@@ -25,11 +26,12 @@ pub struct StandIn {
 }
 
 impl StandIn {
-    /// Only for use inside a call from `instance`. `None` only costs time.
-    pub fn start(instance: &Instance) -> Option<Self> {
-        let connection = instance.with_database(|_| instance.connect())?.ok()?;
+    /// `None` only costs time.
+    pub fn start(caller: &Caller) -> Option<Self> {
+        let connection = caller.connect().ok()?;
         // SAFETY: the state refers to the instance, which the connection keeps alive.
-        let state = instance.with_database(|db| unsafe { ffi::duckdb_create_task_state(db) })?;
+        let create = |database| unsafe { ffi::duckdb_create_task_state(database) };
+        let state = caller.database().with_handle(create)?;
         let work = Work {
             state,
             _keeps_database_alive: connection,
@@ -57,7 +59,7 @@ impl Drop for StandIn {
 
 struct Work {
     state: ffi::duckdb_task_state,
-    _keeps_database_alive: Connection,
+    _keeps_database_alive: Lease,
 }
 
 // SAFETY: a task state is meant for a thread of its own.
@@ -68,7 +70,10 @@ impl Work {
         let mut pause = Duration::ZERO;
         while stopping.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
             // SAFETY: the state and its database are alive.
-            let done = unsafe { ffi::duckdb_execute_n_tasks_state(self.state, 1) };
+            let Ok(done) = (unsafe { attempt!(duckdb_execute_n_tasks_state(self.state, 1)) })
+            else {
+                return;
+            };
             pause = if done == 0 { IDLE } else { Duration::ZERO };
         }
     }

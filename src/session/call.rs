@@ -1,23 +1,21 @@
 //! Our own connection for one call.
 
 use std::cell::{Cell, OnceCell, RefCell};
-use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::sync::mpsc::{RecvTimeoutError, channel};
-use std::thread::{self, ThreadId};
-use std::time::Instant;
+use std::thread;
+use std::time::Duration;
 
-use super::barrier::catch;
-use super::connection::{Connection, Outcome};
-use super::context::Context;
-use super::instance::{Instance, POLL, lock};
-use super::macros::Macro;
+use super::instance::Instance;
+use super::link::{Link, no_thread};
+use super::names::Macro;
 use super::settings::Settings;
-use super::stand_in::StandIn;
-use super::value::Row;
 use crate::error::{Error, Result, bail};
+use crate::ffi::{Caller, Outcome, Row, StandIn, catch};
 use crate::sql::{Column, TableName, join};
 
+/// How often a waiting thread looks whether its caller was interrupted.
+const POLL: Duration = Duration::from_millis(20);
 /// The compiler recurses over parse trees. Pages that it never touches cost nothing.
 const STACK_BYTES: usize = 32 << 20;
 /// Scratch tables that are no longer needed are dropped once they pass either bound.
@@ -44,66 +42,57 @@ impl Scratch {
 
 pub struct Session {
     pub(super) instance: Arc<Instance>,
-    pub(super) caller: Arc<Context>,
-    pub(super) connection: ManuallyDrop<Arc<Connection>>,
-    pub(super) context: Context,
+    pub(super) caller: Caller,
+    pub(super) link: Link,
     pub(super) settings: RefCell<Settings>,
     pub(super) macros: OnceCell<Vec<Macro>>,
     /// A second connection, for statements that are expected to fail.
-    pub(super) prober: OnceCell<Connection>,
-    in_transaction: Cell<bool>,
+    pub(super) prober: OnceCell<Link>,
+    warnings: RefCell<Vec<String>>,
     scratch_made: Cell<u64>,
     scratch_live: RefCell<Vec<Scratch>>,
     scratch_spent: RefCell<Vec<Scratch>>,
 }
 
 impl Session {
-    /// Connects with the settings of `caller`, which must outlive the session.
-    pub(super) fn open(instance: &Arc<Instance>, caller: &Arc<Context>) -> Result<Self> {
-        let connection = instance.connect()?;
-        let session = Self {
+    pub(super) fn unconfigured(instance: &Arc<Instance>, caller: &Caller) -> Result<Self> {
+        Ok(Self {
             instance: instance.clone(),
             caller: caller.clone(),
-            context: connection.context(),
-            connection: ManuallyDrop::new(Arc::new(connection)),
+            link: Link::open(caller)?,
             settings: RefCell::default(),
             macros: OnceCell::new(),
             prober: OnceCell::new(),
-            in_transaction: Cell::new(false),
+            warnings: RefCell::default(),
             scratch_made: Cell::new(0),
             scratch_live: RefCell::default(),
             scratch_spent: RefCell::default(),
-        };
-        lock(&instance.sessions).insert(session.context.connection_id());
-        session.adopt_callers_settings()?;
-        Ok(session)
+        })
     }
 
     /// Runs `work` on a thread with a large stack, while this one passes on the caller's Ctrl-C.
     pub(super) fn supervise<T: Send>(
         &mut self,
-        callers_thread: ThreadId,
         work: impl FnOnce(&Self) -> Result<T> + Send,
     ) -> Result<T> {
-        let is_on_worker = thread::current().id() != callers_thread
+        let is_on_worker = self.caller.is_on_worker()
             && self
-                .context
-                .setting("threads")
+                .link
+                .setting("threads")?
                 .is_some_and(|count| count != "1");
-        let _stand_in = is_on_worker.then(|| StandIn::start(&self.instance));
-        let (instance, caller) = (self.instance.clone(), self.caller.clone());
-        let connection = Arc::clone(&self.connection);
+        let _stand_in = is_on_worker.then(|| StandIn::start(&self.caller));
+        let (caller, connection) = (self.caller.clone(), self.link.connection()?.interrupter());
         let (sender, receiver) = channel();
         thread::scope(|scope| {
             let worker = thread::Builder::new().stack_size(STACK_BYTES);
             worker
                 .spawn_scoped(scope, move || sender.send(catch(|| work(self))).ok())
-                .map_err(|error| Error::new(format!("could not start a thread: {error}")))?;
+                .map_err(no_thread)?;
             loop {
                 match receiver.recv_timeout(POLL) {
                     Ok(result) => return result,
                     Err(RecvTimeoutError::Disconnected) => bail!("the call ended without a result"),
-                    Err(_) if instance.is_interrupted(&caller) => connection.interrupt(),
+                    Err(_) if caller.is_interrupted() => connection.interrupt(),
                     Err(_) => {}
                 }
             }
@@ -115,14 +104,28 @@ impl Session {
         self.instance.id
     }
 
-    fn run(&self, sql: &str) -> Result<Outcome> {
-        if self.instance.is_interrupted(&self.caller) {
+    /// Adds to what the call's report says beside its reason.
+    pub(super) fn warn(&self, warning: String) {
+        let mut warnings = self.warnings.borrow_mut();
+        if !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        self.warnings.borrow().clone()
+    }
+
+    fn check_interrupt(&self) -> Result<()> {
+        if self.caller.is_interrupted() {
             bail!("interrupted");
         }
-        let started = Instant::now();
-        let outcome = self.connection.run(sql);
-        trace(sql, started);
-        outcome
+        Ok(())
+    }
+
+    fn run(&self, sql: &str) -> Result<Outcome> {
+        self.check_interrupt()?;
+        self.link.run(sql)
     }
 
     /// Returns the number of rows changed.
@@ -149,6 +152,7 @@ impl Session {
     pub fn scratch(&self, select: &str) -> Result<Scratch> {
         let number = self.scratch_made.replace(self.scratch_made.get() + 1);
         let name = format!("temp.main._duckstring_scratch_{number}");
+        self.link.connection()?.undo_later(|| drop_statement(&name));
         let created = self.run(&format!("CREATE TEMP TABLE {name} AS {select}"))?;
         // DuckDB runs a PIVOT as several statements, and the count of the last is lost.
         let rows = match created.rows_changed()? {
@@ -166,7 +170,8 @@ impl Session {
     pub fn scoped<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let spent = self.scratch_spent.take();
         if spent.len() > SPENT_TABLES || spent.iter().map(|s| s.rows).sum::<u64>() > SPENT_ROWS {
-            self.execute(&drop_statements(&spent))?;
+            let drops = spent.iter().map(|table| drop_statement(&table.name));
+            self.execute(&join(drops, "; "))?;
         } else {
             self.scratch_spent.replace(spent);
         }
@@ -180,54 +185,29 @@ impl Session {
 
     /// Runs `work` in one transaction, while no other writer of this instance runs.
     pub fn write<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let nested = lock(&self.instance.sessions).contains(&self.caller.connection_id());
-        if nested || self.in_transaction.get() {
+        if self.caller.is_leased()? || self.link.in_transaction() {
             bail!(
                 "a writer cannot run inside the source of another call; call it on its own first"
             );
         }
-        let _turn = self.instance.take_turn(&self.caller)?;
+        let _turn = loop {
+            if let Some(turn) = self.instance.take_turn(POLL) {
+                break turn;
+            }
+            self.check_interrupt()?;
+            // The writer ahead may be held back by a checkpoint that waits for our caller.
+            self.link.statement(|_| Ok(()))?;
+        };
         self.read(work)
     }
 
     /// Runs `work` on one snapshot: that of the open transaction, if there is one.
     pub fn read<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        if self.in_transaction.get() {
+        if self.link.in_transaction() {
             return work();
         }
-        self.begin()?;
-        let result = catch(work).and_then(|value| self.execute("COMMIT").map(|_| value));
-        if result.is_err() {
-            roll_back(&self.connection);
-        }
-        self.in_transaction.set(false);
-        result
-    }
-
-    /// Opens a transaction, which ends with the session unless it is committed.
-    pub(super) fn begin(&self) -> Result<()> {
-        self.execute("BEGIN")?;
-        self.in_transaction.set(true);
-        Ok(())
-    }
-}
-
-impl Drop for Session {
-    fn drop(&mut self) {
-        lock(&self.instance.sessions).remove(&self.context.connection_id());
-        if let Some(prober) = self.prober.take() {
-            lock(&self.instance.sessions).remove(&prober.context().connection_id());
-            self.instance.release(prober, |_| ());
-        }
-        // SAFETY: the field is not used again.
-        let connection = unsafe { ManuallyDrop::take(&mut self.connection) };
-        if let Some(connection) = Arc::into_inner(connection) {
-            self.instance.release(connection, |connection| {
-                roll_back(connection);
-                let scratch = [self.scratch_live.take(), self.scratch_spent.take()].concat();
-                connection.run(&drop_statements(&scratch)).ok();
-            });
-        }
+        self.link
+            .transaction(|| work().and_then(|value| self.check_interrupt().map(|()| value)))
     }
 }
 
@@ -237,21 +217,6 @@ pub(super) fn described(rows: Vec<Row>) -> Vec<Column> {
     rows.iter().filter_map(column).collect()
 }
 
-/// Fails harmlessly when a failed COMMIT has already ended the transaction.
-fn roll_back(connection: &Connection) {
-    connection.run("ROLLBACK").ok();
-}
-
-fn drop_statements(tables: &[Scratch]) -> String {
-    let statement = |table: &Scratch| format!("DROP TABLE IF EXISTS {}", table.name);
-    join(tables.iter().map(statement), "; ")
-}
-
-/// Prints each statement and its time when the environment variable `DUCKSTRING_TRACE` is set.
-fn trace(sql: &str, started: Instant) {
-    static ENABLED: std::sync::LazyLock<bool> =
-        std::sync::LazyLock::new(|| std::env::var_os("DUCKSTRING_TRACE").is_some());
-    if *ENABLED {
-        eprintln!("{:8.2} ms  {sql}", started.elapsed().as_secs_f64() * 1e3);
-    }
+fn drop_statement(table: &str) -> String {
+    format!("DROP TABLE IF EXISTS {table}")
 }

@@ -10,7 +10,7 @@
 use duckdb::ffi;
 
 use super::barrier::borrowed_text;
-use super::instance::is_tested_release;
+use super::library::is_tested_release;
 
 const NAMES_WORD: usize = 3;
 /// In libc++, and in libstdc++ and Microsoft's library.

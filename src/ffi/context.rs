@@ -1,0 +1,118 @@
+//! What a connection sees, read without running SQL on it: its settings and its catalog.
+
+use duckdb::ffi;
+
+use super::barrier::{borrowed_text, c_string, handle};
+use super::exceptions::attempt;
+use super::library::is_tested_release;
+use super::value::ValueHandle;
+use crate::error::Result;
+
+handle!(
+    Context,
+    duckdb_client_context,
+    duckdb_destroy_client_context
+);
+handle!(CatalogHandle, duckdb_catalog, duckdb_destroy_catalog);
+handle!(
+    EntryHandle,
+    duckdb_catalog_entry,
+    duckdb_destroy_catalog_entry
+);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RelationKind {
+    Table,
+    View,
+}
+
+/// A table or view in one connection's catalog.
+pub struct Entry {
+    pub name: String,
+    pub kind: RelationKind,
+    /// Equal for two connections only when they see the same version of the entry.
+    pub version: usize,
+    /// Its `table_oid` or `view_oid`, on the releases whose layout is known.
+    pub oid: Option<u64>,
+}
+
+/// The catalog methods find nothing unless the connection is in a transaction.
+impl Context {
+    pub fn connection_id(&self) -> u64 {
+        // SAFETY: the context is live.
+        unsafe { ffi::duckdb_client_context_get_connection_id(self.0) }
+    }
+
+    /// `None` for a setting that is unset, or that this DuckDB does not have.
+    pub fn setting(&self, name: &str) -> Result<Option<String>> {
+        self.look_up(name)?.0.text()
+    }
+
+    /// The value of an extension's setting, if it was set on this connection alone.
+    pub fn session_setting(&self, name: &str) -> Result<Option<String>> {
+        match self.look_up(name)? {
+            (value, ffi::duckdb_config_option_scope_DUCKDB_CONFIG_OPTION_SCOPE_SESSION) => {
+                value.text()
+            }
+            _ => Ok(None),
+        }
+    }
+
+    fn look_up(&self, setting: &str) -> Result<(ValueHandle, ffi::duckdb_config_option_scope)> {
+        let (setting, mut scope) = (c_string(setting)?, 0);
+        let (name, out) = (setting.as_ptr(), &raw mut scope);
+        // SAFETY: the context is live, and the value is ours.
+        let value = unsafe { attempt!(duckdb_client_context_get_config_option(self.0, name, out)) };
+        Ok((ValueHandle(value?), scope))
+    }
+
+    fn catalog(&self, database: &str) -> Result<Option<CatalogHandle>> {
+        let name = c_string(database)?;
+        // SAFETY: the context is live.
+        let found = unsafe { attempt!(duckdb_client_context_get_catalog(self.0, name.as_ptr())) }?;
+        Ok((!found.is_null()).then(|| CatalogHandle(found)))
+    }
+
+    /// Whether `database` is stored by DuckDB itself; `None` when it is not attached.
+    pub fn is_native(&self, database: &str) -> Result<Option<bool>> {
+        Ok(self.catalog(database)?.as_ref().map(is_native))
+    }
+
+    /// Finds nothing in a foreign database. In another, it starts the transaction there.
+    pub fn entry(&self, database: &str, schema: &str, name: &str) -> Result<Option<Entry>> {
+        const TABLE: ffi::duckdb_catalog_entry_type =
+            ffi::duckdb_catalog_entry_type_DUCKDB_CATALOG_ENTRY_TYPE_TABLE;
+        let catalog = self.catalog(database)?.filter(is_native);
+        let Some(catalog) = catalog.filter(|_| !schema.is_empty()) else {
+            return Ok(None);
+        };
+        let parts = (c_string(schema)?, c_string(name)?);
+        let (schema, name) = (parts.0.as_ptr(), parts.1.as_ptr());
+        // SAFETY: the transaction keeps the entry alive. Tables and views share one namespace.
+        unsafe {
+            let entry = attempt!(duckdb_catalog_get_entry(
+                catalog.0, self.0, TABLE, schema, name
+            ));
+            let entry = EntryHandle(entry?);
+            let kind = match ffi::duckdb_catalog_entry_get_type(entry.0) {
+                TABLE => RelationKind::Table,
+                ffi::duckdb_catalog_entry_type_DUCKDB_CATALOG_ENTRY_TYPE_VIEW => RelationKind::View,
+                _ => return Ok(None),
+            };
+            let name = ffi::duckdb_catalog_entry_get_name(entry.0);
+            // The handle holds a reference to a `CatalogEntry`, whose first field is the oid.
+            let oid = || *(*entry.0.cast::<*const u64>()).add(1);
+            Ok(Some(Entry {
+                oid: is_tested_release().then(oid),
+                name: borrowed_text(name),
+                kind,
+                version: name as usize,
+            }))
+        }
+    }
+}
+
+fn is_native(catalog: &CatalogHandle) -> bool {
+    // SAFETY: the catalog is live, and owns the name.
+    unsafe { borrowed_text(ffi::duckdb_catalog_get_type_name(catalog.0)) == "duckdb" }
+}

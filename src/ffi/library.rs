@@ -1,0 +1,71 @@
+//! Facts about the DuckDB library that has loaded us.
+
+use std::ptr;
+use std::sync::LazyLock;
+
+use duckdb::ffi;
+
+use super::barrier::borrowed_text;
+
+/// The release lines on which DuckDB's private layout is relied on.
+const TESTED_RELEASES: [&str; 2] = ["v1.5.", "v2.0."];
+
+pub fn version() -> String {
+    // SAFETY: the version is a static string.
+    unsafe { borrowed_text(ffi::duckdb_library_version()) }
+}
+
+pub fn is_tested_release() -> bool {
+    static IS_TESTED: LazyLock<bool> = LazyLock::new(|| {
+        TESTED_RELEASES
+            .iter()
+            .any(|line| version().starts_with(line))
+    });
+    *IS_TESTED
+}
+
+/// Each setting of DuckDB and of its core extensions, loaded or not, and whether an extension
+/// defines it.
+pub fn known_settings() -> Vec<(String, bool)> {
+    // SAFETY: the index is in range, and both strings are static.
+    unsafe {
+        let setting = |index| {
+            let (mut name, mut description) = (ptr::null(), ptr::null());
+            ffi::duckdb_get_config_flag(index, &mut name, &mut description);
+            // An extension's setting has only that extension's name as its description.
+            let is_extensions = !borrowed_text(description).contains(' ');
+            (borrowed_text(name), is_extensions)
+        };
+        (0..ffi::duckdb_config_count()).map(setting).collect()
+    }
+}
+
+/// How many extension files this process has loaded, ours among them.
+#[cfg(target_os = "linux")]
+pub fn extensions_in_process() -> Option<usize> {
+    use std::ffi::{CStr, c_int, c_void};
+
+    unsafe extern "C" fn add(library: *mut libc::dl_phdr_info, _: usize, n: *mut c_void) -> c_int {
+        // SAFETY: the loader describes a library, and `n` is the count below.
+        unsafe {
+            let path = (*library).dlpi_name;
+            if !path.is_null()
+                && CStr::from_ptr(path)
+                    .to_bytes()
+                    .ends_with(b".duckdb_extension")
+            {
+                *n.cast::<usize>() += 1;
+            }
+        }
+        0
+    }
+    let mut count = 0_usize;
+    // SAFETY: the count outlives the iteration.
+    unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut count).cast()) };
+    Some(count)
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn extensions_in_process() -> Option<usize> {
+    None
+}

@@ -1,0 +1,141 @@
+//! What a session's own connection sees in DuckDB's catalog.
+
+use super::call::Session;
+use super::names::{SearchPath, nested_schema};
+use crate::error::{Error, Result};
+use crate::ffi::{Entry, RelationKind, Row, lock};
+use crate::sql::{TableName, literal};
+
+impl Session {
+    /// What our own connection sees under this exact name.
+    pub fn kind_of(&self, table: &TableName) -> Result<Option<RelationKind>> {
+        let entry = self.read(|| self.entry(&table.database, &table.schema, &table.name))?;
+        Ok(entry.map(|entry| entry.kind))
+    }
+
+    /// The `table_oid` of a table, if it can be had without SQL. It survives a rename, and no
+    /// other table of this instance ever has it.
+    pub fn oid_of(&self, table: &TableName) -> Result<Option<u64>> {
+        let entry = self.read(|| self.entry(&table.database, &table.schema, &table.name))?;
+        Ok(entry.and_then(|entry| entry.oid))
+    }
+
+    /// The condition that finds a "table" in `duckdb_tables()`, or a "view" in `duckdb_views()`.
+    /// Those list a nested schema by its last part, so names alone may match two.
+    pub fn listing_of(&self, kind: &str, relation: &TableName) -> Result<String> {
+        Ok(match self.oid_of(relation)? {
+            Some(oid) => format!("{kind}_oid = {oid}"),
+            None => relation.matches(&format!("{kind}_name")),
+        })
+    }
+
+    /// Whether `database` is attached and stored by DuckDB itself.
+    pub fn is_native(&self, database: &str) -> Result<bool> {
+        self.read(|| Ok(self.attachment(database)? == Some(true)))
+    }
+
+    /// The attached databases that DuckDB stores itself.
+    pub fn databases(&self) -> Result<Vec<String>> {
+        let rows = self.query(
+            "SELECT database_name FROM system.main.duckdb_databases() \
+             WHERE NOT internal AND type = 'duckdb' ORDER BY 1",
+        )?;
+        Ok(rows
+            .iter()
+            .filter_map(|row| row.text(0).map(Into::into))
+            .collect())
+    }
+
+    /// Where to look for `parts`, most preferred first.
+    pub(super) fn places(
+        &self,
+        parts: &[String],
+        path: &SearchPath,
+    ) -> Result<Vec<(String, String)>> {
+        let qualifier = &parts[..parts.len().saturating_sub(1)];
+        let is_attached = match qualifier {
+            [first] => self.attachment(first)?.is_some(),
+            _ => false,
+        };
+        Ok(path.places(qualifier, is_attached))
+    }
+
+    /// `None` when `database` is not attached; else whether DuckDB stores it itself.
+    pub(super) fn attachment(&self, database: &str) -> Result<Option<bool>> {
+        self.link.connection()?.context().is_native(database)
+    }
+
+    pub(super) fn entry(&self, database: &str, schema: &str, name: &str) -> Result<Option<Entry>> {
+        if self.attachment(database)? != Some(false) {
+            return self
+                .link
+                .connection()?
+                .context()
+                .entry(database, schema, name);
+        }
+        let [database, schema, name] = [database, schema, name].map(literal);
+        let rows = self.query(&format!(
+            "SELECT table_name, table_type = 'VIEW' FROM system.information_schema.tables \
+             WHERE lower(table_catalog) = lower({database}) \
+             AND lower(table_schema) = lower({schema}) AND lower(table_name) = lower({name})"
+        ))?;
+        Ok(rows.first().map(|row| Entry {
+            name: row.text(0).unwrap_or_default().into(),
+            kind: match row.bool(1) {
+                Some(true) => RelationKind::View,
+                _ => RelationKind::Table,
+            },
+            version: 0,
+            oid: None,
+        }))
+    }
+
+    /// The stored letter case of a (database, schema).
+    pub(super) fn spelling(&self, place: (String, String)) -> Result<(String, String)> {
+        let lower = |(database, schema): &(String, String)| {
+            (database.to_ascii_lowercase(), schema.to_ascii_lowercase())
+        };
+        let known = || lock(&self.instance.spellings).get(&lower(&place)).cloned();
+        if let Some(spelling) = known() {
+            return Ok(spelling);
+        }
+        let schemas = self.schemas()?.into_iter();
+        *lock(&self.instance.spellings) = schemas.map(|place| (lower(&place), place)).collect();
+        if let Some(spelling) = known() {
+            return Ok(spelling);
+        }
+        self.refuse_nested(&place.1)?;
+        Err(Error::new(format!(
+            "the schema {} does not exist in {}; create it and commit first",
+            place.1, place.0
+        )))
+    }
+
+    /// The (database, schema) of each schema that is not nested.
+    pub(super) fn schemas(&self) -> Result<Vec<(String, String)>> {
+        let rows = self.all_schemas()?;
+        let place = |row: &Row| Some((row.text(0)?.into(), row.text(1)?.into()));
+        let outermost = rows.iter().filter(|row| row.text(2).is_none());
+        Ok(outermost.filter_map(place).collect())
+    }
+
+    /// Fails if a schema of this name lies inside another.
+    pub(super) fn refuse_nested(&self, schema: &str) -> Result<()> {
+        for row in self.all_schemas()? {
+            if let (Some(name), Some(parent)) = (row.text(1), row.text(2))
+                && name.eq_ignore_ascii_case(schema)
+            {
+                return Err(nested_schema(&[parent.into(), name.into()]));
+            }
+        }
+        Ok(())
+    }
+
+    /// DuckDB 1.5 has no third column.
+    fn all_schemas(&self) -> Result<Vec<Row>> {
+        self.query(
+            "SELECT COLUMNS('^(database_name|schema_name|parent_schema)$') \
+             FROM system.main.duckdb_schemas()",
+        )
+    }
+}

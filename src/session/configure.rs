@@ -1,0 +1,229 @@
+//! Gives a session's connections the caller's settings, or a view's.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::call::Session;
+use super::instance::{ExtensionSettings, Instance};
+use super::link::Link;
+use super::names::{DEFAULT_SCHEMA, SearchPath, nested_schema, split_names};
+use super::settings::{CARRIED, MEANING, Settings};
+use crate::error::{Error, Result};
+use crate::ffi::{Caller, extensions_in_process, known_settings, lock};
+use crate::sql::{ident, literal};
+
+const SEARCH_PATH: &str = "search_path";
+
+impl Session {
+    /// Connects with the settings of `caller`.
+    pub(super) fn open(instance: &Arc<Instance>, caller: &Caller) -> Result<Self> {
+        let session = Self::unconfigured(instance, caller)?;
+        let callers = |name| caller.read(|context| context.setting(name));
+        let search_path = callers(SEARCH_PATH)?;
+        let path = session.parse_path(search_path.as_deref())?;
+        if search_path != session.link.setting(SEARCH_PATH)? {
+            set_search_path(&session.link, &path)?;
+        }
+        for name in MEANING.into_iter().chain(CARRIED) {
+            if let Some(value) = callers(name)? {
+                set(&session.link, name, &value)?;
+            }
+        }
+        session.carry_extension_settings(&session.link)?;
+        if let Err(error) = set(&session.link, "enable_progress_bar", "false")
+            // A locked configuration keeps its second progress bar, which harms nothing.
+            && !error.message.contains("lock_configuration")
+        {
+            return Err(error);
+        }
+        session.note_settings(&path)?;
+        Ok(session)
+    }
+
+    /// The settings in force: the caller's, until [`Self::apply`].
+    pub fn settings(&self) -> Settings {
+        self.settings.borrow().clone()
+    }
+
+    pub fn search_path(&self) -> SearchPath {
+        self.settings.borrow().search_path()
+    }
+
+    /// DuckDB's `memory_limit` in bytes; 0 if it cannot be read.
+    pub fn memory_limit(&self) -> u64 {
+        const UNITS: [&str; 6] = ["bytes", "KiB", "MiB", "GiB", "TiB", "PiB"];
+        let setting = self.link.setting("max_memory").ok().flatten();
+        let bytes = setting.and_then(|setting| {
+            let (number, unit) = setting.split_once(' ')?;
+            let power = UNITS.iter().position(|known| *known == unit)?;
+            Some(number.parse::<f64>().ok()? * 1024f64.powi(power as i32))
+        });
+        bytes.unwrap_or_default() as u64
+    }
+
+    /// Puts absolute `settings` in force, with a statement only for each that differs.
+    pub fn apply(&self, settings: &Settings) -> Result<()> {
+        set_meaning(&self.link, settings)?;
+        let mut path = settings.search_path();
+        if path != self.search_path() {
+            path = self.existing(path)?;
+            set_search_path(&self.link, &path)?;
+        }
+        self.note_settings(&path)
+    }
+
+    /// Makes `getvariable()` fail, also inside views and macros. It would give NULL, because the
+    /// caller's variables cannot be read.
+    pub fn refuse_variables(&self) -> Result<()> {
+        let message =
+            "getvariable() cannot see your variables here; concatenate the value into the query";
+        let sql = format!("CREATE OR REPLACE TEMP MACRO getvariable(name) AS error('{message}')");
+        let undo = || "DROP MACRO IF EXISTS temp.main.getvariable".into();
+        self.link.connection()?.undo_later(undo);
+        self.execute(&sql).map(drop)
+    }
+
+    fn note_settings(&self, path: &SearchPath) -> Result<()> {
+        let mut settings = Settings::default().with_search_path(path);
+        for name in MEANING {
+            let value = self.link.setting(name)?;
+            settings
+                .values
+                .extend(value.map(|value| (name.into(), value)));
+        }
+        self.settings.replace(settings);
+        Ok(())
+    }
+
+    /// The values may be credentials, so they are neither traced nor shown, nor left in a pool.
+    pub(super) fn carry_extension_settings(&self, link: &Link) -> Result<()> {
+        for name in self.extension_settings()?.iter() {
+            let Some(value) = self.caller.read(|context| context.session_setting(name))? else {
+                continue;
+            };
+            if link.setting(name)?.as_ref() == Some(&value) {
+                continue;
+            }
+            let set = link.statement(|connection| {
+                let (name, value) = (ident(name), literal(&value));
+                connection.undo_later(|| format!("RESET SESSION {name}"));
+                connection.run(&format!("SET SESSION {name} = {value}"))
+            });
+            match set {
+                Err(error) if error.message.contains("locked") => self.warn(format!(
+                    "lock_configuration kept your {name} from this call; SET GLOBAL it before locking"
+                )),
+                other => drop(other?),
+            }
+        }
+        Ok(())
+    }
+
+    /// Those of core extensions are known ahead. Listing the others takes milliseconds, so it is
+    /// done again only once another extension has been loaded.
+    fn extension_settings(&self) -> Result<Arc<[String]>> {
+        let extensions = extensions_in_process();
+        if let Some(listed) = &*lock(&self.instance.extension_settings)
+            && listed.extensions == extensions
+        {
+            return Ok(listed.names.clone());
+        }
+        let mut settings = known_settings();
+        if extensions != Some(1) {
+            let rows = self.query("SELECT name FROM system.main.duckdb_settings()")?;
+            settings.extend(
+                rows.iter()
+                    .filter_map(|row| Some((row.text(0)?.into(), true))),
+            );
+        }
+        let mut seen: HashSet<_> = MEANING.iter().map(|name| name.to_lowercase()).collect();
+        settings.retain(|(name, is_extensions)| seen.insert(name.to_lowercase()) && *is_extensions);
+        let names: Arc<[String]> = settings.into_iter().map(|(name, _)| name).collect();
+        *lock(&self.instance.extension_settings) = Some(ExtensionSettings {
+            names: names.clone(),
+            extensions,
+        });
+        Ok(names)
+    }
+
+    /// Leaves out the schemas that are gone since `path` was stored, which DuckDB would refuse.
+    fn existing(&self, mut path: SearchPath) -> Result<SearchPath> {
+        let schemas = self.schemas()?;
+        path.0.retain(|(database, schema)| {
+            let same = |(d, s): &(String, String)| {
+                d.eq_ignore_ascii_case(database) && s.eq_ignore_ascii_case(schema)
+            };
+            schemas.iter().any(same)
+        });
+        Ok(if path.0.is_empty() {
+            self.search_path()
+        } else {
+            path
+        })
+    }
+
+    /// Gives `link` this search path, unless it has it.
+    pub(super) fn follow_path(&self, link: &Link, path: &SearchPath) -> Result<()> {
+        if self.parse_path(link.setting(SEARCH_PATH)?.as_deref())? == *path {
+            return Ok(());
+        }
+        set_search_path(link, path)
+    }
+
+    fn parse_path(&self, setting: Option<&str>) -> Result<SearchPath> {
+        let entries = setting.and_then(split_names);
+        let entries = entries.unwrap_or_else(|| vec![vec![DEFAULT_SCHEMA.into()]]);
+        let current = match entries.first().map(Vec::as_slice) {
+            Some([database, _, ..]) => database.clone(),
+            _ => self.default_database()?,
+        };
+        let place = |entry: Vec<String>| match entry.as_slice() {
+            [schema] => Ok((current.clone(), schema.clone())),
+            [database, schema] => Ok((database.clone(), schema.clone())),
+            nested => Err(nested_schema(nested).about("on your search path")),
+        };
+        let places = entries.into_iter().map(place);
+        places.collect::<Result<_>>().map(SearchPath)
+    }
+
+    /// The database of a connection that has not run `USE`.
+    fn default_database(&self) -> Result<String> {
+        if let Some(name) = lock(&self.instance.default_database).clone() {
+            return Ok(name);
+        }
+        let link = Link::open(&self.caller)?;
+        let outcome = link.run("RESET search_path; SELECT system.main.current_database()")?;
+        let rows = outcome.rows()?;
+        let name = rows.first().and_then(|row| row.text(0)).unwrap_or_default();
+        *lock(&self.instance.default_database) = Some(name.into());
+        Ok(name.into())
+    }
+}
+
+pub fn set_meaning(link: &Link, settings: &Settings) -> Result<()> {
+    let set = |name| {
+        settings
+            .get(name)
+            .map_or(Ok(()), |value| set(link, name, value))
+    };
+    MEANING.into_iter().try_for_each(set)
+}
+
+fn set(link: &Link, name: &str, value: &str) -> Result<()> {
+    if link.setting(name)?.is_none_or(|now| now == value) {
+        return Ok(());
+    }
+    let value = literal(value);
+    match link.run(&format!("SET SESSION {name} = {value}")) {
+        Err(error) if error.message.contains("locked") => Err(Error::new(format!(
+            "this call needs {name} = {value} on a connection of its own, which \
+             lock_configuration forbids; use SET GLOBAL {name} before locking"
+        ))),
+        other => other.map(drop),
+    }
+}
+
+fn set_search_path(link: &Link, path: &SearchPath) -> Result<()> {
+    let set = format!("SET {SEARCH_PATH} = {}", literal(&path.setting()));
+    link.run(&set).map(drop)
+}
