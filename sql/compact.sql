@@ -1,4 +1,4 @@
-INSERT INTO {schema}.runs SELECT serial, id, run FROM {schema}.catalog WHERE run IS NOT NULL;
+INSERT INTO {schema}.runs BY NAME SELECT serial, id, run FROM {schema}.catalog WHERE run IS NOT NULL;
 
 DELETE FROM {schema}.runs WHERE serial IN (
     SELECT serial FROM {schema}.runs

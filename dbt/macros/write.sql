@@ -42,6 +42,7 @@
   {% do duckstring.call_writer(writer, trial, query, options) %}
   {% do duckstring.drop_trickle(trial) %}
 
+  {% set was_trickle = duckstring.stored_trickle(relation) is not none %}
   {% set backup = make_backup_relation(relation, existing.type) %}
   {% do drop_relation_if_exists(load_cached_relation(backup)) %}
   {% do drop_indexes_on_relation(existing) %}
@@ -49,7 +50,13 @@
   {% do adapter.commit() %}
 
   {% set run = duckstring.call_writer(writer, relation, query, options) %}
-  {% do adapter.drop_relation(backup) %}
+  {# A Trickle has followed the rename, with its changelog and state. #}
+  {% if was_trickle %}
+    {% do duckstring.drop_trickle(backup) %}
+    {% do adapter.cache_dropped(backup) %}
+  {% else %}
+    {% do adapter.drop_relation(backup) %}
+  {% endif %}
   {{ return(run) }}
 {% endmacro %}
 

@@ -18,7 +18,7 @@ const AUDIT: Audit = Audit {
 pub struct Catalogs<'a> {
     pub session: &'a Session,
     loaded: RefCell<Vec<Catalog>>,
-    health: RefCell<HashMap<String, Health>>,
+    health: RefCell<HashMap<TableName, Health>>,
     fingerprints: RefCell<HashMap<String, String>>,
 }
 
@@ -70,7 +70,7 @@ impl<'a> Catalogs<'a> {
     }
 
     pub fn health(&self, trickle: &Trickle) -> Result<Health> {
-        if let Some(health) = self.health.borrow().get(&trickle.id) {
+        if let Some(health) = self.health.borrow().get(&trickle.table()) {
             return Ok(health.clone());
         }
         let health = match trickle.check(self.session)? {
@@ -79,13 +79,15 @@ impl<'a> Catalogs<'a> {
         };
         self.health
             .borrow_mut()
-            .insert(trickle.id.clone(), health.clone());
+            .insert(trickle.table(), health.clone());
         Ok(health)
     }
 
     /// Notes that this transaction has just written a Trickle.
-    pub fn written(&self, id: &str) {
-        self.health.borrow_mut().insert(id.into(), Health::Intact);
+    pub fn written(&self, table: &TableName) {
+        self.health
+            .borrow_mut()
+            .insert(table.clone(), Health::Intact);
         self.fingerprints.borrow_mut().clear();
     }
 

@@ -53,7 +53,7 @@ pub fn explain(session: &Session, view: &Trickle, with_sql: bool) -> Result<Vec<
         blocks.push(lines);
         next += 1;
         for source in sources.into_iter().flatten() {
-            if source.view.is_some() && views.iter().all(|known| known.id != source.id) {
+            if source.view.is_some() && views.iter().all(|known| known.table() != source.table()) {
                 views.push(source);
             }
         }

@@ -5,7 +5,7 @@ use super::definition::Definition;
 use super::strategy::Situation;
 use crate::error::Result;
 use crate::session::Session;
-use crate::sql::{Column, WEIGHT, all, clause, zset};
+use crate::sql::{Column, TableName, WEIGHT, all, clause, zset};
 use crate::store::{Mode, Trickle};
 
 /// Whether `trickle_refresh` would find work for it or for a view upstream. A view that can no
@@ -17,11 +17,15 @@ pub fn is_stale(session: &Session, view: &Trickle) -> bool {
             .unwrap_or(true)
 }
 
-fn is_stale_upstream(catalogs: &Catalogs, view: &Trickle, seen: &mut Vec<String>) -> Result<bool> {
-    if view.view.is_none() || seen.contains(&view.id) {
+fn is_stale_upstream(
+    catalogs: &Catalogs,
+    view: &Trickle,
+    seen: &mut Vec<TableName>,
+) -> Result<bool> {
+    if view.view.is_none() || seen.contains(&view.table()) {
         return Ok(false);
     }
-    seen.push(view.id.clone());
+    seen.push(view.table());
     if is_behind(catalogs, view)? {
         return Ok(true);
     }

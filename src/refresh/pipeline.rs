@@ -202,13 +202,7 @@ impl Pipeline<'_> {
             let catalog = self
                 .catalogs
                 .of(source.database.as_ref().unwrap_or(&view.database))?;
-            tables.extend(
-                source
-                    .id
-                    .as_ref()
-                    .and_then(|id| catalog.by_id(id))
-                    .map(Trickle::table),
-            );
+            tables.extend(catalog.successor(source).map(Trickle::table));
         }
         Ok(tables)
     }
@@ -306,7 +300,7 @@ impl Pipeline<'_> {
                 .collect(),
             state: serde_json::to_value(state).map_err(|error| Error::new(error.to_string()))?,
         };
-        self.catalogs.written(&writer.trickle().id);
+        self.catalogs.written(table);
         self.reports.push(
             writer
                 .started_at(started)

@@ -110,6 +110,9 @@ impl Situation<'_> {
         {
             return Ok(Some(reason));
         }
+        if let Some(reason) = view.why_state_is_in_doubt() {
+            return Ok(Some(reason));
+        }
         for stage in view.view.iter().flat_map(|record| &record.stages) {
             if self
                 .catalogs

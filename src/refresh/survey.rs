@@ -5,6 +5,7 @@ use super::definition::{State, digest};
 use crate::delta::SourceDelta;
 use crate::error::Result;
 use crate::query::Plan;
+use crate::session::Session;
 use crate::store::{Changes, Health, SourceRecord, Trickle};
 
 pub enum Status {
@@ -72,9 +73,21 @@ impl Catalogs<'_> {
                 label: source.label.clone(),
                 position: None,
             };
+            // Attached under other names, two files can make two sources one, or one two.
+            let is_namesake = |label: &str| label.eq_ignore_ascii_case(&source.label);
+            let mut before: Vec<_> = read.iter().filter(|it| is_namesake(&it.label)).collect();
+            let now = plan
+                .graph
+                .sources
+                .iter()
+                .filter(|it| is_namesake(&it.label));
+            let is_regrouped = source.table.is_some() && before.len() != now.count();
+            if is_regrouped || before.len() > 1 {
+                before.retain(|it| !is_regrouped && it.database == record.database);
+            }
             let status = if let Some((trickle, Health::Intact)) = &known {
                 record.position = Some(trickle.position());
-                trickle_status(trickle, read)
+                trickle_status(self.session, trickle, &before)?
             } else {
                 let name = match (&source.table, &record.database) {
                     (None, _) => source.relation.clone(),
@@ -83,7 +96,7 @@ impl Catalogs<'_> {
                 };
                 let fingerprint = format!("{}:{}", digest(&name), self.fingerprint(source)?);
                 let status = match known {
-                    _ if seen.contains(&fingerprint) => Status::Unchanged,
+                    _ if !is_regrouped && seen.contains(&fingerprint) => Status::Unchanged,
                     Some((_, Health::Altered(how))) => {
                         Status::Severed(format!("source {}: {how}", source.label))
                     }
@@ -101,15 +114,20 @@ impl Catalogs<'_> {
     }
 }
 
-fn trickle_status(trickle: &Trickle, read: &[SourceRecord]) -> Status {
+/// `read` holds what the view last read under this source's name.
+fn trickle_status(session: &Session, trickle: &Trickle, read: &[&SourceRecord]) -> Result<Status> {
     let Some(position) = read
         .iter()
         .filter_map(|source| source.position.as_ref())
         .find(|position| position.id == trickle.id)
     else {
-        return Status::Severed(format!("source {} was built afresh", trickle.name));
+        let reason = format!(
+            "source {} was built afresh, or is another table now",
+            trickle.name
+        );
+        return Ok(Status::Severed(reason));
     };
-    match trickle.changes_since(position) {
+    Ok(match trickle.changes_since(session, position)? {
         Changes::None => Status::Unchanged,
         Changes::Unreadable(why) => Status::Severed(format!("source {}: {why}", trickle.name)),
         Changes::Delta {
@@ -127,5 +145,5 @@ fn trickle_status(trickle: &Trickle, read: &[SourceRecord]) -> Status {
             rows_touched,
             rows: rows_before.max(trickle.rows),
         },
-    }
+    })
 }

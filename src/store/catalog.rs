@@ -11,12 +11,14 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::objects::{SCHEMA, hidden};
 use super::vacuum::vacuum;
-use super::{Freshness, Health, Report, Trickle};
+use super::{Freshness, Health, Report, SourceRecord, Trickle, identity, import, settle};
 use crate::error::{Error, Result, bail};
 use crate::session::{Session, lock};
 use crate::sql::{TableName, fill, ident, join, list, literal};
 
-const FORMAT: i64 = 1;
+const FORMAT: i64 = 2;
+/// With a sequence number, it names the field of a record that holds that write's token.
+const TOKEN: &str = "token_";
 /// The catalog is compacted when it has this many rows more than four per Trickle.
 const SPARE_ROWS: usize = 48;
 const RUNS_KEPT: usize = 100;
@@ -28,6 +30,11 @@ type Record = (Arc<Fields>, Trickle);
 pub struct Catalog {
     database: String,
     exists: bool,
+    /// Whether it was found imported or in format 1, and whether that is still to be made good.
+    was_foreign: bool,
+    needs_upgrade: bool,
+    /// Whether every record has to be written afresh.
+    is_outdated: bool,
     trickles: Vec<Trickle>,
     next_f: Freshness,
     /// Each record as it is stored, by id.
@@ -47,10 +54,13 @@ impl Catalog {
             true => session.query(&format!("SELECT * FROM {table}"))?,
             false => Vec::new(),
         };
-        if let Some(row) = rows.iter().find(|row| row.int(0) != Some(FORMAT)) {
+        if let Some(row) = rows
+            .iter()
+            .find(|row| !matches!(row.int(0), Some(1..=FORMAT)))
+        {
             bail!(
                 "the Trickles in {database} are stored in format {}, and this duckstring reads \
-                 format {FORMAT}; upgrade the extension",
+                 up to format {FORMAT}; upgrade the extension",
                 row.count(0)
             );
         }
@@ -63,23 +73,30 @@ impl Catalog {
         let damaged = |error| Error::new(format!("the catalog of {database} is damaged: {error}"));
         let (mut stored, mut trickles) = (BTreeMap::new(), Vec::new());
         for (id, changes) in changes {
-            let (fields, trickle) = read_record(id, &changes).map_err(damaged)?;
+            let (fields, trickle) = read_record(database, id, &changes).map_err(damaged)?;
             stored.insert(id.into(), fields);
             trickles.push(Trickle {
                 database: database.into(),
                 ..trickle
             });
         }
+        let last_serial = rows.last().and_then(|row| row.int(1)).unwrap_or(0);
+        let is_format_1 = rows.iter().any(|row| row.int(0) == Some(1));
+        let was_foreign =
+            exists && identity::locate(session, &mut trickles, is_format_1, last_serial)?;
         trickles.sort_by(|a, b| (&a.schema, &a.name).cmp(&(&b.schema, &b.name)));
         let after_latest = trickles.iter().map(|trickle| trickle.f.next());
         Ok(Self {
             database: database.into(),
             exists,
+            was_foreign,
+            needs_upgrade: was_foreign,
+            is_outdated: false,
             next_f: after_latest.fold(Freshness::now(), Freshness::max),
             trickles,
             stored,
             stored_rows: rows.len(),
-            last_serial: rows.last().and_then(|row| row.int(1)).unwrap_or(0),
+            last_serial,
             runs: Vec::new(),
             forgotten: Vec::new(),
         })
@@ -99,12 +116,14 @@ impl Catalog {
         &self.trickles
     }
 
+    /// The record of the table at `table`, or else of one that was dropped there.
     pub fn get(&self, table: &TableName) -> Option<&Trickle> {
-        self.trickles.iter().find(|trickle| {
+        let named = self.trickles.iter().filter(|trickle| {
             trickle.name.eq_ignore_ascii_case(&table.name)
                 && trickle.schema.eq_ignore_ascii_case(&table.schema)
                 && trickle.database.eq_ignore_ascii_case(&table.database)
-        })
+        });
+        named.min_by_key(|trickle| trickle.is_lost)
     }
 
     /// The Trickle at `table`, unless its table has been dropped or replaced by hand.
@@ -115,15 +134,20 @@ impl Catalog {
         }
     }
 
-    pub fn by_id(&self, id: &str) -> Option<&Trickle> {
-        self.trickles.iter().find(|trickle| trickle.id == id)
+    /// The Trickle that now has the name under which a view read `source` from this database.
+    pub fn successor(&self, source: &SourceRecord) -> Option<&Trickle> {
+        let id = source.id.as_ref()?;
+        let read = self.trickles.iter().find(|trickle| trickle.id == *id)?;
+        self.get(&read.table_named(&source.label))
     }
 
-    /// The views that read the Trickle `id` directly.
+    /// The views of this database that read the Trickle `id` directly.
     pub fn dependants(&self, id: &str) -> Vec<&Trickle> {
         let reads = |trickle: &&Trickle| {
             let mut sources = trickle.view.iter().flat_map(|view| &view.sources);
-            sources.any(|source| source.id.as_deref() == Some(id))
+            sources.any(|source| {
+                source.database.is_none() && self.successor(source).is_some_and(|it| it.id == id)
+            })
         };
         self.trickles.iter().filter(reads).collect()
     }
@@ -132,7 +156,7 @@ impl Catalog {
     pub fn history(&self, session: &Session, id: &str) -> Result<Vec<Report>> {
         let [catalog, runs] = ["catalog", "runs"].map(|name| hidden(&self.database, name));
         let rows = session.query(&format!(
-            "SELECT run FROM (SELECT serial, id, run FROM {catalog} UNION ALL FROM {runs}) \
+            "SELECT run FROM (SELECT serial, id, run FROM {catalog} UNION ALL SELECT serial, id, run FROM {runs}) \
              WHERE id = {} AND run IS NOT NULL ORDER BY serial DESC LIMIT {RUNS_KEPT}",
             literal(id)
         ))?;
@@ -145,7 +169,43 @@ impl Catalog {
         if !self.exists {
             let template = include_str!("../../sql/catalog.sql");
             session.execute(&fill(template, &[("schema", &self.schema())]))?;
+            import::seal(session, &self.database)?;
             self.exists = true;
+        }
+        Ok(())
+    }
+
+    /// Makes good an upgrade, an import and any renames. It comes before every other write.
+    pub(super) fn settle(&mut self, session: &Session) -> Result<()> {
+        if std::mem::take(&mut self.needs_upgrade) {
+            settle::upgrade(session, &self.database, &self.trickles)?;
+            self.is_outdated = true;
+        }
+        // Names may have been swapped, so all are freed before any is taken.
+        let mut renamed = Vec::new();
+        for trickle in self
+            .trickles
+            .iter_mut()
+            .filter(|it| it.former_name.is_some())
+        {
+            renamed.push((trickle.take_down_companions(session)?, trickle.clone()));
+            trickle.former_name = None;
+        }
+        for (drops, trickle) in renamed {
+            let is_displaced = |it: &&Trickle| {
+                it.is_lost
+                    && self
+                        .get(&it.table())
+                        .is_some_and(|now| now.id == trickle.id)
+            };
+            if let Some(displaced) = self.trickles.iter().find(is_displaced) {
+                self.remove(session, &displaced.id.clone())?;
+            }
+            let about = format!("{}, which was renamed", trickle.name);
+            trickle
+                .put_up_companions(session, drops)
+                .map_err(|error| error.about(about))?;
+            self.is_outdated = true;
         }
         Ok(())
     }
@@ -164,6 +224,7 @@ impl Catalog {
 
     /// Drops a Trickle and all that belongs to it.
     pub fn remove(&mut self, session: &Session, id: &str) -> Result<()> {
+        self.settle(session)?;
         if let Some(index) = self.trickles.iter().position(|trickle| trickle.id == id) {
             self.trickles.remove(index).drop_objects(session)?;
             self.runs.retain(|(run, _)| run != id);
@@ -174,8 +235,11 @@ impl Catalog {
 
     /// Writes what has changed. Call it once, last in the transaction.
     pub fn flush(&mut self, session: &Session) -> Result<()> {
+        if self.trickles.iter().any(|it| it.former_name.is_some()) {
+            self.settle(session)?;
+        }
         let crowded = self.stored_rows > SPARE_ROWS + 4 * self.trickles.len();
-        if !self.forgotten.is_empty() || (crowded && !self.runs.is_empty()) {
+        if self.is_outdated || !self.forgotten.is_empty() || (crowded && !self.runs.is_empty()) {
             self.compact(session)?;
         }
         if crowded && !self.runs.is_empty() {
@@ -185,6 +249,9 @@ impl Catalog {
         for trickle in &self.trickles {
             let runs = self.runs.iter().filter(|(id, _)| *id == trickle.id);
             let mut runs: Vec<_> = runs.map(|(_, run)| json(run)).collect::<Result<_>>()?;
+            if !runs.is_empty() && !self.was_foreign {
+                identity::note_written(session, trickle)?;
+            }
             if !self.stored.contains_key(&trickle.id) && runs.is_empty() {
                 runs.push("NULL".into());
             }
@@ -223,6 +290,10 @@ impl Catalog {
             ("forgotten", &forgotten),
         ];
         session.execute(&fill(include_str!("../../sql/compact.sql"), &values))?;
+        for trickle in &mut self.trickles {
+            trickle.archive_tokens(session)?;
+        }
+        self.is_outdated = false;
         self.stored.clear();
         self.stored_rows = 0;
         Ok(())
@@ -234,29 +305,38 @@ impl Catalog {
 }
 
 /// Merges a record's changes. Every call reads every record, so the last result is remembered.
-fn read_record(id: &str, changes: &[&str]) -> serde_json::Result<Record> {
+fn read_record(database: &str, id: &str, changes: &[&str]) -> serde_json::Result<Record> {
     static READ: Mutex<BTreeMap<String, (u128, Record)>> = Mutex::new(BTreeMap::new());
     let digest = xxh3_128(changes.join("\n").as_bytes());
-    if let Some((_, record)) = lock(&READ).get(id).filter(|(known, _)| *known == digest) {
+    let key = format!("{id} {database}");
+    if let Some((_, record)) = lock(&READ).get(&key).filter(|(known, _)| *known == digest) {
         return Ok(record.clone());
     }
     let mut fields = Fields::new();
     for change in changes {
         fields.extend(serde_json::from_str::<Fields>(change)?);
     }
-    let trickle = serde::Deserialize::deserialize(&fields)?;
+    let mut trickle: Trickle = serde::Deserialize::deserialize(&fields)?;
+    let token = |(name, token): (&String, &Json)| {
+        Some((name.strip_prefix(TOKEN)?.parse().ok()?, token.as_u64()?))
+    };
+    trickle.progress.tokens = fields.iter().filter_map(token).collect();
     let record = (Arc::new(fields), trickle);
     let mut read = lock(&READ);
     if read.len() >= REMEMBERED_RECORDS {
         read.clear();
     }
-    read.insert(id.into(), (digest, record.clone()));
+    read.insert(key, (digest, record.clone()));
     Ok(record)
 }
 
 fn fields(trickle: &Trickle) -> Result<Fields> {
     match serde_json::to_value(trickle) {
-        Ok(Json::Object(fields)) => Ok(fields),
+        Ok(Json::Object(mut fields)) => {
+            let tokens = trickle.progress.tokens.iter();
+            fields.extend(tokens.map(|(at, token)| (format!("{TOKEN}{at}"), (*token).into())));
+            Ok(fields)
+        }
         _ => bail!("could not store the record of {}", trickle.name),
     }
 }

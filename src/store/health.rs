@@ -1,5 +1,6 @@
 //! Notices what was done to a Trickle behind our back.
 
+use super::import::Doubt;
 use super::table::{Table, same_columns};
 use super::window::History;
 use super::{Mode, Trickle};
@@ -28,7 +29,7 @@ impl Trickle {
     pub fn check(&self, session: &Session) -> Result<Health> {
         let Some(shape) = session
             .shape(&self.table())?
-            .filter(|shape| shape.is_marked)
+            .filter(|shape| shape.is_marked && !self.is_lost)
         else {
             return Ok(Health::Missing);
         };
@@ -38,6 +39,11 @@ impl Trickle {
         }
         if self.mode == Mode::Merge && session.kind_of(&self.log())?.is_none() {
             return Ok(Health::Altered("its changelog was dropped by hand".into()));
+        }
+        if self.doubt == Some(Doubt::Rows) {
+            return Ok(Health::Altered(
+                "an export changed some of its values".into(),
+            ));
         }
         Ok(Health::Intact)
     }

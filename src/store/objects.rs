@@ -1,10 +1,13 @@
 //! The tables, views and macro that make up a Trickle, and their DDL.
 
+use super::identity::{mark, tag};
 use super::window::History;
 use super::{Health, Mode, Trickle};
 use crate::error::{Result, bail};
-use crate::session::{MARK, RelationKind, Session};
-use crate::sql::{Column, FRESHNESS, TableName, WEIGHT, fill, find, ident, list, literal, names};
+use crate::session::{RelationKind, Session};
+use crate::sql::{
+    Column, FRESHNESS, TableName, WEIGHT, all, fill, find, ident, list, literal, names,
+};
 
 /// The hidden schema of each database.
 pub const SCHEMA: &str = "_duckstring";
@@ -25,16 +28,37 @@ pub(super) fn portable(table: &TableName) -> String {
     format!("{}.{}", ident(&table.schema), ident(&table.name))
 }
 
+/// Replaces a table, keeping its comment and those of the columns that stay.
+pub(super) fn rewrite(session: &Session, table: &TableName, select: &str) -> Result<()> {
+    let commented = format!(
+        "WHERE {} AND comment IS NOT NULL",
+        table.matches("table_name")
+    );
+    let comments = session.query(&format!(
+        "SELECT comment, CAST(NULL AS VARCHAR) FROM system.main.duckdb_tables() {commented} \
+             UNION ALL SELECT comment, column_name FROM system.main.duckdb_columns() {commented}"
+    ))?;
+    session.execute(&format!("CREATE OR REPLACE TABLE {table} AS {select}"))?;
+    let columns = session.columns(table)?;
+    for row in comments {
+        let subject = match row.text(1).map(|name| find(&columns, name)) {
+            None => format!("TABLE {table}"),
+            Some(Some(column)) => format!("COLUMN {table}.{}", column.quoted()),
+            Some(None) => continue,
+        };
+        let comment = literal(row.text(0).unwrap_or_default());
+        session.execute(&format!("COMMENT ON {subject} IS {comment}"))?;
+    }
+    Ok(())
+}
+
 impl Trickle {
     fn hidden(&self, kind: &str) -> TableName {
         hidden(&self.database, &format!("{kind}_{}", self.id))
     }
 
     fn companion(&self, suffix: &str) -> TableName {
-        TableName {
-            name: format!("{}__{suffix}", self.name),
-            ..self.table()
-        }
+        self.table_named(&format!("{}__{suffix}", self.name))
     }
 
     /// A merge Trickle's changes after its first run.
@@ -55,7 +79,7 @@ impl Trickle {
         self.hidden("rows")
     }
 
-    pub(super) fn floor_view(&self) -> TableName {
+    fn floor_view(&self) -> TableName {
         self.hidden("floor")
     }
 
@@ -89,40 +113,12 @@ impl Trickle {
     }
 
     pub(super) fn mark_table(&self, session: &Session) -> Result<()> {
-        let column = match self.mode {
-            Mode::Merge => self.columns[0].quoted(),
-            Mode::Append => FRESHNESS.into(),
-        };
-        let table = self.table();
-        session.execute(&format!(
-            "ALTER TABLE {table} ALTER {column} SET DEFAULT {MARK})"
-        ))?;
-        Ok(())
+        mark(session, &self.table(), &self.id)
     }
 
-    /// Replaces the table, keeping its comment and those of the columns that stay.
-    pub(super) fn rewrite_table(&self, session: &Session, select: &str) -> Result<()> {
-        let table = self.table();
-        let commented = format!(
-            "WHERE {} AND comment IS NOT NULL",
-            table.matches("table_name")
-        );
-        let comments = session.query(&format!(
-            "SELECT comment, CAST(NULL AS VARCHAR) FROM system.main.duckdb_tables() {commented} \
-             UNION ALL SELECT comment, column_name FROM system.main.duckdb_columns() {commented}"
-        ))?;
-        session.execute(&format!("CREATE OR REPLACE TABLE {table} AS {select}"))?;
-        let columns = session.columns(&table)?;
-        for row in comments {
-            let subject = match row.text(1).map(|name| find(&columns, name)) {
-                None => format!("TABLE {table}"),
-                Some(Some(column)) => format!("COLUMN {table}.{}", column.quoted()),
-                Some(None) => continue,
-            };
-            let comment = literal(row.text(0).unwrap_or_default());
-            session.execute(&format!("COMMENT ON {subject} IS {comment}"))?;
-        }
-        Ok(())
+    /// What the mark of its droplog says.
+    pub(super) fn droplog_owner(&self) -> String {
+        format!("{} droplog", self.id)
     }
 
     /// Creates an empty table of changes. Selecting from the Trickle keeps its collations.
@@ -131,24 +127,58 @@ impl Trickle {
             Mode::Merge => format!(", CAST(NULL AS BIGINT) AS {SEQUENCE}"),
             Mode::Append => String::new(),
         };
-        session.execute(&format!(
-            "CREATE OR REPLACE TABLE {log} AS SELECT {}, CAST(NULL AS BIGINT) AS {WEIGHT}, \
+        let select = format!(
+            "SELECT {}, CAST(NULL AS BIGINT) AS {WEIGHT}, \
              CAST(NULL AS TIMESTAMPTZ) AS {FRESHNESS}{sequence} FROM {} LIMIT 0",
             names(&self.columns),
             self.table(),
-        ))?;
-        Ok(())
+        );
+        self.fill_log(session, log, &select)
+    }
+
+    /// Replaces a table of changes.
+    pub(super) fn fill_log(&self, session: &Session, log: &TableName, select: &str) -> Result<()> {
+        session.execute(&format!("CREATE OR REPLACE TABLE {log} AS {select}"))?;
+        match *log == self.droplog() {
+            true => mark(session, log, &self.droplog_owner()),
+            false => Ok(()),
+        }
+    }
+
+    /// A condition that fails a stored reader if `rows` has come to mean another table.
+    fn is_own_table(&self, rows: &str) -> String {
+        let values = [("tag", &*literal(&tag(&self.id))), ("rows", rows)];
+        fill(include_str!("../../sql/is_own_table.sql"), &values)
+    }
+
+    /// A condition that fails a macro that would read another database than its own.
+    fn is_own_database(&self, names_database: bool) -> String {
+        let [schema, name] =
+            [&self.schema, &self.companion("window").name].map(|name| literal(name));
+        let call = format!(r"'\.(' || regexp_escape({schema}) || '\.)?' || regexp_escape({name})");
+        let named = literal(if names_database { &self.database } else { "" });
+        let values = [("schema", &*schema), ("call", &call), ("named", &named)];
+        fill(include_str!("../../sql/is_own_database.sql"), &values)
+    }
+
+    pub(super) fn drop_window_macro(&self, session: &Session) -> Result<()> {
+        let sql = format!("DROP MACRO TABLE IF EXISTS {}", self.companion("window"));
+        session.execute(&sql).map(drop)
     }
 
     /// Creates the views and the macro for the present columns.
     pub(super) fn create_readers(&self, session: &Session, replace_macro: bool) -> Result<()> {
-        let floor = [
-            ("view", &*self.floor_view().to_string()),
-            ("id", &literal(&self.id)),
-        ];
-        let mut statements = vec![fill(include_str!("../../sql/floor_view.sql"), &floor)];
+        let floor = fill(
+            include_str!("../../sql/floor.sql"),
+            &[("id", &literal(&self.id))],
+        );
+        let mut statements = vec![format!(
+            "CREATE OR REPLACE VIEW {} AS {floor}",
+            self.floor_view()
+        )];
         // No view outside it can refer to a schema that is named like its database.
-        let (for_macro, for_view) = if self.schema.eq_ignore_ascii_case(&self.database) {
+        let is_namesake = self.schema.eq_ignore_ascii_case(&self.database);
+        let (for_macro, for_view) = if is_namesake {
             (self.table().to_string(), ident(&self.name))
         } else {
             let columns = list(self.stored_names().iter().map(|name| format!("t.{name}")));
@@ -156,20 +186,31 @@ impl Trickle {
             statements.push(format!(
                 "CREATE OR REPLACE VIEW {view} AS SELECT {columns} FROM {table} AS t"
             ));
-            (portable(&view), portable(&view))
+            (portable(&view), table)
         };
+        // An import creates macros before views, and views in any order. So the changelog reads only
+        // tables, and the macro's first table is a parameter, which puts off binding its body.
+        let floor_view = portable(&self.floor_view());
+        let checks = [
+            self.is_own_table(&for_macro),
+            self.is_own_database(is_namesake),
+        ];
         statements.push(format!(
-            "CREATE {} MACRO {}(previous_f, f) AS TABLE {}",
+            "CREATE {} MACRO {}(previous_f, f, _duckstring_floor := {}) AS TABLE \
+             SELECT w.* FROM query_table(_duckstring_floor), ({}) AS w",
             if replace_macro { "OR REPLACE" } else { "" },
             self.companion("window"),
-            History::portable(self, &for_macro).window_macro()
+            literal(&floor_view),
+            History::portable(self, &for_macro)
+                .window_macro(&format!("(FROM {floor_view} WHERE {})", all(checks)))
         ));
         if self.mode == Mode::Merge {
-            let (view, select) = (
-                self.public_log(),
-                History::portable(self, &for_view).changelog(),
-            );
-            statements.push(format!("CREATE OR REPLACE VIEW {view} AS {select}"));
+            let floor = format!("FROM ({floor}) WHERE {}", self.is_own_table(&for_view));
+            let select = History::portable(self, &for_view).changelog(&floor);
+            statements.push(format!(
+                "CREATE OR REPLACE VIEW {} AS {select}",
+                self.public_log()
+            ));
         }
         // DuckDB may bind a macro's body on the path of the connection that creates it.
         let settings = session.settings();
@@ -192,10 +233,7 @@ impl Trickle {
         if session.kind_of(&self.public_log())? == Some(ours) {
             session.drop_relation(&self.public_log())?;
         }
-        session.execute(&format!(
-            "DROP MACRO TABLE IF EXISTS {}",
-            self.companion("window")
-        ))?;
+        self.drop_window_macro(session)?;
         let hidden = [
             self.rows_view(),
             self.floor_view(),
@@ -211,6 +249,7 @@ impl Trickle {
     pub(super) fn drop_objects(&self, session: &Session) -> Result<()> {
         let has_table = self.check(session)? != Health::Missing;
         self.drop_companions(session)?;
+        session.drop_relation(&self.token_table())?;
         for stage in self.view.iter().flat_map(|view| &view.stages) {
             session.drop_relation(&hidden(&self.database, stage))?;
         }

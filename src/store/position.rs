@@ -1,13 +1,17 @@
 //! How far a view has read a Trickle, and what has changed since.
 //!
 //! Views read by sequence number, not by freshness, so no order of `f` and replays can make
-//! them miss or double a change.
+//! them miss or double a change. The token of that write tells whether it belongs to this history.
+
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 use super::objects::SEQUENCE;
 use super::table::Summary;
 use super::{Freshness, Mode, Trickle};
+use crate::error::Result;
+use crate::session::Session;
 use crate::sql::{FRESHNESS, WEIGHT, names, zset};
 
 /// Two positions are equal when nothing was written between them.
@@ -16,7 +20,9 @@ pub struct Position {
     pub id: String,
     /// Counts the writes that changed something.
     pub sequence: u64,
-    /// The freshness of the last such write.
+    /// The token of the last such write, and its freshness.
+    #[serde(default)]
+    pub token: u64,
     pub f: Freshness,
     pub rows: u64,
     /// Totals over the Trickle's life. An update is in all three.
@@ -53,13 +59,30 @@ pub(super) struct Progress {
     barrier: (u64, String),
     /// The last write that replaced appended rows, and the freshness of those rows.
     rewrite: Option<(u64, Freshness)>,
+    /// The recent writes' tokens, by sequence number. The catalog stores each as a field.
+    #[serde(skip)]
+    pub tokens: BTreeMap<u64, u64>,
+    /// The token of the run in progress.
+    #[serde(skip)]
+    pub next_token: u64,
 }
 
 const REPLAYED: &str = "a replay replaced rows that were already read";
+const DIVERGED: &str = "it was restored or copied, and what was last read is not in its history";
 
 impl Progress {
-    pub fn advance(&mut self, f: Freshness, change: &Summary) {
+    fn count_write(&mut self) {
         self.sequence += 1;
+        self.tokens.insert(self.sequence, self.next_token);
+    }
+
+    /// The first sequence number that can be read from.
+    pub fn earliest(&self) -> u64 {
+        self.barrier.0
+    }
+
+    pub fn advance(&mut self, f: Freshness, change: &Summary) {
+        self.count_write();
         self.changed_f = f;
         self.added += change.added;
         self.removed += change.removed;
@@ -68,7 +91,7 @@ impl Progress {
 
     /// Makes every position so far unreadable.
     pub fn sever(&mut self, reason: &str) {
-        self.sequence += 1;
+        self.count_write();
         self.bar(self.sequence, reason);
     }
 
@@ -93,6 +116,11 @@ impl Trickle {
         Position {
             id: self.id.clone(),
             sequence: progress.sequence,
+            token: progress
+                .tokens
+                .get(&progress.sequence)
+                .copied()
+                .unwrap_or(0),
             f: progress.changed_f,
             rows: self.rows,
             added: progress.added,
@@ -101,15 +129,21 @@ impl Trickle {
         }
     }
 
-    /// Runs no SQL.
-    pub fn changes_since(&self, then: &Position) -> Changes {
+    /// Runs SQL only for a position that is dozens of writes behind.
+    pub fn changes_since(&self, session: &Session, then: &Position) -> Result<Changes> {
         let now = self.position();
-        if now == *then {
-            return Changes::None;
-        }
-        if let Some(reason) = self.why_unreadable(then, &now) {
-            return Changes::Unreadable(reason.into());
-        }
+        Ok(if now == *then {
+            Changes::None
+        } else if let Some(reason) = self.why_unreadable(then, &now) {
+            Changes::Unreadable(reason.into())
+        } else if self.token_at(session, then.sequence)? != then.token {
+            Changes::Unreadable(DIVERGED.into())
+        } else {
+            self.delta(then, &now)
+        })
+    }
+
+    fn delta(&self, then: &Position, now: &Position) -> Changes {
         let keyed = !self.key.is_empty();
         if self.mode == Mode::Append {
             let relation = format!(
@@ -134,7 +168,7 @@ impl Trickle {
             relation: format!("({log} WHERE {SEQUENCE} > {})", then.sequence),
             consolidated: now.sequence == then.sequence + 1 || (keyed && inserts_only),
             inserts_only,
-            rows_touched: touched(&now).saturating_sub(touched(then)),
+            rows_touched: touched(now).saturating_sub(touched(then)),
             rows_before: then.rows,
         }
     }
@@ -143,8 +177,10 @@ impl Trickle {
         let Progress {
             barrier, rewrite, ..
         } = &self.progress;
-        if then.id != now.id || then.sequence >= now.sequence {
+        if then.id != now.id {
             Some("it was rebuilt")
+        } else if then.sequence >= now.sequence {
+            Some(DIVERGED)
         } else if then.sequence < barrier.0 {
             Some(&barrier.1)
         } else if rewrite.is_some_and(|(sequence, f)| then.sequence < sequence && then.f >= f) {

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::import::Doubt;
 use super::position::Progress;
 use super::table::Checksum;
 use super::{Freshness, Position, Retention};
@@ -58,6 +59,14 @@ pub struct Trickle {
     /// Whether it has a table of surplus rows; see [`super::writer`].
     pub(super) has_surplus: bool,
     pub(super) progress: Progress,
+    #[serde(default)]
+    pub(super) doubt: Option<Doubt>,
+    /// Whether no table has its mark.
+    #[serde(skip)]
+    pub(super) is_lost: bool,
+    /// The name that its companions still have, if its table was renamed since the last write.
+    #[serde(skip)]
+    pub(super) former_name: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -82,10 +91,15 @@ pub struct SourceRecord {
 
 impl Trickle {
     pub fn table(&self) -> TableName {
+        self.table_named(&self.name)
+    }
+
+    /// Another name in its schema.
+    pub(super) fn table_named(&self, name: &str) -> TableName {
         TableName {
             database: self.database.clone(),
             schema: self.schema.clone(),
-            name: self.name.clone(),
+            name: name.into(),
         }
     }
 
@@ -105,6 +119,9 @@ impl Trickle {
 }
 
 pub fn random_id() -> Result<String> {
-    let id = getrandom::u64().map_err(|error| Error::new(format!("no random numbers: {error}")))?;
-    Ok(format!("{id:016x}"))
+    Ok(format!("{:016x}", random()?))
+}
+
+pub(super) fn random() -> Result<u64> {
+    getrandom::u64().map_err(|error| Error::new(format!("no random numbers: {error}")))
 }

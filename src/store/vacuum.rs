@@ -3,7 +3,7 @@
 //! DuckDB frees deleted rows only in a checkpoint that no older reader overlaps, and the caller's
 //! statement overlaps every checkpoint that our commits cause.
 
-use super::objects::SCHEMA;
+use super::objects::{SCHEMA, rewrite};
 use super::{Health, Trickle};
 use crate::error::Result;
 use crate::session::Session;
@@ -35,13 +35,13 @@ pub(super) fn vacuum(session: &Session, database: &str, trickles: &[Trickle]) ->
                     .query_row(&format!("SELECT count(*) {rows}"))?
                     .count(0),
             ) {
-                session.execute(&format!("CREATE OR REPLACE TABLE {table} AS {rows}"))?;
+                rewrite(session, &table, &rows)?;
             }
         } else if let Some(trickle) = trickles.iter().find(|trickle| trickle.table() == table)
             && is_sparse(trickle.rows)
             && trickle.check(session)? == Health::Intact
         {
-            trickle.rewrite_table(session, &rows)?;
+            rewrite(session, &table, &rows)?;
             trickle.mark_table(session)?;
         }
     }

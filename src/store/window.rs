@@ -187,14 +187,13 @@ impl<'a> History<'a> {
         )
     }
 
-    /// The body of `name__window(previous_f, f)`.
-    pub fn window_macro(&self) -> String {
+    /// The body of `name__window(previous_f, f)`. `floor` is a relation with its floor.
+    pub fn window_macro(&self, floor: &str) -> String {
         let since = "CAST(previous_f AS TIMESTAMPTZ)";
         let until = "coalesce(CAST(f AS TIMESTAMPTZ), TIMESTAMPTZ 'infinity')";
-        let floor = portable(&self.trickle.floor_view());
         let is_full = fill(
             include_str!("../../sql/is_full_read.sql"),
-            &[("since", since), ("until", until), ("floor", &floor)],
+            &[("since", since), ("until", until), ("floor", floor)],
         );
         format!(
             "{} WHERE {is_full} UNION ALL {} WHERE NOT {is_full}",
@@ -204,14 +203,15 @@ impl<'a> History<'a> {
     }
 
     /// The body of `name__changelog`. Netting each run hides what a replay has taken back.
-    pub fn changelog(&self) -> String {
-        let floor = portable(&self.trickle.floor_view());
+    pub fn changelog(&self, select_floor: &str) -> String {
+        let floor = "_duckstring_floor";
         let floor_f = format!("(SELECT floor_f FROM {floor})");
         let mut stamped = self.columns.clone();
         stamped.push(Column::new(FRESHNESS, "TIMESTAMP WITH TIME ZONE"));
         let later = format!("{} WHERE {FRESHNESS} > {floor_f}", self.log);
         format!(
-            "SELECT {names}, {WEIGHT}, {floor_f} AS {FRESHNESS} FROM ({}) \
+            "WITH {floor} AS ({select_floor}) \
+             SELECT {names}, {WEIGHT}, {floor_f} AS {FRESHNESS} FROM ({}) \
              WHERE (SELECT NOT trimmed FROM {floor}) \
              UNION ALL SELECT {names}, {WEIGHT}, {FRESHNESS} FROM ({})",
             self.at_one(&self.state(&floor_f)),

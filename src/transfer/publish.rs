@@ -64,9 +64,9 @@ struct Publisher<'a> {
 impl Publisher<'_> {
     fn update(&self, old: Manifest) -> Result<Published> {
         let trickle = self.trickle;
-        if !(old.schema.eq_ignore_ascii_case(&trickle.schema)
-            && old.name.eq_ignore_ascii_case(&trickle.name))
-        {
+        let has_its_name = old.schema.eq_ignore_ascii_case(&trickle.schema)
+            && old.name.eq_ignore_ascii_case(&trickle.name);
+        if !has_its_name && old.position.id != trickle.id {
             bail!(
                 "{} holds the Trickle {}.{}; give each Trickle a directory of its own",
                 self.directory.path,
@@ -79,7 +79,7 @@ impl Publisher<'_> {
         }
         let same_shape =
             old.mode == trickle.mode && same_columns(&old.user_columns(), &trickle.columns);
-        match trickle.changes_since(&old.position) {
+        match trickle.changes_since(self.session, &old.position)? {
             Changes::Unreadable(reason) => self.restart(Some(reason)),
             _ if !same_shape || old.key != trickle.key => {
                 self.restart(Some("its columns or key changed".into()))

@@ -9,6 +9,7 @@ use std::time::Instant;
 
 use super::objects::{SCHEMA, hidden};
 use super::table::{Checksum, Summary, Table, same_columns};
+use super::trickle::random;
 use super::{
     Audit, Catalog, Counts, Freshness, Health, Mode, Report, Retention, Strategy, Trickle,
     ViewRecord, random_id,
@@ -60,6 +61,7 @@ impl<'a> Writer<'a> {
     ) -> Result<Self> {
         let started = Instant::now();
         let f = spec.f.unwrap_or(catalog.next_f());
+        catalog.settle(session)?;
         let known = catalog.get(&table).cloned();
         let health = known
             .as_ref()
@@ -80,6 +82,7 @@ impl<'a> Writer<'a> {
         };
         let previous_f = (health != Health::Missing).then_some(trickle.f);
         trickle.f = f;
+        trickle.progress.next_token = (random()? >> 1).max(1);
         trickle.retention = spec.retention.or(&trickle.retention);
         let mut writer = Self {
             session,
@@ -207,7 +210,7 @@ impl<'a> Writer<'a> {
                 self.session
                     .drop_relation(&hidden(&self.trickle.database, stage))?;
             }
-            self.trickle.view = Some(view);
+            (self.trickle.view, self.trickle.doubt) = (Some(view), None);
         }
         let logged = self.counts.changed() || self.counts.dropped > 0;
         if logged || self.trickle.retention.time.is_some() || self.spec.retention.runs.is_some() {

@@ -4,6 +4,7 @@ use super::{Writer, spell_key};
 use crate::error::{Result, bail};
 use crate::sql::{Column, FRESHNESS, TableName, find, is_reserved, list, names, user_columns};
 use crate::store::Mode;
+use crate::store::objects::rewrite;
 use crate::store::table::{Summary, same_columns};
 
 const COLUMNS_CHANGED: &str = "its columns changed";
@@ -28,7 +29,7 @@ impl Writer<'_> {
             self.session
                 .execute(&format!("CREATE TABLE {table} AS {select}"))?;
         } else {
-            self.trickle.rewrite_table(self.session, &select)?;
+            rewrite(self.session, &table, &select)?;
             self.trickle.drop_companions(self.session)?;
         }
         let trickle = &mut self.trickle;
@@ -87,7 +88,7 @@ impl Writer<'_> {
             return Ok(());
         }
         let select = self.recast(&self.trickle.table(), &columns, "CAST")?;
-        self.trickle.rewrite_table(self.session, &select)?;
+        rewrite(self.session, &self.trickle.table(), &select)?;
         self.take_columns()?;
         self.trickle.mark_table(self.session)?;
         self.key_in_doubt = true;
@@ -127,6 +128,7 @@ impl Writer<'_> {
             ))?;
         }
         self.take_columns()?;
+        self.trickle.doubt = None;
         self.restart_history(&how)?;
         (self.key_in_doubt, self.audited, self.repair) = (true, true, Some(how));
         self.trickle.create_readers(self.session, true)
@@ -168,9 +170,7 @@ impl Writer<'_> {
 
     fn reshape_log(&self, log: &TableName) -> Result<()> {
         let select = self.recast(log, &self.trickle.columns, "TRY_CAST")?;
-        self.session
-            .execute(&format!("CREATE OR REPLACE TABLE {log} AS {select}"))?;
-        Ok(())
+        self.trickle.fill_log(self.session, log, &select)
     }
 
     /// Selects `columns` from `table`, NULL where it lacks one, and then its reserved columns.

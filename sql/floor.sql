@@ -1,5 +1,3 @@
--- Read from the catalog, so that retention needs no DDL.
-CREATE OR REPLACE VIEW {view} AS
 SELECT arg_max(floor_f, serial) AS floor_f, arg_max(trimmed, serial) AS trimmed
 FROM _duckstring.catalog
 WHERE id = {id}

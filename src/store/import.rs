@@ -1,0 +1,113 @@
+//! What `EXPORT DATABASE` and `IMPORT DATABASE` may have done to a Trickle's values.
+//!
+//! A table is compared with its checksum. Logs and stages have none, so they are trusted only if
+//! they hold no value that could be what is left of another.
+
+use serde::{Deserialize, Serialize};
+
+use super::objects::hidden;
+use super::{Health, Mode, Trickle};
+use crate::error::Result;
+use crate::session::Session;
+use crate::sql::{Column, TableName, any, fill};
+
+/// Types that CSV or Parquet rounds or respells; the last three only inside a nested type.
+const INEXACT: [&str; 9] = [
+    "BIGNUM",
+    "GEOMETRY",
+    "INTERVAL",
+    "TIME WITH TIME ZONE",
+    "UNION",
+    "VARIANT",
+    "ENUM",
+    "JSON",
+    "VARCHAR",
+];
+
+/// What a Trickle's next run has to rebuild.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Doubt {
+    Rows,
+    State,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Harm {
+    doubt: Option<Doubt>,
+    is_log_in_doubt: bool,
+}
+
+impl Harm {
+    pub fn apply(self, trickle: &mut Trickle) {
+        trickle.doubt = trickle.doubt.or(self.doubt);
+        if self.is_log_in_doubt {
+            let reason = "an export may have changed values in its changelog";
+            trickle.progress.bar(trickle.progress.sequence, reason);
+        }
+    }
+}
+
+impl Trickle {
+    /// Why a view's stages cannot be built on, if an import has left them so.
+    pub fn why_state_is_in_doubt(&self) -> Option<String> {
+        (self.doubt == Some(Doubt::State))
+            .then(|| "an export may have changed values in its state".into())
+    }
+}
+
+/// Leaves the signs by which a later import is noticed and judged.
+pub(super) fn seal(session: &Session, database: &str) -> Result<()> {
+    let [catalog, runs] = ["catalog", "runs"].map(|name| hidden(database, name).to_string());
+    let values = [("catalog", &*catalog), ("runs", &*runs)];
+    session
+        .execute(&fill(include_str!("../../sql/seal.sql"), &values))
+        .map(drop)
+}
+
+pub(super) fn assess(session: &Session, trickle: &Trickle) -> Result<Harm> {
+    let mut harm = Harm::default();
+    if trickle.check(session)? != Health::Intact {
+        return Ok(harm);
+    } else if trickle.check_contents(session)? != Health::Intact {
+        harm.doubt = Some(Doubt::Rows);
+        return Ok(harm);
+    }
+    let runs = hidden(&trickle.database, "runs");
+    let kept = session.query_row(&format!(
+        "SELECT min(run) = '', hex(min(witness)) = '00FF' FROM {runs} WHERE serial = 0"
+    ))?;
+    let kept = [0, 1].map(|at| kept.bool(at) == Some(true));
+    let is_in_doubt = |table: &TableName| -> Result<bool> {
+        let Some(shape) = session.shape(table)? else {
+            return Ok(false);
+        };
+        let signs = shape.columns.iter().filter_map(|c| sign_of_loss(c, kept));
+        let sql = format!("SELECT 1 FROM {table} WHERE {} LIMIT 1", any(signs));
+        Ok(!session.query(&sql)?.is_empty())
+    };
+    harm.is_log_in_doubt = trickle.mode == Mode::Merge && is_in_doubt(&trickle.log())?;
+    let stages = trickle.view.iter().flat_map(|view| &view.stages);
+    for table in stages
+        .map(|stage| hidden(&trickle.database, stage))
+        .chain([trickle.surplus()])
+    {
+        if is_in_doubt(&table)? {
+            harm.doubt = Some(Doubt::State);
+        }
+    }
+    Ok(harm)
+}
+
+/// A condition that holds for each value that may have been another before the export.
+fn sign_of_loss(column: &Column, [keeps_empty_text, keeps_bytes]: [bool; 2]) -> Option<String> {
+    let (name, ty) = (column.quoted(), &column.ty);
+    if !keeps_bytes && ty.contains("BLOB") {
+        Some("true".into())
+    } else if !column.is_nested() && (column.is_text() || ty == "BLOB" || ty.starts_with("ENUM")) {
+        (!keeps_empty_text).then(|| format!("{name} IS NULL"))
+    } else {
+        let is_inexact = INEXACT.iter().any(|inexact| ty.contains(inexact));
+        is_inexact.then(|| format!("{name} IS NOT NULL"))
+    }
+}
