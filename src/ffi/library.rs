@@ -24,17 +24,17 @@ pub fn is_tested_release() -> bool {
     *IS_TESTED
 }
 
-/// Each setting of DuckDB and of its core extensions, loaded or not, and whether an extension
+/// Each setting of DuckDB and of its core extensions, loaded or not, with the extension that
 /// defines it.
-pub fn known_settings() -> Vec<(String, bool)> {
+pub fn known_settings() -> Vec<(String, Option<String>)> {
     // SAFETY: the index is in range, and both strings are static.
     unsafe {
         let setting = |index| {
             let (mut name, mut description) = (ptr::null(), ptr::null());
             ffi::duckdb_get_config_flag(index, &mut name, &mut description);
             // An extension's setting has only that extension's name as its description.
-            let is_extensions = !borrowed_text(description).contains(' ');
-            (borrowed_text(name), is_extensions)
+            let extension = Some(borrowed_text(description)).filter(|text| !text.contains(' '));
+            (borrowed_text(name), extension)
         };
         (0..ffi::duckdb_config_count()).map(setting).collect()
     }

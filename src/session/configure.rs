@@ -128,17 +128,25 @@ impl Session {
         {
             return Ok(listed.names.clone());
         }
-        let mut settings = known_settings();
-        if extensions != Some(1) {
+        let known = known_settings();
+        let mut names = Vec::new();
+        if extensions == Some(1) {
+            // Beside us there are only built-in extensions, which load when a database opens.
+            let mut built_in = HashSet::new();
+            for (name, extension) in known.iter().filter(|(_, owner)| owner.is_some()) {
+                built_in.extend(self.link.setting(name)?.map(|_| extension));
+            }
+            let loaded = known.iter().filter(|(_, owner)| built_in.contains(owner));
+            names.extend(loaded.map(|(name, _)| name.clone()));
+        } else {
             let rows = self.query("SELECT name FROM system.main.duckdb_settings()")?;
-            settings.extend(
-                rows.iter()
-                    .filter_map(|row| Some((row.text(0)?.into(), true))),
-            );
+            names.extend(rows.iter().filter_map(|row| row.text(0).map(String::from)));
+            names.retain(|name| !known.iter().any(|(k, _)| k.eq_ignore_ascii_case(name)));
+            let core = known.iter().filter(|(_, owner)| owner.is_some());
+            names.extend(core.map(|(name, _)| name.clone()));
         }
-        let mut seen: HashSet<_> = MEANING.iter().map(|name| name.to_lowercase()).collect();
-        settings.retain(|(name, is_extensions)| seen.insert(name.to_lowercase()) && *is_extensions);
-        let names: Arc<[String]> = settings.into_iter().map(|(name, _)| name).collect();
+        names.retain(|name| !MEANING.iter().any(|kept| kept.eq_ignore_ascii_case(name)));
+        let names: Arc<[String]> = names.into();
         *lock(&self.instance.extension_settings) = Some(ExtensionSettings {
             names: names.clone(),
             extensions,

@@ -36,8 +36,10 @@ def test_kept_connections_always_return_to_their_pool():
     script = """
     con, failures = connect(threads=4), set()
     con.execute("CALL trickle_append('big', 'FROM range(100000)')")
+    on_workers = " UNION ALL ".join(["FROM trickle_drop('none', if_exists := true)"] * 4)
     for step in range(100):
-        con.execute(f"CREATE OR REPLACE TABLE r AS FROM trickle_merge('t', 'SELECT {step} AS x')")
+        con.execute(f"SELECT count(*) FROM ({on_workers})").fetchall()
+        call(con, f"CALL trickle_merge('t', 'SELECT {step} AS x')")
         con.execute("FROM trickle_window('big') LIMIT 1").fetchall()
         try:
             call(con, "CALL trickle_merge('t', 'SELECT error(''no good'') AS x')")
