@@ -25,7 +25,7 @@ RUST_TARGET ?= $(if $(OSX_BUILD_ARCH),$(subst arm64,aarch64,$(OSX_BUILD_ARCH))-a
 each = $(addprefix $(1),$(DUCKDB_VERSIONS))
 
 .PHONY: all debug release configure configure_ci set_duckdb_version install dist demo \
-	demo_flights test test_debug test_release test_unit test_sql test_python test_dbt \
+	demo_flights test test_debug test_release test_unit test_sql test_python test_dbt test_s3 \
 	sql_runner environments soak bench lint clean
 .SECONDARY:
 
@@ -39,7 +39,7 @@ debug release:
 configure: $(DUCKDB_VERSIONS:%=$(VENV)/%/.duckdb)
 
 environments: $(DUCKDB_VERSIONS:%=$(VENV)/%/.test) $(DUCKDB_VERSIONS:%=$(VENV)/dbt-%/.dbt) \
-	$(VENV)/lint/.lint
+	$(VENV)/s3/.s3 $(VENV)/lint/.lint
 
 # Community CI calls these before it builds. One binary on the stable C API serves every
 # DuckDB version, so there is nothing to fetch or select.
@@ -77,7 +77,7 @@ test% soak%: export MALLOC_PERTURB_ = 165
 
 test: $(PROFILE) sql_runner
 	@$(MAKE) $(IN_PARALLEL) -o $(PROFILE) -o sql_runner \
-		$(call each,test_python-) $(call each,test_dbt-) test_unit $(call each,test_sql-)
+		$(call each,test_python-) $(call each,test_dbt-) test_unit test_s3 $(call each,test_sql-)
 
 test_debug test_release:
 	@$(MAKE) --no-print-directory test_sql PROFILE=$(@:test_%=%)
@@ -100,6 +100,9 @@ test_python-%: $(PROFILE) $(VENV)/%/.test
 
 test_dbt-%: $(PROFILE) $(VENV)/dbt-%/.dbt
 	$(VENV)/dbt-$*/bin/python -m pytest test/dbt $(ARGS)
+
+test_s3: $(PROFILE) $(VENV)/s3/.s3
+	$(VENV)/s3/bin/python -m pytest test/s3 $(ARGS)
 
 soak-%: $(PROFILE) $(VENV)/%/.test
 	$(VENV)/$*/bin/python -m pytest $(or $(ARGS),test/python) --soak
@@ -133,6 +136,9 @@ $(VENV)/%/.test: requirements/test.txt $(VENV)/%/.flights
 
 $(VENV)/dbt-%/.dbt: requirements/dbt.txt
 	$(call provide,$<,duckdb==$*)
+
+$(VENV)/s3/.s3: requirements/s3.txt
+	$(call provide,$<)
 
 $(VENV)/bench/.bench: bench/requirements.txt
 	$(call provide,$<,-r requirements/duckdb.txt duckdb==$(LATEST))

@@ -53,16 +53,18 @@ pub(crate) use entry_point;
 /// # Safety
 /// `info` and `access` are those of a `LOAD` in progress.
 pub unsafe fn load(info: Info, access: Access, register: fn(&Registry) -> Result<()>) -> bool {
+    // Kept as text in the binary, where the tests on an older DuckDB rewrite it.
+    let version = std::hint::black_box(API_VERSION);
     // False without an error means that DuckDB has refused us and already knows why.
     let work = || unsafe {
-        if !ffi::duckdb_rs_extension_api_init(info, access, API_VERSION).map_err(Error::new)? {
+        if !ffi::duckdb_rs_extension_api_init(info, access, version).map_err(Error::new)? {
             return Ok(false);
         }
         let (Some(get_api), Some(get_database)) = ((*access).get_api, (*access).get_database)
         else {
             return Ok(false);
         };
-        exceptions::remember(get_api(info, c_string(API_VERSION)?.as_ptr()).cast());
+        exceptions::remember(get_api(info, c_string(version)?.as_ptr()).cast());
         let Some(&database) = get_database(info).as_ref() else {
             return Ok(false);
         };

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use super::manifest::{self, Field, Manifest, Part};
 use crate::error::{Error, Result, bail};
-use crate::session::Session;
+use crate::session::{Row, Session};
 use crate::sql::{Column, WEIGHT, list, literal, names};
 use crate::store::table::Checksum;
 
@@ -23,6 +23,22 @@ impl<'a> Directory<'a> {
         Ok(Self { session, path })
     }
 
+    fn is_local(&self) -> bool {
+        !self.path.contains("://") || self.path.starts_with("file://")
+    }
+
+    /// Reads files, of which a missing one gives no row. A server answers 404 for it instead,
+    /// which would abort our transaction.
+    fn read(&self, sql: &str) -> Result<Vec<Row>> {
+        if self.is_local() {
+            return self.session.query(sql);
+        }
+        match self.session.probe_query(sql) {
+            Err(error) if error.message.contains("(HTTP 404") => Ok(Vec::new()),
+            rows => rows,
+        }
+    }
+
     /// Call it outside a transaction. A directory that cannot be made fails the first write.
     pub fn create(&self) {
         // A partitioned COPY of no rows makes its directory, but not the parents.
@@ -30,10 +46,9 @@ impl<'a> Directory<'a> {
             "COPY (SELECT 1 AS a, 2 AS b LIMIT 0) TO {} (FORMAT csv, PARTITION_BY a, OVERWRITE_OR_IGNORE)",
             literal(self.path)
         );
-        let is_local = !self.path.contains("://") || self.path.starts_with("file://");
         let parent = self.path.rsplit_once(['/', '\\']).map(|(parent, _)| parent);
         if self.session.execute(&copy).is_err()
-            && let Some(path) = parent.filter(|parent| !parent.is_empty() && is_local)
+            && let Some(path) = parent.filter(|parent| !parent.is_empty() && self.is_local())
         {
             Self { path, ..*self }.create();
             self.session.execute(&copy).ok();
@@ -57,7 +72,7 @@ impl<'a> Directory<'a> {
 
     pub fn manifest_text(&self) -> Result<Option<String>> {
         let source = self.sources([manifest::FILE]);
-        let rows = self.session.query(&format!(
+        let rows = self.read(&format!(
             "SELECT content FROM system.main.read_text({source})"
         ))?;
         Ok(rows.first().and_then(|row| row.text(0)).map(Into::into))
@@ -89,7 +104,7 @@ impl<'a> Directory<'a> {
             "SELECT filename, size FROM system.main.read_blob({})",
             self.sources(files)
         );
-        let rows = self.session.query(&sql)?;
+        let rows = self.read(&sql)?;
         let sizes = rows.iter().filter_map(|row| {
             Some((
                 row.text(0)?.rsplit(['/', '\\']).next()?.into(),
@@ -99,18 +114,30 @@ impl<'a> Directory<'a> {
         Ok(sizes.collect())
     }
 
-    /// Says which of `parts` is missing or has the wrong size, if any.
-    pub fn broken_part(&self, parts: &[&Part]) -> Result<Option<String>> {
-        let sizes = self.sizes(parts.iter().map(|part| part.file.as_str()))?;
-        Ok(parts
-            .iter()
-            .find_map(|Part { file, bytes, .. }| match sizes.get(file) {
-                None => Some(format!("the part {file} is missing")),
-                Some(size) if size == bytes => None,
-                Some(size) => Some(format!(
-                    "the part {file} has {size} bytes in place of {bytes}"
-                )),
-            }))
+    /// Says which of `parts` is missing or has the wrong size, if any. With `by_listing`, a store
+    /// is asked once for them all, which takes more than the right to read.
+    pub fn broken_part(&self, parts: &[&Part], by_listing: bool) -> Result<Option<String>> {
+        let sizes = match by_listing && !self.is_local() {
+            true => self.sizes(["*.parquet"])?,
+            false => self.sizes(parts.iter().map(|part| part.file.as_str()))?,
+        };
+        for Part { file, bytes, .. } in parts {
+            // One 404 hides the answers about the other parts.
+            let size = match sizes.get(file) {
+                None => self.sizes([file.as_str()])?.remove(file),
+                size => size.copied(),
+            };
+            match size {
+                None => return Ok(Some(format!("the part {file} is missing"))),
+                Some(size) if size == *bytes => {}
+                Some(size) => {
+                    return Ok(Some(format!(
+                        "the part {file} has {size} bytes in place of {bytes}"
+                    )));
+                }
+            }
+        }
+        Ok(None)
     }
 
     /// The Z-set in `parts`, as a relation with the Trickle's own types.

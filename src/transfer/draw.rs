@@ -187,7 +187,7 @@ impl Draw<'_> {
     }
 
     fn rows(&self, parts: &[&Part]) -> Result<String> {
-        if let Some(fault) = self.directory.broken_part(parts)? {
+        if let Some(fault) = self.directory.broken_part(parts, false)? {
             bail!(
                 "in {}, {fault}; restore it, or run trickle_publish again",
                 self.directory.path

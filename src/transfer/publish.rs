@@ -74,7 +74,10 @@ impl Publisher<'_> {
                 old.name
             );
         }
-        if let Some(fault) = self.directory.broken_part(&Vec::from_iter(old.parts()))? {
+        if let Some(fault) = self
+            .directory
+            .broken_part(&Vec::from_iter(old.parts()), true)?
+        {
             return self.restart(Some(fault));
         }
         let same_shape =

@@ -1,0 +1,99 @@
+"""Publishing to an S3-compatible store, and drawing from it."""
+
+import duckdb
+import pytest
+from support import assert_same_rows, call
+
+PUBLISH = "CALL trickle_publish('t', 's3://bucket/out/t')"
+DRAW = "CALL trickle_draw('t', 's3://bucket/out/t')"
+MANIFEST = "/bucket/out/t/manifest.json"
+
+
+def with_secret(con, store):
+    con.execute(
+        f"CREATE SECRET (TYPE s3, KEY_ID '{store.key_id}', SECRET 'test-secret', "
+        f"ENDPOINT '{store.endpoint}', URL_STYLE 'path', USE_SSL false)"
+    )
+    return con
+
+
+def with_settings(con, store):
+    con.execute(f"SET SESSION s3_access_key_id = '{store.key_id}'")
+    con.execute("SET SESSION s3_secret_access_key = 'test-secret'")
+    return con
+
+
+def rows(count):
+    return f"SELECT range AS id FROM range({count})"
+
+
+def publish(con, count):
+    con.execute(f"CALL trickle_merge('t', '{rows(count)}', pk := 'id')")
+    return call(con, PUBLISH)[0]
+
+
+def draw(con, count):
+    [run] = call(con, DRAW)
+    assert_same_rows(con, "FROM t", rows(count))
+    return run["strategy"]
+
+
+@pytest.mark.parametrize("sign_in", [with_secret, with_settings])
+def test_credentials_reach_the_store(connect, store, sign_in):
+    writer, reader = sign_in(connect(), store), sign_in(connect(), store)
+    for count, strategy in [(3, "initial"), (5, "incremental"), (5, "skipped"), (2, "incremental")]:
+        assert publish(writer, count)["strategy"] == strategy
+        assert draw(reader, count) == strategy
+    assert {request.key_id for request in store.requests} == {store.key_id}
+    assert [path for path in store.objects if not path.endswith(".parquet")] == [MANIFEST]
+
+
+def test_requests_do_not_grow_with_the_parts(connect, store):
+    writer, reader = with_secret(connect(), store), with_secret(connect(), store)
+    counts = []
+    for count in range(1, 12):
+        store.requests.clear()
+        [part] = publish(writer, count)["files"]
+        draw(reader, count)
+        touched = {request.path for request in store.requests if request.path.endswith(".parquet")}
+        assert touched == {f"/bucket/out/t/{part}"}
+        counts.append(len(store.requests))
+    assert len(set(counts[1:])) == 1, counts
+
+
+def test_a_refused_manifest_is_not_taken_for_a_missing_one(connect, store):
+    writer = with_secret(connect(), store)
+    publish(writer, 3)
+    before = dict(store.objects)
+    store.refuses = lambda request: request.path == MANIFEST and request.method != "PUT"
+    with pytest.raises(duckdb.Error, match="403"):
+        publish(writer, 4)
+    assert store.objects == before
+    with pytest.raises(duckdb.Error, match="403"):
+        call(connect(), DRAW)
+
+
+def test_a_draw_needs_only_the_right_to_read_and_names_the_part_that_is_missing(connect, store):
+    writer, reader = with_secret(connect(), store), with_secret(connect(), store)
+    parts = [publish(writer, count)["files"][0] for count in (3, 4, 5)]
+    store.refuses = lambda request: request.path == "/bucket/" or request.method in ("PUT", "POST")
+    content = store.objects.pop(f"/bucket/out/t/{parts[1]}")
+    with pytest.raises(duckdb.Error, match=f"the part {parts[1]} is missing"):
+        call(reader, DRAW)
+    store.objects[f"/bucket/out/t/{parts[1]}"] = content
+    assert draw(reader, 5) == "initial"
+
+
+@pytest.mark.parametrize("fault", ["missing", "cut"])
+def test_a_broken_part_is_named_and_the_next_publish_repairs_it(connect, store, fault):
+    writer, reader = with_secret(connect(), store), with_secret(connect(), store)
+    with pytest.raises(duckdb.Error, match="has no manifest.json"):
+        call(reader, DRAW)
+    [part] = publish(writer, 3)["files"]
+    content = store.objects.pop(f"/bucket/out/t/{part}")
+    if fault == "cut":
+        store.objects[f"/bucket/out/t/{part}"] = content[:-9]
+    with pytest.raises(duckdb.Error, match=f"the part {part}"):
+        call(reader, DRAW)
+    assert publish(writer, 3)["strategy"] == "full"
+    assert draw(reader, 3) == "initial"
