@@ -9,6 +9,7 @@ mod history;
 mod inlets;
 mod options;
 mod publish;
+mod repair;
 mod tables;
 mod target;
 mod verify;
@@ -38,6 +39,7 @@ pub fn register(registry: &Registry) -> Result<()> {
         tables::function(),
         history::function(),
         verify::function(),
+        repair::function(),
         drop::function(),
         publish::function(),
         draw::function(),

@@ -34,10 +34,10 @@ pub fn delete(session: &Session, writer: &mut Writer, input: &Input) -> Result<(
         if given.has_type_of(column) {
             casts.push(column.quoted());
         } else {
+            let name = column.quoted();
             casts.push(format!(
-                "TRY_CAST({0} AS {1}) AS {0}",
-                column.quoted(),
-                column.ty
+                "{} AS {name}",
+                given.cast("TRY_CAST", &name, column)
             ));
             exact.push(fits(given, column));
         }

@@ -120,7 +120,13 @@ fn cast(input: Input, columns: &[Column]) -> Input {
     );
     let value = |column: &Column| match find(&input.columns, &column.name) {
         Some(given) if given.has_type_of(column) => format!("{0} AS {0}", column.quoted()),
-        _ => format!("CAST({0} AS {1}) AS {0}", column.quoted(), column.ty),
+        given => {
+            let name = column.quoted();
+            format!(
+                "{} AS {name}",
+                given.unwrap_or(column).cast("CAST", &name, column)
+            )
+        }
     };
     let relation = format!(
         "(SELECT {} FROM {})",
@@ -137,13 +143,17 @@ fn cast(input: Input, columns: &[Column]) -> Input {
 /// Whether a value of the column `from` loses nothing when it is cast to the type of `to`.
 pub fn fits(from: &Column, to: &Column) -> String {
     let value = from.quoted();
-    let there = format!("TRY_CAST({value} AS {})", to.ty);
-    let back = format!("TRY_CAST({there} AS {})", from.ty);
+    let there = from.cast("TRY_CAST", &value, to);
+    let back = to.cast("TRY_CAST", &there, from);
     let mut same = format!("{back} IS NOT DISTINCT FROM {value}");
     if let Some((a, b)) = from.spelling(&back).zip(from.spelling(&value)) {
         same += &format!(" AND {a} IS NOT DISTINCT FROM {b}");
     }
-    if from.is_text() && is_number(to) {
+    if from.is_nested() && from.ty.contains("DECIMAL") {
+        // The way back would round off what the way there has added.
+        let nearest = format!("TRY_CAST(CAST({value} AS VARCHAR) AS {})", to.ty);
+        same += &format!(" AND coalesce({nearest}, {there}) IS NOT DISTINCT FROM {there}");
+    } else if from.is_text() && is_number(to) {
         // Zeros that end a fraction are not information; zeros that lead a code are.
         let plain = |text: &str| format!(r"regexp_replace({text}, '\.0*$|(\.\d*[1-9])0+$', '\1')");
         same = format!("{} = {}", plain(&back), plain(&value));
@@ -238,7 +248,16 @@ impl Judge<'_> {
             );
         }
         if is_number(stored) && is_number(source) {
-            types.push("DOUBLE".into());
+            if stored.is_float() || source.is_float() {
+                types.push("DOUBLE".into());
+            } else {
+                // Exact numbers stay exact, with as many decimals as their digits leave room for.
+                types.retain(|ty| !Column::new("", ty).is_float());
+                let scale = stored.decimal_scale().max(source.decimal_scale());
+                let scales = (1..=scale.unwrap_or(0)).rev();
+                types.extend(scales.map(|scale| format!("DECIMAL(38,{scale})")));
+                types.extend(["HUGEINT", "UHUGEINT"].map(String::from));
+            }
         }
         Ok(types)
     }

@@ -61,6 +61,16 @@ impl Column {
         digits.split_once(',')?.1.trim().parse().ok()
     }
 
+    /// `value`, of this column's type, as the type of `to`. `cast` is `CAST` or `TRY_CAST`.
+    /// Between a DECIMAL and a float, only the way through text gives the nearest value.
+    pub fn cast(&self, cast: &str, value: &str, to: &Self) -> String {
+        let is_inexact = |a: &Self, b: &Self| a.decimal_scale().is_some() && b.is_float();
+        match is_inexact(self, to) || is_inexact(to, self) {
+            true => format!("{cast}(CAST({value} AS VARCHAR) AS {})", to.ty),
+            false => format!("{cast}({value} AS {})", to.ty),
+        }
+    }
+
     /// An expression that separates values which SQL calls equal though they are stored
     /// differently: by collation, the sign of zero, or the form of an interval.
     /// `value` is SQL for a value of this column.

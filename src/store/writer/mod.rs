@@ -146,6 +146,19 @@ impl<'a> Writer<'a> {
         }
     }
 
+    /// A run that only reads the whole table, and takes it as it stands if it was edited by hand.
+    pub fn repair(mut self) -> Result<Report> {
+        if let Health::Altered(how) = self.trickle.check_contents(self.session)? {
+            self.adopt(how)?;
+        }
+        self.settle_key()?;
+        let strategy = match self.repair {
+            Some(_) => Strategy::Full,
+            None => Strategy::Skipped,
+        };
+        self.finish(strategy, None, None)
+    }
+
     /// Makes a whole state's collations count as part of its columns. That costs a few statements.
     pub fn expect_other_collations(&mut self) {
         self.collations_in_doubt = true;

@@ -2,7 +2,9 @@
 
 use super::{Writer, spell_key};
 use crate::error::{Result, bail};
-use crate::sql::{Column, FRESHNESS, TableName, find, is_reserved, list, names, user_columns};
+use crate::sql::{
+    Column, FRESHNESS, TableName, find, is_reserved, list, literal, names, user_columns,
+};
 use crate::store::Mode;
 use crate::store::objects::rewrite;
 use crate::store::table::{Summary, same_columns};
@@ -66,13 +68,14 @@ impl Writer<'_> {
         let table = self.trickle.table();
         for column in &columns {
             let (name, ty) = (column.quoted(), &column.ty);
-            let action = match find(&self.trickle.columns, &column.name) {
-                None => format!("ADD COLUMN {name} {ty}"),
-                Some(stored) if stored.has_type_of(column) => continue,
-                Some(_) => format!("ALTER {name} TYPE {ty}"),
-            };
-            self.session
-                .execute(&format!("ALTER TABLE {table} {action}"))?;
+            match find(&self.trickle.columns, &column.name) {
+                Some(stored) if stored.has_type_of(column) => {}
+                Some(stored) => self.widen(stored, column)?,
+                None => {
+                    self.session
+                        .execute(&format!("ALTER TABLE {table} ADD COLUMN {name} {ty}"))?;
+                }
+            }
         }
         self.take_columns()?;
         if self.trickle.mode == Mode::Merge {
@@ -80,6 +83,41 @@ impl Writer<'_> {
         }
         self.trickle.progress.sever(COLUMNS_CHANGED);
         self.trickle.create_readers(self.session, true)
+    }
+
+    /// DuckDB retypes no column under an index, not even one that this transaction has dropped.
+    fn widen(&self, stored: &Column, wider: &Column) -> Result<()> {
+        let (table, name) = (self.trickle.table(), stored.quoted());
+        let its = table.matches("table_name");
+        let indexes = self.session.query(&format!(
+            "SELECT 'the index ' || index_name FROM system.main.duckdb_indexes() WHERE {its} \
+             UNION ALL SELECT constraint_text FROM system.main.duckdb_constraints() WHERE {its} \
+             AND constraint_type = 'PRIMARY KEY' AND list_contains(constraint_column_names, {})",
+            literal(&stored.name)
+        ))?;
+        let value = stored.cast("CAST", &name, wider);
+        let alter = format!(
+            "ALTER TABLE {table} ALTER {name} TYPE {} USING {value}",
+            wider.ty
+        );
+        match self.session.execute(&alter) {
+            Err(error)
+                if !indexes.is_empty()
+                    && ["depend", "constraint"]
+                        .iter()
+                        .any(|word| error.message.contains(word)) =>
+            {
+                bail!(
+                    "the column {} must be widened from {} to {}, which DuckDB refuses under {}; drop \
+                 that, call again and create it anew, or cast the source",
+                    stored.name,
+                    stored.ty,
+                    wider.ty,
+                    list(indexes.iter().filter_map(|row| row.text(0)))
+                )
+            }
+            result => result.map(drop),
+        }
     }
 
     /// Gives the stored rows these columns, whatever that loses. A merge Trickle's history restarts.
@@ -181,7 +219,7 @@ impl Writer<'_> {
             match find(&stored, &column.name) {
                 None => format!("CAST(NULL AS {ty}) AS {name}"),
                 Some(old) if old.has_type_of(column) => format!("{name} AS {name}"),
-                Some(_) => format!("{cast}({name} AS {ty}) AS {name}"),
+                Some(old) => format!("{} AS {name}", old.cast(cast, &name, column)),
             }
         });
         let reserved = stored
