@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import duckdb
 
-from .history import HUGE, NON_FINITE, History, Step, View, Write, values
+from .history import HUGE, NON_FINITE, Change, History, Step, View, Write, values
+from .operations import Operator
 from .oracle import (
     Connection,
     Result,
@@ -38,7 +42,8 @@ class Progress:
 
     view: View
     rows: Rows = field(default_factory=list)
-    may_recompute: bool = False
+    # The history of each source that it reads directly, as of its last run.
+    read: dict[str, tuple[Change, ...]] = field(default_factory=dict)
     sources_written: bool = False
 
 
@@ -50,6 +55,10 @@ class Playback:
         self.views = {view.name: Progress(view) for view in history.views if view.kind != "sql"}
         self.script = [f"SET threads = {history.threads}"]
         self.verdict: Mismatch | Undefined | None = None
+        self.suffix = ""  # What renames have added to the name of the last view.
+
+    def present_name(self, name: str) -> str:
+        return name + self.suffix * (name == self.history.views[-1].name)
 
     def attempt(self, work: Callable[..., None], *arguments: object) -> None:
         if self.verdict is None:
@@ -79,7 +88,7 @@ class Playback:
     def check_changelogs(self) -> None:
         for name, progress in self.views.items():
             if progress.view.kind in ("merge", "accumulate"):
-                self.check_changelog(name, progress.rows)
+                self.check_changelog(self.present_name(name), progress.rows)
 
     def query(self, sql: str) -> Result:
         try:
@@ -117,14 +126,23 @@ class Playback:
         rewritten = (
             replay and before != after and (state.source.mode == "append" or state.runs == 1)
         )
+        if before != after or not state.changes:
+            state.changes += (Change(rewritten),)
         for member in family:
             member.script.append(self.script[-1])
-            member.note_write(write.source, rewritten)
+            member.note_write(write.source)
 
-    def note_write(self, source: str, rewritten: bool) -> None:
+    def note_write(self, source: str) -> None:
         for progress in self.views.values():
             progress.sources_written |= source in self.upstream(progress.view, True)
-            progress.may_recompute |= rewritten and source in self.upstream(progress.view, False)
+
+    def may_recompute(self, progress: Progress) -> bool:
+        """Whether a source's history does not lead on from what the view has read."""
+        for name, read_then in progress.read.items():
+            now, count = self.twin.states[name].changes, len(read_then)
+            if now[:count] != read_then or any(change.rewrites for change in now[count:]):
+                return True
+        return False
 
     def define(self) -> None:
         for view in self.history.views:
@@ -140,7 +158,8 @@ class Playback:
         if step.refresh in self.views or not self.alone:
             target = step.refresh or due[-1]
             wanted = {target} | self.upstream(self.views[target].view, True)
-            due, argument = [name for name in due if name in wanted], f"name := '{target}'"
+            due = [name for name in due if name in wanted]
+            argument = f"name := '{self.present_name(target)}'"
         expected = {name: self.twin.recompute(self.views[name].view) for name in due}
         try:
             reports = self.call(f"CALL trickle_refresh({argument})")
@@ -152,19 +171,20 @@ class Playback:
             self.script[-1] = f"-- Overflows, as a recompute may: {self.script[-1]}"
             return
         by_name = {report["name"].split(".")[-1]: report for report in reports}
-        if sorted(by_name) != sorted(due):
+        if sorted(by_name) != sorted(map(self.present_name, due)):
             raise Mismatch("wrong views refreshed", f"{list(by_name)}, not {due}")
         for name in due:
             progress = self.views[name]
             allowed = {"skipped", "incremental"} if progress.sources_written else {"skipped"}
-            allowed |= {"full"} if progress.may_recompute else set()
-            self.judge(progress, by_name[name], expected[name], allowed)
+            allowed |= {"full"} if self.may_recompute(progress) else set()
+            self.judge(progress, by_name[self.present_name(name)], expected[name], allowed)
 
     def judge(
         self, progress: Progress, report: dict[str, Any], expected: Result | None, allowed: set[str]
     ) -> None:
         view = progress.view
-        actual = self.table(view.name, view.kind in ("append", "first_write_wins"))
+        is_append = view.kind in ("append", "first_write_wins")
+        actual = self.table(self.present_name(view.name), is_append)
         if expected:
             self.check_rows(progress, actual, expected)
         if report["strategy"] not in allowed:
@@ -174,7 +194,9 @@ class Playback:
         check_counts(
             report, (after - before).total(), (before - after).total(), "initial" in allowed
         )
-        self.views[view.name] = Progress(view, actual.rows)
+        sources = self.upstream(view, False) & set(self.twin.states)
+        histories = {name: self.twin.states[name].changes for name in sources}
+        self.views[view.name] = Progress(view, actual.rows, histories)
 
     def check_rows(self, progress: Progress, actual: Result, recomputed: Result) -> None:
         view, expected = progress.view, recomputed
@@ -188,7 +210,7 @@ class Playback:
             expected = Result(recomputed.columns, progress.rows + added)
         if found := difference(actual.rows, expected, self.twin.holds(HUGE + NON_FINITE)):
             self.twin.confirm(view, recomputed)
-            self.script.append(f"FROM {view.name}")
+            self.script.append(f"FROM {self.present_name(view.name)}")
             raise Mismatch("wrong rows", f"{view.name}: {found}")
 
     def check_changelog(self, name: str, rows: Rows) -> None:
@@ -224,13 +246,25 @@ def check(
     twin = Twin(plain, family)
     members = [Playback(subject, twin, history, len(family) == 1) for history in family]
     writer = Playback(subject, twin, family[0], alone=False)
-    with scratch_database(subject), scratch_database(plain):
+    with scratch_database(plain), ExitStack() as stack:
         subject.execute(writer.script[0])
+        operator = None
+        if family[0].layout:
+            operator = Operator(writer, members, Path(stack.enter_context(TemporaryDirectory())))
+            stack.callback(operator.close)
+            operator.open()
+        else:
+            stack.enter_context(scratch_database(subject))
         for number, step in enumerate(family[0].steps):
-            for write in step.writes:
-                writer.attempt(writer.write, write, members)
+            if operator:
+                writer.attempt(operator.play, step)
+            else:
+                for write in step.writes:
+                    writer.attempt(writer.write, write, members)
             for member in members:
                 member.attempt(member.advance, number)
+        if operator:
+            writer.attempt(operator.settle)
         writer.attempt(writer.check_sources)
         for member in members:
             member.attempt(member.check_changelogs)

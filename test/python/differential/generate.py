@@ -3,15 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from dataclasses import replace
 from random import Random
 
 from .aggregates import Aggregates
 from .expressions import Value
-from .history import HUGE, NON_FINITE, History, Row, Source, SourceState, Step, View, Write
+from .history import (
+    HUGE,
+    NON_FINITE,
+    History,
+    Operation,
+    Row,
+    Source,
+    SourceState,
+    Step,
+    View,
+    Write,
+)
 from .joins import InnerJoins, Joins, Relation
 from .nested import Nested
+from .operations import EXPORTS, LAYOUTS, VIEWS
 
-PROFILES: dict[str, type[Joins]] = {"joins": Joins, "aggregates": Aggregates, "nested": Nested}
+# The seeds of a profile take its grammars in turn.
+PROFILES: dict[str, list[type[Joins]]] = {
+    "joins": [Joins],
+    "aggregates": [Aggregates],
+    "nested": [Nested],
+    "operations": [Joins, Nested],
+}
 
 # This many consecutive seeds draw their own views and refreshes over the same writes.
 FAMILY = 20
@@ -33,6 +52,7 @@ PROFILE_COLUMNS = {
     "joins": ["id", "k", "j", "s"],
     "aggregates": ["id", "n", "k", "s", "x", "y", "m", "g"],
     "nested": ["id", "n", "k", "j", "s"],
+    "operations": ["id", "n", "k", "j", "s"],
 }
 
 
@@ -57,8 +77,13 @@ def generate(profile: str, seed: int, without: Collection[str] = ()) -> History:
         dated = draw.construct(undated=2, replay=shape != "append_mode") == "replay"
         sources.append(Source(f"t{number}", columns, mode, key, dated))
 
+    layout = draw.one(*LAYOUTS) if profile == "operations" else ""
+    if layout:
+        sources[1] = replace(sources[0], name="t1")
+
     threads = 2 if draw.chance(0.05) else 1
     batches = writes(draw, sources)
+    done = operations(draw, layout, sources, len(batches)) if layout else [()] * len(batches)
 
     draw, name = Joins(Random(f"{profile} {seed}"), without, []), f"v{member}"
     if shape == "first_write_wins":
@@ -66,10 +91,11 @@ def generate(profile: str, seed: int, without: Collection[str] = ()) -> History:
     elif shape == "accumulate":
         views = [accumulate(draw, name)]
     else:
-        views = queries(draw, name, PROFILES[profile], sources, shape == "append_mode")
-    return History(
-        profile, seed, tuple(sources), tuple(views), steps(draw, batches, views), threads
-    )
+        grammar = PROFILES[profile][seed % len(PROFILES[profile])]
+        views = queries(draw, name, grammar, sources, shape == "append_mode")
+    pairs = zip(steps(draw, batches, views), done, strict=True)
+    played = tuple(replace(step, operations=before) for step, before in pairs)
+    return History(profile, seed, tuple(sources), tuple(views), played, threads, layout)
 
 
 def table(source: Source) -> Relation:
@@ -249,6 +275,26 @@ def writes(draw: Joins, sources: list[Source]) -> list[tuple[Write, ...]]:
         chosen = chosen or [draw.random.choice(changes)]
         batches.append(tuple(change.next_write(last) for change in chosen))
     return batches
+
+
+def operations(
+    draw: Joins, layout: str, sources: list[Source], count: int
+) -> list[tuple[Operation, ...]]:
+    """The operations before each of `count` batches of writes."""
+    databases = LAYOUTS[layout]
+    on_databases = dict.fromkeys(["copy_file", "copy_database", *EXPORTS], 1)
+    on_databases |= {"swap_files": 2 * (layout == "copies"), "swap_tables": 2, "rename_views": 1}
+    drawn: list[list[Operation]] = [[] for _ in range(count)]
+    for database in databases:
+        if draw.chance(0.4 if database == VIEWS else 0.7):
+            first, last = sorted(draw.random.sample(range(1, count), 2))
+            drawn[first].append(Operation("back_up", database))
+            drawn[last].append(Operation("restore", database))
+    for before in drawn[1:]:
+        kind = draw.construct(**on_databases, replace_table=1, rename_source=1)
+        targets = databases if kind in on_databases else [source.name for source in sources]
+        before.append(Operation(kind, draw.one(*targets)))
+    return [tuple(before) for before in drawn]
 
 
 def steps(draw: Joins, batches: list[tuple[Write, ...]], views: list[View]) -> tuple[Step, ...]:

@@ -38,9 +38,18 @@ class Write:
 
 
 @dataclass(frozen=True)
+class Operation:
+    """Like a write, it stays valid whatever is removed before it."""
+
+    kind: str  # A method of `Operator`, or a form of export.
+    target: str  # A database or a source.
+
+
+@dataclass(frozen=True)
 class Step:
     writes: tuple[Write, ...]
     refresh: str | None  # "" for every view, a view's name, or None to skip the refresh.
+    operations: tuple[Operation, ...] = ()  # They come before the writes.
 
 
 @dataclass(frozen=True)
@@ -72,6 +81,7 @@ class History:
     views: tuple[View, ...]
     steps: tuple[Step, ...]  # The first loads the sources and defines the views.
     threads: int = 1
+    layout: str = ""  # Which files hold what, if there are operations.
 
 
 def values(columns: Iterable[tuple[str, str]], rows: Iterable[Row]) -> str:
@@ -88,6 +98,13 @@ def _cell(literal: str) -> str:
     return f"{literal}::DOUBLE" if literal in NON_FINITE else literal
 
 
+@dataclass(frozen=True, eq=False)
+class Change:
+    """A write that changed a source. It equals no other."""
+
+    rewrites: bool  # Whether it took back rows that no log keeps.
+
+
 class SourceState:
     """What a source must hold after each write."""
 
@@ -96,6 +113,7 @@ class SourceState:
         self.rows: list[Row] = []
         self.before_last_run: list[Row] = []
         self.runs = 0
+        self.changes: tuple[Change, ...] = ()
 
     def replays(self, write: Write) -> bool:
         return write.replay and self.source.dated and self.runs > 0

@@ -70,6 +70,9 @@ def with_step(history: History, position: int, step: Step) -> History:
 
 def fewer_writes(history: History) -> Iterator[History]:
     for position, step in list(enumerate(history.steps))[1:]:
+        for index in range(len(step.operations)):
+            fewer = spliced(step.operations, index)
+            yield with_step(history, position, replace(step, operations=fewer))
         for index, write in enumerate(step.writes):
             yield with_step(history, position, replace(step, writes=spliced(step.writes, index)))
             if write.replay:
