@@ -313,3 +313,15 @@ def test_a_table_made_from_a_trickles_ddl_is_plain(con):
     with pytest.raises(duckdb.Error, match="not a Trickle"):
         write(con, "merge", "clone", [2])
     assert write(con, "merge", "t", [2])["strategy"] == "incremental"
+
+
+def test_a_macro_that_spells_out_its_database_does_not_read_it_from_a_copy(con, files):
+    con.execute("CREATE SCHEMA a.a")
+    write(con, "merge", "a.a.sale", [1])
+    files.copy("a", "b", "a")
+    files.attach("b")
+    write(con, "merge", "b.a.sale", [3])
+    con.execute("USE b.a")
+    with pytest.raises(duckdb.Error, match="call trickle_window"):
+        call(con, "FROM sale__window(NULL, NULL)")
+    assert_same_rows(con, "SELECT id, v FROM sale__changelog", "FROM sale")

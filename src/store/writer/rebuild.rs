@@ -85,7 +85,7 @@ impl Writer<'_> {
         self.trickle.create_readers(self.session, true)
     }
 
-    /// DuckDB retypes no column under an index, not even one that this transaction has dropped.
+    /// DuckDB retypes no column under an index, and does not say which is in the way.
     fn widen(&self, stored: &Column, wider: &Column) -> Result<()> {
         let (table, name) = (self.trickle.table(), stored.quoted());
         let its = table.matches("table_name");
