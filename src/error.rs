@@ -9,6 +9,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Cause {
     /// DuckDB could not evaluate an expression on some value: a cast, an overflow, `error()`.
     Value,
+    /// DuckDB does not accept a statement: it does not parse, bind or plan.
+    Statement,
     /// The query is valid, but the compiler has no rule for this part of it.
     NoRule,
     Other,
@@ -45,6 +47,19 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// Says why a valid query can only be recomputed. The reason reaches the user.
+pub fn no_rule(reason: impl Into<String>) -> Error {
+    Error::caused_by(Cause::NoRule, reason)
+}
+
+/// `None` in place of [`Cause::NoRule`], and of no other failure.
+pub fn or_no_rule<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.cause == Cause::NoRule => Ok(None),
+        result => result.map(Some),
+    }
+}
 
 /// Returns early with a formatted [`Error`].
 macro_rules! bail {

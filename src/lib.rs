@@ -4,17 +4,23 @@
 
 mod delta;
 mod error;
+mod exec;
 #[allow(unsafe_code)]
 mod ffi;
+mod frontend;
 mod functions;
 mod inlet;
+mod ir;
+mod lookup;
 mod native;
-mod query;
-mod refresh;
+mod optimize;
+mod physical;
 mod session;
+mod source;
 mod sql;
 mod store;
 mod transfer;
+mod view;
 
 ffi::entry_point!(duckstring_init_c_api, register);
 

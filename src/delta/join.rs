@@ -6,22 +6,16 @@
 use std::cmp::Reverse;
 
 use super::restriction::Restriction;
-use super::state::select;
-use super::{Delta, Rules, union_all, with_weight};
-use crate::error::Result;
-use crate::query::ir::{Col, Condition, Expr, Op, Rel, equalities};
+use super::rows::{select, union_all};
+use super::rules::{Delta, Rules, with_weight};
+use crate::ir::{Col, Comparison, Expr, Op, Rel, equalities, unique};
 use crate::sql::{WEIGHT, all, join, list, zset};
 
 impl Rules<'_> {
-    pub(super) fn join(
-        &mut self,
-        rel: &Rel,
-        inputs: &[Rel],
-        conditions: &[Condition],
-    ) -> Result<Option<Delta>> {
-        let mut changed = vec![];
+    pub fn join(&mut self, rel: &Rel, conditions: &[Expr]) -> Option<Delta> {
+        let (inputs, mut changed) = (&rel.inputs[..], vec![]);
         for (at, input) in inputs.iter().enumerate() {
-            changed.extend(self.stored_delta(input)?.map(|delta| (at, delta)));
+            changed.extend(self.stored_delta(input).map(|delta| (at, delta)));
         }
         let (mut moved, mut still) = (vec![], vec![]);
         for (at, input) in inputs.iter().cloned().enumerate() {
@@ -31,7 +25,7 @@ impl Rules<'_> {
             }
         }
         let mut columns: Vec<Col> = moved.iter().flat_map(|i| i.columns.clone()).collect();
-        let is_among = |c: &Condition| c.expr.is_within(&columns) && is_safe_on_any_pair(c, inputs);
+        let is_among = |c: &Expr| c.is_within(&columns) && is_safe_on_any_pair(c, inputs);
         let (among, rest): (Vec<_>, Vec<_>) = conditions.iter().cloned().partition(is_among);
         if moved.len() < 2 || still.is_empty() || !self.is_joined_on_keys(&moved, &among) {
             return self.sum_of_terms(&rel.columns, inputs, conditions, changed);
@@ -40,29 +34,23 @@ impl Rules<'_> {
         // The changed inputs are joined first, so that the others are read once, not once a term.
         let first = columns[0];
         columns.retain(|col| {
-            rel.columns.contains(col) || rest.iter().any(|c| c.expr.columns.contains(col))
+            rel.columns.contains(col) || rest.iter().any(|c| c.columns().any(|read| read == *col))
         });
         if columns.is_empty() {
             columns.push(first);
         }
         let changed = changed.into_iter().map(|(_, delta)| delta).enumerate();
-        let Some(change) = self.sum_of_terms(&columns, &moved, &among, changed.collect())? else {
-            return Ok(None);
-        };
-        let op = Op::Join {
-            inputs: moved,
-            conditions: among,
-        };
-        still.insert(0, Rel { op, columns });
+        let change = self.sum_of_terms(&columns, &moved, &among, changed.collect())?;
+        still.insert(0, Rel::giving(Op::Join(among), moved, columns));
         self.sum_of_terms(&rel.columns, &still, &rest, vec![(0, change)])
     }
 
     /// Whether the join has at most one row for each row of one of its inputs.
-    fn is_joined_on_keys(&self, inputs: &[Rel], conditions: &[Condition]) -> bool {
-        let graph = self.printer.graph;
+    fn is_joined_on_keys(&self, inputs: &[Rel], conditions: &[Expr]) -> bool {
+        let symbols = &self.rows.plan.symbols;
         inputs.iter().enumerate().any(|(at, input)| {
             let others = [&inputs[..at], &inputs[at + 1..]].concat();
-            graph.is_unique_join(
+            symbols.is_unique_join(
                 &others,
                 conditions,
                 &input.columns.iter().copied().collect(),
@@ -75,67 +63,46 @@ impl Rules<'_> {
         &mut self,
         outputs: &[Col],
         inputs: &[Rel],
-        conditions: &[Condition],
+        conditions: &[Expr],
         mut changed: Vec<(usize, Delta)>,
-    ) -> Result<Option<Delta>> {
+    ) -> Option<Delta> {
         // The first is never read in its old state, which costs more than its new.
-        changed.sort_by_key(|(_, delta)| Reverse(delta.table.as_ref().map(|table| table.rows)));
+        changed.sort_by_key(|(_, delta)| Reverse(delta.stored_rows));
         let inserts_only = changed.iter().all(|(_, delta)| delta.inserts_only);
         if changed.len() < 2 {
-            let term = |_| {
-                self.term(
-                    inputs,
-                    &changed,
-                    outputs,
-                    &conditions.iter().collect::<Vec<_>>(),
-                )
-            };
-            return Ok(changed
-                .first()
-                .map(term)
-                .transpose()?
-                .map(|term| Delta::query(term, inserts_only)));
+            changed.first()?;
+            let term = self.term(inputs, &changed, outputs, &Vec::from_iter(conditions));
+            return Some(Delta::query(term, inserts_only));
         }
 
-        let (early, late): (Vec<&Condition>, Vec<&Condition>) = conditions
+        let (early, late): (Vec<&Expr>, Vec<&Expr>) = conditions
             .iter()
             .partition(|c| is_safe_on_any_pair(c, inputs));
-        let mut columns = outputs.to_vec();
-        for col in late.iter().flat_map(|condition| &condition.expr.columns) {
-            if !columns.contains(col) {
-                columns.push(*col);
-            }
+        let read = late.iter().flat_map(|condition| condition.columns());
+        let columns = unique(outputs.iter().copied().chain(read));
+        let term = |at| self.term(inputs, &changed[at..], &columns, &early);
+        let terms = format!("({})", union_all((0..changed.len()).map(term)));
+        let sum = self.shared_temp(zset::consolidate(&self.typed(&columns), &terms));
+        let sum = Delta::stored(sum, inserts_only)?;
+        if late.is_empty() {
+            return Some(sum);
         }
-        let terms: Vec<String> = (0..changed.len())
-            .map(|at| self.term(inputs, &changed[at..], &columns, &early))
-            .collect::<Result<_>>()?;
-        let sum = self.scratch(zset::consolidate(
-            &self.typed(&columns),
-            &format!("({})", union_all(terms)),
-        ))?;
-        Ok(
-            Delta::stored(sum, inserts_only).map(|sum| match late.is_empty() {
-                true => sum,
-                false => Delta::query(
-                    format!(
-                        "{} WHERE {}",
-                        select(&with_weight(outputs), &sum.relation),
-                        all(late)
-                    ),
-                    inserts_only,
-                ),
-            }),
-        )
+        let passing = format!(
+            "{} WHERE {}",
+            select(&with_weight(outputs), &sum.relation),
+            all(late)
+        );
+        Some(Delta::query(passing, inserts_only))
     }
 
     /// Joins the first of `changed` to the old states of the rest, and the new states of all others.
     fn term(
-        &self,
+        &mut self,
         inputs: &[Rel],
         changed: &[(usize, Delta)],
         columns: &[Col],
-        conditions: &[&Condition],
-    ) -> Result<String> {
+        conditions: &[&Expr],
+    ) -> String {
         let (driver, change) = &changed[0];
         let (mut from, mut weights) = (vec![], vec![]);
         for (at, input) in inputs.iter().enumerate() {
@@ -151,52 +118,51 @@ impl Rules<'_> {
                     relation: change.relation.clone(),
                     keys: equalities(conditions.iter().copied(), &input.columns, far),
                 };
-                self.operand(input, partners, own)?
+                self.operand(input, partners, own)
             };
             from.push(format!("{relation} AS input_{at}"));
             weights.extend(own.map(|_| format!("input_{at}.{WEIGHT}")));
         }
         let columns = format!("{}, {} AS {WEIGHT}", list(columns), join(weights, " * "));
-        Ok(format!(
+        format!(
             "{} WHERE {}",
             select(&columns, &list(from)),
             all(conditions)
-        ))
+        )
     }
 
     /// At least the `partners` in `input`: in its new state, or weighted and as before `undone`.
-    fn operand(
-        &self,
-        input: &Rel,
-        partners: Restriction,
-        undone: Option<&Delta>,
-    ) -> Result<String> {
+    fn operand(&mut self, input: &Rel, partners: Restriction, undone: Option<&Delta>) -> String {
         let typed = self.typed(&input.columns);
         // DuckDB passes the keys to a plain scan by itself, but not into a deeper tree.
-        let is_deep = !input.core().inputs().is_empty();
-        let rows = if is_deep || partners.keys.iter().any(|key| key.nulls_match) {
-            let partners = self.restriction(&partners.relation, partners.keys)?;
-            self.printer.restricted(input, &partners)
+        let is_deep = !input.core().streamed_inputs().is_empty();
+        let rows = if is_deep
+            || partners
+                .keys
+                .iter()
+                .any(|key| key.how == Comparison::NotDistinct)
+        {
+            let partners = self.restriction(&partners.relation, partners.keys);
+            self.rows.restricted(input, &partners)
         } else {
-            self.printer.state(input)
+            self.rows.all(input)
         };
         let Some(undone) = undone else {
-            return Ok(rows);
+            return rows;
         };
         let terms = [
             zset::weighted(&typed, &rows, 1),
             zset::negated(&typed, &undone.relation),
         ];
-        Ok(format!("({})", union_all(terms)))
+        format!("({})", union_all(terms))
     }
 }
 
 /// Whether evaluating it can only fail on a row of one input, as it would in a recompute.
-fn is_safe_on_any_pair(condition: &Condition, inputs: &[Rel]) -> bool {
+fn is_safe_on_any_pair(condition: &Expr, inputs: &[Rel]) -> bool {
     let is_one_sided = |side: &Expr| inputs.iter().any(|input| side.is_within(&input.columns));
-    condition.infallible
+    condition.is_infallible()
         || condition
-            .comparison
-            .as_ref()
-            .is_some_and(|c| is_one_sided(&c.left) && is_one_sided(&c.right))
+            .comparison()
+            .is_some_and(|(a, _, b)| is_one_sided(a) && is_one_sided(b))
 }

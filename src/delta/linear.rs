@@ -1,72 +1,54 @@
 //! Scans, maps, filters, `unnest` and `UNION ALL`: `δ op(A) = op(δA)`.
 
-use super::state::{row_by_row, select};
-use super::{Delta, Rules, union_all, with_weight};
-use crate::error::Result;
-use crate::query::ir::{Op, Rel};
+use super::rows::{row_by_row, select, union_all};
+use super::rules::{Change, Delta, Rules, with_weight};
+use crate::ir::Rel;
 use crate::sql::{WEIGHT, list};
 
 impl Rules<'_> {
-    pub(super) fn linear(&mut self, rel: &Rel) -> Result<Option<Delta>> {
-        let read = |relation: &str, inserts_only| {
-            Delta::query(
-                select(
-                    &format!("{}, {WEIGHT}", self.printer.leaf_columns(rel)),
-                    relation,
-                ),
-                inserts_only,
-            )
-        };
-        match &rel.op {
-            Op::Scan { source, .. } => match &self.sources[source.0] {
-                None => Ok(None),
-                Some(change) if change.consolidated || change.inserts_only => {
-                    Ok(Some(read(&change.relation, change.inserts_only)))
-                }
-                Some(change) => {
-                    self.store(&self.typed(&rel.columns), read(&change.relation, false))
-                }
-            },
-            Op::Stored { stage, .. } => Ok(self
-                .stages
-                .get(stage)
-                .map(|change| read(&change.relation, change.inserts_only))),
-            Op::Map { input, .. } | Op::Expand { input, .. } | Op::Filter { input, .. } => {
-                let change = self.delta(input)?;
-                Ok(change.map(|change| {
-                    Delta::query(
-                        row_by_row(rel, &change.relation, &[WEIGHT]),
-                        change.inserts_only,
-                    )
-                }))
-            }
-            Op::Union { inputs } => self.union(rel, inputs),
-            _ => Ok(None),
+    fn read(&self, leaf: &Rel, relation: &str, inserts_only: bool) -> Delta {
+        let columns = format!("{}, {WEIGHT}", self.rows.leaf_columns(leaf));
+        Delta::query(select(&columns, relation), inserts_only)
+    }
+
+    pub fn scan(&mut self, rel: &Rel, change: &Change) -> Option<Delta> {
+        let delta = self.read(rel, &change.relation, change.inserts_only);
+        match change.consolidated || change.inserts_only {
+            true => Some(delta),
+            false => self.store(&self.typed(&rel.columns), delta),
         }
     }
 
-    fn union(&mut self, rel: &Rel, inputs: &[Rel]) -> Result<Option<Delta>> {
-        let (mut terms, mut inserts_only) = (vec![], true);
-        for input in inputs {
-            if let Some(change) = self.delta(input)? {
-                terms.push(select(&with_weight(&rel.columns), &change.relation));
-                inserts_only &= change.inserts_only;
-            }
-        }
-        if terms.is_empty() {
-            return Ok(None);
-        }
-        terms.splice(..0, self.collation_carrier(rel));
-        Ok(Some(Delta::query(union_all(terms), inserts_only)))
+    pub fn earlier_stage(&self, rel: &Rel) -> Option<Delta> {
+        let change = self.change_to_stage(rel)?;
+        Some(self.read(rel, &change.relation, change.inserts_only))
     }
 
-    /// An empty term for a union of changes, since the part of `rel` that gives a column its
-    /// collation may be one that did not change.
-    pub(super) fn collation_carrier(&self, rel: &Rel) -> Option<String> {
-        let columns = format!("{}, CAST(0 AS BIGINT) AS {WEIGHT}", list(&rel.columns));
-        self.printer
-            .graph
-            .collated
-            .then(|| format!("{} WHERE false", select(&columns, &self.printer.state(rel))))
+    pub fn row_by_row(&mut self, rel: &Rel) -> Option<Delta> {
+        let change = self.delta(rel.input())?;
+        Some(Delta::query(
+            row_by_row(rel, &change.relation, Some(WEIGHT)),
+            change.inserts_only,
+        ))
+    }
+
+    pub fn union(&mut self, rel: &Rel) -> Option<Delta> {
+        let changes = Vec::from_iter(rel.inputs.iter().filter_map(|input| self.delta(input)));
+        self.united(rel, &changes)
+    }
+
+    /// The change to `rel` that is made of `changes`.
+    pub fn united(&self, rel: &Rel, changes: &[Delta]) -> Option<Delta> {
+        // The part of `rel` that gives a column its collation may be one that did not change.
+        let carrier = self.rows.plan.symbols.collated.then(|| {
+            let columns = format!("{}, CAST(0 AS BIGINT) AS {WEIGHT}", list(&rel.columns));
+            format!("{} WHERE false", select(&columns, &self.rows.all(rel)))
+        });
+        let terms = changes
+            .iter()
+            .map(|change| select(&with_weight(&rel.columns), &change.relation));
+        let inserts_only = changes.iter().all(|change| change.inserts_only);
+        (!changes.is_empty())
+            .then(|| Delta::query(union_all(carrier.into_iter().chain(terms)), inserts_only))
     }
 }

@@ -5,13 +5,10 @@
 //!
 //! A full join is a left join plus the anti join from the right.
 
-use std::slice;
-
 use super::restriction::Restriction;
-use super::state::{Matching, select};
-use super::{Delta, Rules, union_all, with_weight};
-use crate::error::Result;
-use crate::query::ir::{Col, Condition, MatchKind, Rel, equalities};
+use super::rows::{Matching, select, union_all};
+use super::rules::{Delta, Rules, with_weight};
+use crate::ir::{Col, Expr, MatchKind, Rel, equalities};
 use crate::sql::{WEIGHT, list, zset};
 
 #[derive(Clone, Copy)]
@@ -21,105 +18,78 @@ struct Side<'a> {
 }
 
 impl Rules<'_> {
-    pub(super) fn matching(
-        &mut self,
-        rel: &Rel,
-        kind: MatchKind,
-        [left, right]: [&Rel; 2],
-        conditions: &[Condition],
-    ) -> Result<Option<Delta>> {
-        let (graph, known) = (self.printer.graph, left.columns.iter().copied().collect());
-        // With at most one match for each left row, it is an inner join, which costs less.
-        if kind == MatchKind::Semi
-            && graph.is_unique_join(slice::from_ref(right), conditions, &known)
-        {
-            return self.join(rel, &[left.clone(), right.clone()], conditions);
-        }
-        let changes = (self.stored_delta(left)?, self.stored_delta(right)?);
-        let (left, right) = (
-            Side {
-                rel: left,
-                change: changes.0.as_ref(),
-            },
-            Side {
-                rel: right,
-                change: changes.1.as_ref(),
-            },
+    pub fn matching(&mut self, rel: &Rel, kind: &MatchKind, conditions: &[Expr]) -> Option<Delta> {
+        let (symbols, known) = (
+            &self.rows.plan.symbols,
+            rel.input().columns.iter().copied().collect(),
         );
+        // With at most one match for each left row, it is an inner join, which costs less.
+        if *kind == MatchKind::Semi && symbols.is_unique_join(&rel.inputs[1..], conditions, &known)
+        {
+            return self.join(rel, conditions);
+        }
+        let changes = [0, 1].map(|at| self.stored_delta(&rel.inputs[at]));
+        let [left, right] = [0, 1].map(|at| Side {
+            rel: &rel.inputs[at],
+            change: changes[at].as_ref(),
+        });
         let columns = list(&rel.columns);
-        if kind != MatchKind::Full {
+        if *kind != MatchKind::Full {
             return self.per_left_row(kind, left, right, conditions, &columns);
         }
-        let pad = |col: &Col| match left.rel.columns.contains(col) {
-            true => format!("{} AS {col}", graph.cast("NULL", *col)),
-            false => col.to_string(),
-        };
-        let matched = self.per_left_row(MatchKind::Left, left, right, conditions, &columns)?;
-        let unmatched = self.per_left_row(
-            MatchKind::Anti,
-            right,
-            left,
-            conditions,
-            &list(rel.columns.iter().map(pad)),
-        )?;
-        let mut terms: Vec<String> = matched
-            .iter()
-            .chain(&unmatched)
-            .map(|term| select("*", &term.relation))
-            .collect();
-        if terms.is_empty() {
-            return Ok(None);
-        }
-        terms.splice(..0, self.collation_carrier(rel));
-        Ok(Some(Delta::query(union_all(terms), false)))
+        let padded = list(rel.columns.iter().map(
+            |col: &Col| match left.rel.columns.contains(col) {
+                true => format!("{} AS {col}", symbols.cast("NULL", *col)),
+                false => col.to_string(),
+            },
+        ));
+        let matched = self.per_left_row(&MatchKind::Left, left, right, conditions, &columns);
+        let unmatched = self.per_left_row(&MatchKind::Anti, right, left, conditions, &padded);
+        self.united(rel, &Vec::from_iter(matched.into_iter().chain(unmatched)))
     }
 
     fn per_left_row(
         &mut self,
-        kind: MatchKind,
+        kind: &MatchKind,
         left: Side,
         right: Side,
-        conditions: &[Condition],
+        conditions: &[Expr],
         columns: &str,
-    ) -> Result<Option<Delta>> {
+    ) -> Option<Delta> {
         let matching = Matching {
             kind,
             conditions,
             right: right.rel,
         };
-        let partners_of = |rules: &Self, rows: &str| -> Result<String> {
+        let partners_of = |rules: &mut Self, rows: &str| {
             let keys = equalities(conditions, &right.rel.columns, &left.rel.columns);
-            Ok(rules
-                .printer
-                .restricted(right.rel, &rules.restriction(rows, keys)?))
+            let keys = rules.restriction(rows, keys);
+            rules.rows.restricted(right.rel, &keys)
         };
         let weighted = format!("{columns}, {WEIGHT}");
         let Some(right_change) = right.change else {
-            let Some(change) = left.change else {
-                return Ok(None);
-            };
+            let change = left.change?;
             let sql = matching.sql(
                 &weighted,
                 &change.relation,
-                &partners_of(self, &change.relation)?,
+                &partners_of(self, &change.relation),
             );
-            return Ok(Some(Delta::query(sql, change.inserts_only)));
+            return Some(Delta::query(sql, change.inserts_only));
         };
 
         let keys = self.restriction(
             &right_change.relation,
             equalities(conditions, &left.rel.columns, &right.rel.columns),
-        )?;
-        let touched = self.printer.restricted(left.rel, &keys);
-        let touched = self.scratch(zset::weighted(&self.typed(&left.rel.columns), &touched, 1))?;
+        );
+        let touched = self.rows.restricted(left.rel, &keys);
+        let touched = self.shared_temp(zset::weighted(&self.typed(&left.rel.columns), &touched, 1));
         if touched.rows == 0 && left.change.is_none() {
-            return Ok(None);
+            return None;
         }
         let [new_left, old_left, any_left] = self.left_rows(left, &touched.name, &keys);
         let typed = self.typed(&right.rel.columns);
-        let new_right = self
-            .scratch(select("*", &partners_of(self, &any_left)?))?
-            .name;
+        let new_right = select("*", &partners_of(self, &any_left));
+        let new_right = self.shared_temp(new_right).name;
         let old_right = union_all([
             zset::weighted(&typed, &new_right, 1),
             zset::negated(&typed, &right_change.relation),
@@ -134,7 +104,7 @@ impl Rules<'_> {
             &old_left,
             &format!("({old_right})"),
         );
-        Ok(Some(Delta::query(union_all([new, old]), false)))
+        Some(Delta::query(union_all([new, old]), false))
     }
 
     /// The weighted left rows to join to the new right side, those to join to the old, and both.

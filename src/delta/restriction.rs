@@ -1,12 +1,13 @@
 //! `A | K`: the rows of a relation whose key is among the changed keys `K`.
 
-use super::{Rules, state::select};
-use crate::error::Result;
-use crate::query::ir::{Col, Equality, Expr};
+use super::rows::select;
+use super::rules::Rules;
+use crate::ir::{Col, Comparison, Equality, Expr};
+use crate::physical::Layout;
 use crate::sql::{all, list};
 
 #[derive(Clone, Debug, Default)]
-pub struct Restriction {
+pub(super) struct Restriction {
     /// Holds `K`. The far side of each key reads it.
     pub relation: String,
     /// With none, every row passes.
@@ -26,6 +27,14 @@ impl Restriction {
             relation: self.relation.clone(),
             keys: keys.collect(),
         }
+    }
+
+    /// The same groups of a stage, in a table of its state.
+    pub fn onto(&self, layout: &Layout) -> Self {
+        self.moved(|near| {
+            let key = near.as_column().expect("a stage's keys are columns");
+            Some(Expr::constant(layout.column(key).quoted()))
+        })
     }
 
     /// The rows of `relation` that are in `K`, fit to follow `FROM`.
@@ -60,8 +69,7 @@ impl Restriction {
         let values = keys()
             .map(|(at, key)| format!("{} AS _duckstring_k{at}", key.far))
             .chain(["1".into()]);
-        let tests =
-            keys().map(|(at, key)| format!("({}) {} _duckstring_k{at}", key.near, key.operator()));
+        let tests = keys().map(|(at, key)| format!("({}) {} _duckstring_k{at}", key.near, key.how));
         format!(
             "{relation} {how} JOIN (SELECT {} FROM {}) ON {}",
             list(values),
@@ -74,39 +82,36 @@ impl Restriction {
 impl Rules<'_> {
     /// DuckDB passes a join's keys down to the scans only under `=`, so that is used wherever
     /// `relation` turns out to have no NULL.
-    pub(super) fn restriction(
-        &self,
-        relation: &str,
-        mut keys: Vec<Equality>,
-    ) -> Result<Restriction> {
-        let mut null_safe: Vec<&mut Equality> =
-            keys.iter_mut().filter(|key| key.nulls_match).collect();
+    pub fn restriction(&mut self, relation: &str, mut keys: Vec<Equality>) -> Restriction {
+        let null_safe = Vec::from_iter(
+            keys.iter_mut()
+                .filter(|key| key.how == Comparison::NotDistinct),
+        );
         if !null_safe.is_empty() {
-            let tests = list(
-                null_safe
-                    .iter()
-                    .map(|key| format!("bool_or(({}) IS NULL)", key.far)),
-            );
-            let has_nulls = self
-                .runner
-                .flags(&select(&tests, relation), null_safe.len())?;
-            null_safe
-                .iter_mut()
+            let tests = null_safe
+                .iter()
+                .map(|key| format!("bool_or({} IS NULL)", key.far));
+            let has_nulls = self.ask(&Vec::from_iter(tests), relation);
+            for (key, _) in null_safe
+                .into_iter()
                 .zip(has_nulls)
-                .for_each(|(key, has_null)| key.nulls_match = has_null);
+                .filter(|(_, has_null)| !has_null)
+            {
+                key.how = Comparison::Equal;
+            }
         }
-        Ok(Restriction {
+        Restriction {
             relation: relation.into(),
             keys,
-        })
+        }
     }
 
     /// The groups that have a row in `relation`.
-    pub(super) fn groups_in(&self, relation: &str, keys: &[Col]) -> Result<Restriction> {
+    pub fn groups_in(&mut self, relation: &str, keys: &[Col]) -> Restriction {
         let same = |key: &Col| Equality {
             near: (*key).into(),
             far: (*key).into(),
-            nulls_match: true,
+            how: Comparison::NotDistinct,
         };
         self.restriction(relation, keys.iter().map(same).collect())
     }

@@ -3,95 +3,76 @@
 //!
 //! `δ op(A) = op(tail + δA) − tail`
 //!
-//! A partition with a late or retracted row is refolded by the [keyed](super::keyed) rule.
+//! A partition with a late or retracted row goes to the [refold](super::refold) rule.
 
 use super::restriction::Restriction;
-use super::state::{renaming, select};
-use super::{Delta, Home, Rules, union_all};
-use crate::error::Result;
-use crate::query::ir::{Col, Expr, Operator, Ordering, Resume, Stage, StageId, WindowCall, over};
-use crate::sql::{Column, WEIGHT, clause, list, zset};
+use super::rows::{renaming, select, union_all};
+use super::rules::{Delta, Rules};
+use crate::ir::{Col, Expr, Frame, Op, Resume, WindowCall, over};
+use crate::physical::{Stage, Tail};
+use crate::sql::{WEIGHT, clause, list, zset};
 
 /// A row's number in its partition.
 const POSITION: &str = "_duckstring_position";
 /// In the tail: how many rows follow this one. NULL marks a new row.
 const FOLLOWERS: &str = "_duckstring_followers";
 
-/// The side table of a window stage that can resume.
-pub(super) struct Tail<'a> {
-    pub table: String,
+/// A window stage that can resume.
+struct Running<'a> {
     keys: &'a [Col],
     calls: &'a [(Col, WindowCall)],
-    order: &'a [Ordering],
-    /// The keys, what the calls read, and their results.
-    columns: Vec<Col>,
+    tail: &'a Tail,
 }
 
 /// The select item that numbers a resumable stage's rows.
-pub(super) fn position(stage: &Stage) -> Option<String> {
-    let order = stage.operator.resumable_order()?;
+pub fn position(stage: &Stage) -> Option<String> {
+    let (keys, order) = (stage.rel.op.keys(), &stage.state.tail.as_ref()?.order);
     Some(format!(
         "row_number() {} AS {POSITION}",
-        over(stage.operator.keys(), order, "")
+        over(keys, order, &Frame::default())
     ))
+}
+
+/// The rows for a stage's tail, out of `rows`, which have the operator's columns and a position.
+pub fn last_rows(stage: &Stage, rows: &str) -> String {
+    let Running { keys, tail, .. } = Running::of(stage);
+    let cols = tail.layout.cols();
+    let from_end = over(keys, &[format!("{POSITION} DESC")], &Frame::default());
+    let numbered = format!(
+        "(SELECT {}, {POSITION}, row_number() {from_end} AS from_end FROM {rows})",
+        list(&cols)
+    );
+    let columns = format!(
+        "{}, {POSITION}, from_end - 1 AS {FOLLOWERS}",
+        renaming(&cols, &tail.layout.columns)
+    );
+    format!(
+        "{} WHERE from_end <= {}",
+        select(&columns, &numbered),
+        tail.rows
+    )
 }
 
 fn carried(col: Col) -> String {
     format!("_duckstring_carried_{}", col.0)
 }
 
-impl Tail<'_> {
-    fn stored_name(&self, col: Col) -> String {
-        format!(
-            "t{}",
-            self.columns
-                .iter()
-                .position(|own| *own == col)
-                .unwrap_or_default()
-        )
-    }
-
-    /// The rows to keep of `rows`, which have the operator's columns and a position.
-    pub fn last_rows(&self, rows: &str) -> String {
-        let lookbacks = self.calls.iter().filter_map(|(_, call)| match call.resume {
-            Some(Resume::Lookback(rows)) => Some(rows),
-            _ => None,
-        });
-        let stored: Vec<Column> = self
-            .columns
-            .iter()
-            .map(|col| Column::new(self.stored_name(*col), ""))
-            .collect();
-        let from_end = format!(
-            "row_number() {}",
-            over(self.keys, &[format!("{POSITION} DESC")], "")
-        );
-        let numbered = format!(
-            "(SELECT {}, {POSITION}, {from_end} AS from_end FROM {rows})",
-            list(&self.columns)
-        );
-        let columns = format!(
-            "{}, {POSITION}, from_end - 1 AS {FOLLOWERS}",
-            renaming(&self.columns, &stored)
-        );
-        format!(
-            "{} WHERE from_end <= {}",
-            select(&columns, &numbered),
-            lookbacks.max().unwrap_or(0).max(1)
-        )
-    }
-
-    fn onto_stored(&self, within: &Restriction) -> Restriction {
-        within.moved(|near| Some(Expr::constant(self.stored_name(near.as_column()?))))
+impl<'a> Running<'a> {
+    fn of(stage: &'a Stage) -> Self {
+        let (Op::Window { keys, calls }, Some(tail)) = (&stage.rel.op, &stage.state.tail) else {
+            unreachable!("only a window with a tail resumes");
+        };
+        Self { keys, calls, tail }
     }
 
     /// The kept rows of the partitions in `within`, with their results under [`carried`] names.
-    fn seeds(&self, within: &Restriction) -> String {
+    fn seeds(&self, table: &str, within: &Restriction) -> String {
         let is_result = |col: &Col| self.calls.iter().any(|(result, _)| result == col);
-        let columns = self.columns.iter().map(|col| {
+        let (layout, cols) = (&self.tail.layout, self.tail.layout.cols());
+        let columns = cols.iter().map(|col| {
             format!(
                 "{} AS {}",
-                self.stored_name(*col),
+                layout.column(*col).quoted(),
                 if is_result(col) {
                     carried(*col)
                 } else {
@@ -103,7 +84,7 @@ impl Tail<'_> {
             "{}, {POSITION} AS _duckstring_seed, {FOLLOWERS}",
             list(columns)
         );
-        select(&columns, &self.onto_stored(within).inside(&self.table))
+        select(&columns, &within.onto(layout).inside(table))
     }
 
     /// The keys of the partitions in which `change` retracts a row or has one that is not
@@ -113,7 +94,7 @@ impl Tail<'_> {
             format!("(({seeds} WHERE {FOLLOWERS} = 0) UNION ALL BY NAME (SELECT * FROM {change}))");
         let ranked = format!(
             "(SELECT *, rank() {} AS place FROM {rows})",
-            over(self.keys, self.order, "")
+            over(self.keys, &self.tail.order, &Frame::default())
         );
         format!(
             "SELECT {} FROM {ranked} {} HAVING min({WEIGHT}) < 0 OR min(place) FILTER ({FOLLOWERS} IS NULL) <= min(place) FILTER ({FOLLOWERS} = 0)",
@@ -126,14 +107,15 @@ impl Tail<'_> {
     fn continued(&self, col: Col, call: &WindowCall) -> String {
         // Seeds that tie keep their old order; new rows have no seed number, so they still tie.
         let order: Vec<String> = self
+            .tail
             .order
             .iter()
             .map(ToString::to_string)
             .chain(["_duckstring_seed".into()])
             .collect();
         let (framed, running) = (
-            over(self.keys, &order, &call.frame.sql),
-            over(self.keys, &order, ""),
+            over(self.keys, &order, &call.frame),
+            over(self.keys, &order, &Frame::default()),
         );
         let seeded = |last: String, new: &str| {
             format!("CASE WHEN {FOLLOWERS} = 0 THEN {last} WHEN {FOLLOWERS} IS NULL THEN {new} END")
@@ -145,135 +127,91 @@ impl Tail<'_> {
             )
         };
         let mut arguments: Vec<String> = call.arguments.iter().map(Expr::to_string).collect();
-        match call.resume {
-            Some(Resume::Rank) => shifted("_duckstring_seed"),
-            Some(Resume::DenseRank) => shifted(&seeded(carried(col), "NULL")),
-            Some(Resume::Count) => {
+        match call
+            .resume
+            .expect("each call of a window with a tail resumes")
+        {
+            Resume::Rank => shifted("_duckstring_seed"),
+            Resume::DenseRank => shifted(&seeded(carried(col), "NULL")),
+            Resume::Count => {
                 let one = arguments
                     .first()
                     .map_or("1".into(), |x| format!("CAST(({x}) IS NOT NULL AS BIGINT)"));
                 format!("sum({}) {framed}", seeded(carried(col), &one))
             }
-            Some(Resume::Fold | Resume::TimedFold(_)) => {
+            Resume::Fold | Resume::TimedFold(_) => {
                 arguments[0] = seeded(carried(col), &arguments[0]);
                 if let Some(Resume::TimedFold(time)) = call.resume {
                     arguments[1] = seeded(carried(time), &arguments[1]);
                 }
-                let nulls = if call.function.starts_with("first") {
+                let nulls = if call.modifiers.ignores_nulls {
                     " IGNORE NULLS"
                 } else {
                     ""
                 };
                 format!("{}({}{nulls}) {framed}", call.function, list(arguments))
             }
-            Some(Resume::Lookback(_)) | None => format!("{} {framed}", call.head),
+            Resume::Lookback(_) => format!("{} {framed}", call.head),
         }
     }
 }
 
-impl<'a> Rules<'a> {
-    pub(super) fn tail(&self, id: StageId) -> Option<Tail<'a>> {
-        let operator = &self.printer.graph.stages[id.0].operator;
-        let (Operator::Window { keys, calls }, Some(order)) =
-            (operator, operator.resumable_order())
-        else {
-            return None;
-        };
-        let is_read = |col: &&Col| {
-            keys.contains(col)
-                || calls
-                    .iter()
-                    .any(|(_, call)| call.reads().any(|read| read == **col))
-        };
-        let inputs = self.printer.graph.stages[id.0]
-            .input
-            .columns
-            .iter()
-            .filter(is_read);
-        let columns = inputs
-            .copied()
-            .chain(calls.iter().map(|(col, _)| *col))
-            .collect();
-        Some(Tail {
-            table: self.printer.tails[id.0].clone(),
-            keys,
-            calls,
-            order,
-            columns,
-        })
-    }
-
-    pub(super) fn resume(
-        &mut self,
-        id: StageId,
-        home: Home,
-        tail: &Tail,
-        change: &Delta,
-        touched: &Restriction,
-    ) -> Result<Option<Delta>> {
-        let graph = self.printer.graph;
-        let inputs = &graph.stages[id.0].input.columns;
-        let seeds = tail.seeds(touched);
-        let disturbed = self
-            .runner
-            .scratch(&tail.disturbed(&seeds, &change.relation))?;
-        let late = Restriction {
-            relation: disturbed.name.clone(),
+impl Rules<'_> {
+    pub fn resume(&mut self, stage: &Stage) -> Option<Delta> {
+        let (running, table) = (Running::of(stage), self.rows.tail(stage));
+        let (inputs, stored) = (&stage.rel.input().columns, &stage.state.rows.columns);
+        let change = self.stored_delta(stage.rel.input())?;
+        let touched = self.groups_in(&change.relation, running.keys);
+        let seeds = running.seeds(table, &touched);
+        let disturbed = self.temp(running.disturbed(&seeds, &change.relation));
+        let late = (disturbed.rows > 0).then(|| Restriction {
+            relation: disturbed.name,
             ..touched.clone()
-        };
+        });
 
         let arrivals = zset::expand(&self.typed(inputs), &change.relation);
         let mut rows = format!("(({seeds}) UNION ALL BY NAME ({arrivals}))");
-        if disturbed.rows > 0 {
+        if let Some(late) = &late {
             rows = late.outside(&rows);
         }
-        let numbering = WindowCall::new(
-            "row_number",
-            vec![],
-            vec![],
-            Expr::default(),
-            Some(Resume::Rank),
-        );
-        let results = tail.calls.iter().map(|(col, call)| {
-            graph.cast(&tail.continued(*col, call), *col) + &format!(" AS {col}")
+        let numbering = WindowCall {
+            resume: Some(Resume::Rank),
+            ..WindowCall::new("row_number", vec![], &[], Frame::default())
+        };
+        let results = running.calls.iter().map(|(col, call)| {
+            format!(
+                "{} AS {col}",
+                self.rows
+                    .plan
+                    .symbols
+                    .cast(&running.continued(*col, call), *col)
+            )
         });
+        let position = running.continued(inputs[0], &numbering);
         let columns = format!(
-            "{}, {}, {} AS {POSITION}, {FOLLOWERS}",
+            "{}, {}, {position} AS {POSITION}, {FOLLOWERS}",
             list(inputs),
-            list(results),
-            tail.continued(inputs[0], &numbering)
+            list(results)
         );
-        let resumed = self.runner.scratch(&select(&columns, &rows))?.name;
+        let resumed = self.temp(select(&columns, &rows)).name;
 
-        let added = self.printer.housed(
-            id,
-            home,
+        let added = self.rows.as_stored(
+            stage,
             &format!("(SELECT * FROM {resumed} WHERE {FOLLOWERS} IS NULL)"),
         );
-        let mut changes = vec![zset::weighted(
-            &self.printer.home_columns(id, home),
-            &format!("({added})"),
-            1,
-        )];
-        let mut tails = vec![tail.last_rows(&resumed)];
-        if disturbed.rows > 0 {
-            let refolded = self
-                .runner
-                .scratch(&select("*", &self.refolded(id, &late)))?
-                .name;
-            changes.push(self.against_stored(id, home, &refolded, &late));
-            tails.push(tail.last_rows(&refolded));
+        let mut change = zset::weighted(stored, &format!("({added})"), 1);
+        let mut tails = vec![last_rows(stage, &resumed)];
+        if let Some(late) = &late {
+            let refolded = self.temp(select("*", &self.refolded(stage, late))).name;
+            change = zset::sum(
+                stored,
+                &[change, self.against_stored(stage, &refolded, late)],
+            );
+            tails.push(last_rows(stage, &refolded));
         }
-        let mut change = union_all(changes);
-        if disturbed.rows > 0 {
-            change =
-                zset::consolidate(&self.printer.home_columns(id, home), &format!("({change})"));
-        }
-        let change = self.runner.scratch(&change)?;
-        self.runner
-            .execute(&tail.onto_stored(touched).delete_from(&tail.table))?;
-        self.runner
-            .execute(&format!("INSERT INTO {} {}", tail.table, union_all(tails)))?;
-        Ok(Delta::stored(change, disturbed.rows == 0))
+        let change = self.temp(change);
+        self.execute(touched.onto(&running.tail.layout).delete_from(table));
+        self.execute(format!("INSERT INTO {table} {}", union_all(tails)));
+        Delta::stored(change, late.is_none())
     }
 }

@@ -1,223 +1,204 @@
-//! Builds stages, and dispatches a change to the rule of each stage's operator.
+//! A refresh, stage by stage: each is built, maintained by its rule, or recomputed and diffed.
 
-use super::restriction::Restriction;
-use super::state::{renaming, select};
-use super::{Delta, Printer, Rules};
-use crate::error::Result;
-use crate::query::ir::{Col, Expr, Operator, Rel, Stage, StageId};
-use crate::sql::{Column, clause, list, zset};
+use super::rows::{Rows, Tables, select};
+use super::rules::{Change, Delta, Progress, Rules};
+use super::step::{Found, Step};
+use crate::ir::{Obstacle, Op, Rel};
+use crate::physical::{Plan, Rule, Stage};
+use crate::sql::zset;
 
-/// Where a stage's rows are kept.
-#[derive(Clone, Copy)]
-pub enum Home<'a> {
-    /// In a table of its own.
-    Own,
-    /// In the view's table, after the maps and filters of `root`. That saves a second copy.
-    View {
-        table: &'a str,
-        root: &'a Rel,
-        outputs: &'a [Col],
-        columns: &'a [Column],
-    },
+/// What a refresh is to do.
+#[derive(Clone, Debug)]
+pub enum Work {
+    /// Take in these changes, one for each source of the plan.
+    Maintain(Vec<Option<Change>>),
+    /// Compute everything, into the stages' tables.
+    Refill,
+    /// Compute everything, into new tables.
+    Create,
 }
 
-impl Printer<'_> {
-    /// The stage's operator applied to `input`, by its definition.
-    pub(super) fn operate(&self, stage: &Stage, input: &str) -> String {
-        let grouped = |keys: &[Col], results: Vec<String>| {
-            let columns = keys
-                .iter()
-                .map(Col::to_string)
-                .chain(results)
-                .chain(["count(*) AS _duckstring_rows".into()]);
-            format!(
-                "{} {}",
-                select(&list(columns), input),
-                clause("GROUP BY", keys)
-            )
-        };
-        let sql = match &stage.operator {
-            Operator::Keep => return input.into(),
-            Operator::Accumulate { keys, accumulators } => grouped(
-                keys,
-                accumulators
-                    .iter()
-                    .map(|(col, accumulator)| format!("{} AS {col}", accumulator.sql()))
-                    .collect(),
-            ),
-            Operator::Regroup { keys, calls } => grouped(
-                keys,
-                calls
-                    .iter()
-                    .map(|(col, call)| format!("{call} AS {col}"))
-                    .collect(),
-            ),
-            Operator::Window { keys, calls } => {
-                let results = calls
-                    .iter()
-                    .map(|(col, call)| format!("{} AS {col}", call.sql(keys)));
-                select(
-                    &list(
-                        ["*".into()]
-                            .into_iter()
-                            .chain(results)
-                            .chain(super::resume::position(stage)),
-                    ),
-                    input,
-                )
-            }
-            Operator::Top { order, limit } => {
-                // Ties go by the other columns, so that the same rows stay in from run to run.
-                let terms = order
-                    .iter()
-                    .map(ToString::to_string)
-                    .chain(stage.columns.iter().map(Col::to_string));
-                format!(
-                    "{} ORDER BY {} LIMIT {limit}",
-                    select("*", input),
-                    list(terms)
-                )
-            }
-        };
-        format!("({sql})")
-    }
+/// A refresh that has done the stages before `next`.
+#[derive(Clone)]
+pub struct Refresh<'a> {
+    rows: Rows<'a>,
+    work: &'a Work,
+    next: usize,
+    pub progress: Progress,
+}
 
-    /// The operator's `rows` as `home` stores them.
-    pub(super) fn housed(&self, id: StageId, home: Home, rows: &str) -> String {
-        let own = select(
-            &renaming(&self.graph.stages[id.0].columns, &self.stored_columns(id)),
-            rows,
-        );
-        let Home::View {
-            root,
-            outputs,
-            columns,
-            ..
-        } = home
-        else {
-            return own;
-        };
-        let mut printer = self.clone();
-        printer.tables[id.0] = format!("({own})");
-        printer.named(root, outputs, columns)
-    }
+/// The steps of one stage, or of the view's last step, and the refresh that is left after them.
+pub struct Program<'a> {
+    pub steps: Vec<Step>,
+    pub rest: Refresh<'a>,
+}
 
-    pub(super) fn home_columns(&self, id: StageId, home: Home) -> Vec<Column> {
-        match home {
-            Home::Own => self.stored_columns(id),
-            Home::View { columns, .. } => columns.to_vec(),
+impl<'a> Refresh<'a> {
+    pub fn new(plan: &'a Plan, tables: &'a Tables, work: &'a Work) -> Self {
+        Self {
+            rows: Rows::new(plan, tables),
+            work,
+            next: 0,
+            progress: Progress::default(),
         }
     }
 
-    /// The rows that `home` has in the groups of `within`.
-    pub(super) fn at_home(&self, id: StageId, home: Home, within: &Restriction) -> String {
-        let (table, within) = match home {
-            Home::Own => (self.tables[id.0].as_str(), self.onto_stored(id, within)),
-            Home::View {
-                table,
-                root,
-                outputs,
-                columns,
-            } => {
-                let shown = |key| {
-                    outputs
-                        .iter()
-                        .position(|output| root.stage_column(*output) == key)
-                };
-                (
-                    table,
-                    within.moved(|near| {
-                        Some(Expr::constant(columns[shown(near.as_column())?].quoted()))
-                    }),
-                )
-            }
+    /// The next program, given what its first steps have found; none at the end. More findings
+    /// change only the steps after them.
+    pub fn program(&self, found: &[Found]) -> Option<Program<'a>> {
+        let stages = &self.rows.plan.stages;
+        let mut rules = Rules {
+            rows: self.rows,
+            sources: match self.work {
+                Work::Maintain(changes) => changes,
+                _ => &[],
+            },
+            found,
+            progress: self.progress.clone(),
+            steps: vec![],
         };
-        within.inside(table)
+        match (stages.get(self.next), self.work) {
+            _ if self.next > stages.len() => return None,
+            (Some(stage), Work::Maintain(_)) => rules.maintain(stage),
+            (Some(stage), work) => rules.build(stage, matches!(work, Work::Create)),
+            (None, _) if stages.last().is_some_and(|stage| stage.state.is_in_view) => {}
+            (None, Work::Maintain(_)) => rules.maintain_result(),
+            (None, _) => rules.write_result(),
+        }
+        let rest = Self {
+            next: self.next + 1,
+            progress: rules.progress,
+            ..*self
+        };
+        Some(Program {
+            steps: rules.steps,
+            rest,
+        })
     }
 
-    /// A restriction on a stage's keys, under their stored names.
-    pub(super) fn onto_stored(&self, id: StageId, within: &Restriction) -> Restriction {
-        within.moved(|near| Some(Expr::constant(self.stored_name(id, near.as_column()?))))
+    /// Every step that is left, if none of them finds a short cut.
+    pub fn steps(&self) -> Vec<Step> {
+        let programs = std::iter::successors(self.program(&[]), |last| last.rest.program(&[]));
+        programs.flat_map(|program| program.steps).collect()
     }
 }
 
 impl Rules<'_> {
-    /// Computes a stage whole, and returns the query for the rows to put in `home`. The rows of
-    /// any side table go to `fill`, with that table's name.
-    pub fn build(
-        &mut self,
-        id: StageId,
-        home: Home,
-        fill: &dyn Fn(&str, &str) -> Result<()>,
-    ) -> Result<String> {
-        let stage = &self.printer.graph.stages[id.0];
-        let mut rows = self
-            .printer
-            .operate(stage, &self.printer.state(&stage.input));
-        if let Some(tail) = self.tail(id) {
-            rows = self.runner.scratch(&select("*", &rows))?.name;
-            fill(&tail.table, &tail.last_rows(&rows))?;
-        }
-        Ok(self.printer.housed(id, home, &rows))
+    fn fill(&mut self, table: &str, rows: &str, is_new: bool) {
+        self.execute(match is_new {
+            true => format!("CREATE OR REPLACE TABLE {table} AS {rows}"),
+            false => format!("DELETE FROM {table}; INSERT INTO {table} {rows}"),
+        });
     }
 
-    /// Brings a stage up to date from its inputs' changes. A view's table is left to its writer,
-    /// which gets the change returned.
-    pub fn maintain(&mut self, id: StageId, home: Home) -> Result<Option<Delta>> {
-        let stage = &self.printer.graph.stages[id.0];
-        let change = match &stage.operator {
-            Operator::Accumulate { keys, accumulators } => {
-                let change = self.accumulate(id, keys, accumulators)?;
-                self.stages.extend(change.map(|change| (id, change)));
-                return Ok(None);
+    /// The query for all of a stage's rows as they are stored. Its tail is filled on the way.
+    fn compute(&mut self, stage: &Stage, is_new: bool) -> String {
+        let mut rows = self.rows.operate(stage, &self.rows.all(stage.rel.input()));
+        if stage.state.tail.is_some() {
+            rows = self.temp(select("*", &rows)).name;
+            self.fill(
+                self.rows.tail(stage),
+                &super::resume::last_rows(stage, &rows),
+                is_new,
+            );
+        }
+        self.rows.as_stored(stage, &rows)
+    }
+
+    fn build(&mut self, stage: &Stage, is_new: bool) {
+        let select = self.compute(stage, is_new);
+        match stage.state.is_in_view {
+            true => self.steps.push(Step::WriteRows { select }),
+            false => self.fill(self.rows.table(stage), &select, is_new),
+        }
+    }
+
+    /// Why a tree is to be recomputed, if it has no delta rule and may have changed.
+    fn due(&self, tree: &Rel, obstacle: Option<Obstacle>) -> Option<String> {
+        let due = obstacle.filter(|obstacle| obstacle.volatile || self.is_reached(tree));
+        due.map(|obstacle| obstacle.reason)
+    }
+
+    fn maintain(&mut self, stage: &Stage) {
+        let (id, input, layout) = (stage.id, stage.rel.input(), &stage.state.rows);
+        let change = if let Some(reason) = self.due(input, stage.obstacle.clone()) {
+            self.progress
+                .recomputed
+                .push(format!("stage {id} was recomputed: {reason}"));
+            let rows = format!("({})", self.compute(stage, false));
+            let change = zset::difference(&layout.columns, &rows, self.rows.table(stage));
+            Delta::stored(self.temp(change), false)
+        } else if self.is_reached(input) {
+            if matches!(&stage.rel.op, Op::Aggregate { keys, .. } if keys.is_empty()) {
+                let note = format!(
+                    "stage {id} has a single group, which is read again whenever it changes"
+                );
+                self.progress.reread.push(note);
             }
-            Operator::Keep => self.named_delta(
-                &stage.input,
-                &stage.columns,
-                &self.printer.stored_columns(id),
-            )?,
-            Operator::Top { .. } => self.top(id)?,
-            Operator::Regroup { .. } | Operator::Window { .. } => self.keyed(id, home)?,
+            match stage.rule {
+                Rule::Apply => self.named_delta(input, &stage.rel.columns, &layout.columns),
+                Rule::Refold => self.refold(stage),
+                Rule::Resume => self.resume(stage),
+                Rule::Top => self.top(stage),
+                // It knows where its groups are, and so writes them itself.
+                Rule::Groups => {
+                    let change = self.groups(stage);
+                    return self
+                        .progress
+                        .changes
+                        .extend(change.map(|change| (id, change)));
+                }
+            }
+        } else {
+            None
         };
-        match home {
-            Home::Own => self.commit(id, change).map(|()| None),
-            Home::View { .. } => Ok(change),
+        match change {
+            None => {}
+            Some(change) if stage.state.is_in_view => self.write_change(change),
+            Some(change) => {
+                self.steps.push(Step::Apply {
+                    change: change.relation.clone(),
+                    table: self.rows.table(stage).into(),
+                    columns: layout.columns.clone(),
+                    key: stage.state.key.clone(),
+                });
+                self.progress.changes.insert(id, change);
+            }
         }
     }
 
-    /// Computes a stage whole and passes on only what differs.
-    pub fn recompute(&mut self, id: StageId) -> Result<()> {
-        let runner = self.runner;
-        let refill = |table: &str, rows: &str| {
-            runner
-                .execute(&format!("DELETE FROM {table}; INSERT INTO {table} {rows}"))
-                .map(drop)
-        };
-        let rows = format!("({})", self.build(id, Home::Own, &refill)?);
-        let change = runner.scratch(&zset::difference(
-            &self.printer.stored_columns(id),
-            &rows,
-            &self.printer.tables[id.0],
-        ))?;
-        self.commit(id, Delta::stored(change, false))
+    fn maintain_result(&mut self) {
+        let plan = self.rows.plan;
+        if let Some(reason) = self.due(&plan.root, plan.root.obstacle()) {
+            self.progress.recomputed.push(match plan.stages.is_empty() {
+                true => reason,
+                false => format!("the last step was recomputed: {reason}"),
+            });
+            self.write_result();
+        } else if self.is_reached(&plan.root)
+            && let Some(change) = self.named_delta(&plan.root, &plan.outputs, &plan.columns)
+        {
+            self.write_change(change);
+        }
     }
 
-    fn commit(&mut self, id: StageId, change: Option<Delta>) -> Result<()> {
-        let Some((change, table)) = change.and_then(|change| Some((change.clone(), change.table?)))
-        else {
-            return Ok(());
-        };
-        let (graph, columns) = (self.printer.graph, self.printer.stored_columns(id));
-        let key = graph
-            .infer_key(&graph.reader(id), &graph.stages[id.0].columns)
-            .unwrap_or_default();
-        let key: Vec<Column> = key
-            .into_iter()
-            .map(|col| Column::new(self.printer.stored_name(id, col), graph.ty(col)))
-            .collect();
-        self.runner
-            .apply(&self.printer.tables[id.0], &columns, &key, &table)?;
-        self.stages.insert(id, change);
-        Ok(())
+    fn write_change(
+        &mut self,
+        Delta {
+            relation,
+            inserts_only,
+            ..
+        }: Delta,
+    ) {
+        self.steps.push(Step::WriteChange {
+            change: relation,
+            inserts_only,
+        });
+    }
+
+    fn write_result(&mut self) {
+        self.steps.push(Step::WriteRows {
+            select: self.rows.result(),
+        });
     }
 }

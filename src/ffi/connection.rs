@@ -195,6 +195,15 @@ impl Outcome {
             | ffi::duckdb_error_type_DUCKDB_ERROR_DECIMAL
             | ffi::duckdb_error_type_DUCKDB_ERROR_DIVIDE_BY_ZERO
             | ffi::duckdb_error_type_DUCKDB_ERROR_INVALID_INPUT => Cause::Value,
+            ffi::duckdb_error_type_DUCKDB_ERROR_PARSER
+            | ffi::duckdb_error_type_DUCKDB_ERROR_SYNTAX
+            | ffi::duckdb_error_type_DUCKDB_ERROR_BINDER
+            | ffi::duckdb_error_type_DUCKDB_ERROR_CATALOG
+            | ffi::duckdb_error_type_DUCKDB_ERROR_MISMATCH_TYPE
+            | ffi::duckdb_error_type_DUCKDB_ERROR_INVALID_TYPE
+            | ffi::duckdb_error_type_DUCKDB_ERROR_NOT_IMPLEMENTED
+            | ffi::duckdb_error_type_DUCKDB_ERROR_PARAMETER_NOT_RESOLVED
+            | ffi::duckdb_error_type_DUCKDB_ERROR_SERIALIZATION => Cause::Statement,
             _ => Cause::Other,
         };
         Some(Error::caused_by(cause, without_sql(&message)))

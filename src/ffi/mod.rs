@@ -30,7 +30,7 @@ pub use context::{Entry, RelationKind};
 pub use copy::CopyFormat;
 pub use database::Lease;
 pub use layout::Written;
-pub use library::{extensions_in_process, known_settings};
+pub use library::{extensions_in_process, known_settings, version};
 pub use memory::{prefetch, zeroed_words};
 pub use output::Output;
 pub(crate) use registry::entry_point;

@@ -1,12 +1,12 @@
 //! `trickle_join` and `trickle_accumulate`: views whose query is written from the arguments.
 
+use super::accumulate_query::Scan;
+use super::join_query::{Join, Operand};
 use super::options::Parameters;
 use super::view::{declare, define};
 use crate::error::{Result, bail};
+use crate::frontend::parse::parenthesised;
 use crate::inlet::Source;
-use crate::query::builder::{Join, Operand};
-use crate::query::metrics::Scan;
-use crate::query::parse::parenthesised;
 use crate::session::{Arguments, Session, TableFunction, Type, Value, parse_name};
 use crate::sql::{TableName, ident, join, list, literal};
 use crate::store::Catalog;
@@ -121,7 +121,7 @@ fn relation(session: &Session, text: &str) -> Result<String> {
     }
     Ok(match Source::parse(session, text)? {
         Source::Files(path) => literal(&path),
-        Source::Relation(_) => parenthesised(session, text),
+        Source::Relation(_) => parenthesised(session, text)?,
     })
 }
 

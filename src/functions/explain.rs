@@ -2,14 +2,14 @@
 
 use super::target;
 use crate::error::Result;
-use crate::refresh::explain;
 use crate::session::{Arguments, Body, Row, Session, TableFunction, Type};
+use crate::view::{Detail, explain};
 
 pub fn function() -> TableFunction {
     TableFunction {
         name: "trickle_explain",
         positional: &[("name", Type::Text)],
-        named: vec![("sql", Type::Bool)],
+        named: vec![("sql", Type::Bool), ("plan", Type::Bool)],
         body: Body::Rows {
             columns: &[("plan", Type::Text)],
             run,
@@ -18,10 +18,15 @@ pub fn function() -> TableFunction {
 }
 
 fn run(session: &Session, arguments: &Arguments) -> Result<Vec<Row>> {
+    let is_on = |name| arguments.bool(name).map(Option::unwrap_or_default);
+    let detail = Detail {
+        plan: is_on("plan")?,
+        sql: is_on("sql")?,
+    };
     let lines = session.read(|| {
         let (_, trickle) = target::intact(session, arguments.required_text("name")?)?;
         match trickle.view {
-            Some(_) => explain(session, &trickle, arguments.bool("sql")?.unwrap_or(false)),
+            Some(_) => explain(session, &trickle, detail),
             None => Ok(vec![format!(
                 "{}: {}, written by calls and not by a query",
                 trickle.name,

@@ -1,5 +1,6 @@
 //! One thin file per SQL function: arguments in, rows out.
 
+mod accumulate_query;
 mod builders;
 mod copy;
 mod draw;
@@ -7,6 +8,7 @@ mod drop;
 mod explain;
 mod history;
 mod inlets;
+mod join_query;
 mod options;
 mod publish;
 mod repair;

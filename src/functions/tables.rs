@@ -2,9 +2,9 @@
 
 use super::options::Parameters;
 use crate::error::Result;
-use crate::refresh::is_stale;
 use crate::session::{Arguments, Body, Row, Session, TableFunction, Type, Value};
 use crate::store::{Catalog, Health, Trickle};
+use crate::view::is_stale;
 
 const COLUMNS: Parameters = &[
     ("database", Type::Text),

@@ -2,8 +2,8 @@
 
 use super::target;
 use crate::error::Result;
-use crate::refresh::against_recompute;
 use crate::session::{Arguments, Body, Row, Session, TableFunction, Type};
+use crate::view::against_recompute;
 
 pub fn function() -> TableFunction {
     TableFunction {

@@ -3,9 +3,9 @@
 use super::options::{self, CONFLICTS, KEY, Parameters, REPORT_COLUMNS, RUN, warned_rows};
 use super::target;
 use crate::error::{Result, bail};
-use crate::refresh::{self, Options, Policy, RunOptions, Threshold};
 use crate::session::{Arguments, Body, Row, Session, TableFunction, Type, Value, parse_name};
 use crate::store::Mode;
+use crate::view::{self, Options, RunOptions, StrategyOption, Threshold};
 
 const STRATEGY: Parameters = &[("strategy", Type::Text)];
 const SHAPE: Parameters = &[("mode", Type::Text), ("p", Type::Any)];
@@ -77,7 +77,7 @@ pub fn define(
         retention: spec.retention,
         strategy: None,
     };
-    let reports = refresh::define(session, &name, &options, &run, write_query)?;
+    let reports = view::define(session, &name, &options, &run, write_query)?;
     session.warn_of_uncommitted();
     Ok(warned_rows(session, reports))
 }
@@ -91,18 +91,18 @@ fn run_refresh(session: &Session, arguments: &Arguments) -> Result<Vec<Row>> {
     };
     let name = arguments.text("name")?;
     let find = || name.map(|name| target::recorded(session, name)).transpose();
-    let reports = refresh::refresh(session, &run, &find)?;
+    let reports = view::refresh(session, &run, &find)?;
     session.warn_of_uncommitted();
     Ok(warned_rows(session, reports))
 }
 
-fn policy(arguments: &Arguments) -> Result<Option<Policy>> {
+fn policy(arguments: &Arguments) -> Result<Option<StrategyOption>> {
     arguments.choice(
         "strategy",
         &[
-            ("auto", Policy::Auto),
-            ("incremental", Policy::Incremental),
-            ("full", Policy::Full),
+            ("auto", StrategyOption::Auto),
+            ("incremental", StrategyOption::Incremental),
+            ("full", StrategyOption::Full),
         ],
     )
 }

@@ -4,8 +4,8 @@ use serde_json::Value as Json;
 
 use super::csv;
 use crate::error::{Result, bail};
-use crate::query::ast;
-use crate::query::parse::select_tree;
+use crate::frontend::ast;
+use crate::frontend::parse::select_tree;
 use crate::session::{RelationKind, Session, parse_name};
 use crate::sql::{Column, join, literal, names};
 use crate::store::Writer;

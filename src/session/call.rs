@@ -150,8 +150,17 @@ impl Session {
 
     /// Stores the rows of `select` until the innermost [`Self::scoped`] ends, or else the call.
     pub fn scratch(&self, select: &str) -> Result<Scratch> {
+        self.scratch_as(self.scratch_prefix(), select)
+    }
+
+    /// The start of names that no other scratch table of this call has.
+    pub fn scratch_prefix(&self) -> String {
         let number = self.scratch_made.replace(self.scratch_made.get() + 1);
-        let name = format!("temp.main._duckstring_scratch_{number}");
+        format!("temp.main._duckstring_scratch_{number}_")
+    }
+
+    /// [`Self::scratch`] under a name that starts with a [`Self::scratch_prefix`].
+    pub fn scratch_as(&self, name: String, select: &str) -> Result<Scratch> {
         self.link.connection()?.undo_later(|| drop_statement(&name));
         let created = self.run(&format!("CREATE TEMP TABLE {name} AS {select}"))?;
         // DuckDB runs a PIVOT as several statements, and the count of the last is lost.

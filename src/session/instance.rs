@@ -1,6 +1,6 @@
 //! What the sessions on one database instance share.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
@@ -15,8 +15,8 @@ pub struct Instance {
     pub default_database: Mutex<Option<String>>,
     /// The stored spelling of each (database, schema), by its lower case.
     pub spellings: Mutex<HashMap<(String, String), (String, String)>>,
-    /// The tables found to be marked: each one's catalog version and description.
-    pub marked: Mutex<HashSet<(usize, String)>>,
+    /// The collations of the tables found to be marked, by each one's version and description.
+    pub marked: Mutex<HashMap<String, String>>,
     /// The versions of the catalog entries that our calls dropped last.
     pub dropped: Mutex<VecDeque<usize>>,
     pub extension_settings: Mutex<Option<ExtensionSettings>>,

@@ -23,7 +23,7 @@ pub use copy::CopyFunction;
 pub use names::{Macro, SearchPath, parse_name};
 pub use registry::Registry;
 pub use settings::Settings;
-pub use shape::{MARK, Shape};
+pub use shape::MARK;
 pub use table_function::{Body, TableFunction};
 
-pub use crate::ffi::{RelationKind, Row, Type, Value, lock};
+pub use crate::ffi::{RelationKind, Row, Type, Value, lock, version as duckdb_version};

@@ -4,6 +4,7 @@
 use super::call::{Session, described};
 use super::configure::set_meaning;
 use super::link::Link;
+use super::names::SearchPath;
 use crate::error::Result;
 use crate::ffi::Row;
 use crate::sql::Column;
@@ -11,13 +12,21 @@ use crate::sql::Column;
 impl Session {
     /// The columns of `select` under the settings in force.
     pub fn probe(&self, select: &str) -> Result<Vec<Column>> {
-        self.probe_query(&format!("DESCRIBE {select}"))
+        self.probe_on(&self.search_path(), select)
+    }
+
+    pub fn probe_on(&self, path: &SearchPath, select: &str) -> Result<Vec<Column>> {
+        self.ask_prober(path, &format!("DESCRIBE {select}"))
             .map(described)
     }
 
     pub fn probe_query(&self, sql: &str) -> Result<Vec<Row>> {
+        self.ask_prober(&self.search_path(), sql)
+    }
+
+    fn ask_prober(&self, path: &SearchPath, sql: &str) -> Result<Vec<Row>> {
         let (prober, settings) = (self.prober()?, self.settings());
-        self.follow_path(prober, &settings.search_path())?;
+        self.follow_path(prober, path)?;
         set_meaning(prober, &settings)?;
         prober.run(sql)?.rows()
     }

@@ -20,6 +20,8 @@ pub struct Shape {
     pub columns: Vec<Column>,
     /// Whether a column has a default that starts with [`MARK`].
     pub is_marked: bool,
+    /// See [`Session::collations`]. Known without a statement only for a marked table.
+    pub collations: Option<String>,
 }
 
 impl Session {
@@ -43,8 +45,15 @@ impl Session {
             name: entry.name,
             ..table.clone()
         };
-        let version = (entry.version, format!("{table} {defaults:?} {signature}"));
-        let is_marked = !defaults.is_empty() && self.is_marked(table, version)?;
+        let version = format!(
+            "{:?} {} {table} {defaults:?} {signature}",
+            entry.oid, entry.version
+        );
+        let collations = if defaults.is_empty() {
+            None
+        } else {
+            self.if_marked(table, version)?
+        };
         let known = lock(&DESCRIBED).get(&signature).cloned();
         let columns = match known {
             Some(columns) => columns,
@@ -61,43 +70,50 @@ impl Session {
                 columns
             }
         };
-        Ok(Some(Shape { columns, is_marked }))
+        // Without an oid, another table may have come to have the remembered version.
+        Ok(Some(Shape {
+            columns,
+            is_marked: collations.is_some(),
+            collations: collations.filter(|_| entry.oid.is_some()),
+        }))
     }
 
     /// The text columns of a table that have a collation, each with its name. A type's name does
     /// not tell.
     pub fn collations(&self, table: &TableName) -> Result<String> {
-        let pattern = literal(r#"(("[^"]*")+|\w+) VARCHAR COLLATE [\w."]+"#);
-        self.definition_part(
-            table,
-            &format!("array_to_string(regexp_extract_all(sql, {pattern}), ', ')"),
-        )
+        Ok(self.definition(table)?.1)
     }
 
-    /// The C API does not give a default's value, so a marked `version` is remembered.
-    fn is_marked(&self, table: &TableName, version: (usize, String)) -> Result<bool> {
-        if lock(&self.instance.marked).contains(&version) {
-            return Ok(true);
+    /// The collations of a marked table. The C API gives neither those nor a default's value, so
+    /// they are remembered for each `version`.
+    fn if_marked(&self, table: &TableName, version: String) -> Result<Option<String>> {
+        if let Some(collations) = lock(&self.instance.marked).get(&version) {
+            return Ok(Some(collations.clone()));
         }
-        let mark = format!("CASE WHEN contains(sql, ' DEFAULT({MARK}') THEN 'marked' END");
-        if self.definition_part(table, &mark)?.is_empty() {
-            return Ok(false);
-        }
+        let (true, collations) = self.definition(table)? else {
+            return Ok(None);
+        };
         let mut marked = lock(&self.instance.marked);
         if marked.len() >= REMEMBERED_SHAPES {
             marked.clear();
         }
-        marked.insert(version);
-        Ok(true)
+        marked.insert(version, collations.clone());
+        Ok(Some(collations))
     }
 
-    /// `part` is an expression over the table's `sql`.
-    fn definition_part(&self, table: &TableName, part: &str) -> Result<String> {
+    /// Whether a table is marked, and its collations.
+    fn definition(&self, table: &TableName) -> Result<(bool, String)> {
+        let collated = literal(r#"(("[^"]*")+|\w+)[ (]VARCHAR COLLATE [\w."]+"#);
         let row = self.query_row(&format!(
-            "SELECT min({part}) FROM system.main.duckdb_tables() WHERE {}",
+            "SELECT bool_or(contains(sql, ' DEFAULT({MARK}')), \
+             min(array_to_string(regexp_extract_all(sql, {collated}), ', ')) \
+             FROM system.main.duckdb_tables() WHERE {}",
             self.listing_of("table", table)?
         ))?;
-        Ok(row.text(0).unwrap_or_default().into())
+        Ok((
+            row.bool(0) == Some(true),
+            row.text(1).unwrap_or_default().into(),
+        ))
     }
 
     /// The names and types, and the positions of the columns that have a default.

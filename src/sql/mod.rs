@@ -125,6 +125,11 @@ pub fn shown(columns: &[Column], alias: &str) -> String {
     format!("concat_ws(', ', {})", list(columns.iter().map(pair)))
 }
 
+/// A short text that differs for any other `text`.
+pub fn digest(text: &str) -> String {
+    format!("{:016x}", xxhash_rust::xxh3::xxh3_64(text.as_bytes()))
+}
+
 /// Whether `name` is a word of `sql`. Only a hint, for uses where a false match is harmless.
 pub fn mentions(sql: &str, name: &str) -> bool {
     let (sql, is_word) = (sql.to_lowercase(), |c: char| {

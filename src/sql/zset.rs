@@ -16,10 +16,13 @@ pub fn identity(columns: &[Column]) -> Vec<String> {
 }
 
 /// Sums the weights of identical rows and leaves out those that cancel.
+///
+/// DuckDB derives the range of a sum from its argument's range and a bound on the rows, which is
+/// too low over an outer join. It would then take every sum for 0. `| 0` has no known range.
 pub fn consolidate(columns: &[Column], relation: &str) -> String {
     format!(
-        "SELECT {}, CAST(sum({WEIGHT}) AS BIGINT) AS {WEIGHT} FROM {relation} \
-         GROUP BY {} HAVING sum({WEIGHT}) <> 0",
+        "SELECT {}, CAST(sum({WEIGHT} | 0) AS BIGINT) AS {WEIGHT} FROM {relation} \
+         GROUP BY {} HAVING sum({WEIGHT} | 0) <> 0",
         names(columns),
         list(identity(columns)),
     )

@@ -2,6 +2,7 @@
 //! docs/stored-format.md describes the layout.
 
 mod catalog;
+mod catalogs;
 mod diff;
 mod freshness;
 mod health;
@@ -20,6 +21,7 @@ pub mod window;
 mod writer;
 
 pub use catalog::Catalog;
+pub use catalogs::Catalogs;
 pub use freshness::Freshness;
 pub use health::{Audit, Health};
 pub use objects::hidden;

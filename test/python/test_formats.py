@@ -1,4 +1,4 @@
-"""What this build and each released format wrote opens whole and stays incremental."""
+"""What this build and each released format wrote opens whole and goes on incrementally."""
 
 import tarfile
 
@@ -43,6 +43,10 @@ def test_a_sample_opens_refreshes_and_verifies(archive, tmp_path, monkeypatch):
         for name, rows in {"product": "products(1)", "line": "orders(1)"}.items():
             call(con, f"CALL trickle_draw('new_{name}', 'published/{name}')")
             assert_same_rows(con, f"{DATA} new_{name}", f"FROM {rows}")
+
+        rebuilt = [run for run in call(con, "CALL trickle_refresh()") if run["strategy"] == "full"]
+        assert {run["reason"] for run in rebuilt} <= {"its state had to be built afresh"}
+        assert bool(rebuilt) == (archive.name == "1.tar.xz")
 
         call(con, "CALL trickle_append('shop.line', 'FROM orders(2)')")
         call(con, "CALL trickle_merge('visit', 'FROM visits(3)')")

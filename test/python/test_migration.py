@@ -61,6 +61,8 @@ def test_tables_renamed_in_format_1_are_known_by_their_rows(sample):
         for name in ("product", "drawn", "list_price", "daily"):
             assert call(con, "FROM trickle_verify(?)", [name])[0]["ok"]
     with connect(sample) as con:
+        [rebuilt] = call(con, "FROM trickle_refresh(name := 'daily')")
+        assert rebuilt["reason"] == "its state had to be built afresh"
         con.execute("CALL trickle_append('shop.line', 'FROM orders(2)')")
         for name, strategy in {"daily": "incremental", "sale": "full"}.items():
             assert call(con, "FROM trickle_refresh(name := ?)", [name])[0]["strategy"] == strategy

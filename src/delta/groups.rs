@@ -1,0 +1,284 @@
+//! Algebraic aggregates: `state'[k] = state[k] ⊕ fold(δA | k)` for each key `k` of `δA`.
+//!
+//! Sums are exact, so a retraction leaves no trace. Where `⊕` cannot tell the answer, as when a
+//! group's minimum goes, that group alone is read again.
+
+use super::rows::{fit_to_sum, select, union_all};
+use super::rules::{Delta, Rules};
+use crate::ir::{Accumulator, Col, Op};
+use crate::physical::Stage;
+use crate::sql::{WEIGHT, all, any, clause, list};
+
+/// Each division adds about 1e-16 of relative error to a product.
+const MAX_DIVISIONS: u64 = 10_000;
+
+/// How one accumulator takes in a change.
+struct Merge {
+    /// The aggregates over the change, known afterwards as [`part`]s 0 and 1.
+    parts: Vec<String>,
+    merged: String,
+    /// When `merged` cannot be trusted.
+    doubt: Option<String>,
+}
+
+fn old(col: Col) -> String {
+    format!("old_{}", col.0)
+}
+
+fn part(col: Col, at: usize) -> String {
+    format!("part_{}_{at}", col.0)
+}
+
+/// Whether an extreme takes the value from the added rows, and whether it may have been retracted.
+fn contest(extreme: Col, greatest: bool) -> (String, String) {
+    let (kept, added, removed) = (old(extreme), part(extreme, 0), part(extreme, 1));
+    let beats = if greatest { ">" } else { "<" };
+    let threatened = format!("coalesce({removed} {beats}= {kept}, false)");
+    let replaced = format!(
+        "coalesce({added} {beats} {kept} OR ({threatened} AND {added} = {kept}), {added} IS NOT NULL)"
+    );
+    (replaced, threatened)
+}
+
+impl Rules<'_> {
+    pub fn groups(&mut self, stage: &Stage) -> Option<Delta> {
+        let Op::Accumulate { keys, accumulators } = &stage.rel.op else {
+            unreachable!("only accumulators are merged");
+        };
+        let (table, change) = (self.rows.table(stage), self.delta(stage.rel.input())?);
+        let merges: Vec<(Col, Merge)> = accumulators
+            .iter()
+            .map(|(col, accumulator)| (*col, self.merge(*col, *accumulator, accumulators)))
+            .collect();
+        // A group without keys has its row even when it is empty.
+        let survives = if keys.is_empty() {
+            "true".into()
+        } else {
+            format!("{} > 0", accumulators[0].0)
+        };
+        let is_doubtful = |(col, merge): &&(Col, Merge)| {
+            merge.doubt.is_some()
+                && (!change.inserts_only
+                    || accumulators
+                        .iter()
+                        .any(|(own, a)| own == col && matches!(a, Accumulator::Product(_))))
+        };
+        let doubts: Vec<&String> = merges
+            .iter()
+            .filter(is_doubtful)
+            .filter_map(|(_, merge)| merge.doubt.as_ref())
+            .collect();
+        let step = self.touched_groups(stage, &change, &merges, &any(&doubts));
+        let step = self.temp(step);
+        if step.rows == 0 {
+            return None;
+        }
+
+        let columns = list(&stage.rel.columns);
+        let mut new = format!(
+            "{} WHERE {survives} AND NOT doubtful",
+            select(&columns, &step.name)
+        );
+        let doubtful = format!(
+            "(SELECT * FROM {} WHERE {survives} AND doubtful)",
+            step.name
+        );
+        if !doubts.is_empty() && self.has_rows(&doubtful) {
+            let doubtful = self.temp(select("*", &doubtful)).name;
+            let groups = self.groups_in(&doubtful, keys);
+            let reread = self.temp(select(&columns, &self.refolded(stage, &groups)));
+            new = union_all([new, select(&columns, &reread.name)]);
+        }
+        self.execute(format!(
+            "DELETE FROM {table} WHERE rowid IN (SELECT slot FROM {})",
+            step.name
+        ));
+        self.execute(format!("INSERT INTO {table} {new}"));
+
+        let before = stage.rel.columns.iter().map(|col| {
+            format!(
+                "{} AS {}",
+                if keys.contains(col) {
+                    col.to_string()
+                } else {
+                    old(*col)
+                },
+                stage.state.rows.column(*col).quoted()
+            )
+        });
+        let before = format!(
+            "SELECT {}, CAST(-1 AS BIGINT) AS {WEIGHT} FROM {} WHERE slot IS NOT NULL",
+            list(before),
+            step.name
+        );
+        Some(Delta::query(
+            union_all([before, format!("SELECT *, 1 FROM ({new})")]),
+            false,
+        ))
+    }
+
+    /// One row for each touched group: its keys, its old and new accumulators, and its place.
+    fn touched_groups(
+        &self,
+        stage: &Stage,
+        change: &Delta,
+        merges: &[(Col, Merge)],
+        doubt: &str,
+    ) -> String {
+        let symbols = &self.rows.plan.symbols;
+        let keys = stage.rel.op.keys();
+        let parts = merges.iter().flat_map(|(col, merge)| {
+            merge
+                .parts
+                .iter()
+                .enumerate()
+                .map(|(at, sql)| format!("{sql} AS {}", part(*col, at)))
+        });
+        let folded = select(
+            &list(keys.iter().map(Col::to_string).chain(parts)),
+            &fit_to_sum(stage.rel.input(), &change.relation),
+        );
+        let folded = format!(
+            "({folded} {} HAVING count(*) > 0)",
+            clause("GROUP BY", keys)
+        );
+
+        let stored = |col: &Col| stage.state.rows.column(*col).quoted();
+        let on = all(keys
+            .iter()
+            .map(|key| format!("{} IS NOT DISTINCT FROM {key}", stored(key))));
+        // A group keeps the spelling of its key that it has.
+        let spelled = keys.iter().map(|key| match symbols.has_spellings(*key) {
+            true => format!(
+                "CASE WHEN state.rowid IS NULL THEN {key} ELSE {} END AS {key}",
+                stored(key)
+            ),
+            false => key.to_string(),
+        });
+        let olds = merges
+            .iter()
+            .map(|(col, _)| format!("{} AS {}", stored(col), old(*col)));
+        let parts = merges
+            .iter()
+            .flat_map(|(col, merge)| (0..merge.parts.len()).map(|at| part(*col, at)));
+        let paired = format!(
+            "(SELECT {}, state.rowid AS slot FROM {} AS state RIGHT JOIN {folded} ON {on})",
+            list(spelled.chain(olds).chain(parts)),
+            self.rows.table(stage),
+        );
+        let results = merges.iter().map(|(col, merge)| {
+            format!(
+                "{}, {} AS {col}",
+                old(*col),
+                symbols.cast(&merge.merged, *col)
+            )
+        });
+        let columns = list(keys.iter().map(Col::to_string).chain(results));
+        format!("SELECT {columns}, slot, coalesce({doubt}, true) AS doubtful FROM {paired}")
+    }
+
+    fn merge(&self, col: Col, accumulator: Accumulator, siblings: &[(Col, Accumulator)]) -> Merge {
+        let (kept, first, second) = (old(col), part(col, 0), part(col, 1));
+        let sure = |part: String, merged: String| Merge {
+            parts: vec![part],
+            merged,
+            doubt: None,
+        };
+        let summed =
+            |part: String| sure(part, format!("coalesce({kept}, 0) + coalesce({first}, 0)"));
+        let exact = |part: String| sure(part, format!("_duckstring_exact_add({kept}, {first})"));
+        let added_and_removed = |call: String| {
+            vec![
+                format!("{call} FILTER ({WEIGHT} > 0)"),
+                format!("{call} FILTER ({WEIGHT} < 0)"),
+            ]
+        };
+        let sibling = |wanted: Accumulator| {
+            let found = siblings.iter().find(|(_, known)| *known == wanted);
+            found
+                .expect("an accumulator is kept with those that it relies on")
+                .0
+        };
+        match accumulator {
+            Accumulator::Rows => summed(format!("CAST(sum({WEIGHT}) AS BIGINT)")),
+            Accumulator::Count(x) => summed(format!(
+                "CAST(sum(CASE WHEN {x} IS NULL THEN 0 ELSE {WEIGHT} END) AS BIGINT)"
+            )),
+            Accumulator::Sum(x) => summed(format!(
+                "sum({} * {WEIGHT})",
+                self.rows.plan.symbols.cast(&x.to_string(), col)
+            )),
+            Accumulator::ExactSum(x) => exact(format!("_duckstring_exact_sum({x}, {WEIGHT})")),
+            Accumulator::ExactDot(x, y) => {
+                exact(format!("_duckstring_exact_dot({x}, {y}, {WEIGHT})"))
+            }
+            Accumulator::Xor(x) => sure(
+                format!("bit_xor({x}) FILTER ({WEIGHT} % 2 <> 0)"),
+                format!("coalesce(xor({kept}, {first}), {kept}, {first}, 0)"),
+            ),
+            Accumulator::Bits { all, .. } => {
+                let combined =
+                    |a: &str, b: &str| format!("({a} {} {b})", if all { "&" } else { "|" });
+                Merge {
+                    parts: added_and_removed(accumulator.over_rows().to_string()),
+                    merged: format!("coalesce({}, {kept}, {first})", combined(&kept, &first)),
+                    doubt: Some(format!(
+                        "{second} IS NOT NULL AND ({first} IS NULL OR {} <> {first})",
+                        combined(&first, &second)
+                    )),
+                }
+            }
+            Accumulator::Extreme { greatest, .. } => {
+                let (replaced, threatened) = contest(col, greatest);
+                Merge {
+                    parts: added_and_removed(accumulator.over_rows().to_string()),
+                    merged: format!("CASE WHEN {replaced} THEN {first} ELSE {kept} END"),
+                    doubt: Some(format!("{threatened} AND NOT {replaced}")),
+                }
+            }
+            Accumulator::AtExtreme { greatest, by, .. } => {
+                let (replaced, _) =
+                    contest(sibling(Accumulator::Extreme { greatest, of: by }), greatest);
+                sure(
+                    format!("{} FILTER ({WEIGHT} > 0)", accumulator.over_rows()),
+                    format!("CASE WHEN {replaced} THEN {first} ELSE {kept} END"),
+                )
+            }
+            Accumulator::Product(x) => {
+                let grown = format!("coalesce({kept}, 1) * coalesce({first}, 1)");
+                let merged = format!(
+                    "CASE WHEN {first} = {second} THEN {kept} ELSE {grown} / coalesce({second}, 1) END"
+                );
+                let factors = [&kept, &first, &second, &grown, &merged];
+                let is_normal = all(factors
+                    .map(|value| format!("abs(coalesce({value}, 1)) BETWEEN 1e-290 AND 1e290")));
+                let underflowed = format!("coalesce({kept} <> 0 AND abs({kept}) < 1e-290, false)");
+                let doubt =
+                    format!("({second} IS NOT NULL OR {underflowed}) AND NOT ({is_normal})");
+                Merge {
+                    parts: added_and_removed(format!("product(pow({x}, abs({WEIGHT})))")),
+                    merged,
+                    doubt: Some(doubt),
+                }
+            }
+            Accumulator::Divisions(x) => {
+                let merge = summed(format!("count({x}) FILTER ({WEIGHT} < 0)"));
+                Merge {
+                    doubt: Some(format!("{} > {MAX_DIVISIONS}", merge.merged)),
+                    ..merge
+                }
+            }
+            Accumulator::Spellings(key) => {
+                let hash = Accumulator::spelling_hash(key);
+                let mut merge = summed(format!("sum({hash} * {WEIGHT})"));
+                merge.parts.push(format!("min({WEIGHT}) < 0"));
+                let rows = sibling(Accumulator::Rows);
+                let uniform = format!("{hash} * (coalesce({}, 0) + {})", old(rows), part(rows, 0));
+                Merge {
+                    doubt: Some(format!("{second} AND {} <> {uniform}", merge.merged)),
+                    ..merge
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! Windows and aggregates that need whole groups. With `K` the keys of `δA`:
+//!
+//! `δ op(A) = op(A' | K) − stored | K`
+//!
+//! What is retracted is what was stored, so ties and float rounding cannot leave a row behind.
+
+use super::restriction::Restriction;
+use super::rules::{Delta, Rules};
+use crate::physical::Stage;
+use crate::sql::zset;
+
+impl Rules<'_> {
+    pub fn refold(&mut self, stage: &Stage) -> Option<Delta> {
+        let change = self.stored_delta(stage.rel.input())?;
+        let touched = self.groups_in(&change.relation, stage.rel.op.keys());
+        let change = self.against_stored(stage, &self.refolded(stage, &touched), &touched);
+        Delta::stored(self.temp(change), false)
+    }
+
+    /// `op(A' | K)`.
+    pub fn refolded(&self, stage: &Stage, groups: &Restriction) -> String {
+        self.rows
+            .operate(stage, &self.rows.restricted(stage.rel.input(), groups))
+    }
+
+    /// `rows − stored | K`.
+    pub fn against_stored(&self, stage: &Stage, rows: &str, groups: &Restriction) -> String {
+        let (layout, new) = (
+            &stage.state.rows,
+            format!("({})", self.rows.as_stored(stage, rows)),
+        );
+        zset::difference(
+            &layout.columns,
+            &new,
+            &groups.onto(layout).inside(self.rows.table(stage)),
+        )
+    }
+}

@@ -1,0 +1,286 @@
+//! `GROUP BY` in all its forms, and aggregate calls.
+
+use serde_json::Value;
+
+use super::Lowering;
+use super::bind::{Names, columns_in, has_aggregate};
+use super::modifiers::ordinal;
+use super::scope::Scope;
+use super::select::Clauses;
+use crate::error::{Error, Result, no_rule};
+use crate::frontend::ast;
+use crate::ir::{AggregateCall, CallParts, Col, Expr, Op, Rel, unique};
+use crate::sql::{list, literal};
+
+/// Each set keeps a table of its own.
+const MAX_GROUPING_SETS: usize = 64;
+
+pub struct Grouping {
+    pub keys: Vec<Value>,
+    /// Positions in `keys`. Empty when there is no `GROUP BY`.
+    sets: Vec<Vec<usize>>,
+}
+
+/// What the clauses after `GROUP BY` need from the groups.
+#[derive(Default)]
+struct Needs {
+    calls: Vec<(Value, AggregateCall)>,
+    /// Each `GROUPING(…)`, with the keys it asks about.
+    groupings: Vec<(Col, Vec<Col>)>,
+}
+
+/// Whether an aggregate's result is the same, or as valid, for any order of its rows.
+pub fn ignores_order(function: &str) -> bool {
+    const STEMS: &str = "approx_ arg_m argm avg bit bool_ corr count covar_ entropy favg fsum \
+        histogram kahan_sum kurtosis mad max mean median min product quantile regr_ sem skewness \
+        stddev sum var";
+    STEMS.split(' ').any(|stem| function.starts_with(stem))
+}
+
+/// Stored rows have no order, so none can be handed on from a subquery.
+pub fn inherited_order(taker: &str) -> Error {
+    no_rule(format!(
+        "{taker} takes its order from a subquery; give it an ORDER BY of its own"
+    ))
+}
+
+impl Lowering<'_> {
+    pub(super) fn grouping(&mut self, node: &Value, names: &Names) -> Result<Grouping> {
+        let items = names.aliases;
+        if node["aggregate_handling"] == "FORCE_AGGREGATES" {
+            let is_key = |expr: &&Value| {
+                !has_aggregate(expr)
+                    && !ast::contains_class(expr, "WINDOW")
+                    && !columns_in(expr).is_empty()
+            };
+            let keys: Vec<Value> = items
+                .iter()
+                .map(|item| &item.expr)
+                .filter(is_key)
+                .cloned()
+                .collect();
+            let is_doubtful = |expr: &Value| {
+                let is_volatile = ast::descendants(expr)
+                    .iter()
+                    .any(|node| !node["volatile"].is_null() || !node["clock"].is_null());
+                !has_aggregate(expr) && (is_volatile || ast::contains_class(expr, "SUBQUERY"))
+            };
+            if items.iter().any(|item| is_doubtful(&item.expr))
+                || (keys.is_empty() && !items.iter().any(|item| has_aggregate(&item.expr)))
+            {
+                return Err(no_rule(
+                    "GROUP BY ALL over a subquery or a non-deterministic value has no delta rule",
+                ));
+            }
+            return Ok(Grouping {
+                sets: vec![(0..keys.len()).collect()],
+                keys,
+            });
+        }
+        let mut keys = vec![];
+        for written in ast::items(node, "group_expressions") {
+            keys.push(match ordinal(written, items) {
+                Some(at) => items[at].expr.clone(),
+                None => self.bound(written, names)?,
+            });
+        }
+        let positions = |set: &Value| {
+            set.as_array()
+                .into_iter()
+                .flatten()
+                .filter_map(Value::as_u64)
+                .map(|at| at as usize)
+                .collect()
+        };
+        let sets: Vec<Vec<usize>> = ast::items(node, "group_sets")
+            .iter()
+            .map(positions)
+            .collect();
+        if sets.len() > MAX_GROUPING_SETS {
+            return Err(no_rule(format!(
+                "more than {MAX_GROUPING_SETS} grouping sets have no delta rule"
+            )));
+        }
+        Ok(Grouping { keys, sets })
+    }
+
+    /// Groups `rel` if the query aggregates. The clauses are left referring to the groups' columns.
+    pub(super) fn aggregate(
+        &mut self,
+        rel: &mut Rel,
+        scope: &Scope,
+        grouping: &Grouping,
+        clauses: &mut Clauses,
+    ) -> Result<()> {
+        if grouping.sets.is_empty()
+            && clauses.having.is_empty()
+            && !clauses.expressions().any(|expr| has_aggregate(expr))
+        {
+            return Ok(());
+        }
+        let mut keys: Vec<(&Value, Col)> = vec![];
+        for key in &grouping.keys {
+            let known = keys
+                .iter()
+                .find(|(known, _)| ast::same(known, key))
+                .map(|(_, col)| *col);
+            let mut col = known.map_or_else(|| self.column_for(rel, scope, key), Ok)?;
+            // An expression may equal another key that an inner query computed.
+            if known.is_none() && keys.iter().any(|(_, taken)| *taken == col) {
+                let original = col;
+                col = self.symbols.copy_column(original);
+                *rel = rel.map(vec![(col, original.into())]);
+            }
+            keys.push((key, col));
+        }
+        let mut needs = Needs::default();
+        for expr in clauses.expressions() {
+            self.refer_to_groups(expr, rel, scope, &keys, &mut needs)?;
+        }
+        let mut calls = Vec::from_iter(needs.calls.into_iter().map(|(_, call)| call));
+        if calls.is_empty() && (grouping.sets.is_empty() || grouping.sets.contains(&vec![])) {
+            // A relation has at least one column.
+            calls.push(AggregateCall::count(
+                self.symbols.new_column("count(*)", "BIGINT"),
+                None,
+            ));
+        }
+        let columns = |set: &Vec<usize>| unique(set.iter().map(|at| keys[*at].1));
+        let sets = Vec::from_iter(grouping.sets.iter().map(columns));
+        if !rel.outer.is_empty() && (sets.is_empty() || sets.contains(&vec![])) {
+            self.find_results_of_nothing(&mut calls)?;
+        }
+        let (keys, groupings) = (unique(keys.iter().map(|(_, col)| *col)), needs.groupings);
+        *rel = rel.under(match sets.len() <= 1 && groupings.is_empty() {
+            true => Op::Aggregate { keys, calls },
+            false => Op::GroupingSets {
+                keys,
+                sets,
+                calls,
+                groupings,
+            },
+        });
+        Ok(())
+    }
+
+    fn refer_to_groups(
+        &mut self,
+        node: &mut Value,
+        rel: &mut Rel,
+        scope: &Scope,
+        keys: &[(&Value, Col)],
+        needs: &mut Needs,
+    ) -> Result<()> {
+        let key = |node: &Value| {
+            keys.iter()
+                .find(|(key, _)| ast::same(key, node))
+                .map(|(_, col)| *col)
+        };
+        let col = if let Some(col) = key(node).filter(|_| ast::class(node) != "CONSTANT") {
+            col
+        } else if ast::kind(node) == "GROUPING_FUNCTION" {
+            let asked: Option<Vec<Col>> = ast::children(node).into_iter().map(key).collect();
+            let col = self.symbols.new_column("grouping()", "BIGINT");
+            let asked = asked
+                .filter(|asked| !asked.is_empty())
+                .ok_or_else(|| no_rule("this GROUPING call is not understood"))?;
+            needs.groupings.push((col, asked));
+            col
+        } else if !ast::is_aggregate(node) {
+            return ast::children_mut(node)
+                .into_iter()
+                .try_for_each(|child| self.refer_to_groups(child, rel, scope, keys, needs));
+        } else if let Some((_, call)) = needs.calls.iter().find(|(known, _)| ast::same(known, node))
+        {
+            call.output
+        } else {
+            let read = columns_in(node);
+            let is_outer = |col: &Col| {
+                scope
+                    .outer
+                    .as_ref()
+                    .is_some_and(|outer| outer.reaches(*col))
+            };
+            if !read.is_empty() && read.iter().all(is_outer) {
+                return Err(no_rule(
+                    "an aggregate of outer columns inside a subquery has no delta rule",
+                ));
+            }
+            let call = self.aggregate_call(rel, scope, node)?;
+            let output = call.output;
+            needs.calls.push((node.clone(), call));
+            output
+        };
+        ast::replace(node, ast::column(col));
+        Ok(())
+    }
+
+    fn aggregate_call(
+        &mut self,
+        rel: &mut Rel,
+        scope: &Scope,
+        node: &Value,
+    ) -> Result<AggregateCall> {
+        let (mut node, function) = (node.clone(), ast::function_name(node));
+        let is_ordered = !ast::items(&node["order_bys"], "orders").is_empty();
+        if scope.is_ordered && !is_ordered && !ignores_order(&function) {
+            return Err(inherited_order(&function));
+        }
+        for child in ast::children_mut(&mut node) {
+            if let Some(col) = self.operand(rel, scope, child)?.as_column() {
+                ast::replace(child, ast::column(col));
+            }
+        }
+        node["aggregate"].take();
+        let whole = self.print(&node)?;
+        let (names, arguments): (Vec<_>, Vec<_>) = ast::named_arguments(&node).into_iter().unzip();
+        let arguments = arguments.into_iter().map(|argument| self.print(argument));
+        let arguments = arguments.collect::<Result<Vec<_>>>()?;
+        let mut types = self
+            .types_of(&Vec::from_iter(
+                [&whole]
+                    .into_iter()
+                    .chain(arguments.iter().filter(|a| a.is_constant())),
+            ))?
+            .into_iter();
+        let mut next_type = || types.next().expect("each expression has a type");
+        let output = match function.as_str() {
+            "count_star" if node["filter"].is_null() => {
+                self.symbols.new_column("count(*)", &next_type())
+            }
+            _ => self.symbols.column_like(&whole, &next_type()),
+        };
+        let typed = |argument: Expr| match argument.as_column() {
+            Some(col) => (argument, self.symbols.ty(col).into()),
+            None => (argument, next_type()),
+        };
+        let filter = Some(&node["filter"]).filter(|filter| !filter.is_null());
+        let parts = CallParts {
+            function,
+            arguments: arguments.into_iter().map(typed).collect(),
+            filter: filter.map(|filter| self.print(filter)).transpose()?,
+            is_distinct: node["distinct"] == true,
+            is_ordered,
+        };
+        let is_plain = names.iter().all(|name| name.is_empty()) && node["export_state"] != true;
+        Ok(AggregateCall {
+            output,
+            whole,
+            parts: is_plain.then_some(parts),
+            of_nothing: None,
+        })
+    }
+
+    fn find_results_of_nothing(&self, calls: &mut [AggregateCall]) -> Result<()> {
+        let texts = list(calls.iter().map(|call| call.whole.cast("VARCHAR")));
+        let nulls = self.stand_in_row(calls.iter().flat_map(|call| call.whole.columns()));
+        let row = self
+            .catalog
+            .evaluate(&format!("SELECT {texts} FROM {nulls} WHERE false"))?;
+        for (call, text) in calls.iter_mut().zip(row) {
+            let ty = self.symbols.ty(call.output);
+            call.of_nothing = text.map(|text| Expr::constant(literal(&text)).cast(ty));
+        }
+        Ok(())
+    }
+}

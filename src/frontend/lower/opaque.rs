@@ -1,0 +1,248 @@
+//! Queries with no delta rule: printed whole, with a list of everything they read.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use super::joins::GENERATORS;
+use super::scope::same_name;
+use super::{Lowering, Query, mentions, tables};
+use crate::error::{Result, no_rule, or_no_rule};
+use crate::frontend::catalog::ambient_keyword;
+use crate::frontend::parse::{parse_definition, render_query};
+use crate::frontend::{Answer, Function, Macro, Question, ast};
+use crate::ir::{Obstacle, Op, Rel, SourceId};
+use crate::sql::{Column, FRESHNESS};
+
+/// What a query depends on.
+#[derive(Default)]
+pub struct Reads {
+    pub sources: BTreeSet<SourceId>,
+    /// Something in it that may answer differently on the next run.
+    pub volatile: Option<String>,
+    /// Whether the tree was changed to keep `_duckstring_f` out of `*`.
+    pub is_rewritten: bool,
+    /// Whether it has a `COLLATE`.
+    pub collates: bool,
+    /// Whether it has an `ORDER BY`.
+    orders: bool,
+    hide_freshness: bool,
+    ctes: Vec<String>,
+    seen_macros: Vec<Vec<Macro>>,
+}
+
+impl Lowering<'_> {
+    pub(super) fn opaque(&mut self, node: &Value, reason: &str) -> Result<Query> {
+        let mut node = node.clone();
+        for cte in self.ctes.iter().rev() {
+            if mentions(&node, ast::text(&cte.entry, "key")) > 0 {
+                node = ast::select_all(ast::derived_table(node));
+                node["cte_map"]["map"] = json!([cte.entry]);
+            }
+        }
+        let reads = self.reads(&mut node)?;
+        let sql = format!("({})", render_query(self.parser, &node)?);
+        // It does not bind on its own if it refers to the query around it.
+        let select = format!("SELECT * FROM {sql}");
+        self.catalog
+            .probe(&select)?
+            .ok_or_else(|| no_rule(reason))?;
+        Ok(self.recomputed(sql, self.catalog.describe(&select)?, &reads, reason))
+    }
+
+    /// The query `sql`, in parentheses, as a leaf.
+    pub fn recomputed(
+        &mut self,
+        sql: String,
+        columns: Vec<Column>,
+        reads: &Reads,
+        reason: &str,
+    ) -> Query {
+        let obstacle = match &reads.volatile {
+            Some(function) => Obstacle::volatile(function),
+            None => Obstacle {
+                reason: reason.into(),
+                volatile: false,
+            },
+        };
+        let named = self.new_outputs(columns);
+        let outputs: Vec<_> = named.iter().map(|(_, col)| *col).collect();
+        let sources = reads.sources.iter().copied().collect();
+        let rel = Rel::new(
+            Op::Opaque {
+                sql,
+                outputs,
+                sources,
+                obstacle,
+            },
+            vec![],
+        );
+        Query {
+            is_ordered: reads.orders,
+            ..Query::new(rel, named)
+        }
+    }
+
+    /// Finds what `node` reads, through views and macros.
+    pub fn reads(&mut self, node: &mut Value) -> Result<Reads> {
+        let objects = ast::objects(node);
+        let names_freshness = |o: &&Value| {
+            ast::strings(o, "column_names")
+                .iter()
+                .any(|name| same_name(name, FRESHNESS))
+        };
+        let has_star = objects
+            .iter()
+            .any(|o| ast::class(o) == "STAR" || o["ref_type"] == "NATURAL");
+        let mut reads = Reads {
+            hide_freshness: has_star && !objects.iter().any(names_freshness),
+            ..Reads::default()
+        };
+        self.walk(node, &mut reads)?;
+        Ok(reads)
+    }
+
+    fn walk(&mut self, node: &mut Value, reads: &mut Reads) -> Result<()> {
+        let depth = reads.ctes.len();
+        // Each CTE sees those before it, and the rest of the query sees them all.
+        let mut cte_map = node.get_mut("cte_map").map(Value::take);
+        for entry in cte_map
+            .iter_mut()
+            .filter_map(|map| map["map"].as_array_mut())
+            .flatten()
+        {
+            self.walk(&mut entry["value"], reads)?;
+            reads.ctes.push(ast::text(entry, "key").into());
+        }
+        if !node["sample"].is_null() {
+            reads.volatile = Some("a sample".into());
+        }
+        reads.orders |= ast::is_ordered(node);
+        if let Some(path) = ast::type_path(node) {
+            self.lookups
+                .ask(Question::Type(path, self.lookups.views.clone()))?;
+        }
+        let mut is_leaf = false;
+        match (ast::class(node), ast::kind(node)) {
+            ("COLLATE", _) => reads.collates = true,
+            ("COLUMN_REF", _) => {
+                if let [name] = &ast::strings(node, "column_names")[..]
+                    && ambient_keyword(name).is_some()
+                {
+                    reads.volatile = Some(name.clone());
+                }
+            }
+            ("FUNCTION", _) => match self.lookups.function(node)? {
+                Function::Clock | Function::Volatile => {
+                    reads.volatile = Some(format!("{}()", ast::function_name(node)))
+                }
+                Function::Macro(overloads) => self.walk_macro(overloads, reads)?,
+                Function::Scalar | Function::Aggregate => {}
+            },
+            (_, "RECURSIVE_CTE_NODE") => reads.ctes.push(ast::text(node, "cte_name").into()),
+            (_, "BASE_TABLE") => {
+                self.walk_table(node, reads)?;
+                is_leaf = true;
+            }
+            (_, "TABLE_FUNCTION") => {
+                self.walk_table_function(node, reads)?;
+                is_leaf = true;
+            }
+            (_, "SHOW_REF") => reads.volatile = Some("DESCRIBE or SUMMARIZE".into()),
+            _ => {}
+        }
+        if !is_leaf {
+            ast::members_mut(node)
+                .into_iter()
+                .try_for_each(|member| self.walk(member, reads))?;
+        }
+        if let Some(map) = cte_map {
+            node["cte_map"] = map;
+        }
+        reads.ctes.truncate(depth);
+        Ok(())
+    }
+
+    fn walk_table(&mut self, table: &mut Value, reads: &mut Reads) -> Result<()> {
+        if matches!(&ast::table_path(table)[..], [only] if reads.ctes.iter().any(|cte| same_name(cte, only)))
+        {
+            return Ok(());
+        }
+        self.count_expansion()?;
+        match self.lookups.relation(table)? {
+            Answer::Table(found) if table["at_clause"].is_null() => {
+                if found.is_append && reads.hide_freshness {
+                    hide_freshness(table);
+                    reads.is_rewritten = true;
+                }
+                reads.sources.insert(self.table_source(found));
+            }
+            Answer::View { name, query, .. } => {
+                let ctes = std::mem::take(&mut reads.ctes);
+                let body = parse_definition(self.parser, &query);
+                self.in_view(&name, |this| this.walk_definition(body, reads))?;
+                reads.ctes = ctes;
+            }
+            _ => self.walk_external(table, reads)?,
+        }
+        Ok(())
+    }
+
+    fn walk_table_function(&mut self, table: &mut Value, reads: &mut Reads) -> Result<()> {
+        if let Some(overloads) = self.lookups.user_macro(&table["function"])? {
+            self.walk_macro(overloads, reads)?;
+        } else if !GENERATORS.contains(&ast::function_name(&table["function"]).as_str()) {
+            self.walk_external(table, reads)?;
+        }
+        ast::children_mut(&mut table["function"])
+            .into_iter()
+            .try_for_each(|argument| self.walk(argument, reads))
+    }
+
+    fn walk_external(&mut self, table: &Value, reads: &mut Reads) -> Result<()> {
+        match or_no_rule(self.external_source(table))? {
+            Some(source) => drop(reads.sources.insert(source)),
+            // It cannot be read on its own, so nothing tells whether it changed.
+            None => reads.volatile = Some("a table function's input".into()),
+        }
+        Ok(())
+    }
+
+    fn walk_macro(&mut self, overloads: Vec<Macro>, reads: &mut Reads) -> Result<()> {
+        if reads.seen_macros.contains(&overloads) {
+            return Ok(());
+        }
+        reads.seen_macros.push(overloads.clone());
+        overloads.iter().try_for_each(|overload| {
+            let body = self.macro_body(overload);
+            self.walk_definition(body, reads)
+        })
+    }
+
+    /// Walks the body of a view or macro, which is not ours to rewrite.
+    fn walk_definition(&mut self, body: Result<Value>, reads: &mut Reads) -> Result<()> {
+        let Some(mut body) = or_no_rule(body)? else {
+            reads.volatile = Some("a view or macro whose text cannot be read".into());
+            return Ok(());
+        };
+        let hide = std::mem::take(&mut reads.hide_freshness);
+        let result = self.walk(&mut body, reads);
+        reads.hide_freshness = hide;
+        result
+    }
+}
+
+/// Replaces an append Trickle by `(SELECT * EXCLUDE (_duckstring_f) FROM it)`.
+fn hide_freshness(table: &mut Value) {
+    let mut query = ast::select_all(tables::unaliased(table));
+    query["select_list"][0]["exclude_list"] = json!([FRESHNESS]);
+    let mut derived = ast::derived_table(query);
+    derived["alias"] = table[if ast::text(table, "alias").is_empty() {
+        "table_name"
+    } else {
+        "alias"
+    }]
+    .clone();
+    derived["column_name_alias"] = json!(ast::items(table, "column_name_alias"));
+    *table = derived;
+}

@@ -1,0 +1,106 @@
+//! One `SELECT`, clause by clause in the order SQL evaluates them.
+
+use serde_json::Value;
+
+use super::bind::{Item, Names};
+use super::conditions::{AND, conjuncts};
+use super::modifiers::Modifiers;
+use super::scope::{Outer, Scope};
+use super::{Lowering, Query};
+use crate::error::{Result, no_rule};
+use crate::frontend::ast;
+use crate::ir::Rel;
+
+/// The bound clauses that follow `GROUP BY`.
+pub struct Clauses {
+    pub items: Vec<Item>,
+    pub having: Vec<Value>,
+    pub qualify: Vec<Value>,
+    pub modifiers: Modifiers,
+}
+
+impl Clauses {
+    pub fn expressions(&mut self) -> impl Iterator<Item = &mut Value> {
+        let items = self.items.iter_mut().map(|item| &mut item.expr);
+        items
+            .chain(&mut self.having)
+            .chain(&mut self.qualify)
+            .chain(&mut self.modifiers.extras)
+    }
+}
+
+impl Lowering<'_> {
+    pub(super) fn select(&mut self, node: &Value, outer: &Outer) -> Result<Query> {
+        if !node["sample"].is_null() {
+            return Err(no_rule("a sample is not deterministic"));
+        }
+        let (mut rel, mut scope) = self.table(&node["from_table"], outer)?;
+        let aliases = ast::items(node, "select_list").iter();
+        scope.aliases = aliases
+            .map(|item| ast::text(item, "alias").into())
+            .collect();
+        let items = self.select_list(node, &scope)?;
+        let mut names = Names::new(&scope, &items);
+        let filters = self.predicate(&node["where_clause"], &names)?;
+        self.restrict(&mut rel, &scope, filters)?;
+
+        let grouping = self.grouping(node, &names)?;
+        let qualify = self.predicate(&node["qualify"], &names)?;
+        let modifiers = self.modifiers(node, &names)?;
+        names.groups = Some(&grouping.keys);
+        let having = self.predicate(&node["having"], &names)?;
+        let mut clauses = Clauses {
+            items: items.clone(),
+            having,
+            qualify,
+            modifiers,
+        };
+
+        self.aggregate(&mut rel, &scope, &grouping, &mut clauses)?;
+        let having = std::mem::take(&mut clauses.having);
+        self.restrict(&mut rel, &scope, having)?;
+        self.windows(&mut rel, &scope, &mut clauses)?;
+        self.restrict(&mut rel, &scope, clauses.qualify.clone())?;
+        let is_ordered = ast::is_ordered(node) || scope.is_ordered && grouping.keys.is_empty();
+        Ok(Query {
+            is_ordered,
+            ..self.project(rel, &scope, clauses)?
+        })
+    }
+
+    /// Each conjunct has its own `COLUMNS(…)`.
+    fn predicate(&mut self, clause: &Value, names: &Names) -> Result<Vec<Value>> {
+        let mut bound = vec![];
+        for term in ast::terms(clause, AND) {
+            for (_, expr) in self.expand_stars(&term, names.scope)? {
+                bound.extend(conjuncts(&self.bound(&expr, names)?));
+            }
+        }
+        Ok(bound)
+    }
+
+    fn project(&mut self, mut rel: Rel, scope: &Scope, clauses: Clauses) -> Result<Query> {
+        let Clauses {
+            items, modifiers, ..
+        } = clauses;
+        let mut exprs = vec![];
+        for node in items.iter().map(|item| &item.expr).chain(&modifiers.extras) {
+            exprs.push(self.finish(&mut rel, scope, node)?);
+        }
+        let columns = self.define_all(&mut rel, exprs)?;
+        for (item, col) in items.iter().zip(&columns) {
+            if item.has_alias && ast::bound_column(&item.expr).is_none() {
+                self.symbols.relabel(*col, &item.name);
+            }
+        }
+        let rel = modifiers.apply(rel, &columns)?;
+        Ok(Query::new(
+            rel,
+            items
+                .into_iter()
+                .map(|item| item.name)
+                .zip(columns)
+                .collect(),
+        ))
+    }
+}

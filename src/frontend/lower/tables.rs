@@ -1,0 +1,303 @@
+//! The leaves of a `FROM` clause: tables, files, CTEs, SQL views and table functions.
+
+use serde_json::{Value, json};
+
+use super::joins::{GENERATORS, is_lateral_call};
+use super::scope::{Field, Outer, Scope, same_name};
+use super::{Lowering, Query};
+use crate::error::{Result, no_rule};
+use crate::frontend::parse::{parse_definition, render_query};
+use crate::frontend::{Answer, Question, Table, ast};
+use crate::ir::{Col, Op, Rel, Source, SourceId, stored_type};
+use crate::sql::{Column, TableName, is_reserved};
+
+impl Lowering<'_> {
+    /// Lowers a table reference. A subquery in it may refer to `outer`.
+    pub(super) fn table(&mut self, table: &Value, outer: &Outer) -> Result<(Rel, Scope)> {
+        self.count_expansion()?;
+        if !table["sample"].is_null() {
+            return Err(no_rule("a sample is not deterministic"));
+        }
+        let (mut name, mut scope) = (
+            vec![],
+            Scope {
+                outer: outer.clone(),
+                ..Scope::default()
+            },
+        );
+        let query = match ast::kind(table) {
+            "JOIN" => return self.join(table, outer),
+            "EMPTY" => Query::new(self.one_row(), vec![]),
+            "SUBQUERY" => self.query(&table["subquery"]["node"], outer)?,
+            "BASE_TABLE" => {
+                name = ast::table_path(table);
+                self.named_table(table, &mut name)?
+            }
+            "TABLE_FUNCTION" => {
+                name.push(ast::function_name(&table["function"]));
+                if GENERATORS.contains(&name[0].as_str()) && is_lateral_call(table, &scope) {
+                    let (join, unit) = (
+                        json!({"join_type": "INNER", "right": table}),
+                        self.one_row(),
+                    );
+                    return self.expand(&join, unit, scope);
+                }
+                self.table_function(table)?
+            }
+            "EXPRESSION_LIST" => self.external(table)?,
+            "PIVOT" => {
+                self.or_recomputed(Err(no_rule("PIVOT and UNPIVOT have no delta rule")), table)?
+            }
+            _ => return Err(no_rule("this kind of table has no delta rule")),
+        };
+        let query = self.with_own_columns(query);
+        (scope.fields, scope.is_ordered) = (aliased(table, name, query.outputs), query.is_ordered);
+        Ok((query.rel, scope))
+    }
+
+    fn one_row(&mut self) -> Rel {
+        Rel::new(Op::Unit(self.symbols.new_column("1", "INTEGER")), vec![])
+    }
+
+    /// Gives each output a column of its own, since a grouping set may blank one and not its twin.
+    fn with_own_columns(&mut self, mut query: Query) -> Query {
+        let (columns, mut copies) = (query.columns(), vec![]);
+        for (at, (_, col)) in query.outputs.iter_mut().enumerate() {
+            if columns[..at].contains(col) {
+                *col = self.symbols.copy_column(*col);
+                copies.push((*col, columns[at].into()));
+            }
+        }
+        query.rel = query.rel.map(copies);
+        query
+    }
+
+    fn or_recomputed(&mut self, lowered: Result<Query>, table: &Value) -> Result<Query> {
+        self.or_opaque(lowered, &ast::select_all(unaliased(table)))
+    }
+
+    /// `name` is completed with the database and schema.
+    fn named_table(&mut self, table: &Value, name: &mut Vec<String>) -> Result<Query> {
+        if let [only] = &name[..]
+            && let Some(at) = self
+                .ctes
+                .iter()
+                .rposition(|cte| same_name(ast::text(&cte.entry, "key"), only))
+        {
+            return self.cte(at, table);
+        }
+        if !table["at_clause"].is_null() {
+            return self.external(table);
+        }
+        let path = |found: &TableName| {
+            vec![
+                found.database.clone(),
+                found.schema.clone(),
+                found.name.clone(),
+            ]
+        };
+        match self.lookups.relation(table)? {
+            Answer::Table(found) => {
+                *name = path(&found.name);
+                let source = self.table_source(found);
+                Ok(self.scan(source))
+            }
+            Answer::View {
+                name: found, query, ..
+            } => {
+                *name = path(&found);
+                let lowered = self.in_view(&found, |this| this.view(&found, &query));
+                self.or_recomputed(lowered, table)
+            }
+            _ => self.external(table),
+        }
+    }
+
+    fn cte(&mut self, at: usize, table: &Value) -> Result<Query> {
+        let cte = self.ctes[at].clone();
+        let lowered = cte.lowered.borrow().clone();
+        // A macro or a reused alias may read it twice where the text names it once.
+        let needs_own_columns = cte.is_shared || lowered.is_some();
+        let mut query = match lowered {
+            Some(query) => query,
+            None => {
+                let lowered = self
+                    .with_first_ctes(at, |this| this.by_rule(ast::cte_query(&cte.entry), &None));
+                let mut query =
+                    self.with_first_ctes(at + 1, |this| this.or_recomputed(lowered, table))?;
+                rename(
+                    &mut query.outputs,
+                    ast::strings(&cte.entry["value"], "aliases"),
+                );
+                if cte.is_shared {
+                    query.rel = query.rel.subquery(true);
+                }
+                cte.lowered.replace(Some(query.clone()));
+                query
+            }
+        };
+        if needs_own_columns {
+            query.rel = self.symbols.renamed(&query.rel, &query.columns());
+            for (output, copy) in query.outputs.iter_mut().zip(&query.rel.columns) {
+                output.1 = *copy;
+            }
+        }
+        Ok(query)
+    }
+
+    /// Runs `work` with names resolving as they do inside the SQL view `view`.
+    pub(super) fn in_view<T>(
+        &mut self,
+        view: &TableName,
+        work: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        self.lookups.views.push(view.clone());
+        let result = self.with_first_ctes(0, work);
+        self.lookups.views.pop();
+        result
+    }
+
+    fn view(&mut self, name: &TableName, text: &str) -> Result<Query> {
+        let mut query = self.by_rule(&parse_definition(self.parser, text)?, &None)?;
+        let mut declared = self.catalog.describe(&format!("SELECT * FROM {name}"))?;
+        if declared.len() != query.outputs.len() {
+            declared.retain(|column| !is_reserved(&column.name));
+            query.outputs.retain(|(name, _)| !is_reserved(name));
+        }
+        // The text is DuckDB's print of the view, which can lose the type of a literal.
+        if !self.has_types(&query, &declared) {
+            return Err(no_rule(format!(
+                "the text of the SQL view {} does not give its types back",
+                name.name
+            )));
+        }
+        rename(
+            &mut query.outputs,
+            declared.into_iter().map(|column| column.name).collect(),
+        );
+        Ok(query)
+    }
+
+    pub fn has_types(&self, query: &Query, expected: &[Column]) -> bool {
+        let types = query
+            .outputs
+            .iter()
+            .map(|(_, col)| stored_type(self.symbols.ty(*col)));
+        types.eq(expected.iter().map(|column| stored_type(&column.ty)))
+    }
+
+    fn table_function(&mut self, table: &Value) -> Result<Query> {
+        let call = &table["function"];
+        let Some(overloads) = self.lookups.user_macro(call)? else {
+            return self.external(table);
+        };
+        let lowered = self
+            .inline(call, &overloads, true)
+            .and_then(|body| self.by_rule(&body, &None));
+        self.or_recomputed(lowered, table)
+    }
+
+    /// A file, table function or `VALUES` list: a source whose changes are found by reading it.
+    fn external(&mut self, table: &Value) -> Result<Query> {
+        let is_involved = |node: &&Value| ast::class(node) == "SUBQUERY";
+        let mut operands = json!([table["values"], ast::arguments(&table["function"])]);
+        if ast::objects(&operands).iter().any(is_involved)
+            || self.reads(&mut operands)?.volatile.is_some()
+        {
+            return self.or_recomputed(
+                Err(no_rule(
+                    "a table function or VALUES list has a subquery or a volatile argument",
+                )),
+                table,
+            );
+        }
+        let source = self.external_source(table)?;
+        Ok(self.scan(source))
+    }
+
+    pub(super) fn external_source(&mut self, table: &Value) -> Result<SourceId> {
+        let relation = format!(
+            "({})",
+            render_query(self.parser, &ast::select_all(unaliased(table)))?
+        );
+        let label = match ast::kind(table) {
+            "BASE_TABLE" => ast::table_path(table).join("."),
+            "TABLE_FUNCTION" => format!("{}(…)", ast::function_name(&table["function"])),
+            _ => "VALUES".into(),
+        };
+        self.relation_source(relation, label)
+    }
+
+    pub fn relation_source(&mut self, relation: String, label: String) -> Result<SourceId> {
+        let Answer::Shape(columns) = self.lookups.ask(Question::Shape(relation.clone()))? else {
+            return Err(no_rule("a table function depends on the rest of the query"));
+        };
+        Ok(self.symbols.source(Source {
+            relation,
+            label,
+            table: None,
+            columns,
+            key: vec![],
+        }))
+    }
+
+    pub(super) fn table_source(&mut self, table: Table) -> SourceId {
+        self.symbols.source(Source {
+            relation: table.name.to_string(),
+            label: table.name.name.clone(),
+            table: Some(table.name),
+            columns: table.columns,
+            key: table.key,
+        })
+    }
+
+    fn scan(&mut self, source: SourceId) -> Query {
+        let rel = self.symbols.scan(source);
+        let names = self.symbols.sources[source.0]
+            .columns
+            .iter()
+            .map(|column| column.name.clone());
+        Query::new(rel.clone(), names.zip(rel.columns.clone()).collect())
+    }
+
+    pub(super) fn new_outputs(&mut self, columns: Vec<Column>) -> Vec<(String, Col)> {
+        columns
+            .into_iter()
+            .map(|column| {
+                (
+                    column.name.clone(),
+                    self.symbols.new_column(&column.name, &column.ty),
+                )
+            })
+            .collect()
+    }
+}
+
+/// The fields of a table whose own name is `name`, under any aliases that the reference gives.
+pub fn aliased(table: &Value, name: Vec<String>, mut outputs: Vec<(String, Col)>) -> Vec<Field> {
+    rename(&mut outputs, ast::strings(table, "column_name_alias"));
+    let name = match ast::text(table, "alias") {
+        "" if name.is_empty() => vec!["unnamed_subquery".into()],
+        "" => name,
+        alias => vec![alias.into()],
+    };
+    Scope::of(name, outputs).fields
+}
+
+pub fn unaliased(table: &Value) -> Value {
+    let mut table = table.clone();
+    if ast::kind(&table) != "EXPRESSION_LIST" {
+        table["alias"] = json!("");
+    }
+    if table["column_name_alias"].is_array() {
+        table["column_name_alias"] = json!([]);
+    }
+    table
+}
+
+fn rename(outputs: &mut [(String, Col)], names: Vec<String>) {
+    outputs
+        .iter_mut()
+        .zip(names)
+        .for_each(|(output, name)| output.0 = name);
+}

@@ -1,0 +1,114 @@
+//! From the text of a `SELECT` to a logical [`Plan`].
+
+pub mod ast;
+mod catalog;
+mod limits;
+mod lower;
+pub mod parse;
+mod print;
+
+use serde_json::Value;
+
+pub use catalog::{Answer, Assumptions, Catalog, Function, Macro, Parser, Question, Table};
+
+use self::lower::{Check, Lowering, Reads};
+use self::parse::{parenthesised, parse_select, render_query};
+use crate::error::{Cause, Result, bail, no_rule, or_no_rule};
+use crate::ir::{NULL_TYPE, Plan, stored_type};
+use crate::sql::{Column, is_reserved, list};
+
+/// A query that DuckDB accepts.
+pub struct Accepted<'a> {
+    lowering: Lowering<'a>,
+    /// A valid query may have no parse tree; the error says why.
+    tree: Result<Value>,
+    reads: Reads,
+    /// The columns that are data, with the types that a table stores them in.
+    pub columns: Vec<Column>,
+    /// The query for just those columns, as plain DuckDB runs it.
+    pub whole: String,
+}
+
+impl<'a> Accepted<'a> {
+    /// Fails with DuckDB's own error for a query that it does not accept.
+    pub fn new(catalog: &'a dyn Catalog, text: &str) -> Result<Self> {
+        let (mut lowering, parser) = (Lowering::new(catalog), catalog.parser());
+        let (mut relation, mut reads) = (parenthesised(parser, text)?, Reads::default());
+        let tree = parse_select(parser, text);
+        match &tree {
+            Ok(tree) => {
+                limits::check_size(tree)?;
+                let mut rewritten = tree.clone();
+                reads = lowering.reads(&mut rewritten)?;
+                if reads.is_rewritten
+                    && let Some(sql) = or_no_rule(render_query(parser, &rewritten))?
+                    && catalog.probe(&format!("SELECT * FROM ({sql})"))?.is_some()
+                {
+                    relation = format!("({sql})");
+                }
+            }
+            Err(error) if error.cause != Cause::NoRule => return Err(error.clone()),
+            Err(_) => {}
+        }
+        let mut columns = catalog.describe(&format!("SELECT * FROM {relation}"))?;
+        columns.retain(|column| !is_reserved(&column.name));
+        if columns.is_empty() {
+            bail!("the query has no columns but bookkeeping ones; give them other names with AS");
+        }
+        if tree.is_err() {
+            // Only reading the result tells whether it changed.
+            let source = lowering.relation_source(relation.clone(), "the query's result".into())?;
+            reads.sources.insert(source);
+        }
+        lowering.symbols.collated = reads.collates
+            || lowering.lookups.assumptions.have_collations()
+            || catalog
+                .setting("default_collation")
+                .is_some_and(|name| !name.is_empty());
+        let items = list(
+            columns
+                .iter_mut()
+                .map(|column| match column.ty.contains(NULL_TYPE) {
+                    false => column.quoted(),
+                    true => {
+                        column.ty = stored_type(&column.ty);
+                        format!("CAST({0} AS {1}) AS {0}", column.quoted(), column.ty)
+                    }
+                }),
+        );
+        let whole = format!("SELECT {items} FROM {relation}");
+        Ok(Self {
+            lowering,
+            tree,
+            reads,
+            columns,
+            whole,
+        })
+    }
+
+    /// Fails with [`Cause::NoRule`] if the query can only be recomputed. `check` sees each part
+    /// that can stand alone, and one that it has no rule for is recomputed.
+    pub fn lower(&mut self, check: Option<Check<'a>>) -> Result<Plan> {
+        let mut query = self
+            .lowering
+            .root(self.tree.as_ref().map_err(Clone::clone)?, check)?;
+        query.outputs.retain(|(name, _)| !is_reserved(name));
+        match self.lowering.has_types(&query, &self.columns) {
+            true => Ok(self.lowering.plan(&query)),
+            false => Err(no_rule("its column types depend on more than its parts")),
+        }
+    }
+
+    /// The plan that runs the query as it is written.
+    pub fn as_written(&mut self, reason: &str) -> Plan {
+        let sql = format!("({})", self.whole);
+        let query = self
+            .lowering
+            .recomputed(sql, self.columns.clone(), &self.reads, reason);
+        self.lowering.plan(&query)
+    }
+
+    pub fn assumptions(&self) -> Assumptions {
+        self.lowering.lookups.assumptions.clone()
+    }
+}

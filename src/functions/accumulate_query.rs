@@ -1,0 +1,189 @@
+//! Writes the window query that `trickle_accumulate` stands for.
+
+use serde_json::Value;
+
+use super::join_query::refuse_repeated_names;
+use crate::error::{Error, Result, bail};
+use crate::frontend::ast;
+use crate::frontend::parse::{parse_expression, render_expression};
+use crate::session::{self, Session};
+use crate::sql::{Column, clause, find, ident, join, list, user_columns};
+
+const KNOWN: &str = "count(), sum(x), min(x), max(x), product(x), first(x), lag(x), lag(x, n), ema(x, alpha), \
+    tema(x, lambda) and convolution(x, [k1, …])";
+const MAX_KERNEL: usize = 200;
+
+pub struct Scan {
+    /// What follows `FROM`.
+    pub source: String,
+    pub along: Vec<String>,
+    pub by: Vec<String>,
+    /// What breaks ties in `along`; empty for all the other columns.
+    pub key: Vec<String>,
+    /// Each output's name and metric.
+    pub metrics: Vec<(String, String)>,
+}
+
+impl Scan {
+    pub fn query(&self, session: &Session) -> Result<String> {
+        let columns = user_columns(session.describe(&format!("SELECT * FROM {}", self.source))?);
+        let resolve = |argument: &str, names: &[String]| -> Result<Vec<&Column>> {
+            let unknown = |name| {
+                Error::new(format!(
+                    "the {argument} column {name} is not among the source's ({})",
+                    list(columns.iter().map(|c| &c.name))
+                ))
+            };
+            names
+                .iter()
+                .map(|name| find(&columns, name).ok_or_else(|| unknown(name)))
+                .collect()
+        };
+        let (along, by) = (resolve("along", &self.along)?, resolve("by", &self.by)?);
+        let ties = if self.key.is_empty() {
+            columns.iter().collect()
+        } else {
+            resolve("pk", &self.key)?
+        };
+        let ties = ties
+            .into_iter()
+            .filter(|column| !along.contains(column) && !by.contains(column));
+        let order: Vec<String> = along
+            .iter()
+            .copied()
+            .chain(ties)
+            .map(|column| format!("{} ASC NULLS LAST", column.quoted()))
+            .collect();
+
+        let mut items = vec!["*".to_string()];
+        for (name, text) in &self.metrics {
+            let value = metric(session, text, along[0])
+                .map_err(|error| error.about(format!("metric {name}")))?;
+            items.push(format!("{value} AS {}", ident(name)));
+        }
+        let partition = clause(
+            "PARTITION BY",
+            &by.iter().map(|column| column.quoted()).collect::<Vec<_>>(),
+        );
+        let query = format!(
+            "SELECT {}\nFROM {}\nWINDOW so_far AS ({partition} {} ROWS UNBOUNDED PRECEDING)",
+            list(items),
+            self.source,
+            clause("ORDER BY", &order)
+        );
+        refuse_repeated_names(session, &query, "give the metric another name")?;
+        Ok(query)
+    }
+}
+
+fn metric(session: &Session, text: &str, along: &Column) -> Result<String> {
+    let call = parse_expression(session, text)?;
+    let is_bare = call["filter"].is_null()
+        && call["distinct"] != true
+        && ast::items(&call["order_bys"], "orders").is_empty();
+    let name = if ast::class(&call) == "FUNCTION" && is_bare {
+        ast::function_name(&call)
+    } else {
+        String::new()
+    };
+    let nodes = ast::arguments(&call);
+    let arguments: Vec<String> = nodes
+        .iter()
+        .map(|node| render_expression(session, node))
+        .collect::<Result<_>>()?;
+    let parameter =
+        |what: &str, is_valid: &dyn Fn(&[f64]) -> bool| match numbers(session, nodes[1])? {
+            Some(values) if is_valid(&values) => Ok(values),
+            _ => bail!("the second argument of {name} must be {what}"),
+        };
+    Ok(match (name.as_str(), &arguments[..]) {
+        ("count" | "count_star", []) => "count(*) OVER so_far".into(),
+        ("count" | "sum" | "min" | "max" | "product" | "lag", [x]) => {
+            format!("{name}({x}) OVER so_far")
+        }
+        ("first", [x]) => format!("first_value({x} IGNORE NULLS) OVER so_far"),
+        ("lag", [x, _]) => {
+            let rows = parameter(
+                "a whole number, 0 or more",
+                &|n| matches!(n, [n] if *n >= 0.0 && n.fract() == 0.0 && *n < 1e15),
+            )?;
+            format!("lag({x}, {}) OVER so_far", rows[0])
+        }
+        ("ema", [x, _]) => {
+            let alpha = parameter(
+                "a number above 0 and at most 1",
+                &|a| matches!(a, [a] if *a > 0.0 && *a <= 1.0),
+            )?;
+            format!(
+                "_duckstring_ema(CAST({x} AS DOUBLE), {:e}) OVER so_far",
+                alpha[0]
+            )
+        }
+        ("tema", [x, _]) => {
+            let lambda = parameter("a number, 0 or more", &|l| matches!(l, [l] if *l >= 0.0))?[0];
+            let (time, units_per_second) = distance(along)?;
+            format!(
+                "_duckstring_tema(CAST({x} AS DOUBLE), CAST({time} AS DOUBLE), {:e}) OVER so_far",
+                lambda / units_per_second
+            )
+        }
+        ("convolution", [x, _]) => {
+            let kernel = parameter(&format!("a list of 1 to {MAX_KERNEL} numbers"), &|k| {
+                (1..=MAX_KERNEL).contains(&k.len())
+            })?;
+            let term = |(at, weight)| {
+                format!(
+                    "{weight:e} * coalesce(lag(CAST({x} AS DOUBLE), {}) OVER so_far, 0)",
+                    kernel.len() - 1 - at
+                )
+            };
+            format!(
+                "CASE WHEN count(*) OVER so_far >= {} THEN {} END",
+                kernel.len(),
+                join(kernel.iter().enumerate().map(term), " + ")
+            )
+        }
+        _ => bail!("{text} is not a metric; the metrics are {KNOWN}"),
+    })
+}
+
+/// `along` as a number, and how many of its units make one of `lambda`'s. Times go in
+/// microseconds, which a DOUBLE holds exactly.
+fn distance(along: &Column) -> Result<(String, f64)> {
+    if along.is_number() {
+        return Ok((along.quoted(), 1.0));
+    }
+    if along.is_nested()
+        || !["DATE", "TIME", "INTERVAL"]
+            .iter()
+            .any(|kind| along.ty.starts_with(kind))
+    {
+        bail!(
+            "tema measures gaps in {}, which must be a number or a time, not {}",
+            along.name,
+            along.ty
+        );
+    }
+    Ok((format!("epoch_us({})", along.quoted()), 1e6))
+}
+
+/// The value of a constant that is a finite number or a list of them.
+fn numbers(session: &Session, node: &Value) -> Result<Option<Vec<f64>>> {
+    let sql = render_expression(session, node)?;
+    let is_list = matches!(
+        ast::function_name(node).as_str(),
+        "list_value" | "array_value"
+    ) || ast::kind(node) == "ARRAY_CONSTRUCTOR";
+    let rows = session.probe_query(&format!(
+        "SELECT CAST({} AS DOUBLE[])",
+        if is_list { sql } else { format!("[{sql}]") }
+    ));
+    let Some(session::Value::List(values)) = rows.ok().and_then(|mut rows| rows.pop()?.0.pop())
+    else {
+        return Ok(None);
+    };
+    Ok(values
+        .iter()
+        .map(|value| value.as_double().filter(|number| number.is_finite()))
+        .collect())
+}

@@ -1,0 +1,29 @@
+//! The logical plan: what a query means, with no word on how it is maintained.
+
+mod aggregate;
+mod expr;
+#[cfg(test)]
+pub mod fixture;
+mod keys;
+mod op;
+mod outline;
+mod rel;
+mod symbols;
+mod window;
+
+pub use aggregate::{Accumulator, AggregateCall, CallParts};
+pub(crate) use expr::formula;
+pub use expr::{Col, Columns, Comparison, Equality, Expr, Kind, equalities};
+pub use op::{MatchKind, Obstacle, Op};
+pub use outline::{Notation, Outline};
+pub use rel::{Rel, RelId, Rows, unique};
+pub use symbols::{NULL_TYPE, Source, SourceId, Symbols, stored_type};
+pub use window::{Extent, Frame, Modifiers, Ordering, Resume, WindowCall, over};
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub symbols: Symbols,
+    pub root: Rel,
+    /// The columns of `root` that make the result, in order. One may occur twice.
+    pub outputs: Vec<Col>,
+}

@@ -1,0 +1,229 @@
+//! The relational operators.
+
+use super::{Accumulator, AggregateCall, Col, Comparison, Expr, Ordering, SourceId, WindowCall};
+
+/// A list of expressions is a conjunction.
+#[derive(Clone, Debug)]
+pub enum Op {
+    /// Reads a source; each column comes with its name there.
+    Scan {
+        source: SourceId,
+        names: Vec<(Col, String)>,
+    },
+    /// The single row of a `SELECT` without `FROM`.
+    Unit(Col),
+    /// A query with no delta rule, in parentheses; `outputs` are all its columns.
+    Opaque {
+        sql: String,
+        outputs: Vec<Col>,
+        sources: Vec<SourceId>,
+        obstacle: Obstacle,
+    },
+    /// Adds computed columns.
+    Map(Vec<(Col, Expr)>),
+    /// Pairs each row with the rows of a table function over it. An `outer` one keeps rows with none.
+    Expand {
+        call: Expr,
+        outputs: Vec<Col>,
+        outer: bool,
+    },
+    Filter(Vec<Expr>),
+    /// An inner join of any number of inputs.
+    Join(Vec<Expr>),
+    /// A join in which a left row's result depends on all its matches together.
+    Match(MatchKind, Vec<Expr>),
+    /// `UNION ALL` of inputs that all have its columns.
+    Union,
+
+    // These keep state.
+    /// One row per group. With no calls it is `DISTINCT`; with no keys it always has one row.
+    Aggregate {
+        keys: Vec<Col>,
+        calls: Vec<AggregateCall>,
+    },
+    /// One row of accumulators per group. The first counts the group's rows.
+    Accumulate {
+        keys: Vec<Col>,
+        accumulators: Vec<(Col, Accumulator)>,
+    },
+    Window {
+        keys: Vec<Col>,
+        calls: Vec<(Col, WindowCall)>,
+    },
+    /// The first `count` rows.
+    Top {
+        order: Vec<Ordering>,
+        count: u64,
+    },
+    /// Its input, stored: it is read more than once, or must be recomputed.
+    Keep,
+
+    // The passes leave none of these.
+    /// A subquery, CTE or SQL view: a place where the plan may be cut.
+    Subquery {
+        is_reused: bool,
+    },
+    /// A [`Op::Match`], or with no kind a [`Op::Join`], whose right input may read the left row.
+    Lateral(Option<MatchKind>, Vec<Expr>),
+    /// `groupings` are the `GROUPING(…)` calls, each with the keys that it asks about.
+    GroupingSets {
+        keys: Vec<Col>,
+        sets: Vec<Vec<Col>>,
+        calls: Vec<AggregateCall>,
+        groupings: Vec<(Col, Vec<Col>)>,
+    },
+    /// `INTERSECT` or `EXCEPT` of two inputs that both have its columns.
+    SetOperation {
+        intersects: bool,
+        keeps_duplicates: bool,
+    },
+    /// Of each group in order, `count` rows after the first `offset`.
+    Limit {
+        keys: Vec<Col>,
+        order: Vec<Ordering>,
+        count: Option<u64>,
+        offset: u64,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum MatchKind {
+    Left,
+    Full,
+    Semi,
+    Anti,
+    /// Adds a column that says whether there is a match.
+    Exists(Col),
+    /// Adds this column of the only match, as a scalar subquery does.
+    Single(Col),
+    Asof {
+        outer: bool,
+    },
+    /// Adds `value how ANY (column of the matches)`. The passes leave none.
+    Any {
+        output: Col,
+        value: Expr,
+        how: Comparison,
+        column: Col,
+    },
+}
+
+/// Why a tree cannot be maintained from its inputs' changes.
+#[derive(Clone, Debug)]
+pub struct Obstacle {
+    pub reason: String,
+    /// Whether its result may change though no source did.
+    pub volatile: bool,
+}
+
+impl Obstacle {
+    pub fn volatile(function: &str) -> Self {
+        Self {
+            reason: format!("{function} is not deterministic"),
+            volatile: true,
+        }
+    }
+}
+
+fn firsts<T>(pairs: &[(Col, T)]) -> impl Iterator<Item = Col> {
+    pairs.iter().map(|(col, _)| *col)
+}
+
+impl Op {
+    pub fn keeps_state(&self) -> bool {
+        use Op::*;
+        matches!(
+            self,
+            Aggregate { .. } | Accumulate { .. } | Window { .. } | Top { .. } | Keep
+        )
+    }
+
+    /// The columns that divide its input into independent groups.
+    pub fn keys(&self) -> &[Col] {
+        match self {
+            Self::Aggregate { keys, .. }
+            | Self::Accumulate { keys, .. }
+            | Self::Window { keys, .. }
+            | Self::GroupingSets { keys, .. }
+            | Self::Limit { keys, .. } => keys,
+            _ => &[],
+        }
+    }
+
+    /// The columns that it makes itself.
+    pub fn defines(&self) -> Vec<Col> {
+        let outputs = |calls: &[AggregateCall]| Vec::from_iter(calls.iter().map(|c| c.output));
+        match self {
+            Self::Scan { names, .. } => firsts(names).collect(),
+            Self::Unit(col) => vec![*col],
+            Self::Opaque { outputs, .. } | Self::Expand { outputs, .. } => outputs.clone(),
+            Self::Map(computed) => firsts(computed).collect(),
+            Self::Match(kind, _) | Self::Lateral(Some(kind), _) => match kind {
+                MatchKind::Exists(output) | MatchKind::Any { output, .. } => vec![*output],
+                _ => vec![],
+            },
+            Self::Aggregate { calls, .. } => outputs(calls),
+            Self::GroupingSets {
+                calls, groupings, ..
+            } => outputs(calls)
+                .into_iter()
+                .chain(firsts(groupings))
+                .collect(),
+            Self::Accumulate { accumulators, .. } => firsts(accumulators).collect(),
+            Self::Window { calls, .. } => firsts(calls).collect(),
+            _ => vec![],
+        }
+    }
+
+    /// The expressions that it evaluates row by row.
+    pub fn expressions(&self) -> Vec<&Expr> {
+        match self {
+            Self::Map(computed) => computed.iter().map(|(_, expr)| expr).collect(),
+            Self::Expand { call, .. } => vec![call],
+            Self::Filter(all) | Self::Join(all) | Self::Match(_, all) | Self::Lateral(_, all) => {
+                all.iter().collect()
+            }
+            _ => vec![],
+        }
+    }
+
+    pub fn expressions_mut(&mut self) -> Vec<&mut Expr> {
+        match self {
+            Self::Map(computed) => computed.iter_mut().map(|(_, expr)| expr).collect(),
+            Self::Expand { call, .. } => vec![call],
+            Self::Filter(all) | Self::Join(all) | Self::Match(_, all) | Self::Lateral(_, all) => {
+                all.iter_mut().collect()
+            }
+            _ => vec![],
+        }
+    }
+
+    /// The columns that it needs for its own work.
+    pub fn reads(&self) -> Vec<Col> {
+        let mut read = self.keys().to_vec();
+        read.extend(self.expressions().into_iter().flat_map(Expr::columns));
+        match self {
+            Self::Match(kind, _) | Self::Lateral(Some(kind), _) => match kind {
+                MatchKind::Single(value) => read.push(*value),
+                MatchKind::Any { value, column, .. } => {
+                    read.extend(value.columns().chain([*column]))
+                }
+                _ => {}
+            },
+            Self::Aggregate { calls, .. } | Self::GroupingSets { calls, .. } => {
+                read.extend(calls.iter().flat_map(|call| call.whole.columns()));
+            }
+            Self::Accumulate { accumulators, .. } => {
+                for (_, accumulator) in accumulators {
+                    read.extend(accumulator.over_rows().columns());
+                }
+            }
+            Self::Window { calls, .. } => read.extend(calls.iter().flat_map(|(_, c)| c.reads())),
+            Self::Top { order, .. } | Self::Limit { order, .. } => {
+                read.extend(order.iter().map(|term| term.col));
+            }
+            _ => {}
+        }
+        read
+    }
+}

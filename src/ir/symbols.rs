@@ -1,0 +1,160 @@
+//! What the numbers in a plan stand for: its sources and its columns.
+
+use super::{Col, Expr, Op, Rel};
+use crate::sql::{Column, TableName};
+
+/// The type of a bare `NULL`.
+pub const NULL_TYPE: &str = "\"NULL\"";
+
+const MAX_LABEL_CHARS: usize = 60;
+
+/// The type in which a table holds values of type `ty`.
+pub fn stored_type(ty: &str) -> String {
+    ty.replace(NULL_TYPE, "INTEGER")
+}
+
+/// An index into [`Symbols::sources`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct SourceId(pub usize);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Source {
+    /// What may follow `FROM` to read it.
+    pub relation: String,
+    /// How messages name it.
+    pub label: String,
+    /// Set for a table, whether plain or a Trickle; not for a file or table function.
+    pub table: Option<TableName>,
+    pub columns: Vec<Column>,
+    /// The names of the columns that are known to be unique together.
+    pub key: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Symbols {
+    pub sources: Vec<Source>,
+    /// Each [`Col`]'s type, under the label that `trickle_explain` gives it.
+    columns: Vec<Column>,
+    /// Whether any text might compare under a collation.
+    pub collated: bool,
+}
+
+impl Symbols {
+    pub fn source(&mut self, source: Source) -> SourceId {
+        let known = self.sources.iter().position(|known| *known == source);
+        SourceId(known.unwrap_or_else(|| {
+            self.sources.push(source);
+            self.sources.len() - 1
+        }))
+    }
+
+    /// Reads all of a source, under new columns.
+    pub fn scan(&mut self, source: SourceId) -> Rel {
+        let columns = self.sources[source.0].columns.clone().into_iter();
+        let names = columns
+            .map(|c| (self.new_column(&c.name, &c.ty), c.name))
+            .collect();
+        Rel::new(Op::Scan { source, names }, vec![])
+    }
+
+    pub fn new_column(&mut self, label: &str, ty: &str) -> Col {
+        self.columns.push(Column::new("", ty));
+        let col = Col(self.columns.len() - 1);
+        self.relabel(col, label);
+        col
+    }
+
+    /// A new column, labelled with the expression that it will hold.
+    pub fn column_like(&mut self, expr: &Expr, ty: &str) -> Col {
+        self.new_column(&self.readable(expr), ty)
+    }
+
+    pub fn copy_column(&mut self, col: Col) -> Col {
+        self.columns.push(self.columns[col.0].clone());
+        Col(self.columns.len() - 1)
+    }
+
+    /// A column of `rel` that holds `expr`, added with the type `ty` if there is none yet.
+    pub fn define(&mut self, rel: &mut Rel, expr: Expr, ty: &str) -> Col {
+        rel.column_for(&expr).unwrap_or_else(|| {
+            let col = self.column_like(&expr, ty);
+            *rel = rel.map(vec![(
+                col,
+                if ty == NULL_TYPE {
+                    Expr::null("INTEGER")
+                } else {
+                    expr
+                },
+            )]);
+            col
+        })
+    }
+
+    /// `columns` of `rel` under new numbers, so that they can meet their own kind in a join.
+    pub fn renamed(&mut self, rel: &Rel, columns: &[Col]) -> Rel {
+        let copy = |col: &Col| (self.copy_column(*col), col.into());
+        rel.project(columns.iter().map(copy).collect())
+    }
+
+    pub fn label(&self, col: Col) -> &str {
+        &self.columns[col.0].name
+    }
+
+    pub fn relabel(&mut self, col: Col, label: &str) {
+        self.columns[col.0].name = match label.char_indices().nth(MAX_LABEL_CHARS) {
+            Some((cut, _)) => format!("{}…", &label[..cut]),
+            None => label.into(),
+        };
+    }
+
+    /// An expression with its columns' labels, for display.
+    pub fn readable(&self, expr: &Expr) -> String {
+        expr.spelt(&|col| self.label(col).into())
+    }
+
+    pub fn ty(&self, col: Col) -> &str {
+        &self.columns[col.0].ty
+    }
+
+    /// `col` under the name it has in generated SQL.
+    pub fn column(&self, col: Col) -> Column {
+        Column::new(col.name(), self.ty(col))
+    }
+
+    pub fn typed(&self, cols: &[Col]) -> Vec<Column> {
+        cols.iter().map(|col| self.column(*col)).collect()
+    }
+
+    /// `sql` as a value of the type of `col`. A cast would drop the collation of text.
+    pub fn cast(&self, sql: &str, col: Col) -> String {
+        match self.may_collate(col) {
+            true => format!("({sql})"),
+            false => format!("CAST({sql} AS {})", stored_type(self.ty(col))),
+        }
+    }
+
+    /// The type of `sum(col)`, for integers and decimals, which DuckDB sums exactly.
+    pub fn exact_sum_type(&self, col: Col) -> Option<String> {
+        let column = self.column(col);
+        match column.decimal_scale() {
+            Some(scale) => Some(format!("DECIMAL(38,{scale})")),
+            None => (column.is_integer() && column.ty != "UHUGEINT").then(|| "HUGEINT".into()),
+        }
+    }
+
+    /// Whether two different values of this column may be equal in SQL.
+    pub fn has_spellings(&self, col: Col) -> bool {
+        let mentions = |name| self.ty(col).contains(name);
+        let loose = ["FLOAT", "DOUBLE", "INTERVAL", "TIME WITH", "VARIANT"];
+        loose.into_iter().any(mentions) || self.may_collate(col)
+    }
+
+    pub fn may_collate(&self, col: Col) -> bool {
+        self.collated && self.ty(col).contains("VARCHAR")
+    }
+
+    /// Whether `<` orders the column as `min` does, and `CASE` can choose between its values.
+    pub fn is_plainly_ordered(&self, col: Col) -> bool {
+        !self.column(col).is_nested() && !self.may_collate(col) && self.ty(col) != NULL_TYPE
+    }
+}

@@ -1,0 +1,123 @@
+//! Window calls and orderings.
+
+use std::fmt;
+
+use super::{Col, Expr};
+use crate::sql::clause;
+
+/// One term of an `ORDER BY`. What is not given follows the session's defaults.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ordering {
+    pub col: Col,
+    pub descending: Option<bool>,
+    pub nulls_first: Option<bool>,
+}
+
+impl Ordering {
+    /// The words that follow its column.
+    pub fn direction(&self) -> String {
+        let word = |flag: Option<bool>, yes, no| flag.map_or("", |on| if on { yes } else { no });
+        let nulls = word(self.nulls_first, " NULLS FIRST", " NULLS LAST");
+        word(self.descending, " DESC", " ASC").to_string() + nulls
+    }
+}
+
+impl fmt::Display for Ordering {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.col, self.direction())
+    }
+}
+
+/// A window function, without its `PARTITION BY`. Its operands are columns or constants.
+#[derive(Clone, Debug, PartialEq)]
+pub struct WindowCall {
+    pub function: String,
+    pub arguments: Vec<Expr>,
+    /// The whole call up to `OVER`.
+    pub head: Expr,
+    pub modifiers: Modifiers,
+    pub order: Vec<Ordering>,
+    pub frame: Frame,
+    /// Set by a pass, for a call that can carry on after its partition's last row.
+    pub resume: Option<Resume>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Modifiers {
+    pub ignores_nulls: bool,
+    /// It has `DISTINCT` or `FILTER`.
+    pub skips_rows: bool,
+    /// It has named or ordered arguments, or its frame has an `EXCLUDE`.
+    pub is_irregular: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Frame {
+    /// The clause; empty for the default.
+    pub clause: Expr,
+    pub extent: Extent,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Extent {
+    /// From the partition's start to this row or its last peer.
+    SoFar,
+    /// This row and a fixed number before it.
+    Preceding(i64),
+    Other,
+}
+
+impl Default for Frame {
+    fn default() -> Self {
+        Self {
+            clause: Expr::constant(""),
+            extent: Extent::SoFar,
+        }
+    }
+}
+
+/// How a window function carries on when rows arrive after a partition's last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Resume {
+    /// Its last value stands in for all earlier rows.
+    Fold,
+    /// A fold that also needs the time of the last value, which is in this column.
+    TimedFold(Col),
+    Count,
+    /// `row_number` and `rank`: shifted by the rows that came before.
+    Rank,
+    DenseRank,
+    /// It looks no further back than this many rows.
+    Lookback(u64),
+}
+
+impl WindowCall {
+    /// A call without modifiers.
+    pub fn new(function: &str, arguments: Vec<Expr>, order: &[Ordering], frame: Frame) -> Self {
+        Self {
+            function: function.into(),
+            head: Expr::call(function, arguments.clone()),
+            arguments,
+            modifiers: Modifiers::default(),
+            order: order.into(),
+            frame,
+            resume: None,
+        }
+    }
+
+    pub fn reads(&self) -> impl Iterator<Item = Col> {
+        let order = self.order.iter().map(|term| term.col);
+        let operands = self.head.columns().chain(self.frame.clause.columns());
+        operands.chain(order)
+    }
+
+    pub fn sql(&self, keys: &[Col]) -> String {
+        format!("{} {}", self.head, over(keys, &self.order, &self.frame))
+    }
+}
+
+/// An `OVER` clause.
+pub fn over<T: fmt::Display>(keys: &[Col], order: &[T], frame: &Frame) -> String {
+    let (partition, order) = (clause("PARTITION BY", keys), clause("ORDER BY", order));
+    format!("OVER ({partition} {order} {})", frame.clause)
+}

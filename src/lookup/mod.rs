@@ -1,0 +1,229 @@
+//! Answers the frontend's questions from a session.
+
+mod builtins;
+mod parser;
+
+use crate::error::{Cause, Result};
+use crate::frontend::{Answer, Catalog, Function, Macro, Parser, Question, Table};
+use crate::session::{self, RelationKind, SearchPath, Session};
+use crate::sql::{Column, TableName, ident, join};
+use crate::store::{Catalogs, Mode};
+
+/// The names that DuckDB 2.0's parser gives the commonest types, which no user can redefine.
+const BUILT_IN_TYPES: &str = "array bigint blob boolean date decimal double float hugeint integer \
+    interval json list map smallint struct text time timestamp timestamptz tinyint uuid varchar";
+
+pub struct Lookup<'a> {
+    session: &'a Session,
+    catalogs: &'a Catalogs<'a>,
+}
+
+/// `None` if DuckDB refuses the statement itself, and not for an interrupt, a missing file or the
+/// like, which may pass.
+fn unless_refused<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if matches!(error.cause, Cause::Statement | Cause::Value) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+impl Catalog for Lookup<'_> {
+    fn parser(&self) -> &dyn Parser {
+        self.session
+    }
+
+    fn answer(&self, question: &Question) -> Result<Answer> {
+        let answer = match question {
+            Question::Relation(parts, views) => {
+                match self.session.resolve(parts, &self.path(views))? {
+                    Some((name, RelationKind::Table)) => Some(self.table(name)?),
+                    Some((name, RelationKind::View)) => self.view(name)?,
+                    None => None,
+                }
+            }
+            Question::Macro(parts, views) => {
+                let name = self.session.find_function(parts, &self.path(views))?;
+                name.map(|name| self.overloads(&name)).transpose()?
+            }
+            Question::Shape(relation) => self
+                .probe(&format!("SELECT * FROM {relation}"))?
+                .map(Answer::Shape),
+            Question::Type(parts, views) => self.named_type(parts, views)?,
+        };
+        Ok(answer.unwrap_or(Answer::Nothing))
+    }
+
+    fn builtin(&self, name: &str, arguments: usize) -> Result<Function> {
+        builtins::classify(self.session, name, arguments)
+    }
+
+    fn setting(&self, name: &str) -> Option<String> {
+        self.session.settings().get(name).map(Into::into)
+    }
+
+    fn version(&self) -> String {
+        session::duckdb_version()
+    }
+
+    fn describe(&self, select: &str) -> Result<Vec<Column>> {
+        self.session.describe(select)
+    }
+
+    fn probe(&self, select: &str) -> Result<Option<Vec<Column>>> {
+        unless_refused(self.session.probe(select))
+    }
+
+    fn evaluate(&self, select: &str) -> Result<Vec<Option<String>>> {
+        let row = self.session.query_row(select)?;
+        Ok((0..row.0.len())
+            .map(|at| row.text(at).map(Into::into))
+            .collect())
+    }
+}
+
+impl<'a> Lookup<'a> {
+    pub fn new(catalogs: &'a Catalogs<'a>) -> Self {
+        Self {
+            session: catalogs.session,
+            catalogs,
+        }
+    }
+
+    fn path(&self, views: &[TableName]) -> SearchPath {
+        let inside = |path: SearchPath, view: &TableName| path.inside(&view.database, &view.schema);
+        views.iter().fold(self.session.search_path(), inside)
+    }
+
+    fn table(&self, name: TableName) -> Result<Answer> {
+        let trickle = self.catalogs.intact(&name)?;
+        let (columns, collations) = match self.session.shape(&name)? {
+            Some(shape) => (shape.columns, shape.collations),
+            None => (self.session.columns(&name)?, None),
+        };
+        let collations = match collations {
+            None if columns.iter().any(|column| column.ty.contains("VARCHAR")) => {
+                self.session.collations(&name)?
+            }
+            known => known.unwrap_or_default(),
+        };
+        Ok(Answer::Table(Table {
+            name,
+            columns,
+            is_append: trickle
+                .as_ref()
+                .is_some_and(|trickle| trickle.mode == Mode::Append),
+            key: trickle.map(|trickle| trickle.key).unwrap_or_default(),
+            collations,
+        }))
+    }
+
+    fn view(&self, name: TableName) -> Result<Option<Answer>> {
+        let listed = self.session.listing_of("view", &name)?;
+        let rows = self.session.query(&format!(
+            "SELECT sql FROM duckdb_views() WHERE NOT internal AND {listed}"
+        ))?;
+        let parts = rows.first().and_then(|row| view_parts(row.text(0)?));
+        Ok(parts.map(|(aliases, query)| Answer::View {
+            name,
+            aliases,
+            query,
+        }))
+    }
+
+    fn named_type(&self, parts: &[String], views: &[TableName]) -> Result<Option<Answer>> {
+        if matches!(parts, [name] if BUILT_IN_TYPES.split(' ').any(|known| known.eq_ignore_ascii_case(name)))
+        {
+            return Ok(None);
+        }
+        let cast = format!(
+            "SELECT CAST(NULL AS {})",
+            join(parts.iter().map(|part| ident(part)), ".")
+        );
+        let columns = unless_refused(self.session.probe_on(&self.path(views), &cast))?;
+        let is_built_in = |ty: &str| parts.len() == 1 && ty.eq_ignore_ascii_case(&parts[0]);
+        let meaning = columns
+            .and_then(|mut columns| columns.pop())
+            .map(|column| column.ty);
+        Ok(meaning
+            .filter(|ty| !is_built_in(ty))
+            .map(|meaning| Answer::Type {
+                name: parts.join("."),
+                meaning,
+            }))
+    }
+
+    fn overloads(&self, name: &TableName) -> Result<Answer> {
+        let mut overloads = vec![];
+        for stored in self
+            .session
+            .macros()?
+            .iter()
+            .filter(|stored| stored.name == *name)
+        {
+            let clause = if stored.is_table { "FROM" } else { "SELECT" };
+            let refusal = match self
+                .session
+                .probe(&format!("{clause} {name}(_duckstring_unknown := NULL)"))
+            {
+                Err(error) if error.cause != Cause::Statement => return Err(error),
+                result => result.err().map(|error| error.message),
+            };
+            overloads.push(Macro {
+                parameters: stored.parameters.clone(),
+                types: stored.types.clone(),
+                defaults: refusal
+                    .and_then(|refusal| defaults(stored, &refusal))
+                    .unwrap_or_default(),
+                body: stored.definition.clone(),
+                is_table: stored.is_table,
+            });
+        }
+        Ok(Answer::Macro(overloads))
+    }
+}
+
+/// DuckDB shows a macro's default values only when it refuses a call, as `name(x, n := 1)`.
+fn defaults(stored: &session::Macro, refusal: &str) -> Option<Vec<String>> {
+    let (_, candidates) = refusal.split_once("Candidate macros:")?;
+    candidates.split("\n\t").find_map(|candidate| {
+        let (_, mut rest) = candidate
+            .trim_end()
+            .strip_suffix(')')?
+            .split_at_checked(stored.name.name.len() + 1)?;
+        let mut values = vec![];
+        for (at, parameter) in stored.parameters.iter().enumerate().rev() {
+            let ty = stored.types.get(at).cloned().flatten();
+            let head = format!(
+                "{}{parameter}{}",
+                if at == 0 { "" } else { ", " },
+                ty.map(|ty| format!(" {ty}")).unwrap_or_default()
+            );
+            rest = match rest.rsplit_once(&format!("{head} := ")) {
+                Some((before, value)) => {
+                    values.insert(0, value.to_string());
+                    before
+                }
+                None => rest.strip_suffix(&head)?,
+            };
+        }
+        rest.is_empty().then_some(values)
+    })
+}
+
+/// The column list and the query in a `CREATE VIEW` as DuckDB prints it. No function gives the
+/// query alone, and only identifiers come before it, quoted if they are keywords or hold spaces.
+fn view_parts(statement: &str) -> Option<(String, String)> {
+    let is_unquoted = |at: &usize| statement[..*at].matches('"').count().is_multiple_of(2);
+    let first = |text| {
+        statement
+            .match_indices(text)
+            .map(|(at, _)| at)
+            .find(is_unquoted)
+    };
+    let end = first(" AS ")?;
+    let start = first("(").map_or(end, |start| start.min(end));
+    Some((
+        statement[start..end].into(),
+        statement[end + " AS ".len()..].into(),
+    ))
+}

@@ -1,0 +1,287 @@
+//! Cuts an optimised plan into stages, and gives each its delta rule and its state.
+//!
+//! A *stage* is an operator that keeps state, with the tree of stateless operators below it. That
+//! tree ends at sources and at other stages, so each input has a current state and a change.
+
+mod state;
+
+use std::collections::HashMap;
+
+pub use state::{Layout, State, Tail};
+
+use crate::ir::{
+    self, Col, Columns, Notation, Obstacle, Op, Outline, Rel, RelId, SourceId, Symbols,
+};
+use crate::sql::{Column, TableName};
+
+/// An index into [`Plan::stages`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct StageId(pub usize);
+
+impl std::fmt::Display for StageId {
+    /// Users count from one.
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        (self.0 + 1).fmt(f)
+    }
+}
+
+/// How a stage takes in a change. Each has a file in `delta/`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rule {
+    /// The change is applied to its rows.
+    Apply,
+    /// The change is merged into its groups' accumulators.
+    Groups,
+    /// The changed groups are computed again.
+    Refold,
+    /// Each partition carries on from its tail.
+    Resume,
+    /// New rows are merged with the kept ones.
+    Top,
+}
+
+#[derive(Clone, Debug)]
+pub struct Stage {
+    pub id: StageId,
+    /// The operator that keeps state.
+    pub rel: Rel,
+    pub rule: Rule,
+    pub state: State,
+    /// Why it is recomputed and diffed in place of its rule.
+    pub obstacle: Option<Obstacle>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub symbols: Symbols,
+    /// Each reads only stages before it.
+    pub stages: Vec<Stage>,
+    /// The last step: a tree like a stage's, whose rows go to the view's table.
+    pub root: Rel,
+    /// The columns of `root` that make the result, and their names and types there.
+    pub outputs: Vec<Col>,
+    pub columns: Vec<Column>,
+    ids: HashMap<RelId, StageId>,
+}
+
+impl Plan {
+    /// `view_equals_query` is false for a table that may lag, so that no stage can rely on it.
+    pub fn cut(plan: ir::Plan, columns: Vec<Column>, view_equals_query: bool) -> Self {
+        let stateful = plan
+            .root
+            .graph()
+            .into_iter()
+            .filter(|rel| rel.op.keeps_state());
+        let stage = |(at, rel): (usize, &Rel)| {
+            let (mut state, obstacle) = (State::of(rel, &plan.symbols), rel.input().obstacle());
+            let rule = match rel.op {
+                Op::Accumulate { .. } => Rule::Groups,
+                Op::Window { .. } if state.tail.is_some() => Rule::Resume,
+                Op::Aggregate { .. } | Op::Window { .. } => Rule::Refold,
+                Op::Top { .. } => Rule::Top,
+                _ => Rule::Apply,
+            };
+            let is_last = plan.root.core().id() == rel.id() && plan.root.obstacle().is_none();
+            if view_equals_query
+                && is_last
+                && obstacle.is_none()
+                && matches!(rule, Rule::Refold | Rule::Resume)
+            {
+                state.move_into_view(rel, &plan, &columns);
+            }
+            Stage {
+                id: StageId(at),
+                rel: rel.clone(),
+                rule,
+                state,
+                obstacle,
+            }
+        };
+        let stages = Vec::from_iter(stateful.enumerate().map(stage));
+        Self {
+            ids: stages
+                .iter()
+                .map(|stage| (stage.rel.id(), stage.id))
+                .collect(),
+            stages,
+            symbols: plan.symbols,
+            root: plan.root,
+            outputs: plan.outputs,
+            columns,
+        }
+    }
+
+    /// The stage of a relation that keeps state.
+    pub fn stage_of(&self, rel: &Rel) -> Option<&Stage> {
+        self.ids.get(&rel.id()).map(|id| &self.stages[id.0])
+    }
+
+    pub fn source_tables(&self) -> impl Iterator<Item = &TableName> {
+        self.symbols
+            .sources
+            .iter()
+            .filter_map(|source| source.table.as_ref())
+    }
+
+    /// Why parts of the plan can only be recomputed.
+    pub fn obstacles(&self) -> impl Iterator<Item = Obstacle> {
+        let of_stages = self
+            .stages
+            .iter()
+            .filter_map(|stage| stage.obstacle.clone());
+        of_stages.chain(self.root.obstacle())
+    }
+
+    pub fn is_volatile(&self) -> bool {
+        self.obstacles().any(|obstacle| obstacle.volatile)
+    }
+
+    /// Whether nothing that reads a source has a delta rule, and nothing but the last step follows.
+    pub fn is_recomputed_whole(&self) -> bool {
+        self.stages.iter().all(|stage| stage.obstacle.is_some())
+            && (self.root.core().op.keeps_state() || self.root.obstacle().is_some())
+    }
+
+    fn outputs_named(&self, names: &[String]) -> Vec<Col> {
+        let is_named = |column: &Column| {
+            names
+                .iter()
+                .any(|name| name.eq_ignore_ascii_case(&column.name))
+        };
+        let named = self
+            .outputs
+            .iter()
+            .zip(&self.columns)
+            .filter(|(_, column)| is_named(column));
+        named.map(|(col, _)| *col).collect()
+    }
+
+    /// The names of the result's columns that the query makes unique; empty if it makes none.
+    pub fn implied_key(&self) -> Vec<String> {
+        let key = self
+            .symbols
+            .infer_key(&self.root, &self.outputs)
+            .unwrap_or_default();
+        let first = |col: Col| self.outputs.iter().position(|output| *output == col);
+        ir::unique(key)
+            .into_iter()
+            .filter_map(first)
+            .map(|at| self.columns[at].name.clone())
+            .collect()
+    }
+
+    /// Whether the sources' keys make these columns of the result unique.
+    pub fn is_unique(&self, names: &[String]) -> bool {
+        let known = Columns::from_iter(self.outputs_named(names));
+        !names.is_empty() && self.symbols.is_unique(&self.root, &known)
+    }
+
+    /// The columns of `source` that decide which values of `key` the result has; none if that
+    /// cannot be told.
+    pub fn columns_deciding(&self, key: &[String], source: SourceId) -> Option<Vec<Column>> {
+        if key.is_empty() || !self.stages.is_empty() || self.root.obstacle().is_some() {
+            return None;
+        }
+        let keys = crate::optimize::pruned(&self.root.narrowed(&self.outputs_named(key)));
+        let is_read = |column: &&Column| {
+            keys.graph().iter().any(|rel| match &rel.op {
+                Op::Scan { source: own, names } => {
+                    *own == source && names.iter().any(|(_, name)| *name == column.name)
+                }
+                _ => false,
+            })
+        };
+        let columns = Vec::from_iter(
+            self.symbols.sources[source.0]
+                .columns
+                .iter()
+                .filter(is_read)
+                .cloned(),
+        );
+        (!columns.is_empty()).then_some(columns)
+    }
+
+    /// Each stage with its rule, its state and all that it computes, and then the last step.
+    pub fn outline(&self, notation: Notation) -> Vec<String> {
+        let mut outline = Outline::new(&self.symbols, notation);
+        for stage in &self.stages {
+            let table = |layout: &Layout| {
+                let column = |(col, column): (&Option<Col>, &Column)| {
+                    let held = outline.columns(col.as_slice());
+                    format!("{held} {}", column.ty.replace('"', ""))
+                        .trim()
+                        .to_string()
+                };
+                crate::sql::list(layout.holds.iter().zip(&layout.columns).map(column))
+            };
+            let place = if stage.state.is_in_view {
+                "the view"
+            } else {
+                "its table"
+            };
+            let mut heading = format!(
+                "{:?}; {place} holds {}",
+                stage.rule,
+                table(&stage.state.rows)
+            );
+            if let Some(tail) = &stage.state.tail {
+                heading += &format!(
+                    "; its tail holds {} rows of {}",
+                    tail.rows,
+                    table(&tail.layout)
+                );
+            }
+            outline.section(&format!("Stage {}", stage.id), &heading, &stage.rel);
+        }
+        let outputs = outline.columns(&self.outputs);
+        outline.section("Result", &outputs, &self.root);
+        outline.lines
+    }
+}
+
+#[cfg(test)]
+pub mod tests {
+    use super::*;
+    use crate::ir::fixture::{aggregate, scan};
+
+    /// The optimised plan that shows `outputs` of `root`.
+    pub fn planned(symbols: &Symbols, root: &Rel, outputs: &[Col]) -> Plan {
+        let (root, outputs) = (root.narrowed(outputs), outputs.to_vec());
+        let plan = ir::Plan {
+            symbols: symbols.clone(),
+            root,
+            outputs,
+        };
+        let columns = plan.symbols.typed(&plan.outputs);
+        Plan::cut(crate::optimize::optimize(plan).unwrap(), columns, true)
+    }
+
+    /// `function(id) GROUP BY k`, with or without `k` in the result.
+    fn grouped(function: &str, shows_key: bool, by_id: bool) -> Plan {
+        let symbols = &mut Symbols::default();
+        let (t, [id, k]) = scan(symbols, "t");
+        let (key, of) = if by_id { (id, k) } else { (k, id) };
+        let call = aggregate(symbols, function, of, "INTEGER");
+        let outputs = [call.output, key];
+        let groups = t.under(Op::Aggregate {
+            keys: vec![key],
+            calls: vec![call],
+        });
+        planned(symbols, &groups, &outputs[..1 + usize::from(shows_key)])
+    }
+
+    #[test]
+    fn only_a_refolded_stage_whose_keys_show_lives_in_the_view() {
+        let chosen = |plan: Plan| (plan.stages[0].rule, plan.stages[0].state.is_in_view);
+        assert_eq!(chosen(grouped("mode", true, false)), (Rule::Refold, true));
+        assert_eq!(chosen(grouped("mode", false, false)), (Rule::Refold, false));
+        assert_eq!(chosen(grouped("min", true, false)), (Rule::Groups, false));
+    }
+
+    #[test]
+    fn state_of_the_same_types_but_another_meaning_has_another_outline() {
+        let outline = |by_id| grouped("min", true, by_id).outline(Notation::Structural);
+        assert_ne!(outline(false), outline(true));
+        assert_eq!(outline(true), outline(true));
+    }
+}

@@ -1,0 +1,101 @@
+//! What a stage stores between runs.
+
+use crate::ir::{self, Col, Op, Ordering, Rel, Resume, Symbols, stored_type};
+use crate::sql::Column;
+
+#[derive(Clone, Debug)]
+pub struct State {
+    /// The operator's rows.
+    pub rows: Layout,
+    /// Those of its columns that are unique together; empty for a bag.
+    pub key: Vec<Column>,
+    /// Whether the view's own table serves for them, which saves a second copy.
+    pub is_in_view: bool,
+    pub tail: Option<Tail>,
+}
+
+/// A side table with the last rows of each partition of a running window.
+#[derive(Clone, Debug)]
+pub struct Tail {
+    /// The keys, what the calls read, and their results.
+    pub layout: Layout,
+    pub order: Vec<Ordering>,
+    /// How many rows of a partition it holds.
+    pub rows: u64,
+}
+
+/// The columns of a table, and the column of the plan that each holds.
+#[derive(Clone, Debug)]
+pub struct Layout {
+    pub columns: Vec<Column>,
+    pub holds: Vec<Option<Col>>,
+}
+
+impl Layout {
+    /// Names go by position, because a column's number may differ between DuckDB versions.
+    fn of(prefix: char, cols: &[Col], symbols: &Symbols) -> Self {
+        let column = |(at, col): (usize, &Col)| {
+            Column::new(format!("{prefix}{at}"), stored_type(symbols.ty(*col)))
+        };
+        Self {
+            columns: cols.iter().enumerate().map(column).collect(),
+            holds: cols.iter().copied().map(Some).collect(),
+        }
+    }
+
+    pub fn column(&self, col: Col) -> &Column {
+        let at = self.holds.iter().position(|held| *held == Some(col));
+        &self.columns[at.expect("a stage stores what is read from it")]
+    }
+
+    pub fn cols(&self) -> Vec<Col> {
+        self.holds.iter().flatten().copied().collect()
+    }
+}
+
+impl State {
+    pub(super) fn of(rel: &Rel, symbols: &Symbols) -> Self {
+        let rows = Layout::of('s', &rel.columns, symbols);
+        let key = symbols.infer_key(rel, &rel.columns).unwrap_or_default();
+        Self {
+            key: key.iter().map(|col| rows.column(*col).clone()).collect(),
+            rows,
+            is_in_view: false,
+            tail: Tail::of(rel, symbols),
+        }
+    }
+
+    /// Does so if the view, which only maps and filters `rel`, shows its keys.
+    pub(super) fn move_into_view(&mut self, rel: &Rel, plan: &ir::Plan, columns: &[Column]) {
+        let holds = Vec::from_iter(plan.outputs.iter().map(|col| plan.root.origin(*col)));
+        if rel.op.keys().iter().all(|key| holds.contains(&Some(*key))) {
+            self.rows = Layout {
+                columns: columns.into(),
+                holds,
+            };
+            (self.key, self.is_in_view) = (vec![], true);
+        }
+    }
+}
+
+impl Tail {
+    /// A window has one if all its calls can resume in one order. Rows seldom arrive at the end of
+    /// a descending order, so none is kept for that.
+    fn of(rel: &Rel, symbols: &Symbols) -> Option<Self> {
+        let Op::Window { calls, .. } = &rel.op else {
+            return None;
+        };
+        let (order, mut rows) = (&calls.first()?.1.order, 1);
+        for (_, call) in calls {
+            if let Resume::Lookback(needed) = call.resume.filter(|_| call.order == *order)? {
+                rows = needed.max(rows);
+            }
+        }
+        let cols = ir::unique(rel.op.reads().into_iter().chain(rel.op.defines()));
+        (order[0].descending != Some(true)).then(|| Self {
+            layout: Layout::of('t', &cols, symbols),
+            order: order.clone(),
+            rows,
+        })
+    }
+}

@@ -1,0 +1,70 @@
+//! What has happened to a view's sources since it last ran.
+
+use super::{Position, Sources, Status};
+use crate::error::Result;
+use crate::ir;
+use crate::store::SourceRecord;
+
+/// A plan's sources as they stand, in the plan's order.
+#[derive(Default)]
+pub struct Survey {
+    pub statuses: Vec<Status>,
+    pub states: Vec<String>,
+    /// With `contents`, what the view's record keeps for the next survey.
+    pub records: Vec<SourceRecord>,
+    pub contents: Vec<String>,
+}
+
+impl Survey {
+    pub fn is_idle(&self) -> bool {
+        self.statuses
+            .iter()
+            .all(|status| matches!(status, Status::Unchanged))
+    }
+}
+
+impl Sources<'_> {
+    /// `records` and `contents` are from the last survey of this view, which is in `database`.
+    pub fn survey(
+        &self,
+        sources: &[ir::Source],
+        database: &str,
+        records: &[SourceRecord],
+        contents: &[String],
+    ) -> Result<Survey> {
+        let mut survey = Survey::default();
+        for planned in sources {
+            let (source, id) = self.open(planned, database)?;
+            let elsewhere = planned.table.as_ref().map(|table| table.database.clone());
+            let mut record = SourceRecord {
+                id,
+                database: elsewhere.filter(|own| !own.eq_ignore_ascii_case(database)),
+                label: planned.label.clone(),
+                position: None,
+            };
+            // Attached under other names, two files can make two sources one, or one two.
+            let is_namesake = |label: &str| label.eq_ignore_ascii_case(&planned.label);
+            let before = Vec::from_iter(records.iter().filter(|it| is_namesake(&it.label)));
+            let now = sources.iter().filter(|it| is_namesake(&it.label)).count();
+            let mut read = vec![];
+            if planned.table.is_none() || before.len() == now {
+                let same = before
+                    .iter()
+                    .filter(|it| now == 1 || it.database == record.database);
+                read.extend(
+                    same.filter_map(|it| it.position.clone())
+                        .map(Position::Write),
+                );
+                read.extend(contents.iter().cloned().map(Position::Contents));
+            }
+            match source.position()? {
+                Position::Write(position) => record.position = Some(position),
+                Position::Contents(contents) => survey.contents.push(contents),
+            }
+            survey.statuses.push(source.change_since(&read)?);
+            survey.states.push(source.state());
+            survey.records.push(record);
+        }
+        Ok(survey)
+    }
+}

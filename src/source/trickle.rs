@@ -1,0 +1,54 @@
+//! A Trickle as a source: its change is read from its log.
+
+use super::{Position, Source, Status};
+use crate::delta::Change;
+use crate::error::Result;
+use crate::session::Session;
+use crate::store::{Changes, Trickle};
+
+pub(super) struct Logged<'a> {
+    pub session: &'a Session,
+    pub trickle: Trickle,
+}
+
+impl Source for Logged<'_> {
+    fn state(&self) -> String {
+        self.trickle.table().to_string()
+    }
+
+    fn position(&self) -> Result<Position> {
+        Ok(Position::Write(self.trickle.position()))
+    }
+
+    fn change_since(&self, read: &[Position]) -> Result<Status> {
+        let (trickle, name) = (&self.trickle, &self.trickle.name);
+        let own = read.iter().find_map(|position| match position {
+            Position::Write(position) if position.id == trickle.id => Some(position),
+            _ => None,
+        });
+        let Some(position) = own else {
+            return Ok(Status::Severed(format!(
+                "source {name} was built afresh, or is another table now"
+            )));
+        };
+        Ok(match trickle.changes_since(self.session, position)? {
+            Changes::None => Status::Unchanged,
+            Changes::Unreadable(why) => Status::Severed(format!("source {name}: {why}")),
+            Changes::Delta {
+                relation,
+                consolidated,
+                inserts_only,
+                rows_touched,
+                rows_before,
+            } => Status::Changed {
+                change: Change {
+                    relation,
+                    inserts_only,
+                    consolidated,
+                },
+                rows_touched,
+                rows: rows_before.max(trickle.rows),
+            },
+        })
+    }
+}

@@ -1,0 +1,126 @@
+//! What one transaction has found out about the Trickles of every database, so that it looks only once.
+
+use std::cell::{RefCell, RefMut};
+use std::collections::HashMap;
+
+use super::{Audit, Catalog, Health, Trickle};
+use crate::error::Result;
+use crate::session::Session;
+use crate::sql::TableName;
+
+/// A refresh looks at every table of every view, so each look may cost only a millisecond.
+const AUDIT: Audit = Audit {
+    checksummed_rows: 2_000,
+    counted_rows: 50_000,
+};
+
+pub struct Catalogs<'a> {
+    pub session: &'a Session,
+    loaded: RefCell<Vec<Catalog>>,
+    health: RefCell<HashMap<TableName, Health>>,
+}
+
+impl<'a> Catalogs<'a> {
+    pub fn new(session: &'a Session) -> Self {
+        Self {
+            session,
+            loaded: RefCell::default(),
+            health: RefCell::default(),
+        }
+    }
+
+    /// Saves reading a catalog again. It must be the first that this transaction reads.
+    pub fn adopt(&self, catalog: Catalog) {
+        self.loaded.replace(vec![catalog]);
+    }
+
+    pub fn of(&self, database: &str) -> Result<RefMut<'_, Catalog>> {
+        let mut loaded = self.loaded.borrow_mut();
+        let at = match loaded
+            .iter()
+            .position(|catalog| catalog.database().eq_ignore_ascii_case(database))
+        {
+            Some(at) => at,
+            None => {
+                loaded.push(Catalog::load(self.session, database)?);
+                loaded.len() - 1
+            }
+        };
+        Ok(RefMut::map(loaded, |loaded| &mut loaded[at]))
+    }
+
+    /// The Trickle at `table` and its health, unless its table is gone.
+    pub fn live(&self, table: &TableName) -> Result<Option<(Trickle, Health)>> {
+        let Some(trickle) = self.of(&table.database)?.get(table).cloned() else {
+            return Ok(None);
+        };
+        let health = self.health(&trickle)?;
+        Ok((health != Health::Missing).then_some((trickle, health)))
+    }
+
+    /// The Trickle at `table`, if there is one and nobody has edited it by hand.
+    pub fn intact(&self, table: &TableName) -> Result<Option<Trickle>> {
+        Ok(self
+            .live(table)?
+            .filter(|(_, health)| *health == Health::Intact)
+            .map(|(trickle, _)| trickle))
+    }
+
+    pub fn health(&self, trickle: &Trickle) -> Result<Health> {
+        if let Some(health) = self.health.borrow().get(&trickle.table()) {
+            return Ok(health.clone());
+        }
+        let health = match trickle.check(self.session)? {
+            Health::Intact => trickle.audit(self.session, AUDIT)?,
+            health => health,
+        };
+        self.health
+            .borrow_mut()
+            .insert(trickle.table(), health.clone());
+        Ok(health)
+    }
+
+    /// Notes that this transaction has just written a Trickle.
+    pub fn written(&self, table: &TableName) {
+        self.health
+            .borrow_mut()
+            .insert(table.clone(), Health::Intact);
+    }
+
+    /// The Trickles that now have the names which `view` read at its last run.
+    pub fn recorded_sources(&self, view: &Trickle) -> Result<Vec<TableName>> {
+        let mut tables = vec![];
+        for source in view.view.iter().flat_map(|record| &record.sources) {
+            let catalog = self.of(source.database.as_ref().unwrap_or(&view.database))?;
+            tables.extend(catalog.successor(source).map(Trickle::table));
+        }
+        Ok(tables)
+    }
+
+    /// A chain of views by which `from` reads one of `targets`, with both ends.
+    pub fn chain_to(
+        &self,
+        targets: &[TableName],
+        from: &TableName,
+        seen: &mut Vec<TableName>,
+    ) -> Result<Option<Vec<TableName>>> {
+        if targets.contains(from) {
+            return Ok(Some(vec![from.clone()]));
+        }
+        let Some(trickle) = self
+            .of(&from.database)?
+            .get(from)
+            .filter(|_| !seen.contains(from))
+            .cloned()
+        else {
+            return Ok(None);
+        };
+        seen.push(from.clone());
+        for source in self.recorded_sources(&trickle)? {
+            if let Some(chain) = self.chain_to(targets, &source, seen)? {
+                return Ok(Some([vec![from.clone()], chain].concat()));
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,83 @@
+//! A call that defines or refreshes views: one transaction, begun again if a view must take
+//! another way.
+
+use super::definition::{Definition, Options, Record};
+use super::order::Order;
+use super::run::{RunOptions, Runner, Setbacks};
+use crate::error::Result;
+use crate::session::Session;
+use crate::store::{Catalog, Report, Trickle};
+
+/// Stores the query that `write_query` gives under `name`, and brings that view up to date.
+pub fn define(
+    session: &Session,
+    name: &[String],
+    options: &Options,
+    run: &RunOptions,
+    write_query: &dyn Fn() -> Result<String>,
+) -> Result<Vec<Report>> {
+    transaction(session, run, &|runner| {
+        let table = session.resolve_target(name)?;
+        let mut definition = Definition {
+            query: write_query()?,
+            options: options.clone(),
+            settings: session.settings(),
+            fallback: None,
+        };
+        // The same query keeps the time zone and the like that it was defined under.
+        let known = runner.sources.catalogs.live(&table)?;
+        let known = known.and_then(|(known, _)| Definition::of(&known).ok());
+        if let Some(known) = known.filter(|known| known.query == definition.query) {
+            definition.settings = known.settings.with_search_path(&session.search_path());
+        }
+        runner.run(&table, definition, None)?;
+        Ok(table.database)
+    })
+}
+
+/// Refreshes the view that `target` finds and all upstream of it, or else every view of the
+/// current database.
+pub fn refresh(
+    session: &Session,
+    run: &RunOptions,
+    target: &dyn Fn() -> Result<Option<(Catalog, Trickle)>>,
+) -> Result<Vec<Report>> {
+    transaction(session, run, &|runner| {
+        if let Some((catalog, view)) = target()? {
+            runner.sources.catalogs.adopt(catalog);
+            Record::of(&view)?;
+            Order::new(runner, &view.database).run_with_upstream(&view)?;
+            return Ok(view.database);
+        }
+        let database = session.search_path().database().to_string();
+        let trickles = runner.sources.catalogs.of(&database)?.trickles().to_vec();
+        let mut order = Order::new(runner, &database);
+        for view in trickles.iter().filter(|trickle| trickle.view.is_some()) {
+            order.run_if_view(&view.table())?;
+        }
+        Ok(database)
+    })
+}
+
+/// Runs `work`, which returns the database it wrote. A failed statement ends DuckDB's transaction,
+/// so each new setback starts it again.
+fn transaction(
+    session: &Session,
+    options: &RunOptions,
+    work: &dyn Fn(&mut Runner) -> Result<String>,
+) -> Result<Vec<Report>> {
+    let (callers, mut setbacks) = (session.settings(), Setbacks::new());
+    loop {
+        let known = setbacks.len();
+        let result = session.write(|| {
+            let mut runner = Runner::new(session, options, &mut setbacks);
+            let database = work(&mut runner)?;
+            runner.sources.catalogs.of(&database)?.flush(session)?;
+            Ok(runner.reports)
+        });
+        if result.is_ok() || setbacks.len() == known {
+            return result;
+        }
+        session.apply(&callers)?;
+    }
+}

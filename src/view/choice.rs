@@ -1,0 +1,220 @@
+//! Chooses the work of a view's run.
+
+use super::compile::Compiled;
+use super::definition::{Definition, Record, StrategyOption};
+use crate::delta::{Change, Work};
+use crate::error::Result;
+use crate::ir::{Source, SourceId};
+use crate::source::{Sources, Status, Survey};
+use crate::sql::{WEIGHT, zset};
+use crate::store::{Catalogs, Health, Mode, Trickle, hidden};
+
+pub struct Choice {
+    /// None to skip the run.
+    pub work: Option<Work>,
+    /// Why everything is computed. None is given for a first run.
+    pub reason: Option<String>,
+}
+
+impl Choice {
+    pub fn whole(work: Work, reason: String) -> Self {
+        Self {
+            work: Some(work),
+            reason: Some(reason),
+        }
+    }
+}
+
+/// A view as its last run left it, against its definition and sources as they stand.
+pub struct Situation<'a> {
+    catalogs: &'a Catalogs<'a>,
+    definition: &'a Definition,
+    compiled: &'a Compiled,
+    last: Option<(&'a Trickle, &'a str, Record)>,
+    pub survey: Survey,
+}
+
+impl<'a> Situation<'a> {
+    /// `view` is the record of the last run, in `database`, if there was one.
+    pub fn new(
+        sources: &'a Sources,
+        definition: &'a Definition,
+        compiled: &'a Compiled,
+        database: &str,
+        view: Option<&'a Trickle>,
+    ) -> Result<Self> {
+        let last = view
+            .map(|view| Record::of(view).map(|(query, record)| (view, query, record)))
+            .transpose()?;
+        let records = view
+            .and_then(|view| view.view.as_ref())
+            .map_or(&[][..], |view| &view.sources);
+        let contents = last
+            .as_ref()
+            .map_or(&[][..], |(.., record)| &record.fingerprints);
+        let survey = sources.survey(&compiled.plan.symbols.sources, database, records, contents)?;
+        Ok(Self {
+            catalogs: &sources.catalogs,
+            definition,
+            compiled,
+            last,
+            survey,
+        })
+    }
+
+    pub fn choose(&self, strategy: StrategyOption) -> Result<Choice> {
+        let (plan, void) = (&self.compiled.plan, self.why_state_is_void()?);
+        if self.last.is_none() || void.is_some() {
+            return Ok(Choice {
+                work: Some(Work::Create),
+                reason: void,
+            });
+        }
+        if strategy == StrategyOption::Full {
+            return Ok(Choice::whole(Work::Refill, "strategy is 'full'".into()));
+        }
+        let switches_on_size = strategy == StrategyOption::Auto && !plan.is_recomputed_whole();
+        let mut changes = vec![];
+        for (at, (source, status)) in plan
+            .symbols
+            .sources
+            .iter()
+            .zip(&self.survey.statuses)
+            .enumerate()
+        {
+            changes.push(match status {
+                Status::Replaced(reason) | Status::Severed(reason) | Status::Altered(reason) => {
+                    let obstacle = plan.obstacles().find(|_| plan.is_recomputed_whole());
+                    return Ok(Choice::whole(
+                        Work::Refill,
+                        obstacle.map_or(reason.clone(), |it| it.reason),
+                    ));
+                }
+                Status::Changed {
+                    change,
+                    rows_touched,
+                    rows,
+                } if !self.adds_no_key(SourceId(at), change)? => {
+                    if switches_on_size
+                        && let Some(reason) =
+                            self.why_too_large(source, change, *rows_touched, *rows)?
+                    {
+                        return Ok(Choice::whole(Work::Refill, reason));
+                    }
+                    Some(change.clone())
+                }
+                Status::Changed { .. } | Status::Unchanged => None,
+            });
+        }
+        let has_work = !self.survey.is_idle() || plan.is_volatile();
+        Ok(Choice {
+            work: has_work.then_some(Work::Maintain(changes)),
+            reason: None,
+        })
+    }
+
+    /// Why what the last run stored says nothing about this one.
+    pub fn why_state_is_void(&self) -> Result<Option<String>> {
+        let Some((view, query, state)) = &self.last else {
+            return Ok(None);
+        };
+        let (was, is) = (&state.options, &self.definition.options);
+        if *query != self.definition.query || (was.mode, &was.pk) != (is.mode, &is.pk) {
+            return Ok(Some("the definition changed".into()));
+        }
+        if is.mode == Mode::Append
+            && !was.fail_on_conflict
+            && (is.fail_on_conflict, is.log_drops) != (false, was.log_drops)
+        {
+            return Ok(Some("the handling of conflicts changed".into()));
+        }
+        if let Health::Altered(how) = self.catalogs.health(view)? {
+            return Ok(Some(how));
+        }
+        let (mut altered, mut severed) = (None, None);
+        for status in self.survey.statuses.iter().rev() {
+            match status {
+                Status::Altered(reason) => altered = Some(reason.clone()),
+                Status::Severed(reason) => severed = Some(reason.clone()),
+                _ => {}
+            }
+        }
+        let fallen_back = self
+            .definition
+            .fallback
+            .clone()
+            .filter(|_| state.fallback.is_none());
+        let changed = self
+            .compiled
+            .signature
+            .change_from(&state.signature)
+            .map(String::from);
+        let reason = altered.or(fallen_back).or(changed).or(severed);
+        if let Some(reason) = reason.or_else(|| view.why_state_is_in_doubt()) {
+            return Ok(Some(reason));
+        }
+        for stage in view.view.iter().flat_map(|record| &record.stages) {
+            if self
+                .catalogs
+                .session
+                .kind_of(&hidden(&view.database, stage))?
+                .is_none()
+            {
+                return Ok(Some("its state was dropped by hand".into()));
+            }
+        }
+        Ok(None)
+    }
+
+    fn why_too_large(
+        &self,
+        source: &Source,
+        delta: &Change,
+        mut touched: u64,
+        rows: u64,
+    ) -> Result<Option<String>> {
+        let p = self.definition.options.p.of(source);
+        let is_over = |touched: u64| p < 1.0 && touched as f64 > p * rows as f64;
+        // Over several runs the same rows may have changed again and again.
+        if is_over(touched) && !delta.consolidated && !delta.inserts_only {
+            let net = zset::consolidate(&source.columns, &delta.relation);
+            let sql = format!(
+                "SELECT greatest(sum(greatest({WEIGHT}, 0)), sum(greatest(-{WEIGHT}, 0))) FROM ({net})"
+            );
+            touched = self.catalogs.session.query_row(&sql)?.count(0);
+        }
+        let percent = (100.0 * touched as f64 / rows.max(1) as f64).min(100.0);
+        Ok(is_over(touched).then(|| {
+            format!(
+                "{percent:.0}% of {} changed, more than p = {p}",
+                source.label
+            )
+        }))
+    }
+
+    /// An append view that drops conflicts unlogged only ever takes in new keys. A change that
+    /// leaves alone every column which decides what keys there are, such as a repricing, can
+    /// only be dropped, so it need not be joined at all.
+    fn adds_no_key(&self, source: SourceId, delta: &Change) -> Result<bool> {
+        let options = &self.definition.options;
+        if options.mode != Mode::Append
+            || options.fail_on_conflict
+            || options.log_drops
+            || delta.inserts_only
+        {
+            return Ok(false);
+        }
+        let Some(deciding) = self
+            .compiled
+            .plan
+            .columns_deciding(self.definition.key(&self.compiled.key), source)
+        else {
+            return Ok(false);
+        };
+        let moved = format!(
+            "SELECT count(*) FROM ({})",
+            zset::consolidate(&deciding, &delta.relation)
+        );
+        Ok(self.catalogs.session.query_row(&moved)?.count(0) == 0)
+    }
+}

@@ -1,0 +1,152 @@
+//! From a definition to its stages, through each of the compiler's forms. The result is kept for
+//! as long as the catalog gives the answers that it was built on.
+
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock, Mutex};
+
+use super::definition::{Definition, StrategyOption};
+use super::signature::Signature;
+use crate::error::{Cause, Result, no_rule};
+use crate::frontend::{Accepted, Assumptions, Catalog};
+use crate::lookup::Lookup;
+use crate::optimize::optimize;
+use crate::session::{Settings, lock};
+use crate::sql::{Column, list};
+use crate::store::{Catalogs, Mode};
+use crate::{delta, ir, physical};
+
+const MAX_PLANS: usize = 512;
+/// DuckDB's parser nests each table of a `FROM` clause one level deeper.
+const TRIALS_AT_ONCE: usize = 50;
+
+pub struct Compiled {
+    /// The query as the frontend read it.
+    pub logical: ir::Plan,
+    pub plan: physical::Plan,
+    /// The names of the columns that the query makes unique; empty if it makes none.
+    pub key: Vec<String>,
+    /// The query as plain DuckDB runs it.
+    pub whole: String,
+    pub is_as_written: bool,
+    pub signature: Signature,
+    assumptions: Assumptions,
+}
+
+/// The database instance, and all of a definition that its plan depends on.
+type Key = (u64, String, Settings, Option<String>, bool);
+
+static PLANS: LazyLock<Mutex<HashMap<Key, Arc<Compiled>>>> = LazyLock::new(Mutex::default);
+
+/// Puts the definition's settings in force and returns its plan.
+pub fn compiled(catalogs: &Catalogs, definition: &Definition) -> Result<Arc<Compiled>> {
+    let (session, catalog) = (catalogs.session, Lookup::new(catalogs));
+    session.apply(&definition.settings)?;
+    let as_written = match definition.options.strategy {
+        StrategyOption::Full => Some("strategy is 'full'".into()),
+        _ => definition.fallback.clone(),
+    };
+    let equals_query = definition.options.mode == Mode::Merge;
+    let key = (
+        session.instance(),
+        definition.query.clone(),
+        definition.settings.clone(),
+        as_written,
+        equals_query,
+    );
+    let known = lock(&PLANS).get(&key).cloned();
+    if let Some(known) = known
+        && known.assumptions.still_hold(&catalog)?
+    {
+        return Ok(known);
+    }
+    let fresh = Arc::new(compile(&catalog, &key.1, key.3.as_deref(), equals_query)?);
+    let mut plans = lock(&PLANS);
+    if plans.len() >= MAX_PLANS {
+        plans.clear();
+    }
+    plans.insert(key, fresh.clone());
+    Ok(fresh)
+}
+
+/// `as_written` is a reason to leave the query whole.
+fn compile(
+    catalog: &dyn Catalog,
+    text: &str,
+    as_written: Option<&str>,
+    equals_query: bool,
+) -> Result<Compiled> {
+    let cut = |plan, columns: &[Column]| {
+        Ok(physical::Plan::cut(
+            optimize(plan)?,
+            columns.into(),
+            equals_query,
+        ))
+    };
+    let tried = |plan: ir::Plan, columns: &[Column]| {
+        let stages = cut(plan.clone(), columns)?;
+        try_binding(catalog, &stages).map(|()| (plan, stages))
+    };
+    let check_part = |part: ir::Plan| {
+        let columns = part.symbols.typed(&part.outputs);
+        tried(part, &columns).map(drop)
+    };
+    let mut query = Accepted::new(catalog, text)?;
+    let columns = query.columns.clone();
+    let rewritten = query
+        .lower(None)
+        .and_then(|plan| match tried(plan, &columns) {
+            // Trying each part costs far more, and is needed only to find the one at fault.
+            Err(error) if error.cause == Cause::NoRule => {
+                tried(query.lower(Some(&check_part))?, &columns)
+            }
+            result => result,
+        });
+    let key = rewritten
+        .as_ref()
+        .map(|(_, plan)| plan.implied_key())
+        .unwrap_or_default();
+    let rewritten =
+        rewritten.and_then(|plans| as_written.map_or(Ok(plans), |reason| Err(no_rule(reason))));
+    let is_as_written = rewritten.is_err();
+    let (logical, plan) = match rewritten {
+        Err(error) if error.cause == Cause::NoRule => {
+            let plan = query.as_written(&error.message);
+            (plan.clone(), cut(plan, &columns)?)
+        }
+        result => result?,
+    };
+    let assumptions = query.assumptions();
+    Ok(Compiled {
+        signature: Signature::of(&plan, &assumptions, catalog.version()),
+        logical,
+        plan,
+        key,
+        whole: query.whole.clone(),
+        is_as_written,
+        assumptions,
+    })
+}
+
+/// Has DuckDB bind our rewriting, which must give the types that the plan expects.
+fn try_binding(catalog: &dyn Catalog, plan: &physical::Plan) -> Result<()> {
+    for trials in delta::trials(plan).chunks(TRIALS_AT_ONCE) {
+        let found = catalog.probe(&format!(
+            "SELECT * FROM {}",
+            list(trials.iter().map(|(sql, _)| sql))
+        ))?;
+        let found = found.ok_or_else(|| {
+            no_rule("DuckDB does not accept the form in which it would be maintained")
+        })?;
+        let stored = |column: &Column| Column::new("", ir::stored_type(&column.ty));
+        let expected = trials.iter().flat_map(|(_, columns)| *columns);
+        if !expected
+            .zip(&found)
+            .all(|(a, b)| stored(a).has_type_of(&stored(b)))
+        {
+            return Err(no_rule(
+                "the form in which it would be maintained has other types",
+            ));
+        }
+    }
+    Ok(())
+}

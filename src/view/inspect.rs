@@ -1,0 +1,117 @@
+//! Questions about a view that change nothing: is it stale, and does it equal a recompute.
+
+use super::choice::Situation;
+use super::compile::compiled;
+use super::definition::Definition;
+use crate::error::Result;
+use crate::session::Session;
+use crate::source::Sources;
+use crate::sql::{Column, TableName, WEIGHT, all, clause, zset};
+use crate::store::{Mode, Trickle};
+
+/// Whether `trickle_refresh` would find work for it or for a view upstream. A view that can no
+/// longer run is stale too. Call it outside a transaction, which such a view would abort.
+pub fn is_stale(session: &Session, view: &Trickle) -> bool {
+    view.view.is_some()
+        && session
+            .read(|| is_stale_upstream(&Sources::new(session), view, &mut vec![]))
+            .unwrap_or(true)
+}
+
+fn is_stale_upstream(sources: &Sources, view: &Trickle, seen: &mut Vec<TableName>) -> Result<bool> {
+    if view.view.is_none() || seen.contains(&view.table()) {
+        return Ok(false);
+    }
+    seen.push(view.table());
+    if is_behind(sources, view)? {
+        return Ok(true);
+    }
+    for table in compiled(&sources.catalogs, &Definition::of(view)?)?
+        .plan
+        .source_tables()
+    {
+        if let Some(source) = sources.catalogs.intact(table)?
+            && is_stale_upstream(sources, &source, seen)?
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Whether its own sources or definition have moved on since its last run.
+fn is_behind(sources: &Sources, view: &Trickle) -> Result<bool> {
+    let definition = Definition::of(view)?;
+    let compiled = compiled(&sources.catalogs, &definition)?;
+    let situation = Situation::new(sources, &definition, &compiled, &view.database, Some(view))?;
+    Ok(!situation.survey.is_idle() || situation.why_state_is_void()?.is_some())
+}
+
+/// The verdict on a view whose table matches its history.
+pub fn against_recompute(session: &Session, view: &Trickle) -> Result<(bool, String)> {
+    let (sources, definition) = (Sources::new(session), Definition::of(view)?);
+    let compiled = compiled(&sources.catalogs, &definition)?;
+    let excuse = if is_behind(&sources, view)? {
+        "it is stale"
+    } else if compiled.plan.is_volatile() {
+        "its query is not deterministic"
+    } else if view.mode == Mode::Append && !definition.options.fail_on_conflict {
+        "it drops conflicting changes"
+    } else {
+        let difference = session.scratch(&zset::difference(
+            &view.columns,
+            &format!("({})", compiled.whole),
+            &view.table().to_string(),
+        ))?;
+        return Ok(
+            match session
+                .query_row(&beyond_rounding(&view.columns, &difference.name))?
+                .count(0)
+            {
+                0 => (true, "the table matches its history and a recompute".into()),
+                rows => (false, format!("{rows} rows differ from a recompute")),
+            },
+        );
+    };
+    Ok((
+        true,
+        format!("the table matches its history; {excuse}, so it was not compared with a recompute"),
+    ))
+}
+
+/// Counts the rows of a difference that are left once those that differ only by the rounding of
+/// floats have been paired off. DuckDB's own sums vary that much from run to run.
+fn beyond_rounding(columns: &[Column], difference: &str) -> String {
+    let (floats, exact): (Vec<Column>, Vec<Column>) =
+        columns.iter().cloned().partition(Column::is_float);
+    let order = clause(
+        "ORDER BY",
+        &floats
+            .iter()
+            .map(|c| format!("TRY_CAST({} AS FLOAT)", c.quoted()))
+            .collect::<Vec<_>>(),
+    );
+    let partition = clause("PARTITION BY", &zset::identity(&exact));
+    let side = |sign: &str| {
+        let rows = zset::expand(
+            columns,
+            &format!("(SELECT * REPLACE ({sign}{WEIGHT} AS {WEIGHT}) FROM {difference})"),
+        );
+        format!(
+            "(SELECT *, row_number() OVER ({partition} {order}) AS _duckstring_n FROM ({rows}))"
+        )
+    };
+    let close = floats.iter().map(|column| {
+        let tolerance = if column.ty == "FLOAT" { "1e-6" } else { "1e-9" };
+        let (a, b) = (format!("a.{}", column.quoted()), format!("b.{}", column.quoted()));
+        format!("{a} IS NOT DISTINCT FROM {b} OR (isfinite({a} - {b}) AND abs({a} - {b}) <= {tolerance} * greatest(abs({a}), abs({b}), 1e-3))")
+    });
+    format!(
+        "SELECT count(*) FROM {} AS a FULL JOIN {} AS b ON a._duckstring_n = b._duckstring_n AND {} \
+         WHERE a._duckstring_n IS NULL OR b._duckstring_n IS NULL OR ({}) IS NOT TRUE",
+        side(""),
+        side("-"),
+        zset::same_row(&exact, "a", "b"),
+        all(close),
+    )
+}

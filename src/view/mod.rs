@@ -1,0 +1,18 @@
+//! Views: their definitions, the order in which they are refreshed, and how each one runs.
+
+mod call;
+mod choice;
+mod compile;
+mod definition;
+mod explain;
+mod inspect;
+mod order;
+mod run;
+mod signature;
+mod tree;
+
+pub use call::{define, refresh};
+pub use definition::{Options, StrategyOption, Threshold};
+pub use explain::{Detail, explain};
+pub use inspect::{against_recompute, is_stale};
+pub use run::RunOptions;

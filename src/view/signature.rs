@@ -1,0 +1,66 @@
+//! Digests of all that a view's stored rows and stages depend on, besides its query and its data.
+//! Their JSON is part of the stored format.
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::frontend::Assumptions;
+use crate::ir::Notation;
+use crate::physical::Plan;
+use crate::sql::digest;
+
+/// Raise it when the same outline comes to mean something else. Views then rebuild their state.
+const STATE_VERSION: u32 = 2;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Signature {
+    definitions: String,
+    shapes: String,
+    /// Empty when the query names no type of the user's.
+    #[serde(default)]
+    types: String,
+    /// Of what the stages compute and store; empty when they have no tables.
+    layout: String,
+    /// The DuckDB version, and the same with every expression as that version prints it.
+    #[serde(default)]
+    exact_layout: (String, String),
+}
+
+impl Signature {
+    pub fn of(plan: &Plan, assumptions: &Assumptions, duckdb_version: String) -> Self {
+        let has_tables = plan
+            .stages
+            .iter()
+            .any(|stage| !stage.state.is_in_view || stage.state.tail.is_some());
+        let layout = |notation| match has_tables {
+            true => digest(&format!("{STATE_VERSION} {:?}", plan.outline(notation))),
+            false => String::new(),
+        };
+        let types = Some(assumptions.types()).filter(|types| *types != json!([]));
+        Self {
+            types: types.map_or(String::new(), |types| digest(&types.to_string())),
+            definitions: digest(&assumptions.definitions().to_string()),
+            shapes: digest(&assumptions.shapes().to_string()),
+            layout: layout(Notation::Structural),
+            exact_layout: (duckdb_version, layout(Notation::Exact)),
+        }
+    }
+
+    /// What differs from `before`, as a reason to recompute.
+    pub fn change_from(&self, before: &Self) -> Option<&'static str> {
+        let ((version, exact), (old_version, old_exact)) =
+            (&self.exact_layout, &before.exact_layout);
+        let is_same_layout =
+            self.layout == before.layout && (version != old_version || exact == old_exact);
+        if self.definitions != before.definitions {
+            Some("an SQL view or macro in its definition changed")
+        } else if self.types != before.types {
+            Some("a type in its definition changed")
+        } else if self.shapes != before.shapes {
+            Some("the schema of a source changed")
+        } else {
+            (!self.layout.is_empty() && !is_same_layout)
+                .then_some("its state had to be built afresh")
+        }
+    }
+}

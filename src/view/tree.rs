@@ -1,0 +1,261 @@
+//! A plan as a tree for people to read: each operator, how it is maintained and what it keeps.
+
+use crate::ir::{Col, Comparison, Expr, MatchKind, Obstacle, Op, Rel};
+use crate::physical::{Plan, Rule, Stage, StageId};
+use crate::sql::{join, list};
+use crate::store::Trickle;
+
+/// With the borders of the CLI's table, this fits 80 columns.
+const WIDTH: usize = 74;
+
+/// How DuckDB prints some operators, and how people write them.
+const OPERATORS: [(&str, &str); 4] = [
+    (" ~~ ", " LIKE "),
+    (" !~~ ", " NOT LIKE "),
+    (" ~~* ", " ILIKE "),
+    (" !~~* ", " NOT ILIKE "),
+];
+
+/// An expression without the parentheses around it, unless they keep an `OR` together.
+fn unwrapped(text: &str) -> &str {
+    let stays_open = |inner: &&str| {
+        let step = |open: usize, c| {
+            if c == ')' {
+                open.checked_sub(1)
+            } else {
+                Some(open + usize::from(c == '('))
+            }
+        };
+        inner.chars().try_fold(0, step).is_some() && !inner.contains(" OR ")
+    };
+    let inner = text
+        .strip_prefix('(')
+        .and_then(|rest| rest.strip_suffix(')'));
+    inner.filter(stays_open).unwrap_or(text)
+}
+
+/// `sources` are those of the plan's sources that are Trickles.
+pub fn lines(title: String, plan: &Plan, sources: &[Option<Trickle>]) -> Vec<String> {
+    let mut tree = Tree {
+        plan,
+        sources,
+        shown: vec![],
+        lines: vec![],
+    };
+    let root = Node {
+        title,
+        notes: Vec::from_iter(plan.root.obstacle().as_ref().map(recomputed)),
+        children: tree.nodes(&plan.root),
+    };
+    tree.print(&root, "", "");
+    tree.lines
+}
+
+struct Node {
+    title: String,
+    notes: Vec<String>,
+    children: Vec<Node>,
+}
+
+struct Tree<'a> {
+    plan: &'a Plan,
+    sources: &'a [Option<Trickle>],
+    shown: Vec<StageId>,
+    lines: Vec<String>,
+}
+
+fn recomputed(obstacle: &Obstacle) -> String {
+    format!("recomputed and diffed: {}", obstacle.reason)
+}
+
+impl Tree<'_> {
+    fn labels(&self, columns: impl IntoIterator<Item = Col>) -> String {
+        list(
+            columns
+                .into_iter()
+                .map(|col| unwrapped(self.plan.symbols.label(col))),
+        )
+    }
+
+    fn on(&self, conditions: &[Expr]) -> String {
+        let text = |condition: &Expr| match condition.comparison() {
+            Some((a, Comparison::Equal, b)) if self.readable(a) == self.readable(b) => {
+                self.readable(a)
+            }
+            _ => self.readable(condition),
+        };
+        join(conditions.iter().map(text), " and ")
+    }
+
+    fn readable(&self, expr: &Expr) -> String {
+        let spell =
+            |text: String, (printed, written): &(&str, &str)| text.replace(printed, written);
+        unwrapped(
+            &OPERATORS
+                .iter()
+                .fold(self.plan.symbols.readable(expr), spell),
+        )
+        .into()
+    }
+
+    /// The node for `rel`, or those of its input if it only passes columns on.
+    fn nodes(&mut self, rel: &Rel) -> Vec<Node> {
+        if let Some(stage) = self.plan.stage_of(rel) {
+            return vec![self.stage(stage)];
+        }
+        let joined = |kind: &str, conditions| match self.on(conditions) {
+            on if on.is_empty() => format!("{kind} of all rows"),
+            on => format!("{kind} on {on}"),
+        };
+        let label = |at: usize| &self.plan.symbols.sources[at].label;
+        let (title, note) = match &rel.op {
+            Op::Scan { source, .. } => match &self.sources[source.0] {
+                Some(trickle) => (format!("{}: {}", label(source.0), trickle.kind()), None),
+                None => (
+                    format!("{}: not a Trickle", label(source.0)),
+                    Some("any change to it recomputes the view"),
+                ),
+            },
+            Op::Opaque { sources, .. } => (
+                format!("Query over {}", list(sources.iter().map(|id| label(id.0)))),
+                None,
+            ),
+            Op::Map(computed) => {
+                let new = computed
+                    .iter()
+                    .filter(|(_, expr)| expr.as_column().is_none());
+                match self.labels(new.map(|(col, _)| *col)) {
+                    labels if labels.is_empty() => return self.nodes(rel.input()),
+                    labels => (format!("Compute {labels}"), None),
+                }
+            }
+            Op::Expand { call, .. } => (format!("Expand {}", self.readable(call)), None),
+            Op::Filter(conditions) => (format!("Filter {}", self.on(conditions)), None),
+            Op::Union => ("Union all".into(), None),
+            Op::Join(conditions) => (
+                joined("Inner join", conditions),
+                Some("joins each change to the other inputs; no state"),
+            ),
+            Op::Match(kind, conditions) => {
+                let kind = match kind {
+                    MatchKind::Left => "Left join",
+                    MatchKind::Full => "Full join",
+                    MatchKind::Semi => "Semi join",
+                    MatchKind::Anti => "Anti join",
+                    MatchKind::Exists(_) | MatchKind::Any { .. } => "Exists",
+                    MatchKind::Single(_) => "Scalar subquery",
+                    MatchKind::Asof { .. } => "ASOF join",
+                };
+                (
+                    joined(kind, conditions),
+                    Some("rejoins the changed keys; no state"),
+                )
+            }
+            _ => ("One row".into(), None),
+        };
+        let children = rel
+            .inputs
+            .iter()
+            .flat_map(|input| self.nodes(input))
+            .collect();
+        vec![Node {
+            title,
+            notes: Vec::from_iter(note.map(Into::into)),
+            children,
+        }]
+    }
+
+    fn stage(&mut self, stage: &Stage) -> Node {
+        let (id, op) = (stage.id, &stage.rel.op);
+        if self.shown.contains(&id) {
+            return Node {
+                title: format!("Stage {id}, as above"),
+                notes: vec![],
+                children: vec![],
+            };
+        }
+        self.shown.push(id);
+        let by = |word: &str| match op.keys() {
+            [] => "over all rows".into(),
+            keys => format!("{word} {}", self.labels(keys.iter().copied())),
+        };
+        let results = self.labels(op.defines());
+        let title = match op {
+            Op::Accumulate { .. } => format!("Group {}", by("by")),
+            Op::Aggregate { .. } => format!("{results} {}", by("by")),
+            Op::Window { .. } => format!("Window {results} {}", by("per")),
+            Op::Top { order, count } => {
+                let terms = order
+                    .iter()
+                    .map(|term| self.labels([term.col]) + &term.direction());
+                format!("First {count} by {}", list(terms))
+            }
+            _ => "Stored".into(),
+        };
+        let place = if stage.state.is_in_view {
+            "its result in the view's own table"
+        } else {
+            "its result"
+        };
+        let (how, keeps) = match stage.rule {
+            Rule::Apply => ("applies the change", place.into()),
+            Rule::Groups => ("merges the change into its groups", results),
+            Rule::Refold if matches!(op, Op::Window { .. }) => {
+                ("refolds the changed partitions", place.into())
+            }
+            Rule::Refold => ("reads the changed groups again", place.into()),
+            Rule::Resume => (
+                "resumes at the tail; a late or removed row refolds its partition",
+                format!("each partition's tail, and {place}"),
+            ),
+            Rule::Top => (
+                "merges new rows; reads its input again if a kept row goes",
+                "those rows".into(),
+            ),
+        };
+        Node {
+            title: format!("Stage {id}: {title}"),
+            notes: vec![
+                stage.obstacle.as_ref().map_or(how.into(), recomputed),
+                format!("keeps {keeps}"),
+            ],
+            children: self.nodes(stage.rel.input()),
+        }
+    }
+
+    fn print(&mut self, node: &Node, first: &str, rest: &str) {
+        let under = format!(
+            "{rest}{}",
+            if node.children.is_empty() {
+                "  "
+            } else {
+                "│ "
+            }
+        );
+        self.wrap(&node.title, first, &format!("{under}  "));
+        for note in &node.notes {
+            self.wrap(note, &format!("{under}· "), &format!("{under}  "));
+        }
+        for (at, child) in node.children.iter().enumerate() {
+            let (branch, stem) = if at + 1 == node.children.len() {
+                ("└─ ", "   ")
+            } else {
+                ("├─ ", "│  ")
+            };
+            self.print(child, &format!("{rest}{branch}"), &format!("{rest}{stem}"));
+        }
+    }
+
+    fn wrap(&mut self, text: &str, first: &str, rest: &str) {
+        let mut line = first.to_string();
+        for (at, word) in text.split_whitespace().enumerate() {
+            if at > 0 && line.chars().count() + word.chars().count() >= WIDTH {
+                self.lines.push(std::mem::replace(&mut line, rest.into()));
+            } else if at > 0 {
+                line.push(' ');
+            }
+            line.push_str(word);
+        }
+        self.lines.push(line);
+    }
+}
