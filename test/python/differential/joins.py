@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from random import Random
@@ -29,6 +30,7 @@ class Joins(Expressions):
         self.tables = list(tables)
         self.wanted: list[Relation] = []  # The next tables to read, ahead of a free choice.
         self.parts: list[str] = []
+        self.shared: set[str] = set()  # Names that a table and a column both have.
 
     def productions(self, depth: int) -> dict[str, float]:
         return {"select": 7, "union_all": 1.5 * (depth > 0), "cte": depth > 0}
@@ -45,15 +47,36 @@ class Joins(Expressions):
         else:
             relation = self.wanted.pop() if self.wanted else self.random.choice(self.tables)
             sql = relation.sql
-        alias = self.name("a")
+        if self.construct(whole_input=25, empty_input=1) == "empty_input":
+            sql = f"(FROM {sql} WHERE {self.never(relation.columns)})"
+        alias = self.namesake([column.sql for column in relation.columns]) or self.name("a")
         scope = [replace(column, sql=f"{alias}.{column.sql}") for column in relation.columns]
         return From(f"{sql} {alias}", scope)
+
+    def namesake(self, names: list[str]) -> str:
+        """Now and then one of `names`, each at most once."""
+        free = [name for name in names if name not in self.shared]
+        if not free or self.construct(own_name=8, shared_name=1) == "own_name":
+            return ""
+        self.shared.add(name := self.one(*free))
+        return name
+
+    def never(self, scope: Scope) -> str:
+        """False by its text, by the column's statistics, or only by its rows."""
+        x = self.column(scope)
+        return self.one("false", "NULL", f"({x} < -900)", f"({x} < -900)", f"(hash({x}) = 1)")
 
     def operand_count(self) -> int:
         return self.random.choices([1, 2, 3, 4], [3, 8, 3, 0.7])[0]
 
     def join_condition(self, left: Scope, right: Scope) -> str:
+        form = self.construct(two_sided=10, one_sided=1, never_true=1)
+        side = self.random.choice([left, right])
+        if form == "one_sided":
+            return self.predicate(side)
         condition = self.equality(left, right)
+        if form == "never_true":
+            return self.one("", f"{condition} AND ") + self.never(side)
         if self.chance(0.12):
             condition += self.optional(f" AND {self.equality(left, right)}")
         if self.chance(0.25):
@@ -108,16 +131,21 @@ class Joins(Expressions):
     def exact_outputs(self, scope: Scope) -> list[Value]:
         return self.outputs(of_kind(scope, *EXACT))
 
-    def select_list(self, values: Scope) -> tuple[str, list[Value]]:
-        columns = [
-            Value(self.name(FRAGILE_PREFIX if value.kind == "fragile" else "c"), value.kind)
-            for value in values
-        ]
+    def select_list(self, values: Scope, namesakes: bool = False) -> tuple[str, list[Value]]:
+        """With `namesakes`, a column may be named like a table that it reads."""
+
+        def name(value: Value) -> str:
+            if value.kind == "fragile":
+                return self.name(FRAGILE_PREFIX)
+            tables = re.findall(r"\b(a\d+)\.", value.sql) if namesakes else []
+            return self.namesake(tables) or self.name("c")
+
+        columns = [Value(name(value), value.kind) for value in values]
         first, *rest = (f"{v.sql} AS {c.sql}" for v, c in zip(values, columns, strict=True))
         return first + "".join(self.optional(f", {item}") for item in rest), columns
 
     def project(self, values: Scope, rest: str, modifier: str = "") -> Relation:
-        items, columns = self.select_list(values)
+        items, columns = self.select_list(values, namesakes=True)
         return Relation(f"SELECT {modifier}{items} {rest}", columns)
 
     def select(self, depth: int) -> Relation:

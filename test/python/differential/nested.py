@@ -93,10 +93,14 @@ class Nested(Aggregates):
         inner = self.join_tree(depth - 1, 2 if self.chance(0.1) else 1)
         conditions = []
         if outer and self.chance(correlated):
-            form = self.construct(equal_correlation=6, mixed_correlation=1.5, other_correlation=2)
+            form = self.construct(
+                equal_correlation=6, mixed_correlation=1.5, other_correlation=2, unequal=1.5
+            )
             if form != "other_correlation":
                 conditions.append(self.equality(inner.scope, outer))
-            if form != "equal_correlation":
+            if form == "unequal":
+                conditions.append(f"({self.column(inner.scope)} <> {self.column(outer)})")
+            elif form != "equal_correlation":
                 conditions.append(self.inequality(inner.scope, outer))
         if self.chance(0.25):
             conditions.append(self.predicate(inner.scope))
