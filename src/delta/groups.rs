@@ -3,7 +3,8 @@
 //! Sums are exact, so a retraction leaves no trace. Where `⊕` cannot tell the answer, as when a
 //! group's minimum goes, that group alone is read again.
 
-use super::rows::{fit_to_sum, select, union_all};
+use super::operators::fit_to_sum;
+use super::rows::{select, union_all};
 use super::rules::{Delta, Rules};
 use crate::ir::{Accumulator, Col, Op};
 use crate::physical::Stage;

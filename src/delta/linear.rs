@@ -1,6 +1,7 @@
 //! Scans, maps, filters, `unnest` and `UNION ALL`: `δ op(A) = op(δA)`.
 
-use super::rows::{row_by_row, select, union_all};
+use super::operators::row_by_row;
+use super::rows::{select, union_all};
 use super::rules::{Change, Delta, Rules, with_weight};
 use crate::ir::Rel;
 use crate::sql::{WEIGHT, list};

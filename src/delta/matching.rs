@@ -5,8 +5,9 @@
 //!
 //! A full join is a left join plus the anti join from the right.
 
+use super::operators::Matching;
 use super::restriction::Restriction;
-use super::rows::{Matching, select, union_all};
+use super::rows::{select, union_all};
 use super::rules::{Delta, Rules, with_weight};
 use crate::ir::{Col, Expr, MatchKind, Rel, equalities};
 use crate::sql::{WEIGHT, list, zset};

@@ -11,6 +11,7 @@ mod groups;
 mod join;
 mod linear;
 mod matching;
+mod operators;
 mod refold;
 mod restriction;
 mod resume;

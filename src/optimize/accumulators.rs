@@ -285,11 +285,17 @@ impl Group<'_> {
     /// A column that holds `value` in the rows that pass the call's filter and `test`, else NULL.
     fn only_where(&mut self, call: &CallParts, value: Expr, ty: &str, test: Option<Expr>) -> Col {
         let tests = call.filter.clone().into_iter().chain(test);
-        let value = match tests.reduce(|a, b| formula!("{a} AND {b}", a, b)) {
-            Some(test) => formula!("CASE WHEN {test} THEN {value} END", test, value),
-            None => value,
+        let Some(test) = tests.reduce(|a, b| formula!("{a} AND {b}", a, b)) else {
+            return self.symbols.define(&mut self.input, value, ty);
         };
-        self.symbols.define(&mut self.input, value, ty)
+        let label = match value.columns().next() {
+            Some(col) => format!("counted {}", self.symbols.label(col)),
+            None => self.symbols.readable(&test),
+        };
+        let masked = formula!("CASE WHEN {test} THEN {value} END", test, value);
+        let col = self.symbols.define(&mut self.input, masked, ty);
+        self.symbols.relabel(col, &label);
+        col
     }
 
     fn counted(&mut self, call: &CallParts, x: Col, test: Option<Expr>) -> Col {

@@ -1,0 +1,188 @@
+//! Each operator as SQL over its inputs, by its definition.
+
+use super::rows::{Rows, select};
+use crate::ir::{Accumulator, Col, Comparison, Expr, MatchKind, Op, Rel};
+use crate::physical::Stage;
+use crate::sql::{all, clause, list};
+
+impl Rows<'_> {
+    /// A stage's operator applied to `input`, by its definition.
+    pub fn operate(&self, stage: &Stage, input: &str) -> String {
+        let (keys, summed) = (stage.rel.op.keys(), fit_to_sum(stage.rel.input(), input));
+        let grouped = |results: Vec<String>| {
+            let columns = list(keys.iter().map(Col::to_string).chain(results));
+            format!("{} {}", select(&columns, &summed), clause("GROUP BY", keys))
+        };
+        let sql = match &stage.rel.op {
+            Op::Accumulate { accumulators, .. } => {
+                let typed = |sql: Expr, col| self.plan.symbols.cast(&sql.to_string(), col);
+                let item = |(col, a): &(Col, Accumulator)| {
+                    format!("{} AS {col}", typed(a.over_rows(), *col))
+                };
+                grouped(accumulators.iter().map(item).collect())
+            }
+            Op::Aggregate { calls, .. } => grouped(
+                calls
+                    .iter()
+                    .map(|call| format!("{} AS {}", call.whole, call.output))
+                    .collect(),
+            ),
+            Op::Window { calls, .. } => {
+                let results = calls
+                    .iter()
+                    .map(|(col, call)| format!("{} AS {col}", call.sql(keys)));
+                let passed = stage.rel.input().columns.iter().map(Col::to_string);
+                select(
+                    &list(passed.chain(results).chain(super::resume::position(stage))),
+                    &summed,
+                )
+            }
+            Op::Top { order, count } => {
+                // Ties go by the other columns, so that the same rows stay in from run to run.
+                let ties = stage.rel.columns.iter().map(Col::to_string);
+                let terms = list(order.iter().map(ToString::to_string).chain(ties));
+                format!("{} ORDER BY {terms} LIMIT {count}", select("*", input))
+            }
+            _ => return input.into(),
+        };
+        format!("({sql})")
+    }
+}
+
+/// `rows` of `tree`, or a change to it, as the input of an aggregate.
+///
+/// DuckDB takes a join to have at most the product of its sides' rows, and derives the range of a
+/// sum from that. For an outer or anti join with an empty side that range is 0 to 0, and the sum is
+/// then folded away. It knows no bound for an `unnest`.
+pub(super) fn fit_to_sum(tree: &Rel, rows: &str) -> String {
+    let is_underestimated = |rel: &&Rel| match &rel.op {
+        Op::Match(kind, _) => *kind != MatchKind::Semi,
+        op => matches!(op, Op::Opaque { .. }),
+    };
+    match tree.tree().iter().any(is_underestimated) {
+        true => format!("(SELECT *, unnest([1]) AS _duckstring_unbounded FROM {rows})"),
+        false => rows.into(),
+    }
+}
+
+/// A map, expansion or filter of `input`, with a `carried` column passed along.
+pub(super) fn row_by_row(rel: &Rel, input: &str, carried: Option<&str>) -> String {
+    let with_carried =
+        |items: &mut dyn Iterator<Item = String>| list(items.chain(carried.map(Into::into)));
+    let columns = with_carried(&mut rel.columns.iter().map(Col::to_string));
+    match &rel.op {
+        Op::Map(computed) => {
+            let item = |col: &Col| match computed.iter().find(|(defined, _)| defined == col) {
+                Some((_, expr)) => format!("{expr} AS {col}"),
+                None => col.to_string(),
+            };
+            // An unnest stays for the rows it makes even when its value is not wanted.
+            let unwanted = computed
+                .iter()
+                .map(|(col, _)| col)
+                .filter(|col| !rel.columns.contains(col));
+            let mapped = select(
+                &with_carried(&mut rel.columns.iter().chain(unwanted.clone()).map(item)),
+                input,
+            );
+            match unwanted.count() {
+                0 => mapped,
+                _ => select(&columns, &format!("({mapped})")),
+            }
+        }
+        Op::Expand {
+            call,
+            outputs,
+            outer,
+        } => {
+            let (how, outputs) = (if *outer { "LEFT" } else { "INNER" }, list(outputs));
+            select(
+                &columns,
+                &format!("{input} {how} JOIN LATERAL {call} AS expanded({outputs}) ON true"),
+            )
+        }
+        Op::Filter(conditions) => format!("{} WHERE {}", select(&columns, input), all(conditions)),
+        op => unreachable!("{op:?} does not work row by row"),
+    }
+}
+
+/// An [`Op::Match`] apart from its inputs.
+#[derive(Clone, Copy)]
+pub(super) struct Matching<'a> {
+    pub kind: &'a MatchKind,
+    pub conditions: &'a [Expr],
+    pub right: &'a Rel,
+}
+
+impl Matching<'_> {
+    pub fn sql(&self, columns: &str, left: &str, right: &str) -> String {
+        let on = all(self.conditions);
+        let joined =
+            |how: &str, right: &str| select(columns, &format!("{left} {how} JOIN {right} ON {on}"));
+        let added = |value: String, output: &Col| {
+            select(
+                columns,
+                &format!("(SELECT *, {value} AS {output} FROM {left})"),
+            )
+        };
+        let matches = format!(
+            "FROM {right} WHERE {}",
+            all(self.conditions.iter().map(correlation))
+        );
+        let exists = format!("EXISTS (SELECT 1 {matches})");
+        match self.kind {
+            MatchKind::Left => joined("LEFT", right),
+            MatchKind::Full => joined("FULL", right),
+            // DuckDB runs a correlated EXISTS in two passes, but is surer of it on odd conditions.
+            MatchKind::Semi if self.is_hash_join() => joined("SEMI", right),
+            MatchKind::Anti if self.is_hash_join() => joined("ANTI", right),
+            MatchKind::Semi => format!("{} WHERE {exists}", select(columns, left)),
+            MatchKind::Anti => format!("{} WHERE NOT {exists}", select(columns, left)),
+            MatchKind::Exists(output) => added(exists, output),
+            MatchKind::Single(value) => added(format!("(SELECT {value} {matches})"), value),
+            MatchKind::Asof { outer } => joined(
+                if *outer { "ASOF LEFT" } else { "ASOF" },
+                &self.without_ties(right),
+            ),
+            MatchKind::Any { .. } => unreachable!("a pass rewrites ANY"),
+        }
+    }
+
+    /// Whether each condition compares the two sides, and one is an equality.
+    fn is_hash_join(&self) -> bool {
+        let is_right = |side: &Expr| side.is_within(&self.right.columns);
+        let is_left = |side: &Expr| !side.columns().any(|col| self.right.columns.contains(&col));
+        let comparisons = self.conditions.iter().map(|condition| {
+            let (a, how, b) = condition.comparison()?;
+            ((is_left(a) && is_right(b)) || (is_right(a) && is_left(b))).then_some(how)
+        });
+        let comparisons: Option<Vec<_>> = comparisons.collect();
+        comparisons.is_some_and(|all| {
+            all.contains(&Comparison::Equal) || all.contains(&Comparison::NotDistinct)
+        })
+    }
+
+    /// DuckDB picks any of the rows that tie for an ASOF match. The pick has to be repeatable,
+    /// or the row to retract could not be found again.
+    fn without_ties(&self, right: &str) -> String {
+        let sides = self.conditions.iter().flat_map(Expr::operands);
+        let compared = Vec::from_iter(sides.filter(|side| side.is_within(&self.right.columns)));
+        let (partition, order) = (
+            clause("PARTITION BY", &compared),
+            clause("ORDER BY", &self.right.columns),
+        );
+        // DuckDB 1.5 fails in its rewrite of `row_number() = 1` when no other column is read.
+        format!("(SELECT * FROM {right} QUALIFY lag(true) OVER ({partition} {order}) IS NULL)")
+    }
+}
+
+/// A condition as it stands in a correlated subquery. DuckDB 1.5 turns a `<>` there into
+/// `IS DISTINCT FROM`, which a NULL passes, so all that is or may become one is hidden from it.
+fn correlation(condition: &Expr) -> String {
+    match condition.comparison() {
+        Some((_, how, _)) if !matches!(how, Comparison::NotEqual | Comparison::Distinct) => {
+            condition.to_string()
+        }
+        _ => format!("({condition}) IS TRUE"),
+    }
+}
