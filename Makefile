@@ -26,7 +26,7 @@ each = $(addprefix $(1),$(DUCKDB_VERSIONS))
 
 .PHONY: all debug release configure configure_ci set_duckdb_version install dist demo \
 	demo_flights test test_debug test_release test_unit test_sql test_python test_dbt test_s3 \
-	sql_runner environments soak bench lint clean
+	test_plans sql_runner environments soak bench lint clean
 .SECONDARY:
 
 all: release
@@ -77,7 +77,8 @@ test% soak%: export MALLOC_PERTURB_ = 165
 
 test: $(PROFILE) sql_runner
 	@$(MAKE) $(IN_PARALLEL) -o $(PROFILE) -o sql_runner \
-		$(call each,test_python-) $(call each,test_dbt-) test_unit test_s3 $(call each,test_sql-)
+		$(call each,test_python-) $(call each,test_dbt-) test_unit test_s3 test_plans \
+		$(call each,test_sql-)
 
 test_debug test_release:
 	@$(MAKE) --no-print-directory test_sql PROFILE=$(@:test_%=%)
@@ -91,6 +92,9 @@ test_unit:
 
 sql_runner:
 	cargo test --quiet --package duckstring-test-runner
+
+test_plans: $(PROFILE) $(VENV)/$(LATEST)/.duckdb
+	DUCKDB_PYTHON=$(BIN)/python cargo test --quiet --package duckstring-test-runner --test plans
 
 test_sql-%: $(PROFILE) $(VENV)/%/.duckdb
 	$(SQL_RUNNER) $(VENV)/$*/bin/python $(EXTENSION) $(or $(ARGS),test/sql)

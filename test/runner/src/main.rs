@@ -1,7 +1,6 @@
 //! Runs sqllogictest files against the DuckDB that a given Python has installed.
 
 mod dialect;
-mod driver;
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
@@ -9,7 +8,7 @@ use std::process::ExitCode;
 use std::{env, fs, future, io};
 
 use dialect::Step;
-use driver::{Connection, Driver};
+use duckstring_test_runner::driver::{Connection, Driver};
 use sqllogictest::Runner;
 
 fn main() -> Result<ExitCode, Box<dyn Error>> {

@@ -1,0 +1,3 @@
+//! What the SQL tests and the plan snapshots share.
+
+pub mod driver;
