@@ -128,11 +128,19 @@ impl Assumptions {
 
     /// The SQL views and macros that were seen through.
     pub fn definitions(&self) -> Value {
-        self.summary(|answer| match answer {
-            Answer::View { aliases, query, .. } => Some(json!([aliases, query])),
-            Answer::Macro(overloads) => Some(json!(overloads)),
-            _ => None,
-        })
+        self.summary(definition)
+    }
+
+    /// Which name leads to which of the [`Self::definitions`].
+    pub fn bindings(&self) -> Value {
+        let bindings = self.0.iter().filter_map(|(question, answer)| {
+            let (Question::Relation(name, views) | Question::Macro(name, views)) = question else {
+                return None;
+            };
+            let views = Vec::from_iter(views.iter().map(|view| [&view.schema, &view.name]));
+            Some(json!([name, views, definition(answer)?]))
+        });
+        sorted(bindings)
     }
 
     /// The user's types that the query names.
@@ -165,11 +173,23 @@ impl Assumptions {
     }
 
     fn summary(&self, describe: impl Fn(&Answer) -> Option<Value>) -> Value {
-        let mut parts = Vec::from_iter(self.0.iter().filter_map(|(_, answer)| describe(answer)));
-        parts.sort_by_cached_key(Value::to_string);
-        parts.dedup();
-        parts.into()
+        sorted(self.0.iter().filter_map(|(_, answer)| describe(answer)))
     }
+}
+
+fn definition(answer: &Answer) -> Option<Value> {
+    match answer {
+        Answer::View { aliases, query, .. } => Some(json!([aliases, query])),
+        Answer::Macro(overloads) => Some(json!(overloads)),
+        _ => None,
+    }
+}
+
+fn sorted(parts: impl Iterator<Item = Value>) -> Value {
+    let mut parts = Vec::from_iter(parts);
+    parts.sort_by_cached_key(Value::to_string);
+    parts.dedup();
+    parts.into()
 }
 
 /// Asks each question once, and keeps the answers.

@@ -15,6 +15,9 @@ const STATE_VERSION: u32 = 2;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Signature {
     definitions: String,
+    /// Tells when two definitions trade names. Absent from older records.
+    #[serde(default)]
+    bindings: Option<String>,
     shapes: String,
     /// Empty when the query names no type of the user's.
     #[serde(default)]
@@ -40,6 +43,7 @@ impl Signature {
         Self {
             types: types.map_or(String::new(), |types| digest(&types.to_string())),
             definitions: digest(&assumptions.definitions().to_string()),
+            bindings: Some(digest(&assumptions.bindings().to_string())),
             shapes: digest(&assumptions.shapes().to_string()),
             layout: layout(Notation::Structural),
             exact_layout: (duckdb_version, layout(Notation::Exact)),
@@ -52,7 +56,8 @@ impl Signature {
             (&self.exact_layout, &before.exact_layout);
         let is_same_layout =
             self.layout == before.layout && (version != old_version || exact == old_exact);
-        if self.definitions != before.definitions {
+        let is_rebound = before.bindings.is_some() && self.bindings != before.bindings;
+        if self.definitions != before.definitions || is_rebound {
             Some("an SQL view or macro in its definition changed")
         } else if self.types != before.types {
             Some("a type in its definition changed")
