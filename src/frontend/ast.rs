@@ -189,6 +189,11 @@ pub fn integer(node: &Value) -> Option<i64> {
     node["value"]["value"].as_i64().filter(|_| is_integer)
 }
 
+pub fn string(node: &Value) -> Option<&str> {
+    let text = node["value"]["value"].as_str();
+    text.or(node["literal"]["text"].as_str())
+}
+
 pub fn is_null(node: &Value) -> bool {
     class(node) == "CONSTANT"
         && (node["value"]["is_null"] == true || text(&node["literal"], "kind") == "NULL_LITERAL")

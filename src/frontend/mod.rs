@@ -11,7 +11,7 @@ use serde_json::Value;
 
 pub use catalog::{Answer, Assumptions, Catalog, Function, Macro, Parser, Question, Table};
 
-use self::lower::{Check, Lowering, Reads};
+use self::lower::{Check, Lowering, OTHER_TYPES, Reads};
 use self::parse::{parenthesised, parse_select, render_query};
 use crate::error::{Cause, Result, bail, no_rule, or_no_rule};
 use crate::ir::{NULL_TYPE, Plan, stored_type};
@@ -95,7 +95,9 @@ impl<'a> Accepted<'a> {
         query.outputs.retain(|(name, _)| !is_reserved(name));
         match self.lowering.has_types(&query, &self.columns) {
             true => Ok(self.lowering.plan(&query)),
-            false => Err(no_rule("its column types depend on more than its parts")),
+            // A check also finds the part whose types differ.
+            false if check.is_none() => self.lower(Some(&|_| Ok(()))),
+            false => Err(no_rule(OTHER_TYPES)),
         }
     }
 
@@ -110,5 +112,85 @@ impl<'a> Accepted<'a> {
 
     pub fn assumptions(&self) -> Assumptions {
         self.lowering.lookups.assumptions.clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::error::Error;
+
+    /// Accepts any text as `SELECT 1`, and then refuses every probe or is interrupted in it.
+    struct Fake {
+        is_interrupted: bool,
+        can_print: bool,
+    }
+
+    impl Fake {
+        fn failure<T>(&self) -> Result<Option<T>> {
+            match self.is_interrupted {
+                true => Err(Error::new("interrupted")),
+                false => Ok(None),
+            }
+        }
+    }
+
+    impl Parser for Fake {
+        fn serialize(&self, _: &str) -> Result<String> {
+            let one = json!({"class": "CONSTANT", "type": "VALUE_CONSTANT", "alias": "one"});
+            let node = ast::select(vec![one], None);
+            Ok(json!({"statements": [{"node": node}]}).to_string())
+        }
+
+        fn deserialize(&self, trees: &[String]) -> Result<Option<Vec<String>>> {
+            match self.can_print {
+                true => Ok(Some(vec!["SELECT 1".into(); trees.len()])),
+                false => self.failure(),
+            }
+        }
+    }
+
+    impl Catalog for Fake {
+        fn parser(&self) -> &dyn Parser {
+            self
+        }
+        fn answer(&self, _: &Question) -> Result<Answer> {
+            Ok(Answer::Nothing)
+        }
+        fn builtin(&self, _: &str, _: usize) -> Result<Function> {
+            Ok(Function::Scalar)
+        }
+        fn setting(&self, _: &str) -> Option<String> {
+            None
+        }
+        fn version(&self) -> String {
+            String::new()
+        }
+        fn describe(&self, _: &str) -> Result<Vec<Column>> {
+            Ok(vec![Column::new("one", "INTEGER")])
+        }
+        fn probe(&self, _: &str) -> Result<Option<Vec<Column>>> {
+            self.failure()
+        }
+        fn evaluate(&self, _: &str) -> Result<Vec<Option<String>>> {
+            Ok(vec![])
+        }
+    }
+
+    /// Only "no rule" leads to a plan, and only a plan is cached.
+    #[test]
+    fn an_interrupted_probe_is_not_taken_for_no_rule() {
+        for can_print in [false, true] {
+            for (is_interrupted, cause) in [(false, Cause::NoRule), (true, Cause::Other)] {
+                let catalog = Fake {
+                    is_interrupted,
+                    can_print,
+                };
+                let lowered = Accepted::new(&catalog, "SELECT 1").unwrap().lower(None);
+                assert_eq!(lowered.err().map(|error| error.cause), Some(cause));
+            }
+        }
     }
 }

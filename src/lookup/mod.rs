@@ -227,3 +227,16 @@ fn view_parts(statement: &str) -> Option<(String, String)> {
         statement[end + " AS ".len()..].into(),
     ))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::error::Error;
+
+    #[test]
+    fn only_a_refusal_answers_a_probe() {
+        let probe = |cause| unless_refused::<()>(Err(Error::caused_by(cause, "")));
+        assert!(matches!(probe(Cause::Statement), Ok(None)));
+        assert!(probe(Cause::Other).is_err());
+    }
+}

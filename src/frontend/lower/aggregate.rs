@@ -37,6 +37,19 @@ pub fn ignores_order(function: &str) -> bool {
     STEMS.split(' ').any(|stem| function.starts_with(stem))
 }
 
+/// An aggregate in `node` that depends on the order in which its rows come.
+fn order_taker(node: &Value) -> Option<String> {
+    let (function, children) = (ast::function_name(node), ast::children(node));
+    if ast::is_aggregate(node) {
+        let is_ordered = !ast::items(&node["order_bys"], "orders").is_empty();
+        return (!is_ordered && !ignores_order(&function)).then_some(function);
+    }
+    // DuckDB 1.5 parses `list(x ORDER BY x)` as `list_sort(list(x))`.
+    let is_sorted = |child: &Value| function == "list_sort" && ast::function_name(child) == "list";
+    let mut unsorted = children.into_iter().filter(|child| !is_sorted(child));
+    unsorted.find_map(order_taker)
+}
+
 /// Stored rows have no order, so none can be handed on from a subquery.
 pub fn inherited_order(taker: &str) -> Error {
     no_rule(format!(
@@ -135,6 +148,11 @@ impl Lowering<'_> {
         }
         let mut needs = Needs::default();
         for expr in clauses.expressions() {
+            if scope.is_ordered
+                && let Some(function) = order_taker(expr)
+            {
+                return Err(inherited_order(&function));
+            }
             self.refer_to_groups(expr, rel, scope, &keys, &mut needs)?;
         }
         let mut calls = Vec::from_iter(needs.calls.into_iter().map(|(_, call)| call));
@@ -194,18 +212,6 @@ impl Lowering<'_> {
         {
             call.output
         } else {
-            let read = columns_in(node);
-            let is_outer = |col: &Col| {
-                scope
-                    .outer
-                    .as_ref()
-                    .is_some_and(|outer| outer.reaches(*col))
-            };
-            if !read.is_empty() && read.iter().all(is_outer) {
-                return Err(no_rule(
-                    "an aggregate of outer columns inside a subquery has no delta rule",
-                ));
-            }
             let call = self.aggregate_call(rel, scope, node)?;
             let output = call.output;
             needs.calls.push((node.clone(), call));
@@ -223,9 +229,6 @@ impl Lowering<'_> {
     ) -> Result<AggregateCall> {
         let (mut node, function) = (node.clone(), ast::function_name(node));
         let is_ordered = !ast::items(&node["order_bys"], "orders").is_empty();
-        if scope.is_ordered && !is_ordered && !ignores_order(&function) {
-            return Err(inherited_order(&function));
-        }
         for child in ast::children_mut(&mut node) {
             if let Some(col) = self.operand(rel, scope, child)?.as_column() {
                 ast::replace(child, ast::column(col));

@@ -154,7 +154,15 @@ impl Lowering<'_> {
             .first()
             .map(|part| part.to_ascii_lowercase())
             .unwrap_or_default();
-        if ast::bound_column(node).is_some() || names.is_lambda_parameter(&first) {
+        // As in DuckDB, `p.x` means the query's own table or column `p` before a lambda's `p`,
+        // except that a column gives way when `x` is a parameter too.
+        let hides_parameter = |(_, fields): (Col, &[String])| {
+            let is_qualified = fields.len() + 1 < parts.len();
+            is_qualified || fields.last().is_some_and(|x| !names.is_lambda_parameter(x))
+        };
+        let is_parameter = names.is_lambda_parameter(&first)
+            && !names.scope.own(&parts).is_some_and(hides_parameter);
+        if ast::bound_column(node).is_some() || is_parameter {
             return Ok(node.clone());
         }
         let unknown = || {
@@ -306,13 +314,18 @@ impl Lowering<'_> {
             Function::Clock | Function::Volatile => {
                 flag_ambient(call, &function, &format!("{name}()"))
             }
+            Function::Aggregate if names.scope.are_all_outer(&columns_in(call)) => {
+                return Err(no_rule(
+                    "an aggregate of outer columns inside a subquery has no delta rule",
+                ));
+            }
             Function::Aggregate => call["aggregate"] = json!(true),
             // Outside its SQL view, the name of a user's macro may mean another.
             Function::Macro(overloads)
                 if (self.lookups.views.is_empty() || self.lookups.user_macro(call)?.is_none())
                     && self.is_pure(&overloads)? => {}
             Function::Macro(overloads) => {
-                let body = self.inline(call, &overloads, false)?;
+                let body = self.inline(call, &overloads, false, names.scope)?;
                 ast::replace(call, body);
                 self.bind(call, &inner)?;
             }

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::Lowering;
 use super::bind::inspects_its_argument;
-use super::scope::same_name;
+use super::scope::{Scope, same_name};
 use crate::error::{Result, no_rule};
 use crate::frontend::ast;
 use crate::frontend::catalog::{Function, Macro, ambient_keyword};
@@ -60,6 +60,7 @@ impl Lowering<'_> {
         call: &Value,
         overloads: &[Macro],
         is_table: bool,
+        scope: &Scope,
     ) -> Result<Value> {
         let arguments = ast::named_arguments(call);
         let unclear = || {
@@ -93,13 +94,24 @@ impl Lowering<'_> {
             });
         }
         let mut body = self.macro_body(definition)?;
-        self.substitute(&mut body, &definition.parameters, &values)?;
+        let tables = tables_in(&body);
+        for value in &mut values {
+            expose_to_capture(value, scope, &tables);
+        }
+        self.substitute(&mut body, &definition.parameters, &values, &tables)?;
         Ok(body)
     }
 
-    fn substitute(&self, node: &mut Value, parameters: &[String], values: &[Value]) -> Result<()> {
+    fn substitute(
+        &self,
+        node: &mut Value,
+        parameters: &[String],
+        values: &[Value],
+        tables: &[String],
+    ) -> Result<()> {
         ast::name_fields(node);
         if let Some((first, fields)) = ast::strings(node, "column_names").split_first()
+            && (fields.is_empty() || !tables.iter().any(|table| same_name(table, first)))
             && let Some(at) = parameters
                 .iter()
                 .position(|parameter| same_name(parameter, first))
@@ -109,6 +121,35 @@ impl Lowering<'_> {
         }
         ast::members_mut(node)
             .into_iter()
-            .try_for_each(|member| self.substitute(member, parameters, values))
+            .try_for_each(|member| self.substitute(member, parameters, values, tables))
+    }
+}
+
+/// The names under which a macro's body knows its tables. They hide a parameter in `name.column`.
+fn tables_in(body: &Value) -> Vec<String> {
+    let name = |node: &Value| match (ast::kind(node), ast::text(node, "alias")) {
+        ("BASE_TABLE", "") => ast::table_path(node).pop(),
+        ("BASE_TABLE" | "SUBQUERY" | "TABLE_FUNCTION", alias) if ast::class(node).is_empty() => {
+            Some(alias.into())
+        }
+        _ => None,
+    };
+    ast::objects(body).into_iter().filter_map(name).collect()
+}
+
+/// DuckDB passes a column as `table.column`, which a table of that name in the body captures.
+fn expose_to_capture(argument: &mut Value, scope: &Scope, tables: &[String]) {
+    let mut fields = scope.levels().flat_map(|level| &level.fields);
+    if let Some(field) = fields.find(|field| Some(field.col) == ast::bound_column(argument))
+        && let Some(table) = field.table.last()
+        && tables.iter().any(|name| same_name(name, table))
+    {
+        ast::replace(
+            argument,
+            ast::column_named(&[table.clone(), field.name.clone()]),
+        );
+    }
+    for child in ast::children_mut(argument) {
+        expose_to_capture(child, scope, tables);
     }
 }

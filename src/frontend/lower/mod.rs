@@ -39,6 +39,8 @@ pub type Check<'a> = &'a dyn Fn(Plan) -> Result<()>;
 /// How many tables a query may mention once its views, macros and CTEs are expanded.
 const MAX_EXPANSIONS: usize = 2000;
 
+pub const OTHER_TYPES: &str = "its column types depend on more than its parts";
+
 pub struct Lowering<'a> {
     catalog: &'a dyn Catalog,
     parser: &'a dyn Parser,
@@ -136,7 +138,7 @@ impl<'a> Lowering<'a> {
     /// Falls back on recomputing `node` when lowering it found no rule. The text of an SQL view
     /// cannot be run outside its schema, so there the whole view is recomputed.
     fn or_opaque(&mut self, lowered: Result<Query>, node: &Value) -> Result<Query> {
-        let mut query = match lowered {
+        let mut query = match lowered.and_then(|query| self.with_duckdbs_types(query, node)) {
             Err(error) if error.cause == Cause::NoRule && self.lookups.views.is_empty() => {
                 or_no_rule(self.opaque(node, &error.message))?.ok_or(error)?
             }
@@ -144,6 +146,24 @@ impl<'a> Lowering<'a> {
         };
         query.rel = query.rel.narrowed(&query.columns()).subquery(false);
         Ok(query)
+    }
+
+    /// While parts are being checked, fails for one that DuckDB gives other types.
+    fn with_duckdbs_types(&mut self, query: Query, node: &Value) -> Result<Query> {
+        if self.check.is_none() || !self.lookups.views.is_empty() {
+            return Ok(query);
+        }
+        let expansions = std::mem::take(&mut self.expansions);
+        let whole = or_no_rule(self.opaque(node, ""))?;
+        self.expansions = expansions;
+        match whole.map(|whole| self.symbols.typed(&whole.columns())) {
+            Some(types)
+                if types.len() == query.outputs.len() && !self.has_types(&query, &types) =>
+            {
+                Err(no_rule(OTHER_TYPES))
+            }
+            _ => Ok(query),
+        }
     }
 
     fn with_ctes_of<T>(

@@ -118,7 +118,7 @@ impl Lowering<'_> {
             reads.volatile = Some("a sample".into());
         }
         reads.orders |= ast::is_ordered(node);
-        if let Some(path) = ast::type_path(node) {
+        for path in ast::type_path(node).into_iter().chain(json_types(node)) {
             self.lookups
                 .ask(Question::Type(path, self.lookups.views.clone()))?;
         }
@@ -230,6 +230,30 @@ impl Lowering<'_> {
         reads.hide_freshness = hide;
         result
     }
+}
+
+/// The words that may name a type in the structure given to `from_json` and its kin.
+fn json_types(call: &Value) -> Vec<Vec<String>> {
+    fn words(structure: &Value) -> Vec<Vec<String>> {
+        match structure {
+            Value::String(ty) => ty
+                .split(|c: char| c.is_whitespace() || "[](),\"".contains(c))
+                .filter(|word| word.starts_with(|c: char| !c.is_numeric()))
+                .map(|word| word.split('.').map(Into::into).collect())
+                .collect(),
+            Value::Array(items) => items.iter().flat_map(words).collect(),
+            Value::Object(fields) => fields.values().flat_map(words).collect(),
+            _ => vec![],
+        }
+    }
+    let name = ast::function_name(call);
+    if !name.starts_with("from_json") && !name.starts_with("json_transform") {
+        return vec![];
+    }
+    let texts = ast::descendants(call).into_iter();
+    let texts = texts.filter_map(ast::string);
+    let structures = texts.filter_map(|text| serde_json::from_str(text).ok());
+    structures.flat_map(|structure| words(&structure)).collect()
 }
 
 /// Replaces an append Trickle by `(SELECT * EXCLUDE (_duckstring_f) FROM it)`.

@@ -108,6 +108,12 @@ impl Scope {
         self.levels().any(|scope| scope.own(parts).is_some())
     }
 
+    /// Whether there are columns, and all belong to the queries around this one.
+    pub fn are_all_outer(&self, columns: &[Col]) -> bool {
+        let is_outer = |col: &Col| self.outer.as_ref().is_some_and(|outer| outer.reaches(*col));
+        !columns.is_empty() && columns.iter().all(is_outer)
+    }
+
     pub fn reaches(&self, col: Col) -> bool {
         self.levels()
             .flat_map(|scope| &scope.fields)

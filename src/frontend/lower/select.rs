@@ -9,7 +9,7 @@ use super::scope::{Outer, Scope};
 use super::{Lowering, Query};
 use crate::error::{Result, no_rule};
 use crate::frontend::ast;
-use crate::ir::Rel;
+use crate::ir::{Op, Rel, Rows};
 
 /// The bound clauses that follow `GROUP BY`.
 pub struct Clauses {
@@ -29,12 +29,20 @@ impl Clauses {
     }
 }
 
+/// Rows made from an outer row alone come in the order of its lists.
+fn unnests_outer_values(rel: &Rel) -> bool {
+    let reads_no_table = |rel: &Rel| !rel.inputs.is_empty() || matches!(rel.op, Op::Unit(_));
+    !rel.outer.is_empty() && rel.rows() == Rows::Any && rel.graph().into_iter().all(reads_no_table)
+}
+
 impl Lowering<'_> {
     pub(super) fn select(&mut self, node: &Value, outer: &Outer) -> Result<Query> {
         if !node["sample"].is_null() {
             return Err(no_rule("a sample is not deterministic"));
         }
         let (mut rel, mut scope) = self.table(&node["from_table"], outer)?;
+        let hands_on_order = scope.is_ordered;
+        scope.is_ordered |= unnests_outer_values(&rel);
         let aliases = ast::items(node, "select_list").iter();
         scope.aliases = aliases
             .map(|item| ast::text(item, "alias").into())
@@ -61,7 +69,7 @@ impl Lowering<'_> {
         self.restrict(&mut rel, &scope, having)?;
         self.windows(&mut rel, &scope, &mut clauses)?;
         self.restrict(&mut rel, &scope, clauses.qualify.clone())?;
-        let is_ordered = ast::is_ordered(node) || scope.is_ordered && grouping.keys.is_empty();
+        let is_ordered = ast::is_ordered(node) || hands_on_order && grouping.keys.is_empty();
         Ok(Query {
             is_ordered,
             ..self.project(rel, &scope, clauses)?

@@ -192,7 +192,7 @@ impl Lowering<'_> {
             return self.external(table);
         };
         let lowered = self
-            .inline(call, &overloads, true)
+            .inline(call, &overloads, true, &Scope::default())
             .and_then(|body| self.by_rule(&body, &None));
         self.or_recomputed(lowered, table)
     }
