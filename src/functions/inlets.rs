@@ -2,10 +2,11 @@
 
 use super::options::{self, CONFLICTS, KEY, Parameters, REPORT_COLUMNS, RUN, warned_rows};
 use crate::error::Result;
-use crate::inlet::{Inlet, OnSchemaChange, Request, Source};
+use crate::inlet::{FeedOptions, Inlet, OnSchemaChange, Request, Source};
 use crate::session::{Arguments, Body, Row, Session, TableFunction, Type};
 
-const SCHEMA: Parameters = &[("on_schema_change", Type::Text)];
+pub const SCHEMA: Parameters = &[("on_schema_change", Type::Text)];
+pub const FEED: Parameters = &[("sequence_by", Type::Any), ("delete_when", Type::Text)];
 
 pub fn merge() -> TableFunction {
     declare("trickle_merge", &[RUN, KEY, SCHEMA], |s, a| {
@@ -20,7 +21,7 @@ pub fn append() -> TableFunction {
 }
 
 pub fn upsert() -> TableFunction {
-    declare("trickle_upsert", &[RUN, KEY, SCHEMA], |s, a| {
+    declare("trickle_upsert", &[RUN, KEY, SCHEMA, FEED], |s, a| {
         run(Inlet::Upsert, s, a)
     })
 }
@@ -58,7 +59,12 @@ pub fn request(inlet: Inlet, session: &Session, arguments: &Arguments) -> Result
         ("fail", OnSchemaChange::Fail),
     ];
     let policy = arguments.choice("on_schema_change", &policies)?;
+    let feed = FeedOptions {
+        sequence_by: arguments.names("sequence_by")?,
+        delete_when: arguments.text("delete_when")?.map(Into::into),
+    };
     Ok(Request {
+        feed: (inlet == Inlet::Upsert).then_some(feed),
         inlet,
         spec: options::spec(session, arguments)?,
         on_schema_change: policy.unwrap_or(OnSchemaChange::Evolve),

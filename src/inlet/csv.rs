@@ -57,7 +57,7 @@ pub fn open(session: &Session, path: &str, writer: &Writer) -> Result<Input> {
     for (column, text) in file.columns.iter().zip(&texts) {
         let keep = match find(stored, &column.name) {
             Some(stored) if stored.is_text() => {
-                has_values(session, &writer.values_ever_held(), stored)?
+                has_values(session, &writer.values_ever_held()?, stored)?
             }
             Some(stored) => column.is_float() && outgrows_double(stored),
             None => column.is_float() && text.long_integers,

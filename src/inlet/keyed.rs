@@ -12,12 +12,18 @@ use crate::store::Writer;
 
 pub fn upsert(session: &Session, writer: &mut Writer, rows: &str) -> Result<()> {
     let key = writer.key()?;
-    let columns = writer.trickle().columns.clone();
     let rows = session.scratch(rows)?.name;
     crate::store::table::refuse_duplicate_keys(session, &rows, &key)?;
-    let old = with_keys(session, writer, &rows, &key)?;
+    replace_keys(session, writer, &rows, &rows)
+}
+
+/// Puts `rows` in place of the stored rows that have a key of `keys`.
+pub fn replace_keys(session: &Session, writer: &mut Writer, keys: &str, rows: &str) -> Result<()> {
+    let key = writer.key()?;
+    let columns = writer.trickle().columns.clone();
+    let old = with_keys(session, writer, keys, &key)?;
     let terms = vec![
-        zset::weighted(&columns, &rows, 1),
+        zset::weighted(&columns, rows, 1),
         zset::weighted(&columns, &old, -1),
     ];
     commit(session, writer, terms)
@@ -99,7 +105,7 @@ pub fn apply(
 }
 
 /// The rows from before this freshness that have a key of `keys`, as a relation.
-fn with_keys(session: &Session, writer: &Writer, keys: &str, key: &[Column]) -> Result<String> {
+pub fn with_keys(session: &Session, writer: &Writer, keys: &str, key: &[Column]) -> Result<String> {
     let matching = crate::store::table::key_match(session, keys, key)?;
     Ok(format!(
         "{} AS t SEMI JOIN {keys} AS d ON {matching}",

@@ -1,17 +1,19 @@
 //! Inlets: snapshots, batches and change sets become runs of a Trickle.
 
 mod csv;
+mod feed;
 mod keyed;
 mod schema;
 mod source;
 
+pub use feed::FeedOptions;
 pub use schema::OnSchemaChange;
 pub use source::Source;
 
 use crate::error::{Result, bail};
 use crate::session::{Session, parse_name};
 use crate::sql::{TableName, list, mentions, user_columns};
-use crate::store::{Catalog, Mode, Report, Spec, Strategy, Writer};
+use crate::store::{Catalog, Feed, Mode, Report, Spec, Strategy, Writer};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Inlet {
@@ -27,6 +29,8 @@ pub struct Request {
     /// Its mode is set from the inlet, and an empty key means the remembered one.
     pub spec: Spec,
     pub on_schema_change: OnSchemaChange,
+    /// `None` takes the rows as they are, whatever feed the Trickle remembers.
+    pub feed: Option<FeedOptions>,
 }
 
 impl Request {
@@ -48,32 +52,15 @@ impl Request {
                 None => session.resolve_target(&parts)?,
             };
             let mut catalog = Catalog::load(session, &table.database)?;
-            let mut writer = self.open(session, &mut catalog, table.clone())?;
-            let source = source()?;
-            let unseen = match &source {
-                Source::Relation(relation) => session.warn_of_uncommitted_in(relation)?,
-                Source::Files(_) => None,
-            };
-            let unseen = unseen.filter(|_| self.inlet == Inlet::Merge && !writer.is_new());
-            let had_rows = unseen.is_some() && has_rows(session, &table)?;
-            let (strategy, reason) = self.feed(session, &mut writer, source)?;
+            let mut writer = self.open(session, &mut catalog, table)?;
+            let (strategy, reason) = self.take(session, &mut writer, source()?)?;
             let report = writer.finish(strategy, reason, None)?;
-            if let Some(database) = unseen
-                && had_rows
-                && !has_rows(session, &table)?
-            {
-                bail!(
-                    "this would delete every row, and it cannot see your transaction's \
-                     uncommitted writes to {database}; COMMIT and call again, or feed the rows \
-                     in with COPY … TO 'trickle:name' (FORMAT trickle_merge)"
-                );
-            }
             catalog.flush(session)?;
             Ok(report)
         })
     }
 
-    fn open<'a>(
+    pub fn open<'a>(
         &self,
         session: &'a Session,
         catalog: &'a mut Catalog,
@@ -118,14 +105,48 @@ impl Request {
         }
     }
 
-    /// Returns the strategy and the reason to report.
-    fn feed(
+    /// Writes `source`, and returns the strategy and the reason to report.
+    pub fn take(
+        &self,
+        session: &Session,
+        writer: &mut Writer,
+        source: Source,
+    ) -> Result<(Strategy, Option<String>)> {
+        let table = writer.trickle().table();
+        let unseen = match &source {
+            Source::Relation(relation) => session.warn_of_uncommitted_in(relation)?,
+            Source::Files(_) => None,
+        };
+        let unseen = unseen.filter(|_| self.inlet == Inlet::Merge && !writer.is_new());
+        let had_rows = unseen.is_some() && has_rows(session, &table)?;
+        let outcome = self.write(session, writer, source)?;
+        if let Some(database) = unseen
+            && had_rows
+            && !has_rows(session, &table)?
+        {
+            bail!(
+                "this would delete every row, and it cannot see your transaction's \
+                 uncommitted writes to {database}; COMMIT and call again, or feed the rows \
+                 in with COPY … TO 'trickle:name' (FORMAT trickle_merge)"
+            );
+        }
+        Ok(outcome)
+    }
+
+    fn write(
         &self,
         session: &Session,
         writer: &mut Writer,
         source: Source,
     ) -> Result<(Strategy, Option<String>)> {
         writer.audit(self.inlet == Inlet::Merge)?;
+        writer.take_back_deletions()?;
+        let feed = match &self.feed {
+            Some(given) => {
+                given.settle(writer, self.on_schema_change == OnSchemaChange::Replace)?
+            }
+            None => Feed::default(),
+        };
         // A replay's source must not see what it replaces. A false match only costs time.
         let reads_itself =
             matches!(&source, Source::Relation(sql) if mentions(sql, &writer.trickle().name));
@@ -140,6 +161,12 @@ impl Request {
         }
         if self.inlet == Inlet::Apply {
             keyed::require_weights(&input)?;
+        }
+        let has_events = self.inlet == Inlet::Upsert && feed != Feed::default();
+        if has_events {
+            input = feed::judged(session, input, &feed)?;
+        } else if feed.delete_when.is_some() {
+            input = feed::survivors(session, input, &feed)?;
         }
         let is_first = writer.is_new();
         let rebuilds = self.inlet == Inlet::Merge
@@ -156,6 +183,7 @@ impl Request {
         match self.inlet {
             Inlet::Append => writer.append_described(&rows, columns)?,
             Inlet::Apply => keyed::apply(session, writer, &input, columns)?,
+            Inlet::Upsert if has_events => feed::upsert(session, writer, &input, columns)?,
             Inlet::Upsert if !is_first => keyed::upsert(session, writer, &rows)?,
             _ => writer.replace_described(&rows, columns)?,
         }

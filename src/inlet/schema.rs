@@ -68,7 +68,7 @@ pub fn reconcile(
     let judge = Judge {
         session,
         input: &input,
-        held: writer.values_ever_held(),
+        held: writer.values_ever_held()?,
     };
     let mut target = Vec::new();
     for (stored, source) in pairs {

@@ -70,6 +70,10 @@ impl Trickle {
         self.hidden("surplus")
     }
 
+    pub(super) fn deletions(&self) -> TableName {
+        self.hidden("deletions")
+    }
+
     pub(super) fn droplog(&self) -> TableName {
         self.companion("droplog")
     }
@@ -250,6 +254,7 @@ impl Trickle {
         let has_table = self.check(session)? != Health::Missing;
         self.drop_companions(session)?;
         session.drop_relation(&self.token_table())?;
+        session.drop_relation(&self.deletions())?;
         for stage in self.view.iter().flat_map(|view| &view.stages) {
             session.drop_relation(&hidden(&self.database, stage))?;
         }

@@ -50,6 +50,8 @@ pub struct Trickle {
     pub view: Option<ViewRecord>,
     /// Free for an inlet that must remember how far it has read its source.
     pub bookmark: serde_json::Value,
+    #[serde(default)]
+    pub feed: Feed,
     pub checksum: Checksum,
     pub(super) created_f: Freshness,
     /// Whether retention has removed the run at `floor_f` from the changelog.
@@ -67,6 +69,20 @@ pub struct Trickle {
     /// The name that its companions still have, if its table was renamed since the last write.
     #[serde(skip)]
     pub(super) former_name: Option<String>,
+}
+
+/// How upserted rows are read as events.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Feed {
+    pub sequence_by: Vec<String>,
+    pub delete_when: Option<String>,
+}
+
+impl Feed {
+    pub fn has_sequence(&self, names: &[String]) -> bool {
+        let same = |(a, b): (&String, &String)| a.eq_ignore_ascii_case(b);
+        self.sequence_by.len() == names.len() && self.sequence_by.iter().zip(names).all(same)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,6 +1,7 @@
 //! The one writer, for inlets and views. A writer is one run of one Trickle.
 
 mod append;
+mod deletions;
 mod merge;
 mod rebuild;
 mod replay;

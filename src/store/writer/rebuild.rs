@@ -49,6 +49,7 @@ impl Writer<'_> {
             self.trickle
                 .create_log(self.session, &self.trickle.droplog())?;
         }
+        self.reshape_deletions()?;
         self.restart_history(COLUMNS_CHANGED)?;
         self.trickle.create_readers(self.session, false)
     }
@@ -137,17 +138,21 @@ impl Writer<'_> {
         self.trickle.create_readers(self.session, true)
     }
 
-    /// The values that the Trickle and its changelog hold, as a relation.
-    pub fn values_ever_held(&self) -> String {
+    /// The values that the Trickle, its changelog and its deletions hold, as a relation.
+    pub fn values_ever_held(&self) -> Result<String> {
         let trickle = &self.trickle;
         let (names, table) = (names(&trickle.columns), trickle.table());
-        match trickle.mode {
+        let deleted = match self.deletion_columns()? {
+            Some(_) => format!(" UNION ALL BY NAME FROM {}", trickle.deletions()),
+            None => String::new(),
+        };
+        Ok(match trickle.mode {
             Mode::Merge => format!(
-                "(SELECT {names} FROM {table} UNION ALL SELECT {names} FROM {})",
+                "(SELECT {names} FROM {table} UNION ALL SELECT {names} FROM {}{deleted})",
                 trickle.log()
             ),
             Mode::Append => table.to_string(),
-        }
+        })
     }
 
     /// Takes a table that was changed by hand as it stands, as though this were its first run.
@@ -203,7 +208,7 @@ impl Writer<'_> {
                 self.reshape_log(&self.trickle.surplus())?;
             }
         }
-        Ok(())
+        self.reshape_deletions()
     }
 
     fn reshape_log(&self, log: &TableName) -> Result<()> {
@@ -212,7 +217,12 @@ impl Writer<'_> {
     }
 
     /// Selects `columns` from `table`, NULL where it lacks one, and then its reserved columns.
-    fn recast(&self, table: &TableName, columns: &[Column], cast: &str) -> Result<String> {
+    pub(super) fn recast(
+        &self,
+        table: &TableName,
+        columns: &[Column],
+        cast: &str,
+    ) -> Result<String> {
         let stored = self.session.columns(table)?;
         let values = columns.iter().map(|column| {
             let (name, ty) = (column.quoted(), &column.ty);

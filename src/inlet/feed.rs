@@ -1,0 +1,226 @@
+//! Change feeds: events that may repeat, come late or delete.
+//!
+//! A key's events, its stored row and its remembered deletions compete, and the highest sequence
+//! wins. A maximum does not depend on order, batching or repetition.
+
+use serde::{Deserialize, Serialize};
+
+use super::keyed::{self, with_keys};
+use super::source::{Input, Source};
+use crate::error::{Error, Result, bail};
+use crate::session::Session;
+use crate::sql::{Column, any, find, join, list, names, shown, user_columns, zset};
+use crate::store::table::key_match;
+use crate::store::{Feed, Writer};
+
+/// Whether an event is a deletion.
+const DELETES: &str = "_duckstring_deletes";
+/// Whether an event is known from an earlier run.
+const KNOWN: &str = "_duckstring_known";
+
+/// What a call says about its feed. What it leaves out stays as remembered.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct FeedOptions {
+    pub sequence_by: Option<Vec<String>>,
+    pub delete_when: Option<String>,
+}
+
+impl FeedOptions {
+    pub fn or(&self, known: &Feed) -> Feed {
+        let Self {
+            sequence_by,
+            delete_when,
+        } = self.clone();
+        Feed {
+            sequence_by: sequence_by.unwrap_or_else(|| known.sequence_by.clone()),
+            delete_when: delete_when.or_else(|| known.delete_when.clone()),
+        }
+    }
+
+    /// Records the feed in the Trickle, and returns it.
+    pub(super) fn settle(&self, writer: &mut Writer, may_replace: bool) -> Result<Feed> {
+        let known = &writer.trickle().feed;
+        let feed = self.or(known);
+        if !may_replace && !known.sequence_by.is_empty() && !feed.has_sequence(&known.sequence_by) {
+            bail!(
+                "sequence_by ({}) differs from the one it has ({}); leave sequence_by out, or \
+                 change it with on_schema_change := 'replace', which forgets its deletions",
+                list(&feed.sequence_by),
+                list(&known.sequence_by)
+            );
+        }
+        writer.set_feed(feed.clone())?;
+        Ok(feed)
+    }
+}
+
+/// The input with each row's verdict, reached before any cast to the stored types.
+pub fn judged(session: &Session, input: Input, feed: &Feed) -> Result<Input> {
+    let columns = names(&user_columns(input.columns.clone()));
+    reshaped(session, input, feed, |deletes, relation| {
+        format!("(SELECT {columns}, {deletes} AS {DELETES} FROM {relation})")
+    })
+}
+
+/// The input without the rows that are deletions, for an inlet where absence deletes.
+pub fn survivors(session: &Session, input: Input, feed: &Feed) -> Result<Input> {
+    reshaped(session, input, feed, |deletes, relation| {
+        format!("(FROM {relation} WHERE NOT {deletes})")
+    })
+}
+
+fn reshaped(
+    session: &Session,
+    input: Input,
+    feed: &Feed,
+    relation: impl FnOnce(&str, &str) -> String,
+) -> Result<Input> {
+    let about = |error: Error| error.about("delete_when must be a condition on the source's row");
+    let condition = feed.delete_when.as_deref().unwrap_or("false");
+    if feed.delete_when.is_some() {
+        // Text that parses on its own cannot close the brackets that it is put in.
+        let alone = Source::parse(session, &format!("SELECT {condition}")).map_err(about)?;
+        if matches!(alone, Source::Files(_)) {
+            return Err(about(Error::new("it does not parse")));
+        }
+    }
+    let deletes = format!("coalesce(CAST(({condition}\n) AS BOOLEAN), false)");
+    Ok(Input {
+        hint: input.hint,
+        ..Input::of(session, relation(&deletes, &input.relation)).map_err(about)?
+    })
+}
+
+/// Writes a [`judged`] input, whose user columns are `columns`.
+pub fn upsert(
+    session: &Session,
+    writer: &mut Writer,
+    input: &Input,
+    columns: Vec<Column>,
+) -> Result<()> {
+    let key = pick("pk", writer.wanted_key(), &columns)?;
+    let sequence = pick("sequence_by", &writer.trickle().feed.sequence_by, &columns)?;
+    let batch = session.scratch(&format!("FROM {}", input.relation))?.name;
+    if sequence.is_empty() {
+        return write(session, writer, &batch, &key, columns);
+    }
+    let mut identity = key.clone();
+    identity.extend(sequence.iter().filter(|c| !key.contains(c)).cloned());
+    refuse_null_sequence(session, &batch, &columns, &sequence)?;
+
+    // A deletion is its key and sequence alone, since no more of it is remembered.
+    let part = |columns: &[Column], deletes: bool, known: bool, from: &str| {
+        let names = names(columns);
+        format!("(SELECT {names}, {deletes} AS {DELETES}, {known} AS {KNOWN} FROM {from})")
+    };
+    let mut parts = vec![
+        part(
+            &columns,
+            false,
+            false,
+            &format!("{batch} WHERE NOT {DELETES}"),
+        ),
+        part(&identity, true, false, &format!("{batch} WHERE {DELETES}")),
+    ];
+    if !writer.is_new() {
+        let stored = with_keys(session, writer, &batch, &key)?;
+        parts.push(part(&columns, false, true, &stored));
+    }
+    if let Some(deletions) = writer.deletions(&identity)? {
+        let matching = key_match(session, &batch, &key)?;
+        let earlier = format!("{deletions} AS t SEMI JOIN {batch} AS d ON {matching}");
+        parts.push(part(&identity, true, true, &earlier));
+    }
+    let events = session.scratch(&format!(
+        "SELECT {}, {DELETES}, bool_or({KNOWN}) AS {KNOWN} FROM ({}) GROUP BY {}, {DELETES}",
+        names(&columns),
+        join(parts, " UNION ALL BY NAME "),
+        list(zset::identity(&columns)),
+    ))?;
+    refuse_ties(session, &events.name, &columns, &identity)?;
+
+    // A row from before the feed may have no sequence, and loses to any event.
+    let latest_first = sequence.iter().map(|c| c.quoted() + " DESC NULLS LAST");
+    let winners = session.scratch(&format!(
+        "FROM {} QUALIFY row_number() OVER (PARTITION BY {} ORDER BY {}) = 1",
+        events.name,
+        names(&key),
+        list(latest_first)
+    ))?;
+    write(session, writer, &winners.name, &key, columns)?;
+    let deleted = format!("{} WHERE {DELETES} AND NOT {KNOWN}", winners.name);
+    writer.remember_deletions(&identity, &deleted)
+}
+
+/// Gives each key of `events` the row of its one event, or none.
+fn write(
+    session: &Session,
+    writer: &mut Writer,
+    events: &str,
+    key: &[Column],
+    columns: Vec<Column>,
+) -> Result<()> {
+    crate::store::table::refuse_duplicate_keys(session, events, key)?;
+    let rows = format!("(FROM {events} WHERE NOT {DELETES})");
+    match writer.is_new() {
+        true => writer.replace_described(&format!("FROM {rows}"), columns),
+        false => keyed::replace_keys(session, writer, events, &rows),
+    }
+}
+
+fn pick(option: &str, wanted: &[String], columns: &[Column]) -> Result<Vec<Column>> {
+    let mut picked = Vec::new();
+    for name in wanted {
+        let Some(column) = find(columns, name) else {
+            let known = list(columns.iter().map(|column| &column.name));
+            bail!("the {option} column {name} is not among its columns ({known})");
+        };
+        if picked.contains(column) {
+            bail!("{option} names the column {name} twice");
+        }
+        picked.push(column.clone());
+    }
+    Ok(picked)
+}
+
+fn refuse_null_sequence(
+    session: &Session,
+    batch: &str,
+    columns: &[Column],
+    sequence: &[Column],
+) -> Result<()> {
+    let rows = session.query(&format!(
+        "SELECT {} FROM {batch} AS e WHERE {} LIMIT 1",
+        shown(columns, "e"),
+        any(sequence.iter().map(|c| c.quoted() + " IS NULL"))
+    ))?;
+    match rows.first().and_then(|row| row.text(0)) {
+        Some(row) => bail!("an event has a NULL sequence ({row}); give it one, or leave it out"),
+        None => Ok(()),
+    }
+}
+
+fn refuse_ties(
+    session: &Session,
+    events: &str,
+    columns: &[Column],
+    identity: &[Column],
+) -> Result<()> {
+    let rows = session.query(&format!(
+        "SELECT CASE WHEN {KNOWN} THEN 'the stored ' ELSE 'the ' END || \
+         CASE WHEN {DELETES} THEN 'deletion (' || {} ELSE 'row (' || {} END || ')' \
+         FROM (FROM {events} QUALIFY count(*) OVER (PARTITION BY {names}) > 1) AS e \
+         ORDER BY {names}, 1 LIMIT 2",
+        shown(identity, "e"),
+        shown(columns, "e"),
+        names = names(identity),
+    ))?;
+    if rows.is_empty() {
+        return Ok(());
+    }
+    bail!(
+        "two different events have one key and sequence: {}; correct one, or add a column to \
+         sequence_by that orders them",
+        join(rows.iter().filter_map(|row| row.text(0)), " and ")
+    )
+}

@@ -1,0 +1,79 @@
+//! The deletions that a change feed remembers, so that a late event cannot bring a row back.
+//!
+//! Each is a key, a sequence and the freshness of its run. A later one is added beside an earlier
+//! one, which a replay then finds as it was.
+
+use super::Writer;
+use crate::error::Result;
+use crate::sql::{Column, FRESHNESS, TableName, find, names, user_columns};
+use crate::store::Feed;
+use crate::store::table::same_columns;
+
+impl Writer<'_> {
+    /// Deletions that were ordered by another sequence are forgotten.
+    pub fn set_feed(&mut self, feed: Feed) -> Result<()> {
+        if !feed.has_sequence(&self.trickle.feed.sequence_by) {
+            self.session.drop_relation(&self.trickle.deletions())?;
+        }
+        self.trickle.feed = feed;
+        Ok(())
+    }
+
+    /// The table of remembered deletions, if it has one whose columns are `identity`.
+    pub fn deletions(&self, identity: &[Column]) -> Result<Option<TableName>> {
+        let is_fit = self.deletion_columns()?.is_some_and(|stored| {
+            stored.len() == identity.len()
+                && identity.iter().all(|c| find(&stored, &c.name).is_some())
+        });
+        Ok(is_fit.then(|| self.trickle.deletions()))
+    }
+
+    /// `identity` is the key's columns and the sequence's, and `relation` has them.
+    pub fn remember_deletions(&self, identity: &[Column], relation: &str) -> Result<()> {
+        let (table, names) = (self.trickle.deletions(), names(identity));
+        let stamped = format!("SELECT {names}, {} AS {FRESHNESS}", self.trickle.f.sql());
+        if self.deletions(identity)?.is_none() {
+            self.session.execute(&format!(
+                "CREATE OR REPLACE TABLE {table} AS {stamped} FROM {} LIMIT 0",
+                self.trickle.table()
+            ))?;
+        }
+        let insert = format!("INSERT INTO {table} BY NAME {stamped} FROM {relation}");
+        self.session.execute(&insert).map(drop)
+    }
+
+    /// In a replay, forgets what the earlier calls at this freshness remembered.
+    pub fn take_back_deletions(&self) -> Result<()> {
+        if self.is_replay() && self.deletion_columns()?.is_some() {
+            let (table, f) = (self.trickle.deletions(), self.trickle.f.sql());
+            self.session
+                .execute(&format!("DELETE FROM {table} WHERE {FRESHNESS} = {f}"))?;
+        }
+        Ok(())
+    }
+
+    /// Gives them the types that the Trickle has now. They go if one of their columns has.
+    pub(super) fn reshape_deletions(&self) -> Result<()> {
+        let Some(stored) = self.deletion_columns()? else {
+            return Ok(());
+        };
+        let table = self.trickle.deletions();
+        let now = |column: &Column| find(&self.trickle.columns, &column.name).cloned();
+        match stored.iter().map(now).collect::<Option<Vec<_>>>() {
+            None => self.session.drop_relation(&table),
+            Some(columns) if same_columns(&columns, &stored) => Ok(()),
+            Some(columns) => {
+                let select = self.recast(&table, &columns, "CAST")?;
+                self.trickle.fill_log(self.session, &table, &select)
+            }
+        }
+    }
+
+    pub(super) fn deletion_columns(&self) -> Result<Option<Vec<Column>>> {
+        let table = self.trickle.deletions();
+        if self.trickle.feed.sequence_by.is_empty() || self.session.kind_of(&table)?.is_none() {
+            return Ok(None);
+        }
+        Ok(Some(user_columns(self.session.columns(&table)?)))
+    }
+}

@@ -1,0 +1,104 @@
+"""Any order, batching or repetition of a change feed's events gives the same table."""
+
+import random
+
+import duckdb
+import pytest
+from support import assert_same_rows, call, connect, literal
+
+FEED = "pk := 'id', sequence_by := 'seq', delete_when := $$op = 'd'$$"
+
+
+def upsert(con, rows, options=FEED):
+    source = literal(f"FROM (VALUES {rows}) AS e(id, v, seq, op)")
+    return call(con, f"SELECT strategy FROM trickle_upsert('t', {source}, {options})")[0][
+        "strategy"
+    ]
+
+
+def rows(con):
+    return con.execute("SELECT id, v FROM t ORDER BY ALL").fetchall()
+
+
+def test_shuffled_repeated_and_rebatched_feeds(soak):
+    for seed in range(300 if soak else 8):
+        rng = random.Random(seed)
+        with connect(threads=1) as con:
+            con.execute("CREATE TABLE e (n INT, id INT, v TEXT, day INT, seq INT, op TEXT)")
+            places = [(k, d, s) for k in [None, *range(5)] for d in range(3) for s in range(3)]
+            events = [
+                (n, key, rng.choice(["a", "A", "", None]), day, seq, rng.choice(["u", "d", None]))
+                for n, (key, day, seq) in enumerate(rng.sample(places, 25))
+            ]
+            con.executemany("INSERT INTO e VALUES (?, ?, ?, ?, ?, ?)", events)
+            order = [*range(25), *rng.choices(range(25), k=15)]
+            rng.shuffle(order)
+            cuts = [0, *sorted(rng.choices(range(40), k=4)), 40]
+            for start, end in zip(cuts, cuts[1:], strict=False):
+                batch = f"SELECT e.* EXCLUDE n FROM unnest({order[start:end]}::INT[]) u(n) "
+                [report] = call(
+                    con,
+                    f"SELECT strategy FROM trickle_upsert('t', '{batch} JOIN e USING (n)', "
+                    "pk := 'id', sequence_by := ['day', 'seq'], delete_when := $$op = 'd'$$)",
+                )
+                assert report["strategy"] in ("initial", "incremental")
+                oracle = f"""
+                    SELECT * EXCLUDE n FROM (
+                        SELECT DISTINCT ON (id) * FROM e WHERE n IN {[-1, *order[:end]]}
+                        ORDER BY day DESC, seq DESC) WHERE op IS DISTINCT FROM 'd'"""
+                assert_same_rows(con, "FROM t", oracle)
+
+
+def test_deletions_follow_wider_types_and_an_export(con, tmp_path):
+    upsert(con, "(1, NULL, 5, 'd')")
+    upsert(con, "(5000000000, 'big', 5000000000, 'u'), (6000000000, NULL, 6000000000, 'd')")
+    con.execute(f"EXPORT DATABASE {literal(tmp_path / 'dump')}")
+    with connect() as other:
+        other.execute(f"IMPORT DATABASE {literal(tmp_path / 'dump')}")
+        late = "(1, 'late', 4, 'u'), (6000000000, 'late', 7, 'u')"
+        assert upsert(other, late, "pk := 'id'") == "incremental"
+        assert rows(other) == [(5000000000, "big")]
+        call(other, "CALL trickle_drop('t')")
+        assert not call(other, "FROM duckdb_tables() WHERE table_name LIKE 'deletions%'")
+
+
+def test_a_replay_takes_back_its_own_deletions(con):
+    upsert(con, "(1, NULL, 2, 'd')", f"{FEED}, f := '2026-01-01'")
+    upsert(con, "(1, NULL, 9, 'd'), (2, NULL, 9, 'd')", "f := '2026-01-02'")
+    upsert(con, "(1, 'late', 1, 'u'), (2, 'b', 1, 'u')", "f := '2026-01-02'")
+    assert rows(con) == [(2, "b")]
+
+
+def test_rows_from_before_the_feed_lose_to_any_event(con):
+    call(con, "CALL trickle_merge('t', $$SELECT range id, 'old' v FROM range(3)$$, pk := 'id')")
+    upsert(con, "(0, 'new', -1, 'u'), (1, NULL, -1, 'd')")
+    assert rows(con) == [(0, "new"), (2, "old")]
+
+
+def test_delete_when_alone_and_through_copy(con):
+    upsert(con, "(1, 'a', 1, NULL), (2, 'b', 1, 'd')", "pk := 'id', delete_when := $$op = 'd'$$")
+    assert rows(con) == [(1, "a")]
+    con.execute(
+        "COPY (FROM (VALUES (1, 'a', 2, 'd'), (2, 'c', 2, 'u'), (2, 'b', 1, 'u')) "
+        "e(id, v, seq, op)) TO 'trickle:t' (FORMAT trickle_upsert, sequence_by 'seq')"
+    )
+    assert rows(con) == [(2, "c")]
+
+
+@pytest.mark.parametrize(
+    ("events", "options", "message"),
+    [
+        ("(3, 'x', 1, 'u'), (3, 'y', 1, 'u'), (3, 'z', 2, 'u')", FEED, "v = x.* and .*v = y"),
+        ("(1, 'b', 1, 'u')", FEED, r"v = b.* and the stored row \(id = 1, v = a"),
+        ("(2, 'b', 1, 'u')", FEED, r"the stored deletion \(id = 2, seq = 1\)"),
+        ("(1, 'b', NULL, 'u')", FEED, r"NULL sequence \(id = 1, v = b"),
+        ("(1, 'b', 2, 'u')", "sequence_by := 'v'", r"differs from the one it has \(seq\)"),
+        ("(1, 'b', 2, 'u')", "delete_when := 'gone'", "delete_when must be a condition"),
+        ("(1, 'b', 2, 'u')", "delete_when := 'true) OR (true'", "delete_when must be a condition"),
+    ],
+)
+def test_a_bad_feed_writes_nothing(con, events, options, message):
+    upsert(con, "(1, 'a', 1, 'u'), (2, NULL, 1, 'd')")
+    with pytest.raises(duckdb.Error, match=message):
+        upsert(con, f"{events}, (9, 'fine', 1, 'u')", options)
+    assert rows(con) == [(1, "a")]
