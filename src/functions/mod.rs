@@ -6,6 +6,7 @@ mod copy;
 mod draw;
 mod drop;
 mod explain;
+mod follow;
 mod history;
 mod inlets;
 mod join_query;
@@ -31,6 +32,7 @@ pub fn register(registry: &Registry) -> Result<()> {
         inlets::upsert(),
         inlets::delete(),
         inlets::apply(),
+        follow::function(),
         view::view(),
         builders::join_function(),
         builders::accumulate_function(),

@@ -18,6 +18,7 @@ const COLUMNS: Parameters = &[
     ("stale", Type::Bool),
     ("sources", Type::TextList),
     ("definition", Type::Text),
+    ("follows", Type::Text),
 ];
 
 pub fn function() -> TableFunction {
@@ -72,5 +73,6 @@ fn row(trickle: &Trickle, stale: bool) -> Row {
         stale.into(),
         Value::List(sources.map(|source| source.label.as_str().into()).collect()),
         view.map(|view| view.definition.as_str()).into(),
+        trickle.follows.as_ref().map(|it| it.source.as_str()).into(),
     ])
 }

@@ -3,8 +3,6 @@
 //! A key's events, its stored row and its remembered deletions compete, and the highest sequence
 //! wins. A maximum does not depend on order, batching or repetition.
 
-use serde::{Deserialize, Serialize};
-
 use super::keyed::{self, with_keys};
 use super::source::{Input, Source};
 use crate::error::{Error, Result, bail};
@@ -19,7 +17,7 @@ const DELETES: &str = "_duckstring_deletes";
 const KNOWN: &str = "_duckstring_known";
 
 /// What a call says about its feed. What it leaves out stays as remembered.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct FeedOptions {
     pub sequence_by: Option<Vec<String>>,
     pub delete_when: Option<String>,

@@ -8,7 +8,7 @@ mod source;
 
 pub use feed::FeedOptions;
 pub use schema::OnSchemaChange;
-pub use source::Source;
+pub use source::{Source, names_files};
 
 use crate::error::{Result, bail};
 use crate::session::{Session, parse_name};
@@ -24,6 +24,7 @@ pub enum Inlet {
     Apply,
 }
 
+#[derive(Clone)]
 pub struct Request {
     pub inlet: Inlet,
     /// Its mode is set from the inlet, and an empty key means the remembered one.
@@ -58,6 +59,14 @@ impl Request {
             catalog.flush(session)?;
             Ok(report)
         })
+    }
+
+    /// The same options for another inlet of the same mode.
+    pub fn with(&self, inlet: Inlet) -> Self {
+        Self {
+            inlet,
+            ..self.clone()
+        }
     }
 
     pub fn open<'a>(
@@ -114,7 +123,9 @@ impl Request {
     ) -> Result<(Strategy, Option<String>)> {
         let table = writer.trickle().table();
         let unseen = match &source {
-            Source::Relation(relation) => session.warn_of_uncommitted_in(relation)?,
+            Source::Relation(origin) | Source::Copy { origin, .. } => {
+                session.warn_of_uncommitted_in(origin)?
+            }
             Source::Files(_) => None,
         };
         let unseen = unseen.filter(|_| self.inlet == Inlet::Merge && !writer.is_new());

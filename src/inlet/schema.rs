@@ -1,12 +1,15 @@
 //! Reconciles a source's columns with the stored ones, so that no value changes on the way.
 
+use serde::{Deserialize, Serialize};
+
 use super::source::Input;
 use crate::error::{Result, bail};
 use crate::session::Session;
 use crate::sql::{Column, find, is_reserved, list, names, user_columns};
 use crate::store::Writer;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum OnSchemaChange {
     Evolve,
     Replace,

@@ -17,6 +17,8 @@ const FILE_TYPES: [&str; 11] = [
 pub enum Source {
     /// Anything that may follow FROM on our session.
     Relation(String),
+    /// A table of `rows` that were read from the relation `origin`.
+    Copy { rows: String, origin: String },
     /// A path or a glob.
     Files(String),
 }
@@ -77,7 +79,7 @@ impl Source {
     /// What the Trickle of `writer` already holds guides the reading of text files.
     pub(super) fn open(self, session: &Session, writer: &Writer) -> Result<Input> {
         match self {
-            Self::Relation(relation) => Input::of(session, relation),
+            Self::Relation(rows) | Self::Copy { rows, .. } => Input::of(session, rows),
             Self::Files(path) if csv::is_csv(&path) => csv::open(session, &path, writer),
             // DuckDB would cast every file to the first one's columns.
             Self::Files(path)
@@ -98,14 +100,20 @@ pub(super) fn is_glob(path: &str) -> bool {
     path.contains(['*', '?', '['])
 }
 
+/// Whether a path stands for files, and not for a directory.
+pub fn names_files(path: &str) -> bool {
+    is_glob(path) || has_file_type(path)
+}
+
+fn has_file_type(text: &str) -> bool {
+    text.rsplit_once('.')
+        .is_some_and(|(_, end)| FILE_TYPES.contains(&&*end.to_ascii_lowercase()))
+}
+
 fn is_path(text: &str) -> bool {
-    let extension = text
-        .rsplit_once('.')
-        .map(|(_, end)| end.to_ascii_lowercase());
     let is_one_word = !text.contains(char::is_whitespace);
     let is_statement = text.contains("; ") || text.contains(";\n");
-    (extension.is_some_and(|end| FILE_TYPES.contains(&&*end)) && !is_statement)
-        || (is_one_word && text.contains(['/', '\\', '*']))
+    (has_file_type(text) && !is_statement) || (is_one_word && text.contains(['/', '\\', '*']))
 }
 
 /// On our connection, the name of a temp table could silently mean a stored one.

@@ -94,6 +94,12 @@ impl<'a> Catalogs<'a> {
             let catalog = self.of(source.database.as_ref().unwrap_or(&view.database))?;
             tables.extend(catalog.successor(source).map(Trickle::table));
         }
+        for (schema, name) in view.follows.iter().flat_map(|record| &record.reads) {
+            tables.push(TableName {
+                schema: schema.clone(),
+                ..view.table_named(name)
+            });
+        }
         Ok(tables)
     }
 

@@ -28,5 +28,5 @@ pub use objects::hidden;
 pub use position::{Changes, Position};
 pub use report::{Counts, Report, Strategy};
 pub use retention::Retention;
-pub use trickle::{Feed, Mode, SourceRecord, Trickle, ViewRecord, random_id};
+pub use trickle::{Feed, FollowRecord, Mode, SourceRecord, Trickle, ViewRecord, random_id};
 pub use writer::{Spec, Writer};

@@ -52,6 +52,8 @@ pub struct Trickle {
     pub bookmark: serde_json::Value,
     #[serde(default)]
     pub feed: Feed,
+    #[serde(default)]
+    pub follows: Option<FollowRecord>,
     pub checksum: Checksum,
     pub(super) created_f: Freshness,
     /// Whether retention has removed the run at `floor_f` from the changelog.
@@ -69,6 +71,16 @@ pub struct Trickle {
     /// The name that its companions still have, if its table was renamed since the last write.
     #[serde(skip)]
     pub(super) former_name: Option<String>,
+}
+
+/// The source that each refresh reads into it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FollowRecord {
+    pub source: String,
+    /// The (schema, name) of each table of its own database that it read at its last run.
+    pub reads: Vec<(String, String)>,
+    /// The follower's own.
+    pub state: serde_json::Value,
 }
 
 /// How upserted rows are read as events.

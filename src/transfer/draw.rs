@@ -11,7 +11,7 @@ use super::directory::{Directory, checksum};
 use super::manifest::{self, Manifest, Part};
 use crate::error::{Error, Result, bail};
 use crate::session::{Session, parse_name};
-use crate::sql::{WEIGHT, names, zset};
+use crate::sql::{TableName, WEIGHT, names, zset};
 use crate::store::table::{self, same_columns};
 use crate::store::{Catalog, Mode, Position, Report, Spec, Strategy, Writer};
 
@@ -35,64 +35,109 @@ struct Bookmark {
 /// `spec` gives the freshness and the retention; the manifest gives the rest.
 pub fn draw(session: &Session, directory: &Directory, name: &str, spec: &Spec) -> Result<Report> {
     let name = parse_name(name)?;
+    // Reading the manifest in our turn keeps an older one from landing after a newer one.
+    session.write(|| {
+        let draw = Draw {
+            session,
+            directory,
+            manifest: &read_manifest(directory)?,
+            takes_over: false,
+            whole: None,
+        };
+        let table = session.resolve_target(&name)?;
+        let mut catalog = Catalog::load(session, &table.database)?;
+        let mut writer = open(session, &mut catalog, &table, draw.manifest, spec)?;
+        let (strategy, reason) = draw.run(&mut writer)?;
+        let report = writer.finish(strategy, reason, None)?;
+        catalog.flush(session)?;
+        Ok(report)
+    })
+}
+
+/// A draw inside the caller's transaction, also into a Trickle that was fed otherwise so far.
+/// `whole` is a reason to read every part. The run is left to be finished.
+pub fn follow<'a>(
+    session: &'a Session,
+    directory: &Directory,
+    catalog: &'a mut Catalog,
+    table: &TableName,
+    spec: &Spec,
+    whole: Option<&str>,
+) -> Result<(Writer<'a>, (Strategy, Option<String>))> {
+    let manifest = &read_manifest(directory)?;
+    let is_published = |name: &String| manifest.key.iter().any(|k| k.eq_ignore_ascii_case(name));
+    if !spec.key.is_empty()
+        && (spec.key.len() != manifest.key.len() || !spec.key.iter().all(is_published))
+    {
+        bail!("pk differs from the one that was published; leave pk out");
+    }
+    let mut writer = open(session, catalog, table, manifest, spec)?;
+    let draw = Draw {
+        session,
+        directory,
+        manifest,
+        takes_over: true,
+        whole,
+    };
+    let outcome = draw.run(&mut writer)?;
+    Ok((writer, outcome))
+}
+
+fn read_manifest(directory: &Directory) -> Result<Manifest> {
     let mut retries = MANIFEST_RETRIES.into_iter();
     loop {
-        let mut found = false;
-        // Reading the manifest in our turn keeps an older one from landing after a newer one.
-        let outcome = session.write(|| {
-            let Some(text) = directory.manifest_text()? else {
-                bail!(
-                    "{} has no {}; run trickle_publish into it first",
-                    directory.path,
-                    manifest::FILE
-                );
-            };
-            found = true;
-            let manifest = &Manifest::parse(&text)?;
-            Draw {
-                session,
-                directory,
-                manifest,
-            }
-            .run(&name, spec)
-        });
-        match retries.next() {
-            Some(pause) if !found => sleep(pause),
-            _ => return outcome,
+        if let Some(text) = directory.manifest_text()? {
+            return Manifest::parse(&text);
         }
+        let Some(pause) = retries.next() else {
+            bail!(
+                "{} has no {}; run trickle_publish into it first",
+                directory.path,
+                manifest::FILE
+            );
+        };
+        sleep(pause);
     }
+}
+
+fn open<'a>(
+    session: &'a Session,
+    catalog: &'a mut Catalog,
+    table: &TableName,
+    manifest: &Manifest,
+    spec: &Spec,
+) -> Result<Writer<'a>> {
+    let spec = Spec {
+        mode: manifest.mode,
+        key: manifest.key.clone(),
+        ..spec.clone()
+    };
+    Writer::open(session, catalog, table.clone(), spec)
 }
 
 struct Draw<'a> {
     session: &'a Session,
     directory: &'a Directory<'a>,
     manifest: &'a Manifest,
+    /// Whether it may replace the rows of a Trickle that was never drawn.
+    takes_over: bool,
+    /// A reason to read every part.
+    whole: Option<&'a str>,
 }
 
 impl Draw<'_> {
-    fn run(&self, name: &[String], spec: &Spec) -> Result<Report> {
-        let (session, manifest) = (self.session, self.manifest);
-        let table = session.resolve_target(name)?;
-        let mut catalog = Catalog::load(session, &table.database)?;
-        let spec = Spec {
-            mode: manifest.mode,
-            key: manifest.key.clone(),
-            ..spec.clone()
-        };
-        let mut writer = Writer::open(session, &mut catalog, table, spec)?;
+    fn run(&self, writer: &mut Writer) -> Result<(Strategy, Option<String>)> {
         writer.audit(false)?;
-        let (strategy, reason) = self.land(&mut writer)?;
-        if writer.trickle().checksum != manifest.checksum {
+        let outcome = self.land(writer)?;
+        if writer.trickle().checksum != self.manifest.checksum {
             return Err(self.damaged());
         }
         let bookmark = Bookmark {
-            drawn: manifest.state().into(),
+            drawn: self.manifest.state().into(),
             local: writer.trickle().position(),
         };
         writer.set_bookmark(serde_json::json!(bookmark));
-        let report = writer.finish(strategy, reason, None)?;
-        catalog.flush(session)?;
-        Ok(report)
+        Ok(outcome)
     }
 
     fn land(&self, writer: &mut Writer) -> Result<(Strategy, Option<String>)> {
@@ -101,7 +146,16 @@ impl Draw<'_> {
             return Ok((Strategy::Initial, None));
         }
         let local = writer.trickle();
-        let Ok(bookmark) = Bookmark::deserialize(&local.bookmark) else {
+        let bookmark = Bookmark::deserialize(&local.bookmark);
+        let is_taken_over = self.takes_over && bookmark.is_err();
+        if let Some(reason) = self
+            .whole
+            .or(is_taken_over.then_some("it was not drawn before"))
+        {
+            self.replace(writer)?;
+            return Ok((Strategy::Full, Some(reason.into())));
+        }
+        let Ok(bookmark) = bookmark else {
             bail!(
                 "{} is {} that was not drawn; choose another name, or trickle_drop it first",
                 local.name,

@@ -8,5 +8,5 @@ mod publish;
 mod types;
 
 pub use directory::Directory;
-pub use draw::draw;
+pub use draw::{draw, follow};
 pub use publish::publish;

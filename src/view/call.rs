@@ -2,11 +2,12 @@
 //! another way.
 
 use super::definition::{Definition, Options, Record};
-use super::order::Order;
+use super::order::{Order, is_refreshed};
 use super::run::{RunOptions, Runner, Setbacks};
 use crate::error::Result;
+use crate::follow;
 use crate::session::Session;
-use crate::store::{Catalog, Report, Trickle};
+use crate::store::{Catalog, Report, Retention, Trickle};
 
 /// Stores the query that `write_query` gives under `name`, and brings that view up to date.
 pub fn define(
@@ -35,8 +36,34 @@ pub fn define(
     })
 }
 
-/// Refreshes the view that `target` finds and all upstream of it, or else every view of the
-/// current database.
+/// Makes the Trickle `name` follow `source`, and runs it after all upstream of it.
+pub fn follow(
+    session: &Session,
+    name: &[String],
+    source: &str,
+    options: &follow::Options,
+    retention: &Retention,
+    run: &RunOptions,
+) -> Result<Vec<Report>> {
+    transaction(session, run, &|runner| {
+        let table = session.resolve_target(name)?;
+        let mut definition = follow::Definition {
+            source: source.into(),
+            options: options.clone(),
+            settings: session.settings(),
+        };
+        let known = runner.sources.catalogs.live(&table)?;
+        let known = known.and_then(|(known, _)| follow::Definition::of(&known).ok()?);
+        if let Some(known) = known.filter(|known| known.source == source) {
+            definition.settings = known.settings.with_search_path(&session.search_path());
+        }
+        Order::new(runner, run, &table.database).pull(&table, &definition, retention)?;
+        Ok(table.database)
+    })
+}
+
+/// Refreshes the view or follower that `target` finds and all upstream of it, or else every one
+/// of the current database.
 pub fn refresh(
     session: &Session,
     run: &RunOptions,
@@ -45,15 +72,17 @@ pub fn refresh(
     transaction(session, run, &|runner| {
         if let Some((catalog, view)) = target()? {
             runner.sources.catalogs.adopt(catalog);
-            Record::of(&view)?;
-            Order::new(runner, &view.database).run_with_upstream(&view)?;
+            if view.follows.is_none() {
+                Record::of(&view)?;
+            }
+            Order::new(runner, run, &view.database).run_with_upstream(&view)?;
             return Ok(view.database);
         }
         let database = session.search_path().database().to_string();
         let trickles = runner.sources.catalogs.of(&database)?.trickles().to_vec();
-        let mut order = Order::new(runner, &database);
-        for view in trickles.iter().filter(|trickle| trickle.view.is_some()) {
-            order.run_if_view(&view.table())?;
+        let mut order = Order::new(runner, run, &database);
+        for trickle in trickles.iter().filter(|trickle| is_refreshed(trickle)) {
+            order.visit(&trickle.table())?;
         }
         Ok(database)
     })

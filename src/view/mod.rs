@@ -11,7 +11,7 @@ mod run;
 mod signature;
 mod tree;
 
-pub use call::{define, refresh};
+pub use call::{define, follow, refresh};
 pub use definition::{Options, StrategyOption, Threshold};
 pub use explain::{Detail, explain};
 pub use inspect::{against_recompute, is_stale};

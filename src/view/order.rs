@@ -1,17 +1,24 @@
-//! The order in which views are refreshed: each after those that it reads, and none in a cycle.
+//! The order in which views and followers are refreshed: each after those that it reads, and none
+//! in a cycle.
 
 use super::compile::compiled;
-use super::definition::Definition;
-use super::run::{Runner, cycle};
+use super::definition::{Definition, Options, StrategyOption, Threshold};
+use super::run::{RunOptions, Runner, cycle};
 use crate::error::{Error, Result};
+use crate::follow::{self, Origin, Pull};
 use crate::physical::Plan;
 use crate::sql::{TableName, join, mentions};
-use crate::store::{Catalogs, Trickle};
+use crate::store::{Catalogs, Mode, Retention, Trickle};
+
+pub fn is_refreshed(trickle: &Trickle) -> bool {
+    trickle.view.is_some() || trickle.follows.is_some()
+}
 
 /// Walks the views of one database. One transaction writes one database, so a view in another is
 /// read as it stands.
 pub struct Order<'r, 'a> {
     runner: &'r mut Runner<'a>,
+    options: &'r RunOptions,
     database: &'r str,
     /// The views that are waiting for the one in hand, and then that one.
     waiting: Vec<TableName>,
@@ -19,9 +26,10 @@ pub struct Order<'r, 'a> {
 }
 
 impl<'r, 'a> Order<'r, 'a> {
-    pub fn new(runner: &'r mut Runner<'a>, database: &'r str) -> Self {
+    pub fn new(runner: &'r mut Runner<'a>, options: &'r RunOptions, database: &'r str) -> Self {
         Self {
             runner,
+            options,
             database,
             waiting: vec![],
             done: vec![],
@@ -34,23 +42,29 @@ impl<'r, 'a> Order<'r, 'a> {
 
     pub fn run_with_upstream(&mut self, view: &Trickle) -> Result<()> {
         let table = view.table();
-        if let Some(start) = self.waiting.iter().position(|waiting| *waiting == table) {
-            return Err(cycle(self.waiting[start..].iter().chain([&table])));
+        if let Some(definition) = follow::Definition::of(view).map_err(|e| e.about(&view.name))? {
+            // The sources it had come first, as its query may only bind to their new columns.
+            self.waiting.push(table.clone());
+            for source in self.catalogs().recorded_sources(view)? {
+                self.visit(&source)?;
+            }
+            self.waiting.pop();
+            return self.pull(&table, &definition, &Retention::default());
         }
         let about_it = |error: Error| error.about(format!("view {}", view.name));
         let definition = Definition::of(view).map_err(about_it)?;
         self.waiting.push(table.clone());
         // The sources it had come first, as its query may only bind to their new columns.
         for source in self.catalogs().recorded_sources(view)? {
-            self.run_if_view(&source)?;
+            self.visit(&source)?;
         }
         let compiled = compiled(self.catalogs(), &definition).map_err(about_it)?;
         let runs = self.done.len();
         for source in compiled.plan.source_tables() {
-            self.run_if_view(source)?;
+            self.visit(source)?;
         }
         for source in self.mentioned_views(&compiled.plan)? {
-            self.run_if_view(&source)?;
+            self.visit(&source)?;
         }
         self.waiting.pop();
         let still_valid = (self.done.len() == runs).then_some(compiled);
@@ -61,12 +75,63 @@ impl<'r, 'a> Order<'r, 'a> {
         Ok(())
     }
 
-    pub fn run_if_view(&mut self, table: &TableName) -> Result<()> {
+    /// Runs a follower after all that it reads.
+    pub fn pull(
+        &mut self,
+        table: &TableName,
+        definition: &follow::Definition,
+        retention: &Retention,
+    ) -> Result<()> {
+        let session = self.catalogs().session;
+        let about_it =
+            |error: Error| error.about(format!("{} follows {}", table.name, definition.source));
+        session.apply(&definition.settings)?;
+        let origin = Origin::of(session, &definition.source).map_err(about_it)?;
+        self.waiting.push(table.clone());
+        let (reads, mentioned) = match &origin {
+            Origin::Table(source) => (vec![source.clone()], vec![]),
+            Origin::Query { select, .. } => {
+                let query = as_view(definition, select);
+                let plan = &compiled(self.catalogs(), &query).map_err(about_it)?.plan;
+                let tables = Vec::from_iter(plan.source_tables().into_iter().cloned());
+                (tables, self.mentioned_views(plan)?)
+            }
+            Origin::Files(_) | Origin::Published(_) => (vec![], vec![]),
+        };
+        for source in reads.iter().chain(&mentioned) {
+            self.visit(source)?;
+        }
+        self.waiting.pop();
+        session.apply(&definition.settings)?;
+        let pull = Pull {
+            session,
+            definition,
+            f: self.options.f,
+            retention: retention.clone(),
+            reads_all: self.options.strategy == Some(StrategyOption::Full),
+        };
+        let report = pull.run(
+            &mut *self.catalogs().of(self.database)?,
+            table,
+            &origin,
+            &reads,
+        );
+        self.runner.reports.push(report.map_err(about_it)?);
+        self.runner.sources.written(table);
+        self.done.push(table.clone());
+        Ok(())
+    }
+
+    /// Refreshes `table` if it is a view or a follower that has not had its turn.
+    pub fn visit(&mut self, table: &TableName) -> Result<()> {
+        if let Some(start) = self.waiting.iter().position(|waiting| waiting == table) {
+            return Err(cycle(self.waiting[start..].iter().chain([table])));
+        }
         if self.done.contains(table) || !table.database.eq_ignore_ascii_case(self.database) {
             return Ok(());
         }
         match self.catalogs().live(table)? {
-            Some((view, _)) if view.view.is_some() => self.run_with_upstream(&view),
+            Some((view, _)) if is_refreshed(&view) => self.run_with_upstream(&view),
             _ => Ok(()),
         }
     }
@@ -98,5 +163,22 @@ impl<'r, 'a> Order<'r, 'a> {
             }
         }
         Ok(free)
+    }
+}
+
+/// A follower's query as a view, so that the compiler says which tables it reads.
+fn as_view(follower: &follow::Definition, select: &str) -> Definition {
+    Definition {
+        query: select.into(),
+        options: Options {
+            pk: vec![],
+            mode: Mode::Merge,
+            strategy: StrategyOption::Full,
+            p: Threshold::default(),
+            fail_on_conflict: true,
+            log_drops: true,
+        },
+        settings: follower.settings.clone(),
+        fallback: None,
     }
 }

@@ -69,6 +69,32 @@ def test_a_killed_process_keeps_exactly_the_calls_that_committed(path, soak):
         pipeline.assert_verified(con)
 
 
+def test_a_process_killed_during_a_pull_loses_and_doubles_nothing(tmp_path, soak):
+    rng, path = random.Random(10), tmp_path / "feed.duckdb"
+    with connect(path) as con:
+        con.execute("CREATE TABLE events (n BIGINT, id BIGINT, op TEXT)")
+        for statement in [
+            "trickle_follow('every', 'events', pk := 'n', cursor := 'n', mode := 'append')",
+            "trickle_follow('latest', 'events', pk := 'id', cursor := 'n', sequence_by := 'n', "
+            "delete_when := $$op = 'd'$$)",
+            "trickle_view('total', 'SELECT count(*) AS n FROM every')",
+        ]:
+            call(con, f"CALL {statement}")
+    more = (
+        "INSERT INTO events SELECT n, n % 701, if(n % 7 = 0, 'd', 'u') "
+        "FROM (SELECT range + (SELECT count(*) FROM events) AS n FROM range(500))"
+    )
+    latest = "FROM (SELECT DISTINCT ON (id) * FROM {} ORDER BY n DESC) WHERE op = 'u'"
+    for _ in range(100 if soak else 3):
+        run_until_killed(path, [more, REFRESH] * 12, rng)
+        with connect(path) as con:
+            assert_same_rows(con, "FROM latest", latest.format(f"({data('every')})"))
+            assert_same_rows(con, "FROM total", "SELECT count(*) AS n FROM every")
+            assert {row["strategy"] for row in call(con, REFRESH)} <= {"incremental", "skipped"}
+            assert_same_rows(con, data("every"), "FROM events")
+            assert_same_rows(con, "FROM latest", latest.format("events"))
+
+
 def data(name):
     return f"SELECT COLUMNS(lambda c: c != '_duckstring_f') FROM {name}"
 

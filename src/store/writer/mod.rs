@@ -12,8 +12,8 @@ use super::objects::{SCHEMA, hidden};
 use super::table::{Checksum, Summary, Table, same_columns};
 use super::trickle::random;
 use super::{
-    Audit, Catalog, Counts, Freshness, Health, Mode, Report, Retention, Strategy, Trickle,
-    ViewRecord, random_id,
+    Audit, Catalog, Counts, FollowRecord, Freshness, Health, Mode, Report, Retention, Strategy,
+    Trickle, ViewRecord, random_id,
 };
 use crate::error::{Result, bail};
 use crate::session::{RelationKind, Scratch, Session};
@@ -128,6 +128,15 @@ impl<'a> Writer<'a> {
 
     pub fn set_bookmark(&mut self, bookmark: serde_json::Value) {
         self.trickle.bookmark = bookmark;
+    }
+
+    pub fn set_follows(&mut self, record: FollowRecord) {
+        self.trickle.follows = Some(record);
+    }
+
+    /// Whether the Trickle had no run before this one.
+    pub fn is_first_run(&self) -> bool {
+        self.previous_f.is_none()
     }
 
     /// Looks for rows edited by hand, as closely as the table's size allows, and starts the

@@ -1,0 +1,67 @@
+//! What a follower's record keeps between runs. Its JSON is part of the stored format.
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::inlet::{FeedOptions, OnSchemaChange};
+use crate::session::Settings;
+use crate::sql::TableName;
+use crate::store::{FollowRecord, Mode, Trickle};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Options {
+    pub mode: Mode,
+    pub cursor: Option<String>,
+    pub lookback: Option<String>,
+    pub on_schema_change: OnSchemaChange,
+    pub fail_on_conflict: bool,
+    pub log_drops: bool,
+    /// The Trickle itself remembers these two, for every inlet.
+    #[serde(skip)]
+    pub pk: Vec<String>,
+    #[serde(skip)]
+    pub feed: FeedOptions,
+}
+
+#[derive(Clone, Debug)]
+pub struct Definition {
+    pub source: String,
+    pub options: Options,
+    /// With every database named.
+    pub settings: Settings,
+}
+
+#[derive(Serialize, Deserialize)]
+struct State {
+    options: Options,
+    settings: Settings,
+}
+
+impl Definition {
+    /// `None` for a Trickle that follows nothing.
+    pub fn of(trickle: &Trickle) -> Result<Option<Self>> {
+        let Some(record) = &trickle.follows else {
+            return Ok(None);
+        };
+        let state = State::deserialize(&record.state)
+            .map_err(|error| Error::new(format!("its stored definition is damaged: {error}")))?;
+        Ok(Some(Self {
+            source: record.source.clone(),
+            options: state.options,
+            settings: state.settings.absolute(&trickle.database),
+        }))
+    }
+
+    pub(super) fn record(&self, database: &str, reads: &[TableName]) -> Result<FollowRecord> {
+        let state = State {
+            options: self.options.clone(),
+            settings: self.settings.relative_to(database),
+        };
+        let own = reads.iter().filter(|table| table.database == database);
+        Ok(FollowRecord {
+            source: self.source.clone(),
+            reads: own.map(|t| (t.schema.clone(), t.name.clone())).collect(),
+            state: serde_json::to_value(state).map_err(|error| Error::new(error.to_string()))?,
+        })
+    }
+}

@@ -1,0 +1,170 @@
+//! Followers: stored inlets, which each refresh runs before the views that read them.
+
+mod bookmark;
+mod cursor;
+mod definition;
+mod files;
+mod lake;
+mod origin;
+
+pub use definition::{Definition, Options};
+pub use origin::Origin;
+
+use crate::error::{Result, bail};
+use crate::inlet::{Inlet, Request, Source};
+use crate::session::Session;
+use crate::sql::TableName;
+use crate::store::{Catalog, Feed, Freshness, Mode, Report, Retention, Spec, Strategy, Writer};
+use crate::transfer::{self, Directory};
+
+/// The strategy and the reason to report.
+type Outcome = (Strategy, Option<String>);
+
+const ASKED_FOR_ALL: &str = "strategy is 'full'";
+
+/// One run of one follower.
+pub struct Pull<'a> {
+    pub session: &'a Session,
+    /// Its settings must be in force.
+    pub definition: &'a Definition,
+    pub f: Option<Freshness>,
+    pub retention: Retention,
+    /// Whether to read the whole source, whatever has been read before.
+    pub reads_all: bool,
+}
+
+impl Pull<'_> {
+    /// `reads` are the tables behind `origin`.
+    pub fn run(
+        &self,
+        catalog: &mut Catalog,
+        table: &TableName,
+        origin: &Origin,
+        reads: &[TableName],
+    ) -> Result<Report> {
+        let (session, options) = (self.session, &self.definition.options);
+        let known = catalog.get_live(session, table)?;
+        let feed = known.map(|known| known.feed.clone()).unwrap_or_default();
+        let feed = options.feed.or(&feed);
+        self.refuse_idle_options(origin, &feed)?;
+        let request = self.request(&feed);
+        let (mut writer, (strategy, reason)) = match origin {
+            Origin::Published(path) => {
+                let directory = Directory::new(session, path)?;
+                let whole = self.reads_all.then_some(ASKED_FOR_ALL);
+                transfer::follow(session, &directory, catalog, table, &request.spec, whole)?
+            }
+            Origin::Files(path) => {
+                self.through_inlet(catalog, table, request, |writer, inlet| {
+                    files::pull_files(self, writer, inlet, path)
+                })?
+            }
+            Origin::Query { relation, .. } => {
+                self.through_inlet(catalog, table, request, |w, inlet| {
+                    self.pull_relation(w, inlet, relation)
+                })?
+            }
+            Origin::Table(source) => self.through_inlet(catalog, table, request, |w, inlet| {
+                match options.cursor.is_none() && lake::holds(session, source)? {
+                    true => lake::pull(self, w, inlet, source),
+                    false => self.pull_relation(w, inlet, &source.to_string()),
+                }
+            })?,
+        };
+        writer.set_follows(self.definition.record(&table.database, reads)?);
+        writer.finish(strategy, reason, None)
+    }
+
+    fn through_inlet<'w>(
+        &'w self,
+        catalog: &'w mut Catalog,
+        table: &TableName,
+        request: Request,
+        pull: impl FnOnce(&mut Writer, &Request) -> Result<Outcome>,
+    ) -> Result<(Writer<'w>, Outcome)> {
+        let mut writer = request.open(self.session, catalog, table.clone())?;
+        // An edit by hand must be found before any position is trusted.
+        writer.audit(false)?;
+        let outcome = self.session.scoped(|| pull(&mut writer, &request))?;
+        Ok((writer, outcome))
+    }
+
+    fn pull_relation(
+        &self,
+        writer: &mut Writer,
+        request: &Request,
+        relation: &str,
+    ) -> Result<Outcome> {
+        if let Some(cursor) = &self.definition.options.cursor {
+            return cursor::pull(self, writer, request, relation, cursor);
+        }
+        self.take_whole(writer, request, Source::Relation(relation.into()))
+    }
+
+    /// Reads all of a source that keeps no position.
+    fn take_whole(
+        &self,
+        writer: &mut Writer,
+        request: &Request,
+        source: Source,
+    ) -> Result<Outcome> {
+        if request.inlet == Inlet::Append {
+            require_key(writer, "mode := 'append'")?;
+        }
+        let (_, reason) = request.take(self.session, writer, source)?;
+        let reason = reason.unwrap_or_else(|| "its whole source is read".into());
+        Ok((Strategy::Full, (!writer.is_first_run()).then_some(reason)))
+    }
+
+    /// The inlet that takes the whole source.
+    fn request(&self, feed: &Feed) -> Request {
+        let options = &self.definition.options;
+        Request {
+            inlet: match options.mode {
+                Mode::Append => Inlet::Append,
+                Mode::Merge if feed.sequence_by.is_empty() => Inlet::Merge,
+                Mode::Merge => Inlet::Upsert,
+            },
+            spec: Spec {
+                mode: options.mode,
+                key: options.pk.clone(),
+                key_is_proven: false,
+                is_view: false,
+                f: self.f,
+                retention: self.retention.clone(),
+                fail_on_conflict: options.fail_on_conflict,
+                log_drops: options.log_drops,
+            },
+            on_schema_change: options.on_schema_change,
+            feed: Some(options.feed.clone()),
+        }
+    }
+
+    fn refuse_idle_options(&self, origin: &Origin, feed: &Feed) -> Result<()> {
+        let (options, is_feed) = (&self.definition.options, *feed != Feed::default());
+        if options.lookback.is_some() && options.cursor.is_none() {
+            bail!("lookback needs a cursor to look back from");
+        }
+        if is_feed && options.mode == Mode::Append {
+            bail!("sequence_by and delete_when replace and delete rows, so they need mode 'merge'");
+        }
+        match origin {
+            Origin::Files(_) | Origin::Published(_) if options.cursor.is_some() => {
+                bail!("a cursor is for a table or a SELECT; leave it out to follow files")
+            }
+            Origin::Published(_) if is_feed => {
+                bail!(
+                    "a published directory is copied as it is, with no sequence_by or delete_when"
+                )
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn require_key(writer: &Writer, option: &str) -> Result<()> {
+    if writer.wanted_key().is_empty() {
+        bail!("{option} needs pk := to tell the rows that it has already read");
+    }
+    Ok(())
+}

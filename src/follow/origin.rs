@@ -1,0 +1,55 @@
+//! What a follower's `source` is.
+
+use crate::error::Result;
+use crate::inlet::{Source, names_files};
+use crate::session::{RelationKind, Session, parse_name};
+use crate::sql::TableName;
+use crate::transfer::Directory;
+
+pub enum Origin {
+    Table(TableName),
+    /// A SQL view or a SELECT, as a statement and fit to follow `FROM`.
+    Query {
+        select: String,
+        relation: String,
+    },
+    /// A path or a glob.
+    Files(String),
+    /// A directory of `trickle_publish`.
+    Published(String),
+}
+
+impl Origin {
+    pub fn of(session: &Session, text: &str) -> Result<Self> {
+        let has_manifest =
+            || -> Result<bool> { Ok(Directory::new(session, text)?.manifest_text()?.is_some()) };
+        Ok(match Source::parse(session, text) {
+            Ok(Source::Relation(relation) | Source::Copy { rows: relation, .. }) => {
+                match named(session, text)? {
+                    Some((table, RelationKind::Table)) => Self::Table(table),
+                    Some((view, RelationKind::View)) => Self::Query {
+                        select: format!("FROM {view}"),
+                        relation,
+                    },
+                    None => Self::Query {
+                        select: text.into(),
+                        relation,
+                    },
+                }
+            }
+            Ok(Source::Files(path)) if names_files(&path) => Self::Files(path),
+            Ok(Source::Files(path)) => Self::Published(path),
+            // A directory whose name has a space looks like a faulty SELECT.
+            Err(_) if text.contains(['/', '\\']) && has_manifest().unwrap_or(false) => {
+                Self::Published(text.into())
+            }
+            Err(error) => return Err(error),
+        })
+    }
+}
+
+fn named(session: &Session, text: &str) -> Result<Option<(TableName, RelationKind)>> {
+    parse_name(text).map_or(Ok(None), |parts| {
+        session.resolve(&parts, &session.search_path())
+    })
+}
