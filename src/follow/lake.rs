@@ -111,14 +111,39 @@ impl Lake<'_> {
             Some("DuckLake has expired a snapshot since it was last read")
         } else if row.bool(1) == Some(true) {
             Some("the DuckLake table was altered")
+        } else if first < last && !self.adds_up(from, to)? {
+            Some("DuckLake's changes do not add up, as after a rewrite of its data files")
         } else {
             None
         })
     }
 
+    /// A rewrite of data files can report old deletions again.
+    fn adds_up(&self, from: &Place, to: &Place) -> Result<bool> {
+        let [came, went] = self.came_and_went(from, to);
+        let [old, new] =
+            [from, to].map(|at| format!("{} AT (VERSION => {})", self.table, at.snapshot));
+        let [old, came, went, new] =
+            [old, came, went, new].map(|rows| format!("(SELECT count(*) FROM {rows})"));
+        let row = self
+            .session
+            .query_row(&format!("SELECT {old} + {came} - {went} = {new}"))?;
+        Ok(row.bool(0) == Some(true))
+    }
+
+    /// The two halves of `table_changes`, whose own columns could clash with the table's.
+    fn came_and_went(&self, from: &Place, to: &Place) -> [String; 2] {
+        let table = self.table;
+        let name = list([&table.database, &table.schema, &table.name].map(|part| literal(part)));
+        // Both bounds are inclusive.
+        let (first, last) = (from.snapshot + 1, to.snapshot);
+        ["insertions", "deletions"].map(|kind| match first > last {
+            true => format!("(FROM {table} LIMIT 0)"),
+            false => format!("system.main.ducklake_table_{kind}({name}, {first}, {last})"),
+        })
+    }
+
     /// The inlet and its rows that bring up to date what the inlet `whole` wrote.
-    ///
-    /// These two functions make up `table_changes`, whose own columns could clash with the table's.
     fn changes(
         &self,
         whole: Inlet,
@@ -126,14 +151,7 @@ impl Lake<'_> {
         from: &Place,
         to: &Place,
     ) -> (Inlet, String) {
-        let table = self.table;
-        let name = list([&table.database, &table.schema, &table.name].map(|part| literal(part)));
-        // Both bounds are inclusive.
-        let (first, last) = (from.snapshot + 1, to.snapshot);
-        let [came, went] = ["insertions", "deletions"].map(|kind| match first > last {
-            true => format!("(FROM {table} LIMIT 0)"),
-            false => format!("system.main.ducklake_table_{kind}({name}, {first}, {last})"),
-        });
+        let [came, went] = self.came_and_went(from, to);
         let change = zset::difference(columns, &came, &went);
         match whole {
             Inlet::Merge => (Inlet::Apply, change),

@@ -4,7 +4,7 @@
 use super::definition::{Definition, Options, Record};
 use super::order::{Order, is_refreshed};
 use super::run::{RunOptions, Runner, Setbacks};
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::follow;
 use crate::session::Session;
 use crate::store::{Catalog, Report, Retention, Trickle};
@@ -74,6 +74,8 @@ pub fn refresh(
             runner.sources.catalogs.adopt(catalog);
             if view.follows.is_none() {
                 Record::of(&view)?;
+            } else if runner.sources.catalogs.live(&view.table())?.is_none() {
+                bail!("its table was dropped or replaced; call trickle_follow again");
             }
             Order::new(runner, run, &view.database).run_with_upstream(&view)?;
             return Ok(view.database);

@@ -93,7 +93,7 @@ impl<'r, 'a> Order<'r, 'a> {
             Origin::Query { select, .. } => {
                 let query = as_view(definition, select);
                 let plan = &compiled(self.catalogs(), &query).map_err(about_it)?.plan;
-                let tables = Vec::from_iter(plan.source_tables().into_iter().cloned());
+                let tables = Vec::from_iter(plan.source_tables().cloned());
                 (tables, self.mentioned_views(plan)?)
             }
             Origin::Files(_) | Origin::Published(_) => (vec![], vec![]),

@@ -90,7 +90,8 @@ def test_a_process_killed_during_a_pull_loses_and_doubles_nothing(tmp_path, soak
         with connect(path) as con:
             assert_same_rows(con, "FROM latest", latest.format(f"({data('every')})"))
             assert_same_rows(con, "FROM total", "SELECT count(*) AS n FROM every")
-            assert {row["strategy"] for row in call(con, REFRESH)} <= {"incremental", "skipped"}
+            strategies = {row["name"]: row["strategy"] for row in call(con, REFRESH)}
+            assert strategies["every"] == strategies["latest"] == "incremental"
             assert_same_rows(con, data("every"), "FROM events")
             assert_same_rows(con, "FROM latest", latest.format("events"))
 

@@ -62,6 +62,21 @@ def test_deletions_follow_wider_types_and_an_export(con, tmp_path):
         assert not call(other, "FROM duckdb_tables() WHERE table_name LIKE 'deletions%'")
 
 
+def test_deletions_keep_the_keys_collation_and_outlast_a_rename(con):
+    con.execute("CREATE TABLE e (id TEXT COLLATE NOCASE, v TEXT, seq INT, op TEXT)")
+    call(con, f"CALL trickle_upsert('u', 'e', {FEED})")
+    call(con, "CALL trickle_upsert('u', $$SELECT 'A' id, NULL v, 5 seq, 'd' op$$)")
+    con.execute("ALTER TABLE u RENAME TO t")
+    upsert(con, "('a', 'late', 4, 'u'), ('b', 'old', 1, 'u'), ('B', 'new', 2, 'u')")
+    assert rows(con) == [("B", "new")]
+
+
+def test_another_sequence_forgets_the_deletions(con):
+    upsert(con, "(1, NULL, 5, 'd')")
+    upsert(con, "(1, 'a', 1, 'u')", "sequence_by := 'v', on_schema_change := 'replace'")
+    assert rows(con) == [(1, "a")]
+
+
 def test_a_replay_takes_back_its_own_deletions(con):
     upsert(con, "(1, NULL, 2, 'd')", f"{FEED}, f := '2026-01-01'")
     upsert(con, "(1, NULL, 9, 'd'), (2, NULL, 9, 'd')", "f := '2026-01-02'")

@@ -189,6 +189,14 @@ def test_files_that_are_gone_or_empty_delete_nothing(con, src, tmp_path, kind):
         assert len(ids(con)) == 20
 
 
+def test_a_table_dropped_by_hand_does_not_come_back_without_its_key(con, src):
+    follow(con, "src")
+    con.execute("DROP TABLE t")
+    assert refresh(con) == {}
+    with pytest.raises(duckdb.Error, match="call trickle_follow again"):
+        refresh(con, "name := 't'")
+
+
 def test_a_failed_refresh_moves_no_position(con, src):
     follow(con, "src", CURSOR)
     call(con, "CALL trickle_view('v', 'SELECT id, v::UTINYINT AS v FROM t')")
