@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from . import bounds, shop, workloads
+from . import bounds, outside, shop, workloads
 from .measure import Result, Settings
 from .tpch import tpch
 
@@ -16,6 +16,9 @@ GROUPS: dict[Group, list[str]] = {
     workloads.snapshot: ["snapshot"],
     workloads.accumulate: ["accumulate"],
     workloads.other_keys: [f"keys-{style}" for style in shop.OTHER_KEYS],
+    outside.plain_table: ["plain-table"],
+    outside.glob: ["plain-glob"],
+    outside.mirror_beyond_memory: ["plain-beyond-memory"],
     bounds.first_build: ["first-build"],
     bounds.long_life: ["long-life"],
     bounds.stored_rows: ["stored-rows"],

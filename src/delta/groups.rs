@@ -4,8 +4,8 @@
 //! group's minimum goes, that group alone is read again.
 
 use super::operators::fit_to_sum;
-use super::rows::{select, union_all};
-use super::rules::{Delta, Rules};
+use super::rules::{Delta, StepBuilder};
+use super::select::{select, union_all};
 use crate::ir::{Accumulator, Col, Op};
 use crate::physical::Stage;
 use crate::sql::{WEIGHT, all, any, clause, list};
@@ -41,7 +41,7 @@ fn contest(extreme: Col, greatest: bool) -> (String, String) {
     (replaced, threatened)
 }
 
-impl Rules<'_> {
+impl StepBuilder<'_> {
     pub fn groups(&mut self, stage: &Stage) -> Option<Delta> {
         let Op::Accumulate { keys, accumulators } = &stage.rel.op else {
             unreachable!("only accumulators are merged");

@@ -6,12 +6,12 @@
 use std::cmp::Reverse;
 
 use super::restriction::Restriction;
-use super::rows::{select, union_all};
-use super::rules::{Delta, Rules, with_weight};
+use super::rules::{Delta, StepBuilder, with_weight};
+use super::select::{select, union_all};
 use crate::ir::{Col, Comparison, Expr, Op, Rel, equalities, unique};
 use crate::sql::{WEIGHT, all, join, list, zset};
 
-impl Rules<'_> {
+impl StepBuilder<'_> {
     pub fn join(&mut self, rel: &Rel, conditions: &[Expr]) -> Option<Delta> {
         let (inputs, mut changed) = (&rel.inputs[..], vec![]);
         for (at, input) in inputs.iter().enumerate() {
@@ -67,6 +67,9 @@ impl Rules<'_> {
         mut changed: Vec<(usize, Delta)>,
     ) -> Option<Delta> {
         // The first is never read in its old state, which costs more than its new.
+        if changed.len() > 1 {
+            self.sized_at.push(self.steps.len());
+        }
         changed.sort_by_key(|(_, delta)| Reverse(delta.stored_rows));
         let inserts_only = changed.iter().all(|(_, delta)| delta.inserts_only);
         if changed.len() < 2 {

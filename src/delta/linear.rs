@@ -1,12 +1,12 @@
 //! Scans, maps, filters, `unnest` and `UNION ALL`: `δ op(A) = op(δA)`.
 
 use super::operators::row_by_row;
-use super::rows::{select, union_all};
-use super::rules::{Change, Delta, Rules, with_weight};
+use super::rules::{Change, Delta, StepBuilder, with_weight};
+use super::select::{select, union_all};
 use crate::ir::Rel;
 use crate::sql::{WEIGHT, list};
 
-impl Rules<'_> {
+impl StepBuilder<'_> {
     fn read(&self, leaf: &Rel, relation: &str, inserts_only: bool) -> Delta {
         let columns = format!("{}, {WEIGHT}", self.rows.leaf_columns(leaf));
         Delta::query(select(&columns, relation), inserts_only)

@@ -7,8 +7,8 @@
 
 use super::operators::Matching;
 use super::restriction::Restriction;
-use super::rows::{select, union_all};
-use super::rules::{Delta, Rules, with_weight};
+use super::rules::{Delta, StepBuilder, with_weight};
+use super::select::{select, union_all};
 use crate::ir::{Col, Expr, MatchKind, Rel, equalities};
 use crate::sql::{WEIGHT, list, zset};
 
@@ -18,7 +18,7 @@ struct Side<'a> {
     change: Option<&'a Delta>,
 }
 
-impl Rules<'_> {
+impl StepBuilder<'_> {
     pub fn matching(&mut self, rel: &Rel, kind: &MatchKind, conditions: &[Expr]) -> Option<Delta> {
         let (symbols, known) = (
             &self.rows.plan.symbols,

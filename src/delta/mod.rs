@@ -2,7 +2,7 @@
 //!
 //! Tables always hold their new state `A'`; the old one is `A = A' − δA`. Every rule keeps one
 //! invariant: a row of positive weight is in the operator's new result, and one of negative
-//! weight was in its old. So no expression ever sees a row that a recompute would not have.
+//! weight was in its old.
 //!
 //! The rules run nothing. They are given what the first steps have [`Found`], and for the others
 //! assume the most general case, so that they always return a whole [`Program`].
@@ -17,6 +17,7 @@ mod restriction;
 mod resume;
 mod rows;
 mod rules;
+mod select;
 mod stage;
 mod step;
 #[cfg(test)]
@@ -24,6 +25,6 @@ mod tests;
 mod top;
 
 pub use rows::{Tables, trials};
-pub use rules::{Change, Progress};
+pub use rules::{Carryover, Change};
 pub use stage::{Refresh, Work};
 pub use step::{Found, Step};

@@ -1,52 +1,59 @@
 //! Each operator as SQL over its inputs, by its definition.
 
-use super::rows::{Rows, select};
-use crate::ir::{Accumulator, Col, Comparison, Expr, MatchKind, Op, Rel};
+use super::select::select;
+use crate::ir::{Accumulator, Col, Comparison, Expr, Frame, MatchKind, Op, Rel, Symbols, over};
 use crate::physical::Stage;
 use crate::sql::{all, clause, list};
 
-impl Rows<'_> {
-    /// A stage's operator applied to `input`, by its definition.
-    pub fn operate(&self, stage: &Stage, input: &str) -> String {
-        let (keys, summed) = (stage.rel.op.keys(), fit_to_sum(stage.rel.input(), input));
-        let grouped = |results: Vec<String>| {
-            let columns = list(keys.iter().map(Col::to_string).chain(results));
-            format!("{} {}", select(&columns, &summed), clause("GROUP BY", keys))
-        };
-        let sql = match &stage.rel.op {
-            Op::Accumulate { accumulators, .. } => {
-                let typed = |sql: Expr, col| self.plan.symbols.cast(&sql.to_string(), col);
-                let item = |(col, a): &(Col, Accumulator)| {
-                    format!("{} AS {col}", typed(a.over_rows(), *col))
-                };
-                grouped(accumulators.iter().map(item).collect())
-            }
-            Op::Aggregate { calls, .. } => grouped(
-                calls
-                    .iter()
-                    .map(|call| format!("{} AS {}", call.whole, call.output))
-                    .collect(),
-            ),
-            Op::Window { calls, .. } => {
-                let results = calls
-                    .iter()
-                    .map(|(col, call)| format!("{} AS {col}", call.sql(keys)));
-                let passed = stage.rel.input().columns.iter().map(Col::to_string);
-                select(
-                    &list(passed.chain(results).chain(super::resume::position(stage))),
-                    &summed,
-                )
-            }
-            Op::Top { order, count } => {
-                // Ties go by the other columns, so that the same rows stay in from run to run.
-                let ties = stage.rel.columns.iter().map(Col::to_string);
-                let terms = list(order.iter().map(ToString::to_string).chain(ties));
-                format!("{} ORDER BY {terms} LIMIT {count}", select("*", input))
-            }
-            _ => return input.into(),
-        };
-        format!("({sql})")
-    }
+/// A row's number in its partition.
+pub(super) const POSITION: &str = "_duckstring_position";
+
+/// A stage's operator applied to `input`, by its definition.
+pub(super) fn operate(symbols: &Symbols, stage: &Stage, input: &str) -> String {
+    let (keys, summed) = (stage.rel.op.keys(), fit_to_sum(stage.rel.input(), input));
+    let grouped = |results: Vec<String>| {
+        let columns = list(keys.iter().map(Col::to_string).chain(results));
+        format!("{} {}", select(&columns, &summed), clause("GROUP BY", keys))
+    };
+    let sql = match &stage.rel.op {
+        Op::Accumulate { accumulators, .. } => {
+            let typed = |sql: Expr, col| symbols.cast(&sql.to_string(), col);
+            let item =
+                |(col, a): &(Col, Accumulator)| format!("{} AS {col}", typed(a.over_rows(), *col));
+            grouped(accumulators.iter().map(item).collect())
+        }
+        Op::Aggregate { calls, .. } => grouped(
+            calls
+                .iter()
+                .map(|call| format!("{} AS {}", call.whole, call.output))
+                .collect(),
+        ),
+        Op::Window { calls, .. } => {
+            let results = calls
+                .iter()
+                .map(|(col, call)| format!("{} AS {col}", call.sql(keys)));
+            let passed = stage.rel.input().columns.iter().map(Col::to_string);
+            select(&list(passed.chain(results).chain(position(stage))), &summed)
+        }
+        Op::Top { order, count } => {
+            // Ties go by the other columns, so that the same rows stay in from run to run.
+            let ties = stage.rel.columns.iter().map(Col::to_string);
+            let terms = list(order.iter().map(ToString::to_string).chain(ties));
+            format!("{} ORDER BY {terms} LIMIT {count}", select("*", input))
+        }
+        Op::Keep => return input.into(),
+        op => unreachable!("{op:?} keeps no state"),
+    };
+    format!("({sql})")
+}
+
+/// The select item that numbers a resumable stage's rows.
+fn position(stage: &Stage) -> Option<String> {
+    let (keys, order) = (stage.rel.op.keys(), &stage.state.tail.as_ref()?.order);
+    Some(format!(
+        "row_number() {} AS {POSITION}",
+        over(keys, order, &Frame::default())
+    ))
 }
 
 /// `rows` of `tree`, or a change to it, as the input of an aggregate.

@@ -5,11 +5,11 @@
 //! What is retracted is what was stored, so ties and float rounding cannot leave a row behind.
 
 use super::restriction::Restriction;
-use super::rules::{Delta, Rules};
+use super::rules::{Delta, StepBuilder};
 use crate::physical::Stage;
 use crate::sql::zset;
 
-impl Rules<'_> {
+impl StepBuilder<'_> {
     pub fn refold(&mut self, stage: &Stage) -> Option<Delta> {
         let change = self.stored_delta(stage.rel.input())?;
         let touched = self.groups_in(&change.relation, stage.rel.op.keys());
@@ -20,7 +20,7 @@ impl Rules<'_> {
     /// `op(A' | K)`.
     pub fn refolded(&self, stage: &Stage, groups: &Restriction) -> String {
         self.rows
-            .operate(stage, &self.rows.restricted(stage.rel.input(), groups))
+            .of_stage(stage, &self.rows.restricted(stage.rel.input(), groups))
     }
 
     /// `rows − stored | K`.

@@ -1,8 +1,7 @@
 //! `A | K`: the rows of a relation whose key is among the changed keys `K`.
 
-use super::rows::select;
-use super::rules::Rules;
-use crate::ir::{Col, Comparison, Equality, Expr};
+use super::select::select;
+use crate::ir::{Equality, Expr};
 use crate::physical::Layout;
 use crate::sql::{all, list};
 
@@ -76,43 +75,5 @@ impl Restriction {
             self.relation,
             all(tests)
         )
-    }
-}
-
-impl Rules<'_> {
-    /// DuckDB passes a join's keys down to the scans only under `=`, so that is used wherever
-    /// `relation` turns out to have no NULL.
-    pub fn restriction(&mut self, relation: &str, mut keys: Vec<Equality>) -> Restriction {
-        let null_safe = Vec::from_iter(
-            keys.iter_mut()
-                .filter(|key| key.how == Comparison::NotDistinct),
-        );
-        if !null_safe.is_empty() {
-            let tests = null_safe
-                .iter()
-                .map(|key| format!("bool_or({} IS NULL)", key.far));
-            let has_nulls = self.ask(&Vec::from_iter(tests), relation);
-            for (key, _) in null_safe
-                .into_iter()
-                .zip(has_nulls)
-                .filter(|(_, has_null)| !has_null)
-            {
-                key.how = Comparison::Equal;
-            }
-        }
-        Restriction {
-            relation: relation.into(),
-            keys,
-        }
-    }
-
-    /// The groups that have a row in `relation`.
-    pub fn groups_in(&mut self, relation: &str, keys: &[Col]) -> Restriction {
-        let same = |key: &Col| Equality {
-            near: (*key).into(),
-            far: (*key).into(),
-            how: Comparison::NotDistinct,
-        };
-        self.restriction(relation, keys.iter().map(same).collect())
     }
 }

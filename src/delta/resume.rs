@@ -5,15 +5,14 @@
 //!
 //! A partition with a late or retracted row goes to the [refold](super::refold) rule.
 
+use super::operators::POSITION;
 use super::restriction::Restriction;
-use super::rows::{renaming, select, union_all};
-use super::rules::{Delta, Rules};
+use super::rules::{Delta, StepBuilder};
+use super::select::{renaming, select, union_all};
 use crate::ir::{Col, Expr, Frame, Op, Resume, WindowCall, over};
 use crate::physical::{Stage, Tail};
 use crate::sql::{WEIGHT, clause, list, zset};
 
-/// A row's number in its partition.
-const POSITION: &str = "_duckstring_position";
 /// In the tail: how many rows follow this one. NULL marks a new row.
 const FOLLOWERS: &str = "_duckstring_followers";
 
@@ -22,15 +21,6 @@ struct Running<'a> {
     keys: &'a [Col],
     calls: &'a [(Col, WindowCall)],
     tail: &'a Tail,
-}
-
-/// The select item that numbers a resumable stage's rows.
-pub fn position(stage: &Stage) -> Option<String> {
-    let (keys, order) = (stage.rel.op.keys(), &stage.state.tail.as_ref()?.order);
-    Some(format!(
-        "row_number() {} AS {POSITION}",
-        over(keys, order, &Frame::default())
-    ))
 }
 
 /// The rows for a stage's tail, out of `rows`, which have the operator's columns and a position.
@@ -156,7 +146,7 @@ impl<'a> Running<'a> {
     }
 }
 
-impl Rules<'_> {
+impl StepBuilder<'_> {
     pub fn resume(&mut self, stage: &Stage) -> Option<Delta> {
         let (running, table) = (Running::of(stage), self.rows.tail(stage));
         let (inputs, stored) = (&stage.rel.input().columns, &stage.state.rows.columns);

@@ -1,10 +1,11 @@
 //! The current rows of a tree as SQL, with a [`Restriction`] pushed down to its scans.
 
-use super::operators::{Matching, row_by_row};
+use super::operators::{Matching, operate, row_by_row};
 use super::restriction::Restriction;
+use super::select::{renaming, select, union_all};
 use crate::ir::{Col, Expr, MatchKind, Op, Rel, stored_type};
 use crate::physical::{Plan, Stage};
-use crate::sql::{Column, all, ident, join, list};
+use crate::sql::{Column, all, ident, list};
 
 /// Where the rows of one view are. Each may follow `FROM`.
 #[derive(Clone, Debug, Default)]
@@ -18,7 +19,7 @@ pub struct Tables {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Rows<'a> {
+pub(super) struct RowQueries<'a> {
     pub plan: &'a Plan,
     pub tables: &'a Tables,
     leaves: Leaves<'a>,
@@ -34,37 +35,17 @@ enum Leaves<'a> {
     Typed,
 }
 
-pub(super) fn select(columns: &str, from: &str) -> String {
-    format!("SELECT {columns} FROM {from}")
-}
-
-pub(super) fn union_all<T: std::fmt::Display>(selects: impl IntoIterator<Item = T>) -> String {
-    join(
-        selects.into_iter().map(|select| format!("({select})")),
-        " UNION ALL ",
-    )
-}
-
-/// The select list that gives each of `cols` the name of the matching column.
-pub(super) fn renaming(cols: &[Col], columns: &[Column]) -> String {
-    list(
-        cols.iter()
-            .zip(columns)
-            .map(|(col, column)| format!("{col} AS {}", column.quoted())),
-    )
-}
-
 /// For each stage and then the last step, a relation that computes it from no table, and the
 /// columns that it is meant to have. Binding them shows whether DuckDB takes our rewriting.
 pub fn trials(plan: &Plan) -> Vec<(String, &[Column])> {
     let tables = Tables::default();
-    let rows = Rows {
+    let rows = RowQueries {
         plan,
         tables: &tables,
         leaves: Leaves::Typed,
     };
     let stage =
-        |stage: &Stage| rows.as_stored(stage, &rows.operate(stage, &rows.all(stage.rel.input())));
+        |stage: &Stage| rows.as_stored(stage, &rows.of_stage(stage, &rows.all(stage.rel.input())));
     let stages = plan
         .stages
         .iter()
@@ -75,7 +56,7 @@ pub fn trials(plan: &Plan) -> Vec<(String, &[Column])> {
         .collect()
 }
 
-impl<'a> Rows<'a> {
+impl<'a> RowQueries<'a> {
     pub fn new(plan: &'a Plan, tables: &'a Tables) -> Self {
         Self {
             plan,
@@ -95,6 +76,11 @@ impl<'a> Rows<'a> {
         &self.tables.stages[stage.id.0][1]
     }
 
+    /// A stage's operator applied to `input`.
+    pub fn of_stage(&self, stage: &Stage, input: &str) -> String {
+        operate(&self.plan.symbols, stage, input)
+    }
+
     /// The query for the view's rows.
     pub fn result(&self) -> String {
         select(
@@ -106,7 +92,7 @@ impl<'a> Rows<'a> {
     /// The query for an operator's `rows` as its stage stores them.
     pub fn as_stored(&self, stage: &Stage, rows: &str) -> String {
         match stage.state.is_in_view {
-            true => Rows {
+            true => RowQueries {
                 leaves: Leaves::Given(rows),
                 ..*self
             }
@@ -238,7 +224,8 @@ impl<'a> Rows<'a> {
             }),
             Op::Join(conditions) => within
                 .moved(|near| direct(near).or_else(|| equal_in(near.as_column()?, conditions))),
-            _ => within.moved(direct),
+            Op::Match(..) | Op::Filter(_) | Op::Expand { .. } => within.moved(direct),
+            _ => Restriction::default(),
         }
     }
 }

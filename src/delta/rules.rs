@@ -4,9 +4,11 @@ use std::collections::HashMap;
 
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::rows::{Rows, renaming, select};
+use super::restriction::Restriction;
+use super::rows::RowQueries;
+use super::select::{renaming, select};
 use super::step::{Found, Step};
-use crate::ir::{Col, Op, Rel};
+use crate::ir::{Col, Comparison, Equality, Op, Rel};
 use crate::physical::StageId;
 use crate::sql::{Column, WEIGHT, list, zset};
 
@@ -56,7 +58,7 @@ impl Delta {
 
 /// What the stages so far have left for those after them.
 #[derive(Clone, Debug, Default)]
-pub struct Progress {
+pub struct Carryover {
     /// Under the column names of each stage's table.
     pub(super) changes: HashMap<StageId, Delta>,
     /// By the digest of its query. A tree may occur twice in a plan; its change is stored once.
@@ -69,16 +71,17 @@ pub struct Progress {
 }
 
 /// Writes the steps of one stage.
-pub(super) struct Rules<'a> {
-    pub rows: Rows<'a>,
+pub(super) struct StepBuilder<'a> {
+    pub rows: RowQueries<'a>,
     pub sources: &'a [Option<Change>],
     pub found: &'a [Found],
-    pub progress: Progress,
+    pub carryover: Carryover,
     pub steps: Vec<Step>,
+    pub sized_at: Vec<usize>,
 }
 
-impl Rules<'_> {
-    fn add(&mut self, step: Step) -> Option<&Found> {
+impl StepBuilder<'_> {
+    pub fn add(&mut self, step: Step) -> Option<&Found> {
         self.steps.push(step);
         self.found.get(self.steps.len() - 1)
     }
@@ -89,14 +92,15 @@ impl Rules<'_> {
 
     /// A table with the rows of `select`, which is taken to have some until it has run.
     pub fn temp(&mut self, select: String) -> Temp {
-        self.progress.temps += 1;
-        let name = format!("{}{}", self.rows.tables.temp_prefix, self.progress.temps);
+        self.carryover.temps += 1;
+        let name = format!("{}{}", self.rows.tables.temp_prefix, self.carryover.temps);
         let rows = match self.add(Step::Store {
             table: name.clone(),
             select,
         }) {
             Some(Found::Rows(rows)) => *rows,
-            _ => 1,
+            None => 1,
+            Some(found) => unreachable!("{found:?} is no count of rows"),
         };
         Temp { name, rows }
     }
@@ -104,13 +108,13 @@ impl Rules<'_> {
     /// [`Self::temp`], for a query whose tables will not change again in this refresh.
     pub fn shared_temp(&mut self, select: String) -> Temp {
         let digest = xxh3_128(select.as_bytes());
-        self.progress
+        self.carryover
             .shared
             .get(&digest)
             .cloned()
             .unwrap_or_else(|| {
                 let temp = self.temp(select);
-                self.progress.shared.insert(digest, temp.clone());
+                self.carryover.shared.insert(digest, temp.clone());
                 temp
             })
     }
@@ -122,7 +126,8 @@ impl Rules<'_> {
             select: select(&list(tests), from),
         }) {
             Some(Found::Answers(answers)) => answers.clone(),
-            _ => vec![true; tests.len()],
+            None => vec![true; tests.len()],
+            Some(found) => unreachable!("{found:?} is no answer"),
         }
     }
 
@@ -140,7 +145,9 @@ impl Rules<'_> {
     }
 
     pub fn change_to_stage(&self, rel: &Rel) -> Option<&Delta> {
-        self.progress.changes.get(&self.rows.plan.stage_of(rel)?.id)
+        self.carryover
+            .changes
+            .get(&self.rows.plan.stage_of(rel)?.id)
     }
 
     /// The change to `rel`; none if it is known to be empty.
@@ -185,6 +192,44 @@ impl Rules<'_> {
 
     pub fn typed(&self, columns: &[Col]) -> Vec<Column> {
         self.rows.plan.symbols.typed(columns)
+    }
+}
+
+impl StepBuilder<'_> {
+    /// DuckDB passes a join's keys down to the scans only under `=`, so that is used wherever
+    /// `relation` turns out to have no NULL.
+    pub fn restriction(&mut self, relation: &str, mut keys: Vec<Equality>) -> Restriction {
+        let null_safe = Vec::from_iter(
+            keys.iter_mut()
+                .filter(|key| key.how == Comparison::NotDistinct),
+        );
+        if !null_safe.is_empty() {
+            let tests = null_safe
+                .iter()
+                .map(|key| format!("bool_or({} IS NULL)", key.far));
+            let has_nulls = self.ask(&Vec::from_iter(tests), relation);
+            for (key, _) in null_safe
+                .into_iter()
+                .zip(has_nulls)
+                .filter(|(_, has_null)| !has_null)
+            {
+                key.how = Comparison::Equal;
+            }
+        }
+        Restriction {
+            relation: relation.into(),
+            keys,
+        }
+    }
+
+    /// The groups that have a row in `relation`.
+    pub fn groups_in(&mut self, relation: &str, keys: &[Col]) -> Restriction {
+        let same = |key: &Col| Equality {
+            near: (*key).into(),
+            far: (*key).into(),
+            how: Comparison::NotDistinct,
+        };
+        self.restriction(relation, keys.iter().map(same).collect())
     }
 }
 

@@ -1,7 +1,8 @@
 //! A refresh, stage by stage: each is built, maintained by its rule, or recomputed and diffed.
 
-use super::rows::{Rows, Tables, select};
-use super::rules::{Change, Delta, Progress, Rules};
+use super::rows::{RowQueries, Tables};
+use super::rules::{Carryover, Change, Delta, StepBuilder};
+use super::select::select;
 use super::step::{Found, Step};
 use crate::ir::{Obstacle, Op, Rel};
 use crate::physical::{Plan, Rule, Stage};
@@ -21,25 +22,39 @@ pub enum Work {
 /// A refresh that has done the stages before `next`.
 #[derive(Clone)]
 pub struct Refresh<'a> {
-    rows: Rows<'a>,
+    rows: RowQueries<'a>,
     work: &'a Work,
     next: usize,
-    pub progress: Progress,
+    pub carryover: Carryover,
 }
 
 /// The steps of one stage, or of the view's last step, and the refresh that is left after them.
 pub struct Program<'a> {
     pub steps: Vec<Step>,
+    /// After these numbers of steps, the next depend on the sizes of the tables so far.
+    sized_at: Vec<usize>,
     pub rest: Refresh<'a>,
+}
+
+impl Program<'_> {
+    /// Whether its later steps still hold, now that one more has been added to `found`.
+    pub fn holds_after(&self, found: &[Found]) -> bool {
+        let is_as_assumed = match found.last() {
+            Some(Found::Rows(rows)) => *rows > 0,
+            Some(Found::Answers(answers)) => !answers.contains(&false),
+            Some(Found::Nothing) | None => true,
+        };
+        is_as_assumed && !self.sized_at.contains(&found.len())
+    }
 }
 
 impl<'a> Refresh<'a> {
     pub fn new(plan: &'a Plan, tables: &'a Tables, work: &'a Work) -> Self {
         Self {
-            rows: Rows::new(plan, tables),
+            rows: RowQueries::new(plan, tables),
             work,
             next: 0,
-            progress: Progress::default(),
+            carryover: Carryover::default(),
         }
     }
 
@@ -47,15 +62,16 @@ impl<'a> Refresh<'a> {
     /// change only the steps after them.
     pub fn program(&self, found: &[Found]) -> Option<Program<'a>> {
         let stages = &self.rows.plan.stages;
-        let mut rules = Rules {
+        let mut rules = StepBuilder {
             rows: self.rows,
             sources: match self.work {
                 Work::Maintain(changes) => changes,
                 _ => &[],
             },
             found,
-            progress: self.progress.clone(),
+            carryover: self.carryover.clone(),
             steps: vec![],
+            sized_at: vec![],
         };
         match (stages.get(self.next), self.work) {
             _ if self.next > stages.len() => return None,
@@ -67,11 +83,12 @@ impl<'a> Refresh<'a> {
         }
         let rest = Self {
             next: self.next + 1,
-            progress: rules.progress,
+            carryover: rules.carryover,
             ..*self
         };
         Some(Program {
             steps: rules.steps,
+            sized_at: rules.sized_at,
             rest,
         })
     }
@@ -83,7 +100,7 @@ impl<'a> Refresh<'a> {
     }
 }
 
-impl Rules<'_> {
+impl StepBuilder<'_> {
     fn fill(&mut self, table: &str, rows: &str, is_new: bool) {
         self.execute(match is_new {
             true => format!("CREATE OR REPLACE TABLE {table} AS {rows}"),
@@ -93,7 +110,7 @@ impl Rules<'_> {
 
     /// The query for all of a stage's rows as they are stored. Its tail is filled on the way.
     fn compute(&mut self, stage: &Stage, is_new: bool) -> String {
-        let mut rows = self.rows.operate(stage, &self.rows.all(stage.rel.input()));
+        let mut rows = self.rows.of_stage(stage, &self.rows.all(stage.rel.input()));
         if stage.state.tail.is_some() {
             rows = self.temp(select("*", &rows)).name;
             self.fill(
@@ -108,7 +125,7 @@ impl Rules<'_> {
     fn build(&mut self, stage: &Stage, is_new: bool) {
         let select = self.compute(stage, is_new);
         match stage.state.is_in_view {
-            true => self.steps.push(Step::WriteRows { select }),
+            true => _ = self.add(Step::WriteRows { select }),
             false => self.fill(self.rows.table(stage), &select, is_new),
         }
     }
@@ -122,7 +139,7 @@ impl Rules<'_> {
     fn maintain(&mut self, stage: &Stage) {
         let (id, input, layout) = (stage.id, stage.rel.input(), &stage.state.rows);
         let change = if let Some(reason) = self.due(input, stage.obstacle.clone()) {
-            self.progress
+            self.carryover
                 .recomputed
                 .push(format!("stage {id} was recomputed: {reason}"));
             let rows = format!("({})", self.compute(stage, false));
@@ -133,7 +150,7 @@ impl Rules<'_> {
                 let note = format!(
                     "stage {id} has a single group, which is read again whenever it changes"
                 );
-                self.progress.reread.push(note);
+                self.carryover.reread.push(note);
             }
             match stage.rule {
                 Rule::Apply => self.named_delta(input, &stage.rel.columns, &layout.columns),
@@ -144,7 +161,7 @@ impl Rules<'_> {
                 Rule::Groups => {
                     let change = self.groups(stage);
                     return self
-                        .progress
+                        .carryover
                         .changes
                         .extend(change.map(|change| (id, change)));
                 }
@@ -156,13 +173,13 @@ impl Rules<'_> {
             None => {}
             Some(change) if stage.state.is_in_view => self.write_change(change),
             Some(change) => {
-                self.steps.push(Step::Apply {
+                self.add(Step::Apply {
                     change: change.relation.clone(),
                     table: self.rows.table(stage).into(),
                     columns: layout.columns.clone(),
                     key: stage.state.key.clone(),
                 });
-                self.progress.changes.insert(id, change);
+                self.carryover.changes.insert(id, change);
             }
         }
     }
@@ -170,10 +187,12 @@ impl Rules<'_> {
     fn maintain_result(&mut self) {
         let plan = self.rows.plan;
         if let Some(reason) = self.due(&plan.root, plan.root.obstacle()) {
-            self.progress.recomputed.push(match plan.stages.is_empty() {
-                true => reason,
-                false => format!("the last step was recomputed: {reason}"),
-            });
+            self.carryover
+                .recomputed
+                .push(match plan.stages.is_empty() {
+                    true => reason,
+                    false => format!("the last step was recomputed: {reason}"),
+                });
             self.write_result();
         } else if self.is_reached(&plan.root)
             && let Some(change) = self.named_delta(&plan.root, &plan.outputs, &plan.columns)
@@ -190,14 +209,14 @@ impl Rules<'_> {
             ..
         }: Delta,
     ) {
-        self.steps.push(Step::WriteChange {
+        self.add(Step::WriteChange {
             change: relation,
             inserts_only,
         });
     }
 
     fn write_result(&mut self) {
-        self.steps.push(Step::WriteRows {
+        self.add(Step::WriteRows {
             select: self.rows.result(),
         });
     }

@@ -2,12 +2,12 @@
 //! the input is read again for the rows that move up.
 
 use super::restriction::Restriction;
-use super::rows::{select, union_all};
-use super::rules::{Delta, Rules};
+use super::rules::{Delta, StepBuilder};
+use super::select::{select, union_all};
 use crate::physical::Stage;
 use crate::sql::{WEIGHT, zset};
 
-impl Rules<'_> {
+impl StepBuilder<'_> {
     pub fn top(&mut self, stage: &Stage) -> Option<Delta> {
         let change = self.stored_delta(stage.rel.input())?;
         let (stored, typed) = (self.rows.all(&stage.rel), self.typed(&stage.rel.columns));
@@ -22,7 +22,7 @@ impl Rules<'_> {
         } else {
             let candidates = [select("*", &stored), zset::expand(&typed, &change.relation)];
             self.rows
-                .operate(stage, &format!("({})", union_all(candidates)))
+                .of_stage(stage, &format!("({})", union_all(candidates)))
         };
         let change = self.against_stored(stage, &rows, &everything);
         Delta::stored(self.temp(change), false)

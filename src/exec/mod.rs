@@ -2,22 +2,22 @@
 
 use std::collections::HashMap;
 
-use crate::delta::{Found, Progress, Refresh, Step};
-use crate::error::{Error, Result};
-use crate::session::{Scratch, Session};
+use crate::delta::{Carryover, Found, Refresh, Step};
+use crate::error::{Error, Result, bail};
+use crate::session::{Scratch, Session, Value};
 use crate::sql::Column;
 use crate::store::{Writer, table};
 
 /// Runs a refresh to its end, and says what it had to recompute. `columns` are the view's.
 ///
-/// Whenever a step finds something out, the rules are asked again for the steps after it. That is
-/// how an empty change ends the work.
+/// When a step finds other than the rules assumed, they are asked again for the steps after it.
+/// That is how an empty change ends the work.
 pub fn run(
     session: &Session,
     mut refresh: Refresh,
     writer: &mut Writer,
     columns: &[Column],
-) -> Result<Progress> {
+) -> Result<Carryover> {
     let mut executor = Executor {
         session,
         writer,
@@ -25,16 +25,22 @@ pub fn run(
         temps: HashMap::new(),
     };
     let mut found = vec![];
-    'programs: while let Some(program) = refresh.program(&found) {
-        for step in &program.steps[found.len()..] {
+    while let Some(program) = refresh.program(&found) {
+        let steps = &program.steps[found.len()..];
+        for step in steps {
             found.push(executor.run(step)?);
-            if found.last() != Some(&Found::Nothing) {
-                continue 'programs;
+            if !program.holds_after(&found) {
+                break;
             }
         }
-        (refresh, found) = (program.rest, vec![]);
+        // What it leaves for the next stage must rest on every finding.
+        let is_new = |found: &Found| *found != Found::Nothing;
+        let known = program.steps.len() - steps.len();
+        if found.len() == program.steps.len() && !found[known..].iter().any(is_new) {
+            (refresh, found) = (program.rest, vec![]);
+        }
     }
-    Ok(refresh.progress)
+    Ok(refresh.carryover)
 }
 
 struct Executor<'a, 'w> {
@@ -57,8 +63,12 @@ impl Executor<'_, '_> {
             }
             Step::Ask { select } => {
                 let row = self.session.query_row(select)?;
-                let answers = (0..row.0.len()).map(|at| row.bool(at) == Some(true));
-                return Ok(Found::Answers(answers.collect()));
+                let answers = (0..row.0.len()).map(|at| match &row.0[at] {
+                    Value::Null => Ok(false),
+                    Value::Bool(answer) => Ok(*answer),
+                    other => bail!("a test gave {other:?}"),
+                });
+                return Ok(Found::Answers(answers.collect::<Result<_>>()?));
             }
             Step::Execute(statement) => drop(self.session.execute(statement)?),
             Step::Apply {

@@ -3,7 +3,6 @@
 mod bookmark;
 mod cursor;
 mod definition;
-mod files;
 mod lake;
 mod origin;
 
@@ -11,7 +10,7 @@ pub use definition::{Definition, Options};
 pub use origin::Origin;
 
 use crate::error::{Result, bail};
-use crate::inlet::{Inlet, Request, Source};
+use crate::inlet::{Inlet, Listing, Request, Source, can_list};
 use crate::session::Session;
 use crate::sql::TableName;
 use crate::store::{Catalog, Feed, Freshness, Mode, Report, Retention, Spec, Strategy, Writer};
@@ -56,7 +55,7 @@ impl Pull<'_> {
             }
             Origin::Files(path) => {
                 self.through_inlet(catalog, table, request, |writer, inlet| {
-                    files::pull_files(self, writer, inlet, path)
+                    self.take_whole(writer, inlet, Source::Files(path.into()))
                 })?
             }
             Origin::Query { relation, .. } => {
@@ -101,7 +100,7 @@ impl Pull<'_> {
         self.take_whole(writer, request, Source::Relation(relation.into()))
     }
 
-    /// Reads all of a source that keeps no position.
+    /// Hands the whole source to the inlet, which leaves out the files that it has taken.
     fn take_whole(
         &self,
         writer: &mut Writer,
@@ -111,7 +110,11 @@ impl Pull<'_> {
         if request.inlet == Inlet::Append {
             require_key(writer, "mode := 'append'")?;
         }
-        let (_, reason) = request.take(self.session, writer, source)?;
+        let is_listed = matches!(&source, Source::Files(path) if can_list(path));
+        let (strategy, reason) = request.take(self.session, writer, source)?;
+        if is_listed {
+            return Ok((strategy, reason));
+        }
         let reason = reason.unwrap_or_else(|| "its whole source is read".into());
         Ok((Strategy::Full, (!writer.is_first_run()).then_some(reason)))
     }
@@ -137,6 +140,10 @@ impl Pull<'_> {
             },
             on_schema_change: options.on_schema_change,
             feed: Some(options.feed.clone()),
+            listing: match self.reads_all {
+                true => Listing::Doubted,
+                false => Listing::Trusted,
+            },
         }
     }
 

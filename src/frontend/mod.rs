@@ -10,11 +10,12 @@ mod print;
 use serde_json::Value;
 
 pub use catalog::{Answer, Assumptions, Catalog, Function, Macro, Parser, Question, Table};
+pub use lower::reader_of;
 
 use self::lower::{Check, Lowering, OTHER_TYPES, Reads};
 use self::parse::{parenthesised, parse_select, render_query};
 use crate::error::{Cause, Result, bail, no_rule, or_no_rule};
-use crate::ir::{NULL_TYPE, Plan, stored_type};
+use crate::ir::{Plan, stored_type};
 use crate::sql::{Column, is_reserved, list};
 
 /// A query that DuckDB accepts.
@@ -57,7 +58,8 @@ impl<'a> Accepted<'a> {
         }
         if tree.is_err() {
             // Only reading the result tells whether it changed.
-            let source = lowering.relation_source(relation.clone(), "the query's result".into())?;
+            let source =
+                lowering.relation_source(relation.clone(), "the query's result".into(), None)?;
             reads.sources.insert(source);
         }
         lowering.symbols.collated = reads.collates
@@ -65,17 +67,18 @@ impl<'a> Accepted<'a> {
             || catalog
                 .setting("default_collation")
                 .is_some_and(|name| !name.is_empty());
-        let items = list(
-            columns
-                .iter_mut()
-                .map(|column| match column.ty.contains(NULL_TYPE) {
-                    false => column.quoted(),
-                    true => {
-                        column.ty = stored_type(&column.ty);
-                        format!("CAST({0} AS {1}) AS {0}", column.quoted(), column.ty)
-                    }
-                }),
-        );
+        let items =
+            list(
+                columns
+                    .iter_mut()
+                    .map(|column| match stored_type(&column.ty) != column.ty {
+                        false => column.quoted(),
+                        true => {
+                            column.ty = stored_type(&column.ty);
+                            format!("CAST({0} AS {1}) AS {0}", column.quoted(), column.ty)
+                        }
+                    }),
+            );
         let whole = format!("SELECT {items} FROM {relation}");
         Ok(Self {
             lowering,

@@ -2,7 +2,7 @@
 
 use super::options::{self, CONFLICTS, KEY, Parameters, REPORT_COLUMNS, RUN, warned_rows};
 use crate::error::Result;
-use crate::inlet::{FeedOptions, Inlet, OnSchemaChange, Request, Source};
+use crate::inlet::{FeedOptions, Inlet, Listing, OnSchemaChange, Request, Source};
 use crate::session::{Arguments, Body, Row, Session, TableFunction, Type};
 
 pub const SCHEMA: Parameters = &[("on_schema_change", Type::Text)];
@@ -15,9 +15,11 @@ pub fn merge() -> TableFunction {
 }
 
 pub fn append() -> TableFunction {
-    declare("trickle_append", &[RUN, KEY, SCHEMA, CONFLICTS], |s, a| {
-        run(Inlet::Append, s, a)
-    })
+    declare(
+        "trickle_append",
+        &[RUN, KEY, SCHEMA, CONFLICTS, &[("strategy", Type::Text)]],
+        |s, a| run(Inlet::Append, s, a),
+    )
 }
 
 pub fn upsert() -> TableFunction {
@@ -63,7 +65,14 @@ pub fn request(inlet: Inlet, session: &Session, arguments: &Arguments) -> Result
         sequence_by: arguments.names("sequence_by")?,
         delete_when: arguments.text("delete_when")?.map(Into::into),
     };
+    let strategies = [("auto", Listing::Trusted), ("full", Listing::Doubted)];
     Ok(Request {
+        listing: match inlet {
+            Inlet::Append => arguments
+                .choice("strategy", &strategies)?
+                .unwrap_or(Listing::Trusted),
+            _ => Listing::None,
+        },
         feed: (inlet == Inlet::Upsert).then_some(feed),
         inlet,
         spec: options::spec(session, arguments)?,

@@ -2,7 +2,7 @@
 //! its guesses by the stored types and a sample of the text, and refuses what stays ambiguous.
 
 use super::schema::{has_values, is_temporal};
-use super::source::{Input, is_glob};
+use super::source::{FILE, Input, is_glob};
 use crate::error::{Result, bail};
 use crate::session::Session;
 use crate::sql::{Column, any, find, list, literal, names};
@@ -35,10 +35,17 @@ pub fn is_csv(path: &str) -> bool {
         .any(|end| path.ends_with(end))
 }
 
-pub fn open(session: &Session, path: &str, writer: &Writer) -> Result<Input> {
+/// `paths` is SQL for the files at `path` to read. `filename` is the option that adds [`FILE`].
+pub fn open(
+    session: &Session,
+    path: &str,
+    paths: &str,
+    filename: Option<&str>,
+    writer: &Writer,
+) -> Result<Input> {
     let mut file = File {
         session,
-        path,
+        paths,
         options: vec![NO_COMMENTS.into()],
         columns: Vec::new(),
     };
@@ -65,7 +72,7 @@ pub fn open(session: &Session, path: &str, writer: &Writer) -> Result<Input> {
         as_text.push(keep);
     }
     file.settle_types(&texts, &as_text)?;
-    file.into_input(stored, writer.wanted_key())
+    file.into_input(stored, writer.wanted_key(), filename)
 }
 
 /// Whether the type holds numbers that a DOUBLE would round.
@@ -97,7 +104,7 @@ struct Text {
 
 struct File<'a> {
     session: &'a Session,
-    path: &'a str,
+    paths: &'a str,
     options: Vec<String>,
     columns: Vec<Column>,
 }
@@ -109,10 +116,9 @@ impl File<'_> {
             .iter()
             .map(String::as_str)
             .chain(more.iter().copied());
-        let path = literal(self.path);
         format!(
             "system.main.read_csv({})",
-            list([&*path].into_iter().chain(options))
+            list([self.paths].into_iter().chain(options))
         )
     }
 
@@ -129,10 +135,8 @@ impl File<'_> {
             let row = self.session.query_row(&sql)?;
             Ok(row.text(0).unwrap_or_default().to_string())
         };
-        let path = literal(self.path);
-        let first: Result<String> = text(format!(
-            "SELECT coalesce(min(file), {path}) FROM glob({path})"
-        ));
+        let path = self.paths;
+        let first: Result<String> = text(format!("SELECT min(file) FROM glob({path})"));
         text(format!(
             "SELECT CAST({finding} AS VARCHAR) FROM sniff_csv({}, {NO_COMMENTS})",
             literal(&first?)
@@ -321,7 +325,12 @@ impl File<'_> {
     }
 
     /// Leaves out empty rows, and empty columns that have no name.
-    fn into_input(self, stored: &[Column], key: &[String]) -> Result<Input> {
+    fn into_input(
+        self,
+        stored: &[Column],
+        key: &[String],
+        filename: Option<&str>,
+    ) -> Result<Input> {
         let reader = self.reader(&[]);
         let is_unnamed = |column: &Column| {
             let number = column.name.strip_prefix("column");
@@ -348,6 +357,8 @@ impl File<'_> {
             .iter()
             .map(|column| format!("{} IS NOT NULL", column.quoted())));
         let filled = if columns.len() > 1 { &filled } else { "true" };
+        columns.extend(filename.map(|_| Column::new(FILE, "VARCHAR")));
+        let reader = self.reader(filename.as_slice());
         let relation = format!("(SELECT {} FROM {reader} WHERE {filled})", names(&columns));
         Ok(Input {
             relation,

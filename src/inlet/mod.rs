@@ -5,11 +5,15 @@ mod feed;
 mod keyed;
 mod schema;
 mod source;
+mod taken;
 
 pub use feed::FeedOptions;
 pub use schema::OnSchemaChange;
-pub use source::{Source, names_files};
+pub use source::{Source, can_list, names_files};
+pub use taken::Listing;
 
+use self::source::Input;
+use self::taken::{Scope, Taking};
 use crate::error::{Result, bail};
 use crate::session::{Session, parse_name};
 use crate::sql::{TableName, list, mentions, user_columns};
@@ -32,6 +36,7 @@ pub struct Request {
     pub on_schema_change: OnSchemaChange,
     /// `None` takes the rows as they are, whatever feed the Trickle remembers.
     pub feed: Option<FeedOptions>,
+    pub listing: Listing,
 }
 
 impl Request {
@@ -54,7 +59,11 @@ impl Request {
             };
             let mut catalog = Catalog::load(session, &table.database)?;
             let mut writer = self.open(session, &mut catalog, table)?;
-            let (strategy, reason) = self.take(session, &mut writer, source()?)?;
+            let (strategy, reason) = match self.take(session, &mut writer, source()?)? {
+                // However many files an append reads, it only adds to the table.
+                _ if self.listing == Listing::Trusted => (Strategy::Incremental, None),
+                outcome => outcome,
+            };
             let report = writer.finish(strategy, reason, None)?;
             catalog.flush(session)?;
             Ok(report)
@@ -158,6 +167,14 @@ impl Request {
             }
             None => Feed::default(),
         };
+        if let Source::Files(path) = &source
+            && self.listing != Listing::None
+            && (self.inlet == Inlet::Merge || !writer.wanted_key().is_empty())
+            && can_list(path)
+            && let Some(taking) = Taking::begin(session, writer, self, &feed, path)?
+        {
+            return self.write_files(session, writer, taking, &feed);
+        }
         // A replay's source must not see what it replaces. A false match only costs time.
         let reads_itself =
             matches!(&source, Source::Relation(sql) if mentions(sql, &writer.trickle().name));
@@ -173,31 +190,9 @@ impl Request {
         if self.inlet == Inlet::Apply {
             keyed::require_weights(&input)?;
         }
-        let has_events = self.inlet == Inlet::Upsert && feed != Feed::default();
-        if has_events {
-            input = feed::judged(session, input, &feed)?;
-        } else if feed.delete_when.is_some() {
-            input = feed::survivors(session, input, &feed)?;
-        }
         let is_first = writer.is_new();
-        let rebuilds = self.inlet == Inlet::Merge
-            && self.on_schema_change == OnSchemaChange::Replace
-            && !schema::same_shape(&input.columns, &writer.trickle().columns);
-        if !is_first && !rebuilds {
-            input = schema::reconcile(session, writer, input, self.on_schema_change)?;
-        }
-        let columns = user_columns(input.columns.clone());
-        if columns.is_empty() {
-            bail!("the source has no columns; those named _duckstring_… do not count");
-        }
-        let rows = input.select(&columns);
-        match self.inlet {
-            Inlet::Append => writer.append_described(&rows, columns)?,
-            Inlet::Apply => keyed::apply(session, writer, &input, columns)?,
-            Inlet::Upsert if has_events => feed::upsert(session, writer, &input, columns)?,
-            Inlet::Upsert if !is_first => keyed::upsert(session, writer, &rows)?,
-            _ => writer.replace_described(&rows, columns)?,
-        }
+        let input = self.prepared(session, writer, input, &feed)?;
+        self.write_rows(session, writer, &input, &feed)?;
         Ok(match self.inlet {
             Inlet::Merge if !is_first => (
                 Strategy::Full,
@@ -205,6 +200,79 @@ impl Request {
             ),
             _ => (Strategy::Incremental, None),
         })
+    }
+
+    fn write_files(
+        &self,
+        session: &Session,
+        writer: &mut Writer,
+        mut taking: Taking,
+        feed: &Feed,
+    ) -> Result<(Strategy, Option<String>)> {
+        if matches!(taking.scope, Scope::Nothing) {
+            return Ok((Strategy::Skipped, None));
+        }
+        let (is_first, input) = (writer.is_first_run(), taking.open(writer)?);
+        let input = input
+            .map(|input| self.prepared(session, writer, input, feed))
+            .transpose()?;
+        match &input {
+            _ if self.inlet == Inlet::Merge => taking.merge(writer, input.as_ref())?,
+            Some(input) => self.write_rows(session, writer, input, feed)?,
+            None => {}
+        }
+        taking.finish(writer)?;
+        Ok(match taking.scope {
+            Scope::All(reason) => (Strategy::Full, (!is_first).then(|| reason.into())),
+            _ => (Strategy::Incremental, None),
+        })
+    }
+
+    fn has_events(&self, feed: &Feed) -> bool {
+        self.inlet == Inlet::Upsert && *feed != Feed::default()
+    }
+
+    /// `input` as the feed reads it, in the Trickle's columns, which change for it if they may.
+    fn prepared(
+        &self,
+        session: &Session,
+        writer: &mut Writer,
+        mut input: Input,
+        feed: &Feed,
+    ) -> Result<Input> {
+        if self.has_events(feed) {
+            input = feed::judged(session, input, feed)?;
+        } else if feed.delete_when.is_some() {
+            input = feed::survivors(session, input, feed)?;
+        }
+        let rebuilds = self.inlet == Inlet::Merge
+            && self.on_schema_change == OnSchemaChange::Replace
+            && !schema::same_shape(&input.columns, &writer.trickle().columns);
+        if !writer.is_new() && !rebuilds {
+            input = schema::reconcile(session, writer, input, self.on_schema_change)?;
+        }
+        if user_columns(input.columns.clone()).is_empty() {
+            bail!("the source has no columns; those named _duckstring_… do not count");
+        }
+        Ok(input)
+    }
+
+    fn write_rows(
+        &self,
+        session: &Session,
+        writer: &mut Writer,
+        input: &Input,
+        feed: &Feed,
+    ) -> Result<()> {
+        let columns = user_columns(input.columns.clone());
+        let rows = input.select(&columns);
+        match self.inlet {
+            Inlet::Append => writer.append_described(&rows, columns),
+            Inlet::Apply => keyed::apply(session, writer, input, columns),
+            Inlet::Upsert if self.has_events(feed) => feed::upsert(session, writer, input, columns),
+            Inlet::Upsert if !writer.is_new() => keyed::upsert(session, writer, &rows),
+            _ => writer.replace_described(&rows, columns),
+        }
     }
 }
 

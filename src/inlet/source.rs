@@ -4,10 +4,10 @@ use serde_json::Value as Json;
 
 use super::csv;
 use crate::error::{Result, bail};
-use crate::frontend::ast;
 use crate::frontend::parse::select_tree;
+use crate::frontend::{ast, reader_of};
 use crate::session::{RelationKind, Session, parse_name};
-use crate::sql::{Column, join, literal, names};
+use crate::sql::{Column, join, list, literal, names};
 use crate::store::Writer;
 
 const FILE_TYPES: [&str; 11] = [
@@ -80,20 +80,61 @@ impl Source {
     pub(super) fn open(self, session: &Session, writer: &Writer) -> Result<Input> {
         match self {
             Self::Relation(rows) | Self::Copy { rows, .. } => Input::of(session, rows),
-            Self::Files(path) if csv::is_csv(&path) => csv::open(session, &path, writer),
-            // DuckDB would cast every file to the first one's columns.
-            Self::Files(path)
-                if is_glob(&path) && path.to_ascii_lowercase().ends_with(".parquet") =>
-            {
-                let files = literal(&path);
-                Input::of(
-                    session,
-                    format!("system.main.read_parquet({files}, union_by_name = true)"),
-                )
-            }
-            Self::Files(path) => Input::of(session, literal(&path)),
+            Self::Files(path) => open_files(session, &path, None, false, writer),
         }
     }
+}
+
+/// The column for the path of each row's file.
+pub(super) const FILE: &str = "_duckstring_file";
+
+/// The files at `path`, or `only` some of them, with the column [`FILE`] if `shows_files`.
+pub(super) fn open_files(
+    session: &Session,
+    path: &str,
+    only: Option<&Vec<String>>,
+    shows_files: bool,
+    writer: &Writer,
+) -> Result<Input> {
+    // DuckDB takes each path of a list for a glob.
+    if only.is_some_and(|files| files.iter().any(|file| is_glob(file) && file != path)) {
+        bail!("the name of a file holds *, ? or [");
+    }
+    let listed = only.map(|files| list(files.iter().map(|file| literal(file))));
+    let paths = listed
+        .as_ref()
+        .map_or(literal(path), |files| format!("[{files}]"));
+    let file = shows_files.then(|| format!("filename = '{FILE}'"));
+    if csv::is_csv(path) {
+        return csv::open(session, path, &paths, file.as_deref(), writer);
+    }
+    let file = file.map_or(String::new(), |option| format!(", {option}"));
+    let relation = match (reader_of(path), listed) {
+        // DuckDB would cast every file to the first one's columns.
+        (Some("read_parquet"), _) if is_glob(path) => {
+            format!("system.main.read_parquet({paths}, union_by_name = true{file})")
+        }
+        // Only within its glob does a JSON file get the others' formats of dates.
+        (Some(reader), Some(files)) if is_glob(path) => {
+            let shown = format!(", filename AS {FILE}");
+            format!(
+                "(SELECT * EXCLUDE (filename){} FROM system.main.{reader}({}, filename = true) \
+                 WHERE filename IN ({files}))",
+                if shows_files { &shown } else { "" },
+                literal(path)
+            )
+        }
+        (Some(reader), _) if shows_files => {
+            format!("system.main.{reader}({}{file})", literal(path))
+        }
+        _ => literal(path),
+    };
+    Input::of(session, relation)
+}
+
+/// Whether the files at `path` can be read one by one.
+pub fn can_list(path: &str) -> bool {
+    csv::is_csv(path) || reader_of(path).is_some()
 }
 
 pub(super) fn is_glob(path: &str) -> bool {

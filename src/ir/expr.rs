@@ -275,18 +275,32 @@ impl Expr {
     /// Its SQL, with each column as `name` spells it.
     pub fn spelt(&self, name: &dyn Fn(Col) -> String) -> String {
         let mut sql = String::new();
-        self.spell(name, &mut sql);
+        self.spell(name, &[], &mut sql);
         sql
     }
 
-    fn spell(&self, name: &dyn Fn(Col) -> String, sql: &mut String) {
+    /// The same, with operators as people write them.
+    pub fn worded(&self, name: &dyn Fn(Col) -> String) -> String {
+        let words = [
+            (" ~~ ", " LIKE "),
+            (" !~~ ", " NOT LIKE "),
+            (" ~~* ", " ILIKE "),
+            (" !~~* ", " NOT ILIKE "),
+        ];
+        let mut text = String::new();
+        self.spell(name, &words, &mut text);
+        text
+    }
+
+    fn spell(&self, name: &dyn Fn(Col) -> String, words: &[(&str, &str)], sql: &mut String) {
         match self {
             Self::Column(col) => *sql += &name(*col),
             Self::Term(term) => {
                 *sql += &term.text[0];
                 for (operand, after) in term.operands.iter().zip(&term.text[1..]) {
-                    operand.spell(name, sql);
-                    *sql += after;
+                    operand.spell(name, words, sql);
+                    let word = words.iter().find(|(printed, _)| printed == after);
+                    *sql += word.map_or(after.as_str(), |(_, word)| word);
                 }
             }
         }

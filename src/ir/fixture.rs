@@ -11,6 +11,8 @@ pub fn scan(symbols: &mut Symbols, name: &str) -> (Rel, [Col; 2]) {
         table: None,
         columns: ["id", "k"].map(|name| Column::new(name, "INTEGER")).into(),
         key: vec!["id".into()],
+        collations: String::new(),
+        origin: Default::default(),
     });
     let rel = symbols.scan(source);
     let columns = [rel.columns[0], rel.columns[1]];

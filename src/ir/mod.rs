@@ -9,15 +9,17 @@ mod op;
 mod outline;
 mod rel;
 mod symbols;
+mod types;
 mod window;
 
 pub use aggregate::{Accumulator, AggregateCall, CallParts};
 pub(crate) use expr::formula;
 pub use expr::{Col, Columns, Comparison, Equality, Expr, Kind, equalities};
-pub use op::{MatchKind, Obstacle, Op};
+pub use op::{MatchKind, Obstacle, Op, SourceId};
 pub use outline::{Notation, Outline};
-pub use rel::{Rel, RelId, Rows, unique};
-pub use symbols::{NULL_TYPE, Source, SourceId, Symbols, stored_type};
+pub use rel::{Cardinality, Rel, RelId, unique};
+pub use symbols::{Files, Origin, Shared, Source, Symbols};
+pub use types::{NULL_TYPE, stored_type};
 pub use window::{Extent, Frame, Modifiers, Ordering, Resume, WindowCall, over};
 
 #[derive(Clone, Debug)]

@@ -1,6 +1,10 @@
 //! The relational operators.
 
-use super::{Accumulator, AggregateCall, Col, Comparison, Expr, Ordering, SourceId, WindowCall};
+use super::{Accumulator, AggregateCall, Col, Comparison, Expr, Ordering, WindowCall};
+
+/// An index into [`Symbols::sources`](super::Symbols).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct SourceId(pub usize);
 
 /// A list of expressions is a conjunction.
 #[derive(Clone, Debug)]
@@ -132,10 +136,13 @@ fn firsts<T>(pairs: &[(Col, T)]) -> impl Iterator<Item = Col> {
 impl Op {
     pub fn keeps_state(&self) -> bool {
         use Op::*;
-        matches!(
-            self,
-            Aggregate { .. } | Accumulate { .. } | Window { .. } | Top { .. } | Keep
-        )
+        match self {
+            Aggregate { .. } | Accumulate { .. } | Window { .. } | Top { .. } | Keep => true,
+            Scan { .. } | Unit(_) | Opaque { .. } => false,
+            Map(_) | Expand { .. } | Filter(_) | Join(_) | Match(..) | Union => false,
+            Subquery { .. } | Lateral(..) | GroupingSets { .. } => false,
+            SetOperation { .. } | Limit { .. } => false,
+        }
     }
 
     /// The columns that divide its input into independent groups.

@@ -27,7 +27,7 @@ pub struct RelId(usize);
 
 /// How many rows a relation can have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Rows {
+pub enum Cardinality {
     ExactlyOne,
     AtMostOne,
     Any,
@@ -280,30 +280,30 @@ impl Rel {
     }
 
     /// For one row of the enclosing query, and whatever the keys of its sources.
-    pub fn rows(&self) -> Rows {
-        let below = || self.input().rows();
+    pub fn cardinality(&self) -> Cardinality {
+        let below = || self.input().cardinality();
         match &self.op {
-            Op::Unit(_) => Rows::ExactlyOne,
-            Op::Aggregate { keys, .. } if keys.is_empty() => Rows::ExactlyOne,
+            Op::Unit(_) => Cardinality::ExactlyOne,
+            Op::Aggregate { keys, .. } if keys.is_empty() => Cardinality::ExactlyOne,
             Op::Map(computed) if !computed.iter().any(|(_, expr)| expr.expands()) => below(),
             Op::Aggregate { .. } | Op::Window { .. } | Op::Subquery { .. } => below(),
-            Op::Filter(_) => below().max(Rows::AtMostOne),
+            Op::Filter(_) => below().max(Cardinality::AtMostOne),
             Op::Limit {
                 keys,
                 count,
                 offset,
                 ..
             } => match (below(), count, offset) {
-                (Rows::ExactlyOne, None | Some(1..), 0) => Rows::ExactlyOne,
-                (Rows::Any, Some(0 | 1), _) if keys.is_empty() => Rows::AtMostOne,
-                (rows, ..) => rows.max(Rows::AtMostOne),
+                (Cardinality::ExactlyOne, None | Some(1..), 0) => Cardinality::ExactlyOne,
+                (Cardinality::Any, Some(0 | 1), _) if keys.is_empty() => Cardinality::AtMostOne,
+                (rows, ..) => rows.max(Cardinality::AtMostOne),
             },
             Op::Lateral(Some(kind), _) | Op::Match(kind, _) => match kind {
                 MatchKind::Exists(_) | MatchKind::Single(_) | MatchKind::Any { .. } => below(),
-                MatchKind::Semi | MatchKind::Anti => below().max(Rows::AtMostOne),
-                _ => Rows::Any,
+                MatchKind::Semi | MatchKind::Anti => below().max(Cardinality::AtMostOne),
+                _ => Cardinality::Any,
             },
-            _ => Rows::Any,
+            _ => Cardinality::Any,
         }
     }
 }

@@ -1,21 +1,9 @@
 //! What the numbers in a plan stand for: its sources and its columns.
 
-use super::{Col, Expr, Op, Rel};
+use super::{Col, Expr, NULL_TYPE, Op, Rel, SourceId, stored_type};
 use crate::sql::{Column, TableName};
 
-/// The type of a bare `NULL`.
-pub const NULL_TYPE: &str = "\"NULL\"";
-
 const MAX_LABEL_CHARS: usize = 60;
-
-/// The type in which a table holds values of type `ty`.
-pub fn stored_type(ty: &str) -> String {
-    ty.replace(NULL_TYPE, "INTEGER")
-}
-
-/// An index into [`Symbols::sources`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct SourceId(pub usize);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Source {
@@ -28,6 +16,38 @@ pub struct Source {
     pub columns: Vec<Column>,
     /// The names of the columns that are known to be unique together.
     pub key: Vec<String>,
+    /// Empty when no column has one.
+    pub collations: String,
+    pub origin: Origin,
+}
+
+/// What is known of where a source's rows come from.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Origin {
+    /// The query's own text, as with `VALUES` and `range`.
+    Constant,
+    Files(Files),
+    #[default]
+    Other,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Files {
+    /// SQL for a path, a glob or a list of them.
+    pub paths: String,
+    /// What may follow `FROM` to read them with a column `filename`.
+    pub reader: String,
+    pub shared: Shared,
+}
+
+/// What the reading of one file takes from the others, besides the columns' types.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Shared {
+    Nothing,
+    /// What `sniff_csv` finds in the first.
+    Dialect,
+    /// Anything about this many of the first.
+    FirstFiles(u32),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -109,7 +129,7 @@ impl Symbols {
 
     /// An expression with its columns' labels, for display.
     pub fn readable(&self, expr: &Expr) -> String {
-        expr.spelt(&|col| self.label(col).into())
+        expr.worded(&|col| self.label(col).into())
     }
 
     pub fn ty(&self, col: Col) -> &str {

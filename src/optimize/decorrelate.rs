@@ -8,7 +8,8 @@ use std::collections::HashMap;
 
 use crate::error::{Result, no_rule};
 use crate::ir::{
-    AggregateCall, Col, Comparison, Expr, MatchKind, Op, Rel, RelId, Rows, Symbols, formula, unique,
+    AggregateCall, Cardinality, Col, Comparison, Expr, MatchKind, Op, Rel, RelId, Symbols, formula,
+    unique,
 };
 
 pub fn run(root: &Rel, symbols: &mut Symbols) -> Result<Rel> {
@@ -21,9 +22,9 @@ pub fn run(root: &Rel, symbols: &mut Symbols) -> Result<Rel> {
 
 fn untie(rel: &Rel, kind: &Option<MatchKind>, on: &[Expr], symbols: &mut Symbols) -> Result<Rel> {
     let (left, right) = (rel.input().subquery(false), &rel.inputs[1]);
-    let kind = match (kind, right.rows()) {
-        (Some(MatchKind::Single(_)), Rows::ExactlyOne) => None,
-        (Some(MatchKind::Single(_)), Rows::AtMostOne) => Some(MatchKind::Left),
+    let kind = match (kind, right.cardinality()) {
+        (Some(MatchKind::Single(_)), Cardinality::ExactlyOne) => None,
+        (Some(MatchKind::Single(_)), Cardinality::AtMostOne) => Some(MatchKind::Left),
         _ => kind.clone(),
     };
     let (right, ties) = match lifted(right) {
@@ -159,7 +160,13 @@ impl Domain<'_> {
             Op::Aggregate { keys, .. } | Op::Window { keys, .. } | Op::Limit { keys, .. } => {
                 keys.splice(..0, self.rel.columns.iter().copied());
             }
-            _ => {}
+            Op::Map(_) | Op::Expand { .. } | Op::Filter(_) | Op::Subquery { .. } => {}
+            Op::Join(_) | Op::Match(..) | Op::Lateral(..) => {}
+            _ => {
+                return Err(no_rule(
+                    "this has no delta rule when it refers to the query around it",
+                ));
+            }
         }
         Ok(Rel::new(op, inputs))
     }

@@ -25,7 +25,7 @@ impl std::fmt::Display for StageId {
     }
 }
 
-/// How a stage takes in a change. Each has a file in `delta/`.
+/// How a stage takes in a change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rule {
     /// The change is applied to its rows.
@@ -79,7 +79,8 @@ impl Plan {
                 Op::Window { .. } if state.tail.is_some() => Rule::Resume,
                 Op::Aggregate { .. } | Op::Window { .. } => Rule::Refold,
                 Op::Top { .. } => Rule::Top,
-                _ => Rule::Apply,
+                Op::Keep => Rule::Apply,
+                ref op => unreachable!("{op:?} keeps no state"),
             };
             let is_last = plan.root.core().id() == rel.id() && plan.root.obstacle().is_none();
             if view_equals_query
@@ -121,6 +122,26 @@ impl Plan {
             .sources
             .iter()
             .filter_map(|source| source.table.as_ref())
+    }
+
+    /// The columns of `source` that it reads; at least one.
+    pub fn columns_read(&self, source: SourceId) -> Vec<Column> {
+        let (graph, all) = (self.root.graph(), &self.symbols.sources[source.0].columns);
+        let is_read = |column: &&Column| {
+            graph.iter().any(|rel| match &rel.op {
+                Op::Scan { source: own, names } => {
+                    *own == source && names.iter().any(|(_, name)| *name == column.name)
+                }
+                Op::Opaque { sources, .. } => sources.contains(&source),
+                _ => false,
+            })
+        };
+        let read = Vec::from_iter(all.iter().filter(is_read).cloned());
+        if read.is_empty() {
+            all[..1].into()
+        } else {
+            read
+        }
     }
 
     /// Why parts of the plan can only be recomputed.

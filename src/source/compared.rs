@@ -1,4 +1,4 @@
-//! A source with no log to trust. It is read whole, which tells whether it changed but not how.
+//! A source with no log to trust and no mirror. It is read whole, which tells whether it changed but not how.
 
 use super::{Position, Source, Sources, Status};
 use crate::error::Result;
@@ -17,7 +17,8 @@ pub(super) struct Compared<'a> {
 impl Compared<'_> {
     fn contents(&self) -> Result<String> {
         let (relation, known) = (self.state(), &self.sources.contents);
-        if let Some(contents) = known.borrow().get(&relation) {
+        let key = (relation.clone(), self.sources.session.settings());
+        if let Some(contents) = known.borrow().get(&key) {
             return Ok(contents.clone());
         }
         let row = self.sources.session.query_row(&format!(
@@ -25,7 +26,7 @@ impl Compared<'_> {
             names(&self.source.columns),
         ))?;
         let contents = row.text(0).expect("a count and a checksum are never NULL");
-        known.borrow_mut().insert(relation, contents.into());
+        known.borrow_mut().insert(key, contents.into());
         Ok(contents.into())
     }
 }

@@ -1,6 +1,7 @@
 //! Where a view's changes come from.
 
 mod compared;
+mod mirrored;
 mod survey;
 mod trickle;
 
@@ -11,10 +12,11 @@ pub use survey::Survey;
 
 use crate::delta::Change;
 use crate::error::Result;
-use crate::ir;
-use crate::session::Session;
+use crate::ir::{self, Origin, SourceId};
+use crate::physical::Plan;
+use crate::session::{Session, Settings};
 use crate::sql::TableName;
-use crate::store::{self, Catalogs, Health};
+use crate::store::{self, Catalogs, Changes, Health, MirrorPosition};
 
 pub trait Source {
     /// Its rows as they stand, fit to follow `FROM`.
@@ -29,6 +31,8 @@ pub trait Source {
 pub enum Position {
     /// A write in a Trickle's history.
     Write(store::Position),
+    /// A change that a mirror took in.
+    Mirror(MirrorPosition),
     /// A digest of a source's name and all its rows.
     Contents(String),
 }
@@ -48,12 +52,54 @@ pub enum Status {
     Altered(String),
 }
 
+impl Status {
+    /// `rows` is the size of the source now.
+    fn of(changes: Changes, rows: u64, unreadable: impl FnOnce(String) -> Self) -> Self {
+        match changes {
+            Changes::None => Self::Unchanged,
+            Changes::Unreadable(why) => unreadable(why),
+            Changes::Delta {
+                relation,
+                consolidated,
+                inserts_only,
+                rows_touched,
+                rows_before,
+            } => Self::Changed {
+                change: Change {
+                    relation,
+                    inserts_only,
+                    consolidated,
+                },
+                rows_touched,
+                rows: rows_before.max(rows),
+            },
+        }
+    }
+}
+
+/// What a survey may do to mirrors.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    /// Nothing: the database may be read-only.
+    Look,
+    CatchUp,
+    /// Catch up, and trust no digest or listing.
+    Reread,
+}
+
+/// Whether a mirror would let `plan` take in a change to `source`, were that not a Trickle.
+pub fn is_worth_mirroring(plan: &Plan, source: &ir::Source) -> bool {
+    source.origin != Origin::Constant && !plan.is_recomputed_whole()
+}
+
 /// What one transaction has found out about sources, so that it looks only once.
 pub struct Sources<'a> {
     pub session: &'a Session,
     pub catalogs: Catalogs<'a>,
-    /// By the relation that was read.
-    contents: RefCell<HashMap<String, String>>,
+    /// By the relation that was read, and the settings that it was read under.
+    contents: RefCell<HashMap<(String, Settings), String>>,
+    /// By database.
+    mirrors: RefCell<HashMap<String, mirrored::Mirrors>>,
 }
 
 impl<'a> Sources<'a> {
@@ -62,21 +108,31 @@ impl<'a> Sources<'a> {
             session,
             catalogs: Catalogs::new(session),
             contents: RefCell::default(),
+            mirrors: RefCell::default(),
         }
     }
 
-    /// Notes that this transaction has just written a Trickle.
-    pub fn written(&self, table: &TableName) {
+    /// Notes that this transaction has just run a Trickle.
+    pub fn written(&self, table: &TableName, may_have_changed: bool) {
         self.catalogs.written(table);
+        if !may_have_changed {
+            return;
+        }
         self.contents.borrow_mut().clear();
+        for mirrors in self.mirrors.borrow_mut().values_mut() {
+            mirrors.note_write();
+        }
     }
 
-    /// The source that a view in `database` reads as `source`, and its id if it is a Trickle.
+    /// The source that a view in `database` reads as `at`, and its id if it is a Trickle.
     fn open<'s>(
         &'s self,
-        source: &'s ir::Source,
+        plan: &'s Plan,
+        at: SourceId,
         database: &'s str,
+        access: Access,
     ) -> Result<(Box<dyn Source + 's>, Option<String>)> {
+        let source = &plan.symbols.sources[at.0];
         let known = source.table.as_ref().map(|table| self.catalogs.live(table));
         let (trickle, health) = known.transpose()?.flatten().unzip();
         let id = trickle.as_ref().map(|trickle| trickle.id.clone());
@@ -92,6 +148,11 @@ impl<'a> Sources<'a> {
                 session: self.session,
                 trickle,
             }),
+            (None, _) if is_worth_mirroring(plan, source) => {
+                let columns = plan.columns_read(at);
+                let opened = mirrored::Mirrored::open(compared(None), columns, access);
+                Box::new(opened.map_err(|error| error.about(format!("source {}", source.label)))?)
+            }
             (None, _) => Box::new(compared(None)),
         };
         Ok((opened, id))

@@ -1,8 +1,9 @@
 //! What has happened to a view's sources since it last ran.
 
-use super::{Position, Sources, Status};
+use super::{Access, Position, Sources, Status};
 use crate::error::Result;
-use crate::ir;
+use crate::ir::SourceId;
+use crate::physical::Plan;
 use crate::store::SourceRecord;
 
 /// A plan's sources as they stand, in the plan's order.
@@ -27,20 +28,23 @@ impl Sources<'_> {
     /// `records` and `contents` are from the last survey of this view, which is in `database`.
     pub fn survey(
         &self,
-        sources: &[ir::Source],
+        plan: &Plan,
         database: &str,
+        access: Access,
         records: &[SourceRecord],
         contents: &[String],
     ) -> Result<Survey> {
         let mut survey = Survey::default();
-        for planned in sources {
-            let (source, id) = self.open(planned, database)?;
+        let sources = &plan.symbols.sources;
+        for (at, planned) in sources.iter().enumerate() {
+            let (source, id) = self.open(plan, SourceId(at), database, access)?;
             let elsewhere = planned.table.as_ref().map(|table| table.database.clone());
             let mut record = SourceRecord {
                 id,
                 database: elsewhere.filter(|own| !own.eq_ignore_ascii_case(database)),
                 label: planned.label.clone(),
                 position: None,
+                mirror: None,
             };
             // Attached under other names, two files can make two sources one, or one two.
             let is_namesake = |label: &str| label.eq_ignore_ascii_case(&planned.label);
@@ -55,10 +59,13 @@ impl Sources<'_> {
                     same.filter_map(|it| it.position.clone())
                         .map(Position::Write),
                 );
+                let mirrored = before.iter().filter_map(|it| it.mirror.clone());
+                read.extend(mirrored.map(Position::Mirror));
                 read.extend(contents.iter().cloned().map(Position::Contents));
             }
             match source.position()? {
                 Position::Write(position) => record.position = Some(position),
+                Position::Mirror(position) => record.mirror = Some(position),
                 Position::Contents(contents) => survey.contents.push(contents),
             }
             survey.statuses.push(source.change_since(&read)?);

@@ -1,10 +1,9 @@
 //! A Trickle as a source: its change is read from its log.
 
 use super::{Position, Source, Status};
-use crate::delta::Change;
 use crate::error::Result;
 use crate::session::Session;
-use crate::store::{Changes, Trickle};
+use crate::store::Trickle;
 
 pub(super) struct Logged<'a> {
     pub session: &'a Session,
@@ -31,24 +30,9 @@ impl Source for Logged<'_> {
                 "source {name} was built afresh, or is another table now"
             )));
         };
-        Ok(match trickle.changes_since(self.session, position)? {
-            Changes::None => Status::Unchanged,
-            Changes::Unreadable(why) => Status::Severed(format!("source {name}: {why}")),
-            Changes::Delta {
-                relation,
-                consolidated,
-                inserts_only,
-                rows_touched,
-                rows_before,
-            } => Status::Changed {
-                change: Change {
-                    relation,
-                    inserts_only,
-                    consolidated,
-                },
-                rows_touched,
-                rows: rows_before.max(trickle.rows),
-            },
-        })
+        let changes = trickle.changes_since(self.session, position)?;
+        Ok(Status::of(changes, trickle.rows, |why| {
+            Status::Severed(format!("source {name}: {why}"))
+        }))
     }
 }

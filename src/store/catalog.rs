@@ -3,7 +3,7 @@
 //! Each run appends the fields of its record that changed. An UPDATE would hold back checkpoints
 //! for as long as the caller's statement runs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Map, Value as Json};
@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::objects::{SCHEMA, hidden};
 use super::vacuum::vacuum;
-use super::{Freshness, Health, Report, SourceRecord, Trickle, identity, import, settle};
+use super::{Freshness, Health, Mirror, Report, SourceRecord, Trickle, identity, import, settle};
 use crate::error::{Error, Result, bail};
 use crate::session::{Session, lock};
 use crate::sql::{TableName, fill, ident, join, list, literal};
@@ -43,6 +43,8 @@ pub struct Catalog {
     last_serial: i64,
     runs: Vec<(String, Report)>,
     forgotten: Vec<String>,
+    /// The ids of the mirrors that its views read when it was loaded.
+    mirrored: BTreeSet<String>,
 }
 
 impl Catalog {
@@ -92,6 +94,7 @@ impl Catalog {
             was_foreign,
             needs_upgrade: was_foreign,
             is_outdated: false,
+            mirrored: Mirror::ids_in(&trickles),
             next_f: after_latest.fold(Freshness::now(), Freshness::max),
             trickles,
             stored,
@@ -164,6 +167,15 @@ impl Catalog {
         Ok(rows.iter().rev().filter_map(report).collect())
     }
 
+    /// An export may change a value in a source and its mirror alike, and so hide that from a view.
+    /// So none outlives an import.
+    pub fn mirrors(&self, session: &Session) -> Result<Vec<Mirror>> {
+        match self.needs_upgrade {
+            true => Ok(vec![]),
+            false => Mirror::load_all(session, &self.database),
+        }
+    }
+
     /// Creates the hidden schema, which must exist before any table is put in it.
     pub fn ensure_stored(&mut self, session: &Session) -> Result<()> {
         if !self.exists {
@@ -176,9 +188,10 @@ impl Catalog {
     }
 
     /// Makes good an upgrade, an import and any renames. It comes before every other write.
-    pub(super) fn settle(&mut self, session: &Session) -> Result<()> {
+    pub fn settle(&mut self, session: &Session) -> Result<()> {
         if std::mem::take(&mut self.needs_upgrade) {
             settle::upgrade(session, &self.database, &self.trickles)?;
+            Mirror::remove_all(session, &self.database, |_| true)?;
             self.is_outdated = true;
         }
         // Names may have been swapped, so all are freed before any is taken.
@@ -237,6 +250,10 @@ impl Catalog {
     pub fn flush(&mut self, session: &Session) -> Result<()> {
         if self.trickles.iter().any(|it| it.former_name.is_some()) {
             self.settle(session)?;
+        }
+        let read = Mirror::ids_in(&self.trickles);
+        if !self.mirrored.is_subset(&read) {
+            Mirror::remove_all(session, &self.database, |id| !read.contains(id))?;
         }
         let crowded = self.stored_rows > SPARE_ROWS + 4 * self.trickles.len();
         if self.is_outdated || !self.forgotten.is_empty() || (crowded && !self.runs.is_empty()) {

@@ -53,6 +53,11 @@ pub(super) fn rewrite(session: &Session, table: &TableName, select: &str) -> Res
 }
 
 impl Trickle {
+    /// The files that it has taken, and which of its rows came from which.
+    pub fn file_tables(&self) -> [TableName; 2] {
+        ["files", "owners"].map(|kind| hidden(&self.database, &format!("{kind}_{}", self.id)))
+    }
+
     fn hidden(&self, kind: &str) -> TableName {
         hidden(&self.database, &format!("{kind}_{}", self.id))
     }
@@ -255,6 +260,9 @@ impl Trickle {
         self.drop_companions(session)?;
         session.drop_relation(&self.token_table())?;
         session.drop_relation(&self.deletions())?;
+        for table in self.file_tables() {
+            session.drop_relation(&table)?;
+        }
         for stage in self.view.iter().flat_map(|view| &view.stages) {
             session.drop_relation(&hidden(&self.database, stage))?;
         }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::import::Doubt;
 use super::position::Progress;
 use super::table::Checksum;
-use super::{Freshness, Position, Retention};
+use super::{Freshness, MirrorPosition, Position, Retention};
 use crate::error::{Error, Result};
 use crate::sql::{Column, TableName, find};
 
@@ -115,6 +115,8 @@ pub struct SourceRecord {
     pub database: Option<String>,
     pub label: String,
     pub position: Option<Position>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mirror: Option<MirrorPosition>,
 }
 
 impl Trickle {

@@ -3,7 +3,8 @@
 
 use super::definition::{Definition, Options, Record};
 use super::order::{Order, is_refreshed};
-use super::run::{RunOptions, Runner, Setbacks};
+use super::retry::Setbacks;
+use super::run::{RunOptions, Runner};
 use crate::error::{Result, bail};
 use crate::follow;
 use crate::session::Session;

@@ -4,8 +4,8 @@ use super::compile::Compiled;
 use super::definition::{Definition, Record, StrategyOption};
 use crate::delta::{Change, Work};
 use crate::error::Result;
-use crate::ir::{Source, SourceId};
-use crate::source::{Sources, Status, Survey};
+use crate::ir::SourceId;
+use crate::source::{Access, Sources, Status, Survey};
 use crate::sql::{WEIGHT, zset};
 use crate::store::{Catalogs, Health, Mode, Trickle, hidden};
 
@@ -42,6 +42,7 @@ impl<'a> Situation<'a> {
         compiled: &'a Compiled,
         database: &str,
         view: Option<&'a Trickle>,
+        access: Access,
     ) -> Result<Self> {
         let last = view
             .map(|view| Record::of(view).map(|(query, record)| (view, query, record)))
@@ -52,7 +53,7 @@ impl<'a> Situation<'a> {
         let contents = last
             .as_ref()
             .map_or(&[][..], |(.., record)| &record.fingerprints);
-        let survey = sources.survey(&compiled.plan.symbols.sources, database, records, contents)?;
+        let survey = sources.survey(&compiled.plan, database, access, records, contents)?;
         Ok(Self {
             catalogs: &sources.catalogs,
             definition,
@@ -75,13 +76,7 @@ impl<'a> Situation<'a> {
         }
         let switches_on_size = strategy == StrategyOption::Auto && !plan.is_recomputed_whole();
         let mut changes = vec![];
-        for (at, (source, status)) in plan
-            .symbols
-            .sources
-            .iter()
-            .zip(&self.survey.statuses)
-            .enumerate()
-        {
+        for (at, status) in self.survey.statuses.iter().enumerate() {
             changes.push(match status {
                 Status::Replaced(reason) | Status::Severed(reason) | Status::Altered(reason) => {
                     let obstacle = plan.obstacles().find(|_| plan.is_recomputed_whole());
@@ -97,7 +92,7 @@ impl<'a> Situation<'a> {
                 } if !self.adds_no_key(SourceId(at), change)? => {
                     if switches_on_size
                         && let Some(reason) =
-                            self.why_too_large(source, change, *rows_touched, *rows)?
+                            self.why_too_large(SourceId(at), change, *rows_touched, *rows)?
                     {
                         return Ok(Choice::whole(Work::Refill, reason));
                     }
@@ -168,16 +163,20 @@ impl<'a> Situation<'a> {
 
     fn why_too_large(
         &self,
-        source: &Source,
+        at: SourceId,
         delta: &Change,
         mut touched: u64,
         rows: u64,
     ) -> Result<Option<String>> {
+        let (plan, source) = (
+            &self.compiled.plan,
+            &self.compiled.plan.symbols.sources[at.0],
+        );
         let p = self.definition.options.p.of(source);
         let is_over = |touched: u64| p < 1.0 && touched as f64 > p * rows as f64;
         // Over several runs the same rows may have changed again and again.
         if is_over(touched) && !delta.consolidated && !delta.inserts_only {
-            let net = zset::consolidate(&source.columns, &delta.relation);
+            let net = zset::consolidate(&plan.columns_read(at), &delta.relation);
             let sql = format!(
                 "SELECT greatest(sum(greatest({WEIGHT}, 0)), sum(greatest(-{WEIGHT}, 0))) FROM ({net})"
             );

@@ -138,11 +138,9 @@ fn try_binding(catalog: &dyn Catalog, plan: &physical::Plan) -> Result<()> {
             no_rule("DuckDB does not accept the form in which it would be maintained")
         })?;
         let stored = |column: &Column| Column::new("", ir::stored_type(&column.ty));
-        let expected = trials.iter().flat_map(|(_, columns)| *columns);
-        if !expected
-            .zip(&found)
-            .all(|(a, b)| stored(a).has_type_of(&stored(b)))
-        {
+        let expected = Vec::from_iter(trials.iter().flat_map(|(_, columns)| *columns));
+        let is_alike = |(a, b): (&&Column, &Column)| stored(a).has_type_of(&stored(b));
+        if expected.len() != found.len() || !expected.iter().zip(&found).all(is_alike) {
             return Err(no_rule(
                 "the form in which it would be maintained has other types",
             ));

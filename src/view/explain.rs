@@ -2,13 +2,16 @@
 
 use super::compile::{Compiled, compiled};
 use super::definition::Definition;
-use super::{run, tree};
+use super::tables::tables;
+use super::tree;
 use crate::delta::{Change, Refresh, Work};
 use crate::error::Result;
-use crate::ir::{Notation, Outline, Source};
+use crate::ir::{Notation, Origin, Outline, Source};
+use crate::physical::Plan;
 use crate::session::Session;
+use crate::source::{Access, Sources, is_worth_mirroring};
 use crate::sql::{ident, list};
-use crate::store::{Catalogs, Mode, Trickle};
+use crate::store::{Mode, Trickle};
 
 /// What to show besides the tree.
 #[derive(Clone, Copy)]
@@ -21,11 +24,12 @@ pub struct Detail {
 
 /// One line for each row.
 pub fn explain(session: &Session, view: &Trickle, detail: Detail) -> Result<Vec<String>> {
-    let (catalogs, mut views) = (Catalogs::new(session), vec![view.clone()]);
+    let (known, mut views) = (Sources::new(session), vec![view.clone()]);
+    let catalogs = &known.catalogs;
     let mut blocks = vec![];
     let mut next = 0;
     while let Some(view) = views.get(next).cloned() {
-        let compiled = compiled(&catalogs, &Definition::of(&view)?)?;
+        let compiled = compiled(catalogs, &Definition::of(&view)?)?;
         let trickle = |source: &Source| {
             source
                 .table
@@ -45,7 +49,21 @@ pub fn explain(session: &Session, view: &Trickle, detail: Detail) -> Result<Vec<
             format!("key {}", list(&view.key))
         };
         let title = format!("{}: {} view, {key}", view.name, view.mode.as_str());
-        blocks.push(tree::lines(title, &compiled.plan, &sources));
+        let plan = &compiled.plan;
+        let described = plan
+            .symbols
+            .sources
+            .iter()
+            .zip(&sources)
+            .map(|(source, trickle)| match trickle {
+                Some(trickle) => Ok((trickle.kind().into(), None)),
+                None => describe(&known, plan, source, &view.database),
+            });
+        blocks.push(tree::lines(
+            title,
+            plan,
+            &described.collect::<Result<Vec<_>>>()?,
+        ));
         if detail.plan {
             let mut logical = Outline::new(&compiled.logical.symbols, Notation::Labelled);
             logical.section(
@@ -68,31 +86,69 @@ pub fn explain(session: &Session, view: &Trickle, detail: Detail) -> Result<Vec<
     Ok(blocks.join(&String::new()))
 }
 
+/// A source that is not a Trickle.
+fn describe(
+    known: &Sources,
+    plan: &Plan,
+    source: &Source,
+    database: &str,
+) -> Result<tree::Described> {
+    let (kind, how) = match (&source.origin, &source.table) {
+        (Origin::Constant, _) => return Ok(("constant".into(), None)),
+        (Origin::Files(_), _) => ("files", "new and changed files are"),
+        (_, Some(table)) if known.session.is_native(&table.database)? => {
+            ("a plain table", "changed blocks are")
+        }
+        _ => ("not a Trickle", "all its rows are"),
+    };
+    let mirror = known.mirror_of(source, database, Access::Look)?;
+    let columns = mirror.columns();
+    let note = if !is_worth_mirroring(plan, source) {
+        "any change to it recomputes the view".into()
+    } else if columns.is_empty() {
+        "the next refresh makes a mirror of it".into()
+    } else {
+        let size = match mirror.stored_bytes(known.session)? {
+            0 => String::new(),
+            bytes => format!(", {:.1} MB on disk", bytes as f64 / 1e6),
+        };
+        let names = list(columns.iter().map(|column| &column.name));
+        format!(
+            "{how} compared with a mirror of {names} ({} rows{size})",
+            mirror.rows()
+        )
+    };
+    Ok((kind.into(), Some(note)))
+}
+
 fn steps(
     Compiled { plan, .. }: &Compiled,
     view: &Trickle,
     sources: &[Option<Trickle>],
 ) -> Vec<String> {
-    let change = |source: &Trickle| Change {
-        relation: ident(&format!("δ {}", source.name)),
-        inserts_only: source.mode == Mode::Append,
-        consolidated: true,
+    let change = |(source, trickle): (&Source, &Option<Trickle>)| {
+        (trickle.is_some() || is_worth_mirroring(plan, source)).then(|| Change {
+            relation: ident(&format!("δ {}", source.label)),
+            inserts_only: trickle.as_ref().is_some_and(|it| it.mode == Mode::Append),
+            consolidated: false,
+        })
     };
-    let work = Work::Maintain(
-        sources
-            .iter()
-            .map(|source| source.as_ref().map(change))
-            .collect(),
-    );
+    let changes = Vec::from_iter(plan.symbols.sources.iter().zip(sources).map(change));
+    let (work, heading) = match changes.iter().any(Option::is_some) {
+        true => (
+            Work::Maintain(changes),
+            "-- A refresh in which each source has a change, in \"δ name\":",
+        ),
+        false => (Work::Refill, "-- A refresh that computes everything:"),
+    };
     let states = plan
         .symbols
         .sources
         .iter()
         .map(|source| source.relation.clone());
-    let tables = run::tables(plan, view, states.collect(), "step_".into());
+    let tables = tables(plan, view, states.collect(), "step_".into());
     let steps = Refresh::new(plan, &tables, &work).steps();
-    let heading = "-- A refresh in which each Trickle has a change, in \"δ name\":".into();
-    [heading]
+    [heading.into()]
         .into_iter()
         .chain(steps.iter().map(ToString::to_string))
         .collect()

@@ -5,7 +5,7 @@ use super::compile::compiled;
 use super::definition::Definition;
 use crate::error::Result;
 use crate::session::Session;
-use crate::source::Sources;
+use crate::source::{Access, Sources};
 use crate::sql::{Column, TableName, WEIGHT, all, clause, zset};
 use crate::store::{Mode, Trickle};
 
@@ -43,7 +43,14 @@ fn is_stale_upstream(sources: &Sources, view: &Trickle, seen: &mut Vec<TableName
 fn is_behind(sources: &Sources, view: &Trickle) -> Result<bool> {
     let definition = Definition::of(view)?;
     let compiled = compiled(&sources.catalogs, &definition)?;
-    let situation = Situation::new(sources, &definition, &compiled, &view.database, Some(view))?;
+    let situation = Situation::new(
+        sources,
+        &definition,
+        &compiled,
+        &view.database,
+        Some(view),
+        Access::Look,
+    )?;
     Ok(!situation.survey.is_idle() || situation.why_state_is_void()?.is_some())
 }
 

@@ -7,8 +7,10 @@ mod definition;
 mod explain;
 mod inspect;
 mod order;
+mod retry;
 mod run;
 mod signature;
+mod tables;
 mod tree;
 
 pub use call::{define, follow, refresh};

@@ -117,7 +117,7 @@ impl<'r, 'a> Order<'r, 'a> {
             &reads,
         );
         self.runner.reports.push(report.map_err(about_it)?);
-        self.runner.sources.written(table);
+        self.runner.sources.written(table, true);
         self.done.push(table.clone());
         Ok(())
     }

@@ -6,14 +6,16 @@ use std::time::Instant;
 use super::choice::{Choice, Situation};
 use super::compile::{Compiled, compiled};
 use super::definition::{Definition, Record, StrategyOption};
-use crate::delta::{Progress, Refresh, Tables, Work};
-use crate::error::{Cause, Error, Result, bail};
+use super::retry::{Failed, Setbacks, note_setback};
+use super::tables::{state_tables, tables};
+use crate::delta::{Carryover, Refresh, Work};
+use crate::error::{Error, Result, bail};
 use crate::physical::Plan;
 use crate::session::Session;
-use crate::source::Sources;
+use crate::source::{Access, Sources};
 use crate::sql::{TableName, find, join, list};
 use crate::store::{
-    Freshness, Health, Report, Retention, Spec, Strategy, Trickle, ViewRecord, Writer, hidden,
+    Freshness, Health, Report, Retention, Spec, Strategy, ViewRecord, Writer, refuse_unusable_name,
 };
 
 /// The arguments that hold for one call only.
@@ -22,19 +24,6 @@ pub struct RunOptions {
     pub f: Option<Freshness>,
     pub retention: Retention,
     pub strategy: Option<StrategyOption>,
-}
-
-/// What failed for a view in an earlier attempt of this call, with DuckDB's message.
-pub type Setbacks = Vec<(TableName, Failed, String)>;
-
-/// DuckDB may evaluate an expression of ours on a row that the user's own query never gets to. If
-/// the next way succeeds, that was so; if not, its error is the user's.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Failed {
-    /// Its stages are computed whole instead.
-    Maintaining,
-    /// The query is run as it is written instead, until the view is defined again.
-    Computing,
 }
 
 pub struct Runner<'a> {
@@ -85,12 +74,20 @@ impl<'a> Runner<'a> {
             .filter(|_| stored != StrategyOption::Full)
             .unwrap_or(stored);
         self.check(table, &definition, plan, strategy)?;
+        // Before a mirror is made for it.
+        if view.is_none() {
+            refuse_unusable_name(session, table)?;
+        }
         let situation = Situation::new(
             &self.sources,
             &definition,
             &compiled,
             &table.database,
             view.as_ref(),
+            match strategy {
+                StrategyOption::Full => Access::Reread,
+                _ => Access::CatchUp,
+            },
         )?;
         let mut choice = situation.choose(strategy)?;
         if let Some(message) = self.setback(table, Failed::Maintaining)
@@ -125,13 +122,13 @@ impl<'a> Runner<'a> {
             None => (Strategy::Skipped, None),
             Some(work) => {
                 let refresh = Refresh::new(plan, &tables, work);
-                let progress = session
+                let carryover = session
                     .scoped(|| crate::exec::run(session, refresh, &mut writer, &plan.columns));
                 let note =
                     |error| note_setback(self.setbacks, table, &compiled, work, strategy, error);
-                let progress = progress.map_err(note)?;
+                let carryover = carryover.map_err(note)?;
                 match work {
-                    Work::Maintain(_) => reported(plan, progress),
+                    Work::Maintain(_) => reported(plan, carryover),
                     _ => (
                         Strategy::Full,
                         choice
@@ -146,7 +143,10 @@ impl<'a> Runner<'a> {
             settings: definition.settings.relative_to(&table.database),
             signature: compiled.signature.clone(),
             fingerprints: survey.contents,
-            fallback: definition.fallback,
+            // A view that asks to be incremental falls back only for a call that allows it.
+            fallback: definition
+                .fallback
+                .filter(|_| stored != StrategyOption::Incremental),
         };
         let record = ViewRecord {
             definition: definition.query,
@@ -154,7 +154,7 @@ impl<'a> Runner<'a> {
             stages,
             state: serde_json::to_value(record).map_err(|error| Error::new(error.to_string()))?,
         };
-        self.sources.written(table);
+        self.sources.written(table, choice.work.is_some());
         self.reports.push(
             writer
                 .started_at(started)
@@ -218,68 +218,14 @@ impl<'a> Runner<'a> {
     }
 }
 
-/// Notes a failure that another way of running the view may avoid, if the caller allows one.
-fn note_setback(
-    setbacks: &mut Setbacks,
-    table: &TableName,
-    compiled: &Compiled,
-    work: &Work,
-    strategy: StrategyOption,
-    error: Error,
-) -> Error {
-    let failed = match work {
-        _ if compiled.is_as_written || !matches!(error.cause, Cause::Value | Cause::Statement) => {
-            return error;
-        }
-        Work::Maintain(_) => Failed::Maintaining,
-        _ => Failed::Computing,
-    };
-    if strategy == StrategyOption::Incremental {
-        let hint = "if the query runs by itself, strategy := 'auto' recomputes it";
-        return Error::new(format!("{}; {hint}", error.message));
-    }
-    setbacks.push((
-        table.clone(),
-        failed,
-        error.message.lines().next().unwrap_or_default().into(),
-    ));
-    error
-}
-
 /// How a run that took in changes is reported.
-fn reported(plan: &Plan, progress: Progress) -> (Strategy, Option<String>) {
-    let (strategy, reasons) = match progress.recomputed.is_empty() {
-        true => (Strategy::Incremental, progress.reread),
-        false if plan.is_recomputed_whole() => (Strategy::Full, progress.recomputed),
-        false => (Strategy::Partial, progress.recomputed),
+fn reported(plan: &Plan, carryover: Carryover) -> (Strategy, Option<String>) {
+    let (strategy, reasons) = match carryover.recomputed.is_empty() {
+        true => (Strategy::Incremental, carryover.reread),
+        false if plan.is_recomputed_whole() => (Strategy::Full, carryover.recomputed),
+        false => (Strategy::Partial, carryover.recomputed),
     };
     (strategy, (!reasons.is_empty()).then(|| join(reasons, "; ")))
-}
-
-fn stage_tables(view: &Trickle, at: usize) -> [String; 2] {
-    ["stage", "tail"].map(|kind| format!("{kind}_{}_{at}", view.id))
-}
-
-pub fn tables(plan: &Plan, view: &Trickle, sources: Vec<String>, temp_prefix: String) -> Tables {
-    let qualified =
-        |at| stage_tables(view, at).map(|name| hidden(&view.database, &name).to_string());
-    Tables {
-        view: view.table().to_string(),
-        sources,
-        stages: (0..plan.stages.len()).map(qualified).collect(),
-        temp_prefix,
-    }
-}
-
-/// The names of the tables that hold the view's state.
-fn state_tables(plan: &Plan, view: &Trickle) -> Vec<String> {
-    let tables = plan.stages.iter().flat_map(|stage| {
-        let exists = [!stage.state.is_in_view, stage.state.tail.is_some()];
-        stage_tables(view, stage.id.0).into_iter().zip(exists)
-    });
-    tables
-        .filter_map(|(name, exists)| exists.then_some(name))
-        .collect()
 }
 
 pub fn cycle<'t>(views: impl Iterator<Item = &'t TableName>) -> Error {

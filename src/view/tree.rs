@@ -1,22 +1,13 @@
 //! A plan as a tree for people to read: each operator, how it is maintained and what it keeps.
 
-use crate::ir::{Col, Comparison, Expr, MatchKind, Obstacle, Op, Rel};
+use crate::ir::{Col, Comparison, Expr, Kind, MatchKind, Obstacle, Op, Rel};
 use crate::physical::{Plan, Rule, Stage, StageId};
 use crate::sql::{join, list};
-use crate::store::Trickle;
 
 /// With the borders of the CLI's table, this fits 80 columns.
 const WIDTH: usize = 74;
 
-/// How DuckDB prints some operators, and how people write them.
-const OPERATORS: [(&str, &str); 4] = [
-    (" ~~ ", " LIKE "),
-    (" !~~ ", " NOT LIKE "),
-    (" ~~* ", " ILIKE "),
-    (" !~~* ", " NOT ILIKE "),
-];
-
-/// An expression without the parentheses around it, unless they keep an `OR` together.
+/// An expression without the parentheses around it.
 fn unwrapped(text: &str) -> &str {
     let stays_open = |inner: &&str| {
         let step = |open: usize, c| {
@@ -26,7 +17,7 @@ fn unwrapped(text: &str) -> &str {
                 Some(open + usize::from(c == '('))
             }
         };
-        inner.chars().try_fold(0, step).is_some() && !inner.contains(" OR ")
+        inner.chars().try_fold(0, step).is_some()
     };
     let inner = text
         .strip_prefix('(')
@@ -34,8 +25,11 @@ fn unwrapped(text: &str) -> &str {
     inner.filter(stays_open).unwrap_or(text)
 }
 
-/// `sources` are those of the plan's sources that are Trickles.
-pub fn lines(title: String, plan: &Plan, sources: &[Option<Trickle>]) -> Vec<String> {
+/// What a source is, and a note on it.
+pub type Described = (String, Option<String>);
+
+/// `sources` are in the plan's order.
+pub fn lines(title: String, plan: &Plan, sources: &[Described]) -> Vec<String> {
     let mut tree = Tree {
         plan,
         sources,
@@ -59,7 +53,7 @@ struct Node {
 
 struct Tree<'a> {
     plan: &'a Plan,
-    sources: &'a [Option<Trickle>],
+    sources: &'a [Described],
     shown: Vec<StageId>,
     lines: Vec<String>,
 }
@@ -82,20 +76,16 @@ impl Tree<'_> {
             Some((a, Comparison::Equal, b)) if self.readable(a) == self.readable(b) => {
                 self.readable(a)
             }
+            _ if conditions.len() > 1 && condition.kind() == Some(&Kind::Logic) => {
+                self.plan.symbols.readable(condition)
+            }
             _ => self.readable(condition),
         };
         join(conditions.iter().map(text), " and ")
     }
 
     fn readable(&self, expr: &Expr) -> String {
-        let spell =
-            |text: String, (printed, written): &(&str, &str)| text.replace(printed, written);
-        unwrapped(
-            &OPERATORS
-                .iter()
-                .fold(self.plan.symbols.readable(expr), spell),
-        )
-        .into()
+        unwrapped(&self.plan.symbols.readable(expr)).into()
     }
 
     /// The node for `rel`, or those of its input if it only passes columns on.
@@ -109,13 +99,10 @@ impl Tree<'_> {
         };
         let label = |at: usize| &self.plan.symbols.sources[at].label;
         let (title, note) = match &rel.op {
-            Op::Scan { source, .. } => match &self.sources[source.0] {
-                Some(trickle) => (format!("{}: {}", label(source.0), trickle.kind()), None),
-                None => (
-                    format!("{}: not a Trickle", label(source.0)),
-                    Some("any change to it recomputes the view"),
-                ),
-            },
+            Op::Scan { source, .. } => {
+                let (kind, note) = &self.sources[source.0];
+                (format!("{}: {kind}", label(source.0)), note.as_deref())
+            }
             Op::Opaque { sources, .. } => (
                 format!("Query over {}", list(sources.iter().map(|id| label(id.0)))),
                 None,
@@ -151,7 +138,8 @@ impl Tree<'_> {
                     Some("rejoins the changed keys; no state"),
                 )
             }
-            _ => ("One row".into(), None),
+            Op::Unit(_) => ("One row".into(), None),
+            op => unreachable!("the passes leave no {op:?} outside a stage"),
         };
         let children = rel
             .inputs
@@ -190,7 +178,8 @@ impl Tree<'_> {
                     .map(|term| self.labels([term.col]) + &term.direction());
                 format!("First {count} by {}", list(terms))
             }
-            _ => "Stored".into(),
+            Op::Keep => "Stored".into(),
+            op => unreachable!("{op:?} keeps no state"),
         };
         let place = if stage.state.is_in_view {
             "its result in the view's own table"

@@ -143,6 +143,10 @@ SELECT id FROM large_sale;
 -- macros
 SELECT grams(kg) AS grams FROM sales_of(1);
 
+/* Plain tables, files and table functions */
+-- plain_table
+SELECT region, qty FROM shop JOIN target ON target.shop = shop.id;
+
 /* `now()`, `current_date`, `random()` and the like, also inside a macro or SQL view; samples */
 -- clock
 SELECT shop, count(*) AS n, now() AS made FROM sale GROUP BY shop;
@@ -165,22 +169,18 @@ SELECT region FROM shop JOIN (FROM sale LIMIT 5) some_sales ON some_sales.shop =
 -- not_in_two_columns
 SELECT id FROM sale WHERE (shop, qty) NOT IN (SELECT shop, since FROM rate);
 
-/* A subquery in an outer join's `ON` that reads both sides; one that aggregates by a collated outer column; one that reads an alias of the outer select list */
+/* A subquery in an outer join's `ON` that reads both sides; one that computes from outer text, in a query with a collation; one that reads an alias of the outer select list */
 -- subquery_in_on
 SELECT region, qty FROM shop LEFT JOIN sale ON EXISTS (FROM rate WHERE rate.shop = shop.id AND since = qty);
 
-/* `GROUP BY ALL` with a subquery in the select list; more than 64 grouping sets; a recursive `unnest` of structs; a lateral `VALUES` */
+/* `GROUP BY ALL` with a subquery in the select list; more than 64 grouping sets, or several that are all empty; a recursive `unnest` of structs; a lateral `VALUES` */
 -- group_by_all_with_subquery
 SELECT (SELECT max(id) FROM shop) AS last, count(*) AS n FROM sale GROUP BY ALL;
 
-/* An aggregate, window or `DISTINCT ON` that takes its order from a subquery; an aggregate of the outer query inside a subquery */
+/* An aggregate, window or `DISTINCT ON` that takes its order from a subquery, CTE, SQL view or unnested outer value; an aggregate of the outer query inside a subquery */
 -- inherited_order
 SELECT list(id) AS ids FROM (FROM sale ORDER BY qty, id);
 
-/* `alias()`, `stats()`; a scalar subquery under `scalar_subquery_error_on_multiple_rows = false`; any part whose rewritten form DuckDB refuses, or gives other types */
+/* `alias()`, `stats()`; a scalar subquery under `scalar_subquery_error_on_multiple_rows = false`; a value that no table can store, such as `EXPORT_STATE`; any part whose rewritten form DuckDB refuses, or gives other types */
 -- alias_function
 SELECT alias(qty) AS called FROM sale;
-
-/* Plain tables, files and table functions, `query_table` included */
--- plain_table
-SELECT region, qty FROM shop JOIN target ON target.shop = shop.id;

@@ -203,3 +203,28 @@ def test_a_rewriting_that_duckdb_binds_otherwise_is_recomputed(con, part, cause)
         assert strategy == expected and cause in reason, (strategy, reason)
         with pytest.raises(duckdb.Error, match=cause):
             define(con, query, ", strategy := 'incremental'")
+
+
+def test_a_call_that_allows_a_recompute_leaves_an_incremental_view_so(con):
+    query = "SELECT id, sum(code::INT) AS total FROM tag GROUP BY id HAVING id < 50"
+    merge(con, "tag", "id, code", "(1, '4')")
+    define(con, query, ", strategy := 'incremental'")
+    merge(con, "tag", "id, code", "(1, '4'), (99, 'bad')")
+    assert refresh(con, query, "strategy := 'auto'")[0] == "full"
+    merge(con, "tag", "id, code", "(1, '5')")
+    assert refresh(con, query) == ("full", "its state had to be built afresh")
+    merge(con, "tag", "id, code", "(1, '6')")
+    assert refresh(con, query) == INCREMENTAL
+
+
+@pytest.mark.parametrize("options", ["", ", strategy := 'full'"])
+def test_a_field_named_like_the_type_of_null(con, options):
+    merge(con, "tag", "id, code", "(1, 4)")
+    define(con, "SELECT id, {'NULL': code} AS packed FROM tag", options)
+    assert call(con, "FROM trickle_verify('result')")[0]["ok"]
+
+
+def test_grouping_sets_that_are_all_empty_are_one(con):
+    merge(con, "tag", "id, code", "(1, 4)")
+    _, reason = define(con, "SELECT count(*) AS n FROM tag GROUP BY GROUPING SETS ((), ())")
+    assert "all empty" in reason

@@ -114,6 +114,12 @@ impl Lowering<'_> {
                 "more than {MAX_GROUPING_SETS} grouping sets have no delta rule"
             )));
         }
+        // DuckDB takes them for one.
+        if keys.is_empty() && sets.len() > 1 {
+            return Err(no_rule(
+                "grouping sets that are all empty have no delta rule",
+            ));
+        }
         Ok(Grouping { keys, sets })
     }
 

@@ -8,6 +8,7 @@ mod aggregate;
 mod bind;
 mod conditions;
 mod expressions;
+mod files;
 mod joins;
 mod macros;
 mod modifiers;
@@ -19,6 +20,8 @@ mod star;
 mod subquery;
 mod tables;
 mod window;
+
+pub use files::reader_of;
 
 use std::cell::RefCell;
 use std::rc::Rc;

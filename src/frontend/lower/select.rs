@@ -9,7 +9,7 @@ use super::scope::{Outer, Scope};
 use super::{Lowering, Query};
 use crate::error::{Result, no_rule};
 use crate::frontend::ast;
-use crate::ir::{Op, Rel, Rows};
+use crate::ir::{Cardinality, Op, Rel};
 
 /// The bound clauses that follow `GROUP BY`.
 pub struct Clauses {
@@ -32,7 +32,9 @@ impl Clauses {
 /// Rows made from an outer row alone come in the order of its lists.
 fn unnests_outer_values(rel: &Rel) -> bool {
     let reads_no_table = |rel: &Rel| !rel.inputs.is_empty() || matches!(rel.op, Op::Unit(_));
-    !rel.outer.is_empty() && rel.rows() == Rows::Any && rel.graph().into_iter().all(reads_no_table)
+    !rel.outer.is_empty()
+        && rel.cardinality() == Cardinality::Any
+        && rel.graph().into_iter().all(reads_no_table)
 }
 
 impl Lowering<'_> {

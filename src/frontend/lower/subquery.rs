@@ -6,7 +6,7 @@ use super::scope::Scope;
 use super::{Lowering, Query};
 use crate::error::{Result, no_rule};
 use crate::frontend::{ast, print};
-use crate::ir::{Col, Comparison, Expr, MatchKind, NULL_TYPE, Op, Rel, Rows};
+use crate::ir::{Cardinality, Col, Comparison, Expr, MatchKind, NULL_TYPE, Op, Rel};
 
 /// Each tested value, with the subquery's column that it is compared with.
 type Pairs = Vec<(Expr, Col)>;
@@ -96,7 +96,9 @@ impl Lowering<'_> {
         let refuses_several = self
             .catalog
             .setting("scalar_subquery_error_on_multiple_rows");
-        if query.rel.rows() == Rows::Any && refuses_several.as_deref() == Some("false") {
+        if query.rel.cardinality() == Cardinality::Any
+            && refuses_several.as_deref() == Some("false")
+        {
             return Err(no_rule(
                 "a scalar subquery that may give any of several rows has no delta rule",
             ));

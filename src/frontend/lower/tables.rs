@@ -225,14 +225,25 @@ impl Lowering<'_> {
             "TABLE_FUNCTION" => format!("{}(…)", ast::function_name(&table["function"])),
             _ => "VALUES".into(),
         };
-        self.relation_source(relation, label)
+        self.relation_source(relation, label, Some(table))
     }
 
-    pub fn relation_source(&mut self, relation: String, label: String) -> Result<SourceId> {
+    /// `table` is what `relation` selects all of, if that is known.
+    pub fn relation_source(
+        &mut self,
+        relation: String,
+        label: String,
+        table: Option<&Value>,
+    ) -> Result<SourceId> {
         let Answer::Shape(columns) = self.lookups.ask(Question::Shape(relation.clone()))? else {
             return Err(no_rule("a table function depends on the rest of the query"));
         };
+        let origin = table
+            .map(|table| self.origin(table, &columns))
+            .transpose()?;
         Ok(self.symbols.source(Source {
+            origin: origin.unwrap_or_default(),
+            collations: String::new(),
             relation,
             label,
             table: None,
@@ -248,6 +259,8 @@ impl Lowering<'_> {
             table: Some(table.name),
             columns: table.columns,
             key: table.key,
+            collations: table.collations,
+            origin: Default::default(),
         })
     }
 

@@ -358,7 +358,8 @@ fn refuse_mismatch(trickle: &Trickle, spec: &Spec, f: Freshness) -> Result<()> {
     Ok(())
 }
 
-fn refuse_unusable_name(session: &Session, table: &TableName) -> Result<()> {
+/// Fails unless a new Trickle can be put at `table`.
+pub fn refuse_unusable_name(session: &Session, table: &TableName) -> Result<()> {
     if table.schema.eq_ignore_ascii_case(SCHEMA) {
         bail!("the schema {SCHEMA} is reserved; choose another");
     }

@@ -26,18 +26,12 @@ SELECT id FROM t ORDER BY id LIMIT (SELECT count(*) FROM u)
 SELECT count(*) FROM t POSITIONAL JOIN u
 -- full: rowid
 SELECT id FROM t WHERE rowid >= 0
--- full: not a Trickle
-SELECT id, y FROM t JOIN u_in USING (id)
 -- full
 SELECT column_name, count FROM (SUMMARIZE t)
 -- full: PIVOT
 PIVOT t ON k IN (0, 1, 2) USING sum(x) GROUP BY s
 FROM (SELECT s, k, x FROM t) PIVOT (sum(x) AS n, count(*) AS c FOR k IN (0 AS zero, 1))
 UNPIVOT (SELECT id, k, x FROM t) ON k, x INTO NAME what VALUE amount
--- full: not a Trickle
-SELECT k FROM keys_of('t')
-SELECT id FROM query_table('t')
-FROM query('SELECT id FROM t')
 -- full: delta rule
 SELECT b_i FROM (SELECT COLUMNS('^(i)d$') AS "b_\1" FROM t)
 SELECT id, unnest([st, st], recursive := true) FROM t

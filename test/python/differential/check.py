@@ -25,6 +25,7 @@ from .oracle import (
     read,
     scratch_database,
 )
+from .plain import Outsider
 
 
 class Mismatch(Exception):
@@ -78,11 +79,12 @@ class Playback:
 
     def check_sources(self) -> None:
         for name, state in self.twin.states.items():
-            rows = self.table(name, state.source.mode != "merge").rows
+            mode = state.source.storage or state.source.mode
+            rows = self.table(name, mode == "append").rows
             expected = read(self.twin.con, values(state.source.columns, state.rows))
             if bag(rows) != bag(expected.rows):
                 raise Mismatch("wrong source rows", f"{name}: {rows}, not {expected.rows}")
-            if state.source.mode == "merge":
+            if mode == "merge":
                 self.check_changelog(name, rows)
 
     def check_changelogs(self) -> None:
@@ -250,7 +252,8 @@ def check(
         subject.execute(writer.script[0])
         operator = None
         if family[0].layout:
-            operator = Operator(writer, members, Path(stack.enter_context(TemporaryDirectory())))
+            kind = Outsider if family[0].profile == "plain" else Operator
+            operator = kind(writer, members, Path(stack.enter_context(TemporaryDirectory())))
             stack.callback(operator.close)
             operator.open()
         else:

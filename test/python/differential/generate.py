@@ -23,6 +23,7 @@ from .history import (
 from .joins import InnerJoins, Joins, Relation
 from .nested import Nested
 from .operations import EXPORTS, LAYOUTS, VIEWS
+from .plain import FORMATS
 
 # The seeds of a profile take its grammars in turn.
 PROFILES: dict[str, list[type[Joins]]] = {
@@ -30,6 +31,7 @@ PROFILES: dict[str, list[type[Joins]]] = {
     "aggregates": [Aggregates],
     "nested": [Nested],
     "operations": [Joins, Nested],
+    "plain": [Joins, Nested, Aggregates],
 }
 
 # This many consecutive seeds draw their own views and refreshes over the same writes.
@@ -53,6 +55,7 @@ PROFILE_COLUMNS = {
     "aggregates": ["id", "n", "k", "s", "x", "y", "m", "g"],
     "nested": ["id", "n", "k", "j", "s"],
     "operations": ["id", "n", "k", "j", "s"],
+    "plain": ["id", "n", "k", "j", "s"],
 }
 
 
@@ -75,7 +78,8 @@ def generate(profile: str, seed: int, without: Collection[str] = ()) -> History:
         if shape in ("first_write_wins", "accumulate"):
             key = ("id",)
         dated = draw.construct(undated=2, replay=shape != "append_mode") == "replay"
-        sources.append(Source(f"t{number}", columns, mode, key, dated))
+        storage = draw.one("table", "table", "table", *FORMATS, "") if profile == "plain" else ""
+        sources.append(Source(f"t{number}", columns, mode, key, dated, storage))
 
     layout = draw.one(*LAYOUTS) if profile == "operations" else ""
     if layout:
@@ -93,6 +97,7 @@ def generate(profile: str, seed: int, without: Collection[str] = ()) -> History:
     else:
         grammar = PROFILES[profile][seed % len(PROFILES[profile])]
         views = queries(draw, name, grammar, sources, shape == "append_mode")
+    layout = "together" if profile == "plain" else layout
     pairs = zip(steps(draw, batches, views), done, strict=True)
     played = tuple(replace(step, operations=before) for step, before in pairs)
     return History(profile, seed, tuple(sources), tuple(views), played, threads, layout)

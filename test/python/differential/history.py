@@ -22,6 +22,7 @@ class Source:
     mode: str
     key: tuple[str, ...]
     dated: bool  # Written at explicit freshness, which a replay needs.
+    storage: str = ""  # "table" or a file format, unless it is a Trickle.
 
     def key_of(self, row: Row) -> Row:
         return tuple(v for (name, _), v in zip(self.columns, row, strict=True) if name in self.key)

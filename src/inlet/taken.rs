@@ -1,0 +1,204 @@
+//! The files of a glob that a Trickle has taken, so that a run reads only the new and changed ones.
+
+use serde_json::json;
+
+use super::source::{self, FILE, Input};
+use super::{Inlet, Request, keyed, schema};
+use crate::error::Result;
+use crate::session::Session;
+use crate::sql::{Column, digest, literal, names, user_columns, zset};
+use crate::store::{Feed, Writer, list_files};
+
+/// Whether a run looks at which files it has taken before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Listing {
+    /// It reads all, and keeps no listing.
+    None,
+    Trusted,
+    /// It reads all, and keeps a listing for the next run.
+    Doubted,
+}
+
+/// One run over a path or glob.
+pub(super) struct Taking<'a> {
+    session: &'a Session,
+    path: String,
+    /// A digest of all that decides which rows a file gives.
+    basis: String,
+    /// `filename`, `part` and `digest` of each file that is there now.
+    listed: String,
+    /// Whether a removed or changed file's rows are to go.
+    retracts: bool,
+    pub scope: Scope,
+}
+
+pub(super) enum Scope {
+    /// Why every file is read.
+    All(&'static str),
+    /// A table with the `part` of each file that differs, and the names of those that are there.
+    Some(String, Vec<String>),
+    Nothing,
+}
+
+impl<'a> Taking<'a> {
+    /// `None` if the path lists no file, which the reader then reports.
+    pub fn begin(
+        session: &'a Session,
+        writer: &Writer,
+        request: &Request,
+        feed: &Feed,
+        path: &str,
+    ) -> Result<Option<Self>> {
+        let listed = list_files(session, &literal(path))?;
+        if listed.rows == 0 {
+            return Ok(None);
+        }
+        let (trickle, spec) = (writer.trickle(), &request.spec);
+        let basis = json!([
+            path,
+            session.settings().relative_to(&trickle.database),
+            format!("{:?}", request.inlet),
+            feed,
+            writer.wanted_key(),
+            [spec.fail_on_conflict, spec.log_drops],
+        ]);
+        let mut taking = Self {
+            session,
+            path: path.into(),
+            basis: digest(&basis.to_string()),
+            listed: listed.name,
+            retracts: request.inlet == Inlet::Merge,
+            scope: Scope::Nothing,
+        };
+        let mut is_kept = trickle.bookmark == taking.bookmark(writer);
+        for table in &trickle.file_tables()[..=usize::from(taking.retracts)] {
+            is_kept &= session.kind_of(table)?.is_some();
+        }
+        taking.scope = if request.listing == Listing::Doubted {
+            Scope::All("strategy is 'full'")
+        } else if writer.is_replay() {
+            Scope::All("a replay reads every file")
+        } else if !is_kept {
+            Scope::All("it was written by another call since these files were last read")
+        } else {
+            taking.differing(writer)?
+        };
+        Ok(Some(taking))
+    }
+
+    fn bookmark(&self, writer: &Writer) -> serde_json::Value {
+        json!({"files": self.basis, "local": writer.trickle().position()})
+    }
+
+    fn differing(&self, writer: &Writer) -> Result<Scope> {
+        let [taken, _] = writer.trickle().file_tables();
+        let table = self.session.scratch(&format!(
+            "SELECT coalesce(n.part, o.part) AS part, filename FROM {} AS n \
+             FULL JOIN {taken} AS o ON n.part = o.part WHERE (n.digest = o.digest) IS NOT TRUE",
+            self.listed
+        ))?;
+        if table.rows == 0 {
+            return Ok(Scope::Nothing);
+        }
+        let names = format!("SELECT filename FROM {} ORDER BY 1", table.name);
+        let rows = self.session.query(&names)?;
+        let names = rows.iter().filter_map(|row| row.text(0));
+        Ok(Scope::Some(table.name, names.map(Into::into).collect()))
+    }
+
+    /// The rows to take in; none if no file is to be read.
+    pub fn open(&mut self, writer: &Writer) -> Result<Option<Input>> {
+        let open = |only| source::open_files(self.session, &self.path, only, self.retracts, writer);
+        let files = match &self.scope {
+            Scope::All(_) => return open(None).map(Some),
+            Scope::Some(_, files) if !files.is_empty() => files,
+            _ => return Ok(None),
+        };
+        // Alone, a file may have fewer columns, or leave open what the others settle.
+        let input = match open(Some(files)) {
+            Ok(input) if schema::same_shape(&input.columns, &writer.trickle().columns) => {
+                return Ok(Some(input));
+            }
+            Ok(_) => open(None)?,
+            Err(error) => open(None).map_err(|_| error)?,
+        };
+        self.scope = Scope::All("the new files have other columns or types");
+        Ok(Some(input))
+    }
+
+    /// Makes a merge Trickle equal its files, given the rows of those that were read.
+    pub fn merge(&self, writer: &mut Writer, input: Option<&Input>) -> Result<()> {
+        let session = self.session;
+        let [_, owners] = writer.trickle().file_tables();
+        let read = |input: &Input| session.scratch(&format!("FROM {}", input.relation));
+        let rows = input.map(read).transpose()?.map(|table| table.name);
+        let owned = |writer: &Writer, rows: &str| {
+            let names = names(&identity(writer));
+            format!("SELECT {names}, _duckstring_fingerprint({FILE}) AS {PART} FROM {rows}")
+        };
+        match (&self.scope, input.zip(rows.as_ref())) {
+            (Scope::All(_), Some((input, rows))) => {
+                writer.replace_described(
+                    &format!("FROM {rows}"),
+                    user_columns(input.columns.clone()),
+                )?;
+                let owned = owned(writer, rows);
+                session.execute(&format!("CREATE OR REPLACE TABLE {owners} AS {owned}"))?;
+                // A file may have come since the listing.
+                session.execute(&format!(
+                    "INSERT INTO {0} BY NAME SELECT DISTINCT {PART} AS part FROM {owners} \
+                     WHERE {PART} NOT IN (SELECT part FROM {0})",
+                    self.listed
+                ))?;
+            }
+            (Scope::Some(parts, _), _) => {
+                let (key, columns) = (writer.key()?, writer.trickle().columns.clone());
+                let stale = format!("FROM {owners} WHERE {PART} IN (SELECT part FROM {parts})");
+                let owned_before = session.scratch(&stale)?;
+                let mut terms =
+                    Vec::from_iter(rows.iter().map(|it| zset::weighted(&columns, it, 1)));
+                if owned_before.rows > 0 || terms.is_empty() {
+                    let old = match key.is_empty() {
+                        true => owned_before.name,
+                        false => keyed::with_keys(session, writer, &owned_before.name, &key)?,
+                    };
+                    terms.push(zset::weighted(&columns, &old, -1));
+                    session.execute(&format!("DELETE {stale}"))?;
+                }
+                writer.apply(&session.scratch(&zset::sum(&columns, &terms))?, false)?;
+                if let Some(rows) = &rows {
+                    session.execute(&format!("INSERT INTO {owners} {}", owned(writer, rows)))?;
+                }
+            }
+            _ => unreachable!("a run that reads all has rows"),
+        }
+        Ok(())
+    }
+
+    /// Call it after the run's last write.
+    pub fn finish(&self, writer: &mut Writer) -> Result<()> {
+        let ([taken, _], listed) = (writer.trickle().file_tables(), &self.listed);
+        let files = format!("SELECT part, digest FROM {listed}");
+        self.session.execute(&match &self.scope {
+            Scope::Some(parts, _) => {
+                let differs = format!("part IN (SELECT part FROM {parts})");
+                format!("DELETE FROM {taken} WHERE {differs}; INSERT INTO {taken} {files} WHERE {differs}")
+            }
+            _ => format!("CREATE OR REPLACE TABLE {taken} AS {files}"),
+        })?;
+        writer.set_bookmark(self.bookmark(writer));
+        Ok(())
+    }
+}
+
+/// The column that says which file a row came from.
+const PART: &str = "_duckstring_part";
+
+/// What finds a row in the Trickle again.
+fn identity(writer: &Writer) -> Vec<Column> {
+    let trickle = writer.trickle();
+    match trickle.key.is_empty() {
+        true => trickle.columns.clone(),
+        false => trickle.key_columns(),
+    }
+}

@@ -1,0 +1,180 @@
+//! A plain table, a set of files or a table function, whose change is found with a mirror.
+
+use super::compared::Compared;
+use super::{Access, Position, Source, Sources, Status};
+use crate::error::Result;
+use crate::ir::{self, Origin};
+use crate::sql::{Column, digest, find, ident};
+use crate::store::{Blocks, Listing, Mirror, Parts};
+
+pub(super) struct Mirrored<'a> {
+    /// For a view that last read it with no mirror.
+    whole: Compared<'a>,
+    mirror: Mirror,
+    /// Those that the view reads.
+    columns: Vec<Column>,
+    /// Whether the source itself can serve for its state.
+    is_steady: bool,
+    /// Whether the source has changed, and this call may not write the mirror.
+    is_behind: bool,
+}
+
+impl<'a> Mirrored<'a> {
+    /// Brings the mirror of a source up to date, if `access` allows.
+    pub fn open(whole: Compared<'a>, columns: Vec<Column>, access: Access) -> Result<Self> {
+        let (sources, source, database) = (whole.sources, whole.source, whole.database);
+        let session = sources.session;
+        let is_steady = match &source.table {
+            Some(table) => session.is_native(&table.database)?,
+            None => false,
+        };
+        let mut mirror = sources.mirror_of(source, database, access)?;
+        let catalog = sources.catalogs.of(database)?;
+        let readers = Mirror::positions_in(catalog.trickles()).filter(|it| it.id == mirror.id);
+        let readers = Vec::from_iter(readers.cloned());
+        drop(catalog);
+        let is_read = |column: &&Column| {
+            columns.contains(column) || readers.iter().any(|it| it.columns.contains(&column.name))
+        };
+        let mut wanted = Vec::from_iter(source.columns.iter().filter(is_read).cloned());
+        let held = mirror.columns();
+        let can_compare = !held.is_empty() && held.iter().all(|it| source.columns.contains(it));
+        if access == Access::Look && can_compare {
+            wanted.clone_from(&held);
+        }
+        let parts = || -> Result<Box<dyn Parts>> {
+            if let Origin::Files(files) = &source.origin
+                && let Some(listing) = Listing::of(session, files, &wanted)?
+            {
+                return Ok(Box::new(listing));
+            }
+            Ok(Box::new(
+                match is_steady && find(&source.columns, "rowid").is_none() {
+                    true => Blocks::of_table(&source.relation, &wanted),
+                    false => Blocks::of_copy(session, &source.relation, &wanted)?,
+                },
+            ))
+        };
+        let mut is_behind = false;
+        session.scoped(|| {
+            if access == Access::Look {
+                is_behind = !can_compare || mirror.differs_from(session, &*parts()?)?;
+            } else if held != wanted || !sources.is_caught_up(&mirror) {
+                let trusts_digests = access == Access::CatchUp;
+                mirror.catch_up(session, &*parts()?, &wanted, &readers, trusts_digests)?;
+                sources.note_caught_up(&mirror, database, source);
+            }
+            Ok(())
+        })?;
+        Ok(Self {
+            whole,
+            mirror,
+            columns,
+            is_steady,
+            is_behind,
+        })
+    }
+}
+
+impl Source for Mirrored<'_> {
+    fn state(&self) -> String {
+        match self.is_steady {
+            true => self.whole.state(),
+            false => self.mirror.state(),
+        }
+    }
+
+    fn position(&self) -> Result<Position> {
+        Ok(Position::Mirror(self.mirror.position(&self.columns)))
+    }
+
+    fn change_since(&self, read: &[Position]) -> Result<Status> {
+        let label = &self.whole.source.label;
+        let own = read.iter().find_map(|position| match position {
+            Position::Mirror(position) if position.id == self.mirror.id => Some(position),
+            _ => None,
+        });
+        let was_compared = read.iter().any(|it| matches!(it, Position::Contents(_)));
+        Ok(match own {
+            None if was_compared && read.contains(&self.whole.position()?) => Status::Unchanged,
+            None => Status::Replaced(format!("{label} had no mirror to be compared with")),
+            Some(_) if self.is_behind => Status::Replaced(format!("{label} changed")),
+            Some(then) => Status::of(
+                self.mirror.changes_since(then, &self.columns),
+                self.mirror.rows(),
+                |why| Status::Replaced(format!("source {label}: {why}")),
+            ),
+        })
+    }
+}
+
+/// The mirrors of one database, as this transaction has left them.
+pub(super) struct Mirrors {
+    all: Vec<Mirror>,
+    /// The ids of those that are up to date, and whether our own writes leave them so.
+    caught_up: Vec<(String, bool)>,
+}
+
+impl Mirrors {
+    pub fn note_write(&mut self) {
+        self.caught_up.retain(|(_, stays)| *stays);
+    }
+}
+
+impl Sources<'_> {
+    /// The mirror that `database` has of `source`, or else a new one with no tables.
+    pub fn mirror_of(&self, source: &ir::Source, database: &str, access: Access) -> Result<Mirror> {
+        let session = self.session;
+        let mut loaded = self.mirrors.borrow_mut();
+        if !loaded.contains_key(database) {
+            let mut catalog = self.catalogs.of(database)?;
+            if access != Access::Look {
+                catalog.ensure_stored(session)?;
+                catalog.settle(session)?;
+            }
+            let mirrors = Mirrors {
+                all: catalog.mirrors(session)?,
+                caught_up: vec![],
+            };
+            loaded.insert(database.into(), mirrors);
+        }
+        let all = &mut loaded.get_mut(database).expect("it was just loaded").all;
+        let name = match &source.table {
+            Some(table) if table.database.eq_ignore_ascii_case(database) => {
+                format!("{}.{}", ident(&table.schema), ident(&table.name))
+            }
+            Some(table) => table.to_string(),
+            // A time zone and the like decide what the same text gives.
+            None => {
+                let settings = serde_json::json!(session.settings().relative_to(database));
+                format!("{} {}", source.relation, digest(&settings.to_string()))
+            }
+        };
+        if let Some(at) = all.iter().position(|mirror| mirror.source == name) {
+            if all[at].collations == source.collations && all[at].is_whole(session)? {
+                return Ok(all[at].clone());
+            }
+            if access != Access::Look {
+                all.remove(at).remove(session)?;
+            }
+        }
+        Mirror::new(database, name, source.collations.clone())
+    }
+
+    fn is_caught_up(&self, mirror: &Mirror) -> bool {
+        let loaded = self.mirrors.borrow();
+        let mut caught_up = loaded.values().flat_map(|mirrors| &mirrors.caught_up);
+        caught_up.any(|(id, _)| *id == mirror.id)
+    }
+
+    fn note_caught_up(&self, mirror: &Mirror, database: &str, source: &ir::Source) {
+        if let Some(mirrors) = self.mirrors.borrow_mut().get_mut(database) {
+            mirrors.all.retain(|known| known.id != mirror.id);
+            mirrors.all.push(mirror.clone());
+            let may_read_trickles = source.table.is_none() && source.origin == Origin::Other;
+            mirrors
+                .caught_up
+                .push((mirror.id.clone(), !may_read_trickles));
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! The files of a path or glob, each with a digest of its size, its time and how it is read.
+
+use super::{PART, Parts, as_stored};
+use crate::error::Result;
+use crate::ir::{Files, Shared};
+use crate::session::{Scratch, Session};
+use crate::sql::{Column, list, literal};
+
+/// A file this young may be written again and keep its time. FAT counts in twos of seconds.
+const UNSETTLED: &str = "INTERVAL 2 SECOND";
+
+/// What `sniff_csv` finds besides the columns.
+const DIALECT: &str = "Delimiter, Quote, Escape, NewLineDelimiter, Comment, SkipRows, HasHeader, \
+                       DateFormat, TimestampFormat";
+
+/// The `filename`, `size`, `file_index`, `part` and `digest` of each file that the SQL `paths` names.
+pub fn list_files(session: &Session, paths: &str) -> Result<Scratch> {
+    session.scratch(&format!(
+        "SELECT filename, size, file_index, _duckstring_fingerprint(filename) AS part, \
+         CASE WHEN last_modified < now() - {UNSETTLED} \
+         THEN _duckstring_fingerprint(filename, size, last_modified) END AS digest \
+         FROM system.main.read_blob({paths})"
+    ))
+}
+
+pub struct Listing<'a> {
+    session: &'a Session,
+    /// `filename`, `size`, `part` and `digest`.
+    table: String,
+    files: &'a Files,
+    columns: &'a [Column],
+}
+
+impl<'a> Listing<'a> {
+    /// `None` if the paths name no file, as with a directory that the reader itself expands.
+    pub fn of(
+        session: &'a Session,
+        files: &'a Files,
+        columns: &'a [Column],
+    ) -> Result<Option<Self>> {
+        let found = list_files(session, &files.paths)?;
+        if found.rows == 0 {
+            return Ok(None);
+        }
+        let (is_alone, found) = (found.rows == 1, found.name);
+        let shared = match files.shared {
+            Shared::Nothing => "0".into(),
+            Shared::Dialect => {
+                let first = format!("SELECT arg_min(filename, file_index) FROM {found}");
+                let first = literal(session.query_row(&first)?.text(0).unwrap_or_default());
+                format!(
+                    "(SELECT _duckstring_fingerprint({is_alone}, {DIALECT}) FROM system.main.sniff_csv({first}))"
+                )
+            }
+            Shared::FirstFiles(count) => format!(
+                "(SELECT CASE WHEN count(digest) = count(*) THEN \
+                 _duckstring_fingerprint({is_alone}, _duckstring_checksum(digest, 1)) END \
+                 FROM {found} WHERE file_index < {count})"
+            ),
+        };
+        // A list of paths may name a file twice.
+        let table = session.scratch(&format!(
+            "SELECT filename, min(size) AS size, part, \
+             xor(_duckstring_checksum(digest, 1), \
+             CASE WHEN count(digest) = count(*) THEN CAST({shared} AS UHUGEINT) END) AS digest \
+             FROM {found} GROUP BY filename, part"
+        ))?;
+        Ok(Some(Self {
+            session,
+            table: table.name,
+            files,
+            columns,
+        }))
+    }
+}
+
+impl Parts for Listing<'_> {
+    fn digests(&self) -> String {
+        format!("SELECT part, digest FROM {}", self.table)
+    }
+
+    /// A filter on `filename` skips files, while types and formats still come from the whole glob.
+    fn rows(&self, wanted: Option<&str>) -> Result<String> {
+        let (table, reader) = (&self.table, &self.files.reader);
+        let is_wanted = wanted.map_or("true".into(), |wanted| format!("part IN {wanted}"));
+        let listed = format!("SELECT filename, {is_wanted} FROM {table} ORDER BY size, filename");
+        let listed = self.session.query(&listed)?;
+        let (mut read, others): (Vec<_>, Vec<_>) =
+            listed.iter().partition(|row| row.bool(1) == Some(true));
+        // A CSV file that is left alone gets the first file's dialect, and not a look of its own.
+        if read.len() == 1 && self.files.shared != Shared::Nothing {
+            read.extend(others.first());
+        }
+        let read = list(read.iter().filter_map(|row| row.text(0)).map(literal));
+        Ok(format!(
+            "FROM (SELECT {}, _duckstring_fingerprint(filename) AS {PART} FROM {reader} \
+             WHERE filename IN ({read})) SEMI JOIN (FROM {table} WHERE {is_wanted}) ON {PART} = part",
+            as_stored(self.columns)
+        ))
+    }
+
+    fn may_shift(&self) -> bool {
+        false
+    }
+}

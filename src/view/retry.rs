@@ -1,0 +1,48 @@
+//! Which failures of a view's run are met by running it another way.
+
+use super::compile::Compiled;
+use super::definition::StrategyOption;
+use crate::delta::Work;
+use crate::error::{Cause, Error};
+use crate::sql::TableName;
+
+/// What failed for a view in an earlier attempt of this call, with DuckDB's message.
+pub type Setbacks = Vec<(TableName, Failed, String)>;
+
+/// DuckDB may evaluate an expression of ours on a row that the user's own query never gets to. If
+/// the next way succeeds, that was so; if not, its error is the user's.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Failed {
+    /// Its stages are computed whole instead.
+    Maintaining,
+    /// The query is run as it is written instead, until the view is defined again.
+    Computing,
+}
+
+/// Notes a failure that another way of running the view may avoid, if the caller allows one.
+pub fn note_setback(
+    setbacks: &mut Setbacks,
+    table: &TableName,
+    compiled: &Compiled,
+    work: &Work,
+    strategy: StrategyOption,
+    error: Error,
+) -> Error {
+    let failed = match work {
+        _ if compiled.is_as_written || !matches!(error.cause, Cause::Value | Cause::Statement) => {
+            return error;
+        }
+        Work::Maintain(_) => Failed::Maintaining,
+        _ => Failed::Computing,
+    };
+    if strategy == StrategyOption::Incremental {
+        let hint = "if the query runs by itself, strategy := 'auto' recomputes it";
+        return Error::new(format!("{}; {hint}", error.message));
+    }
+    setbacks.push((
+        table.clone(),
+        failed,
+        error.message.lines().next().unwrap_or_default().into(),
+    ));
+    error
+}
