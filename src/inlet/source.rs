@@ -3,7 +3,7 @@
 use serde_json::Value as Json;
 
 use super::csv;
-use crate::error::{Result, bail};
+use crate::error::{Cause, Result, bail};
 use crate::frontend::parse::select_tree;
 use crate::frontend::{ast, reader_of};
 use crate::session::{RelationKind, Session, parse_name};
@@ -116,12 +116,23 @@ pub(super) fn open_files(
         }
         // Only within its glob does a JSON file get the others' formats of dates.
         (Some(reader), Some(files)) if is_glob(path) => {
-            let shown = format!(", filename AS {FILE}");
+            let reading = |name: &str| {
+                format!(
+                    "system.main.{reader}({}, filename = '{name}')",
+                    literal(path)
+                )
+            };
+            // DuckDB 1.5 skips files only under the first name, which the data may have taken.
+            let is_free = match session.probe(&format!("FROM {}", reading("filename"))) {
+                Err(error) if error.cause == Cause::Statement => false,
+                result => result.map(|_| true)?,
+            };
+            let name = if is_free { "filename" } else { FILE };
+            let shown = format!(", {name} AS {FILE}");
             format!(
-                "(SELECT * EXCLUDE (filename){} FROM system.main.{reader}({}, filename = true) \
-                 WHERE filename IN ({files}))",
+                "(SELECT * EXCLUDE ({name}){} FROM {} WHERE {name} IN ({files}))",
                 if shows_files { &shown } else { "" },
-                literal(path)
+                reading(name)
             )
         }
         (Some(reader), _) if shows_files => {

@@ -3,11 +3,11 @@
 use serde_json::json;
 
 use super::source::{self, FILE, Input};
-use super::{Inlet, Request, keyed, schema};
+use super::{Inlet, Request, csv, keyed, schema};
 use crate::error::Result;
 use crate::session::Session;
 use crate::sql::{Column, digest, literal, names, user_columns, zset};
-use crate::store::{Feed, Writer, list_files};
+use crate::store::{Feed, PART, Writer, list_files, refuse_emptied};
 
 /// Whether a run looks at which files it has taken before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,6 +83,13 @@ impl<'a> Taking<'a> {
         } else {
             taking.differing(writer)?
         };
+        if is_kept && taking.retracts && csv::is_csv(path) {
+            refuse_emptied(
+                session,
+                &taking.listed,
+                &trickle.file_tables()[1].to_string(),
+            )?;
+        }
         Ok(Some(taking))
     }
 
@@ -190,9 +197,6 @@ impl<'a> Taking<'a> {
         Ok(())
     }
 }
-
-/// The column that says which file a row came from.
-const PART: &str = "_duckstring_part";
 
 /// What finds a row in the Trickle again.
 fn identity(writer: &Writer) -> Vec<Column> {

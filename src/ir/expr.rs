@@ -299,8 +299,10 @@ impl Expr {
                 *sql += &term.text[0];
                 for (operand, after) in term.operands.iter().zip(&term.text[1..]) {
                     operand.spell(name, words, sql);
-                    let word = words.iter().find(|(printed, _)| printed == after);
-                    *sql += word.map_or(after.as_str(), |(_, word)| word);
+                    let worded = |(printed, word): &(&str, &str)| {
+                        Some(format!("{word}{}", after.strip_prefix(printed)?))
+                    };
+                    *sql += words.iter().find_map(worded).as_ref().unwrap_or(after);
                 }
             }
         }

@@ -27,6 +27,8 @@ pub enum Origin {
     /// The query's own text, as with `VALUES` and `range`.
     Constant,
     Files(Files),
+    /// A reader that skips a row when a column that it is asked for is bad.
+    Lenient,
     #[default]
     Other,
 }
@@ -38,6 +40,7 @@ pub struct Files {
     /// What may follow `FROM` to read them with a column `filename`.
     pub reader: String,
     pub shared: Shared,
+    pub is_csv: bool,
 }
 
 /// What the reading of one file takes from the others, besides the columns' types.

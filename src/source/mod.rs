@@ -89,7 +89,7 @@ pub enum Access {
 
 /// Whether a mirror would let `plan` take in a change to `source`, were that not a Trickle.
 pub fn is_worth_mirroring(plan: &Plan, source: &ir::Source) -> bool {
-    source.origin != Origin::Constant && !plan.is_recomputed_whole()
+    !matches!(source.origin, Origin::Constant | Origin::Lenient) && !plan.is_recomputed_whole()
 }
 
 /// What one transaction has found out about sources, so that it looks only once.

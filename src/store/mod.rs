@@ -25,7 +25,9 @@ pub use catalog::Catalog;
 pub use catalogs::Catalogs;
 pub use freshness::Freshness;
 pub use health::{Audit, Health};
-pub use mirror::{Blocks, Listing, Mirror, MirrorPosition, Parts, list_files};
+pub use mirror::{
+    Blocks, Listing, Mirror, MirrorPosition, PART, Parts, list_files, refuse_emptied,
+};
 pub use objects::hidden;
 pub use position::{Changes, Position};
 pub use report::{Counts, Report, Strategy};

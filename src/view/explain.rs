@@ -112,9 +112,10 @@ fn describe(
             0 => String::new(),
             bytes => format!(", {:.1} MB on disk", bytes as f64 / 1e6),
         };
+        let unit = if mirror.rows() == 1 { "row" } else { "rows" };
         let names = list(columns.iter().map(|column| &column.name));
         format!(
-            "{how} compared with a mirror of {names} ({} rows{size})",
+            "{how} compared with a mirror of {names} ({} {unit}{size})",
             mirror.rows()
         )
     };

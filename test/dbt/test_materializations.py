@@ -73,7 +73,7 @@ def test_switching_materialization_keeps_dependants_right(project):
 
     build_as("table")
     assert [build_as("trickle_merge"), build_as("trickle_merge")] == ["full", "incremental"]
-    assert [build_as("table"), build_as("table")] == ["full", "full"]
+    assert [build_as("table"), build_as("table")] == ["full", "incremental"]
     assert project.sql("SELECT name FROM trickle_tables()") == [("doubled",)]
     assert project.sql(LEFTOVERS) == [("doubled__changelog",)]
     build_as("trickle")

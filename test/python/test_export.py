@@ -41,7 +41,8 @@ def test_every_kind_of_trickle_comes_back(con, form, tmp_path, monkeypatch):
         call(con, f"CALL trickle_merge('product', 'FROM products({step})')")
         runs = call(con, "CALL trickle_refresh()")
         for run in runs:
-            is_excused = step == 2 and form != "copy" and "an export" in (run["reason"] or "")
+            is_declared = any(why in (run["reason"] or "") for why in ("an export", "no mirror"))
+            is_excused = step == 2 and form != "copy" and is_declared
             assert run["strategy"] == "incremental" or is_excused, run
         assert sum(run["strategy"] == "incremental" for run in runs) >= 8
         for trickle in trickles:

@@ -296,3 +296,51 @@ def test_a_followed_file_with_other_columns_has_all_read_again(con, tmp_path):
     with pytest.raises(duckdb.Error, match="id = 1"):
         call(con, "CALL trickle_refresh()")
     assert con.execute("FROM t ORDER BY id").fetchall() == [(1, "x"), (2, None)]
+
+
+def test_a_list_of_paths_may_name_a_directory(con, tmp_path):
+    query = f"SELECT id FROM read_parquet(['{tmp_path}/a.parquet', '{tmp_path}/more/'])"
+    save(con, tmp_path / "a.parquet", day(1))
+    save(con, tmp_path / "more/b.parquet", day(2))
+    define(con, "copy", query)
+    save(con, tmp_path / "more/c.parquet", day(3))
+    assert refresh(con, "copy", query) == "incremental"
+
+
+def test_rows_skipped_for_one_view_are_not_for_another(con, tmp_path):
+    save(con, tmp_path / "a.csv", "a,b\n1,1\n2,x\n")
+    reader = f"read_csv('{tmp_path}/*.csv', types = ['INT', 'INT'], ignore_errors = true)"
+    for column in "ab":
+        define(con, column, f"SELECT sum({column}) AS total FROM {reader}")
+    save(con, tmp_path / "b.csv", "a,b\n3,3\n")
+    assert refresh(con, "a", f"SELECT sum(a) AS total FROM {reader}") == "full"
+
+
+def test_a_file_outside_the_partition_folders_turns_them_off(con, tmp_path):
+    query = f"SELECT id, p FROM '{tmp_path}/*/*.parquet'"
+    save(con, tmp_path / "p=1/a.parquet", "SELECT 1 AS id, 9::BIGINT AS p")
+    define(con, "copy", query)
+    save(con, tmp_path / "z/a.parquet", "SELECT 2 AS id, 7::BIGINT AS p")
+    assert refresh(con, "copy", query) == "incremental"
+
+
+@pytest.mark.parametrize("function", ["view", "follow"])
+def test_a_csv_file_that_was_just_opened_for_writing(con, tmp_path, function):
+    for number in (1, 2):
+        save(con, tmp_path / f"{number}.csv", day(number))
+    glob = f"'{tmp_path}/*.csv'"
+    source = literal(f"FROM {glob}") if function == "view" else glob
+    call(con, f"CALL trickle_{function}('copy', {source})")
+    (tmp_path / "2.csv").write_text("")
+    with pytest.raises(duckdb.Error, match=r"2\.csv had rows"):
+        call(con, "CALL trickle_refresh()")
+    assert len(call(con, "FROM copy")) == 6
+
+
+@pytest.mark.parametrize("function", ["append", "follow"])
+def test_files_with_a_column_called_filename(con, tmp_path, function):
+    for number in (1, 2):
+        save(con, tmp_path / f"{number}.json", f"SELECT {number} AS id, 'x' AS filename")
+        [run] = call(con, f"CALL trickle_{function}('t', '{tmp_path}/*.json', pk := 'id')")
+    assert (run["strategy"], run["inserted"]) == ("incremental", 1)
+    assert con.execute("SELECT DISTINCT filename FROM t").fetchall() == [("x",)]

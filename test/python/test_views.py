@@ -86,8 +86,9 @@ best_seller: merge view, key region, category
                │  │ · joins each change to the other inputs; no state
                │  ├─ priced_line: a Trickle view
                │  └─ store: a merge Trickle
-               └─ region: not a Trickle
-                    · any change to it recomputes the view
+               └─ region: a plain table
+                    · changed blocks are compared with a mirror of
+                      region_id, region (1 row)
 
 priced_line: merge view, key order_id
 └─ Compute revenue

@@ -62,7 +62,10 @@ impl Lowering<'_> {
         if ast::kind(table) == "EXPRESSION_LIST" || CONSTANT.contains(&&*function) {
             return Ok(Origin::Constant);
         }
+        let is_lenient =
+            |(name, _): &(String, String)| name == "ignore_errors" || name == "store_rejects";
         let files = match or_no_rule(self.reader_call(table))?.flatten() {
+            Some(call) if call.options.iter().any(is_lenient) => return Ok(Origin::Lenient),
             Some(call) => self.files(call, columns)?,
             None => None,
         };
@@ -153,6 +156,7 @@ impl Lowering<'_> {
             .unwrap_or_default();
         found.retain(|column| shows_paths || column.name != "filename");
         Ok((found == columns).then_some(Files {
+            is_csv: matches!(format_of(&call.function), Some(Format::Csv)),
             paths: call.paths,
             reader,
             shared,

@@ -1,7 +1,7 @@
 //! The files of a path or glob, each with a digest of its size, its time and how it is read.
 
 use super::{PART, Parts, as_stored};
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::ir::{Files, Shared};
 use crate::session::{Scratch, Session};
 use crate::sql::{Column, list, literal};
@@ -15,12 +15,35 @@ const DIALECT: &str = "Delimiter, Quote, Escape, NewLineDelimiter, Comment, Skip
 
 /// The `filename`, `size`, `file_index`, `part` and `digest` of each file that the SQL `paths` names.
 pub fn list_files(session: &Session, paths: &str) -> Result<Scratch> {
+    // Each file comes in a chunk of its own, and sorting gathers them.
     session.scratch(&format!(
         "SELECT filename, size, file_index, _duckstring_fingerprint(filename) AS part, \
          CASE WHEN last_modified < now() - {UNSETTLED} \
          THEN _duckstring_fingerprint(filename, size, last_modified) END AS digest \
-         FROM system.main.read_blob({paths})"
+         FROM (SELECT filename, size, file_index, last_modified \
+         FROM system.main.read_blob({paths}) ORDER BY file_index)"
     ))
+}
+
+/// Fails if a CSV file of `listed` that has rows in `rows` is empty now, as it is just after a
+/// program has opened it for writing.
+pub fn refuse_emptied(session: &Session, listed: &str, rows: &str) -> Result<()> {
+    let emptied = session.query(&format!(
+        "SELECT filename FROM {listed} WHERE size = 0 AND part IN (SELECT {PART} FROM {rows}) LIMIT 1"
+    ))?;
+    if let Some(file) = emptied.first().and_then(|row| row.text(0)) {
+        bail!("{file} had rows and is empty now; finish writing it, or delete it");
+    }
+    Ok(())
+}
+
+/// Whether `paths` is a list with something that is neither a glob nor a file of `listed`.
+fn names_a_directory(session: &Session, paths: &str, listed: &str) -> Result<bool> {
+    let row = session.query_row(&format!(
+        "SELECT count(*) FROM (SELECT unnest(system.main.to_json({paths}) ->> '$[*]') AS path) \
+         WHERE NOT regexp_matches(path, '[*?[]') AND path NOT IN (SELECT filename FROM {listed})"
+    ))?;
+    Ok(row.count(0) > 0)
 }
 
 pub struct Listing<'a> {
@@ -32,14 +55,14 @@ pub struct Listing<'a> {
 }
 
 impl<'a> Listing<'a> {
-    /// `None` if the paths name no file, as with a directory that the reader itself expands.
+    /// `None` if the paths name no file, or a directory, which only the reader expands.
     pub fn of(
         session: &'a Session,
         files: &'a Files,
         columns: &'a [Column],
     ) -> Result<Option<Self>> {
         let found = list_files(session, &files.paths)?;
-        if found.rows == 0 {
+        if found.rows == 0 || names_a_directory(session, &files.paths, &found.name)? {
             return Ok(None);
         }
         let (is_alone, found) = (found.rows == 1, found.name);
@@ -58,11 +81,15 @@ impl<'a> Listing<'a> {
                  FROM {found} WHERE file_index < {count})"
             ),
         };
+        // One file with other partition folders turns them off for all.
+        let is_hive = format!(
+            r"(SELECT _duckstring_fingerprint(count(DISTINCT list_sort(regexp_extract_all(filename, '([^/\\=]+)=[^/\\]*[/\\]', 1))) = 1) FROM {found})"
+        );
         // A list of paths may name a file twice.
         let table = session.scratch(&format!(
             "SELECT filename, min(size) AS size, part, \
              xor(_duckstring_checksum(digest, 1), \
-             CASE WHEN count(digest) = count(*) THEN CAST({shared} AS UHUGEINT) END) AS digest \
+             CASE WHEN count(digest) = count(*) THEN xor(CAST({shared} AS UHUGEINT), {is_hive}) END) AS digest \
              FROM {found} GROUP BY filename, part"
         ))?;
         Ok(Some(Self {
@@ -101,5 +128,12 @@ impl Parts for Listing<'_> {
 
     fn may_shift(&self) -> bool {
         false
+    }
+
+    fn refuse_unfinished(&self, changed: &str) -> Result<()> {
+        match self.files.is_csv {
+            true => refuse_emptied(self.session, &self.table, changed),
+            false => Ok(()),
+        }
     }
 }

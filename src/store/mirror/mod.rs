@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 pub use blocks::Blocks;
-pub use listing::{Listing, list_files};
+pub use listing::{Listing, list_files, refuse_emptied};
 pub use sync::Parts;
 
 use super::objects::{SEQUENCE, hidden};
@@ -22,7 +22,7 @@ use crate::session::Session;
 use crate::sql::{Column, TableName, WEIGHT, list, literal};
 
 /// The column that says which block or file a row came from.
-const PART: &str = "_duckstring_part";
+pub const PART: &str = "_duckstring_part";
 
 /// Its JSON is part of the stored format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -20,6 +20,10 @@ pub trait Parts {
     fn rows(&self, wanted: Option<&str>) -> Result<String>;
     /// Whether the parts' rows may only have moved from one to another.
     fn may_shift(&self) -> bool;
+    /// Fails if a part that has rows in the table `changed` is being written.
+    fn refuse_unfinished(&self, _changed: &str) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// The parts whose digests differ from the stored ones.
@@ -75,6 +79,7 @@ impl Mirror {
         if moves.rows == 0 {
             return Ok(());
         }
+        source.refuse_unfinished(&moves.name)?;
         self.apply(session, &moves)?;
         let change = match suspects.stored {
             0 => zset::select(&self.stored_columns(), &moves.name),
