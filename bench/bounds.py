@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import duckdb
@@ -102,10 +102,30 @@ def auto_strategy(settings: Settings) -> Iterator[Result]:
         yield at_most(label, costs["auto"], costs[better], 1.2)
 
 
+MEMORY_LIMIT_MB = 160
+
+
+def rows_beyond_memory(row_bytes: int) -> int:
+    return 4 * MEMORY_LIMIT_MB * 1_000_000 // row_bytes + 1
+
+
+def in_little_memory(side: Side, section: str, title: str, work: Callable[[], object]) -> Bound:
+    """Whether `work` completes under the limit. It is done either way."""
+    side.con.execute(f"SET memory_limit = '{MEMORY_LIMIT_MB}MB'")
+    try:
+        measured, met = f"{figure(timed(work).ms)} ms", True
+    except duckdb.Error as error:
+        measured, met = str(error).splitlines()[0][:120], False
+    side.con.execute("SET memory_limit = '4GB'")
+    if not met:
+        work()
+    label = f"{title}, {4 * MEMORY_LIMIT_MB} MB of data under a {MEMORY_LIMIT_MB} MB `memory_limit`"
+    return Bound(section, label, measured, "completes", met)
+
+
 def beyond_memory(settings: Settings) -> Iterator[Result]:
     """Ignores `--rows`, since DuckDB itself needs a memory limit of about this size."""
-    limit_mb, row_bytes = 160, 8 + 3 * 4 + 128
-    rows = 4 * limit_mb * 1_000_000 // row_bytes + 1
+    rows = rows_beyond_memory(8 + 3 * 4 + 128)
     query = "SELECT * FROM wide JOIN product USING (product_id)"
     view = shop.View("joined", ["order_id"], query, f"trickle_view('joined', '{query}'")
     files = [literal(settings.scratch / f"wide{version}.parquet") for version in range(2)]
@@ -122,14 +142,5 @@ def beyond_memory(settings: Settings) -> Iterator[Result]:
             ("Snapshot diff", partial(side.merge, "wide", second, view.key), "wide", second),
         ]
         for title, work, table, expected in steps:
-            label = f"{title}, {4 * limit_mb} MB of data under a {limit_mb} MB `memory_limit`"
-            side.con.execute(f"SET memory_limit = '{limit_mb}MB'")
-            try:
-                measured, met = f"{figure(timed(work).ms)} ms", True
-            except duckdb.Error as error:
-                measured, met = str(error).splitlines()[0][:120], False
-            side.con.execute("SET memory_limit = '4GB'")
-            if not met:
-                work()
+            yield in_little_memory(side, "Other bounds", title, work)
             check(side.con, table, expected, view.key)
-            yield Bound("Other bounds", label, measured, "completes", met)

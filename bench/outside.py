@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import count
 
-import duckdb
-
+from .bounds import in_little_memory, rows_beyond_memory
 from .measure import (
     Bound,
     Comparison,
@@ -19,7 +18,6 @@ from .measure import (
     figure,
     literal,
     repeat,
-    timed,
 )
 from .sides import Duckstring, Recompute, Side
 
@@ -115,8 +113,7 @@ def glob(settings: Settings) -> Iterator[Result]:
 
 
 def mirror_beyond_memory(settings: Settings) -> Iterator[Result]:
-    limit_mb, row_bytes = 160, 8 + 128
-    rows = 4 * limit_mb * 1_000_000 // row_bytes + 1
+    rows = rows_beyond_memory(8 + 128)
     query = "SELECT id % 100 AS bucket, max(length(note)) AS longest FROM wide GROUP BY ALL"
     notes = f"SELECT i AS id, repeat(md5(i::TEXT), 4) AS note FROM range({rows}) r(i)"
     changes = {
@@ -129,14 +126,6 @@ def mirror_beyond_memory(settings: Settings) -> Iterator[Result]:
     with Duckstring(settings) as side:
         refresh = partial(strategy_of, side, f"trickle_view('longest', {literal(query)})")
         for title, change in changes.items():
-            label = f"{title}, {4 * limit_mb} MB of data under a {limit_mb} MB `memory_limit`"
-            side.con.execute(f"{change}; CHECKPOINT; SET memory_limit = '{limit_mb}MB'")
-            try:
-                measured, met = f"{figure(timed(refresh).ms)} ms", True
-            except duckdb.Error as error:
-                measured, met = str(error).splitlines()[0][:120], False
-            side.con.execute("SET memory_limit = '4GB'")
-            if not met:
-                refresh()
+            side.con.execute(f"{change}; CHECKPOINT")
+            yield in_little_memory(side, SECTION, title, refresh)
             check(side.con, "longest", query, ["bucket"])
-            yield Bound(SECTION, label, measured, "completes", met)
