@@ -146,6 +146,12 @@ class Playback:
                 return True
         return False
 
+    def may_be_reprinted(self, view: View) -> bool:
+        """DuckDB 1.5 gives an SQL view of a three-way union another text once it is saved."""
+        read = [it for it in self.history.views if it.kind == "sql" and view.reads(it.name)]
+        is_saved = bool(self.history.layout) and duckdb.__version__.startswith("1.5.")
+        return is_saved and any(it.query.count("UNION ALL") > 1 for it in read)
+
     def define(self) -> None:
         for view in self.history.views:
             expected = self.twin.recompute(view)
@@ -179,7 +185,10 @@ class Playback:
             progress = self.views[name]
             allowed = {"skipped", "incremental"} if progress.sources_written else {"skipped"}
             allowed |= {"full"} if self.may_recompute(progress) else set()
-            self.judge(progress, by_name[self.present_name(name)], expected[name], allowed)
+            report = by_name[self.present_name(name)]
+            if self.may_be_reprinted(progress.view) and "an SQL view" in (report["reason"] or ""):
+                allowed.add("full")
+            self.judge(progress, report, expected[name], allowed)
 
     def judge(
         self, progress: Progress, report: dict[str, Any], expected: Result | None, allowed: set[str]
