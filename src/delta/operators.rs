@@ -39,7 +39,9 @@ pub(super) fn operate(symbols: &Symbols, stage: &Stage, input: &str) -> String {
             // Ties go by the other columns, so that the same rows stay in from run to run.
             let ties = stage.rel.columns.iter().map(Col::to_string);
             let terms = list(order.iter().map(ToString::to_string).chain(ties));
-            format!("{} ORDER BY {terms} LIMIT {count}", select("*", input))
+            // With no filter, DuckDB skips row groups by counts that include deleted rows.
+            let rows = select("*", input);
+            format!("{rows} WHERE random() < 2 ORDER BY {terms} LIMIT {count}")
         }
         Op::Keep => return input.into(),
         op => unreachable!("{op:?} keeps no state"),

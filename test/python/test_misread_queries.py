@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import duckdb
 import pytest
-from support import assert_same_rows, call, literal
+from support import assert_same_rows, call, connect, literal
 
 TABLES = {
     "boat": "boat INT, pier INT, crew INT, name TEXT",
@@ -325,3 +325,21 @@ SEVERAL = "any of several rows"
 )
 def test_a_scalar_subquery_that_may_give_several_rows(con, case):
     check(con, case)
+
+
+@pytest.mark.parametrize("limit", ["LIMIT 2", "LIMIT 2 OFFSET 1"])
+@pytest.mark.parametrize("is_trickle", [True, False])
+def test_the_first_rows_of_a_table_whose_greatest_were_deleted(tmp_path, is_trickle, limit):
+    def load(con, rows):
+        merge = f"CALL trickle_merge('score', '{rows}')"
+        plain = f"CREATE TABLE IF NOT EXISTS score AS {rows}; DELETE FROM score"
+        con.execute(merge if is_trickle else f"{plain}; INSERT INTO score {rows}")
+
+    with connect(tmp_path / "db") as con:
+        load(con, "FROM range(50, 54) r(points)")
+    with connect(tmp_path / "db") as con:
+        load(con, "FROM range(5) r(points)")
+        query = f"FROM score ORDER BY points DESC {limit}"
+        call(con, f"CALL trickle_view('best', '{query}', strategy := 'incremental')")
+        expected = [(2,), (3,)] if "OFFSET" in limit else [(3,), (4,)]
+        assert sorted(con.execute("FROM best").fetchall()) == expected
