@@ -336,7 +336,7 @@ def test_the_first_rows_of_a_table_whose_greatest_were_deleted(tmp_path, is_tric
         con.execute(merge if is_trickle else f"{plain}; INSERT INTO score {rows}")
 
     with connect(tmp_path / "db") as con:
-        load(con, "FROM range(50, 54) r(points)")
+        load(con, "SELECT unnest([50, NULL, 54]::BIGINT[]) AS points")
     with connect(tmp_path / "db") as con:
         load(con, "FROM range(5) r(points)")
         query = f"FROM score ORDER BY points DESC {limit}"
