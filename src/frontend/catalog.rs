@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::ast;
+use super::parse::meaning;
 use crate::error::{Result, bail};
 use crate::sql::{Column, TableName};
 
@@ -133,14 +134,43 @@ impl Assumptions {
 
     /// Which name leads to which of the [`Self::definitions`].
     pub fn bindings(&self) -> Value {
-        let bindings = self.0.iter().filter_map(|(question, answer)| {
+        sorted(
+            self.bound()
+                .map(|(name, answer)| json!([name[0], name[1], definition(answer)])),
+        )
+    }
+
+    /// The [`Self::bindings`] by their parse trees, which stay when DuckDB reprints a text.
+    pub fn meanings(&self, parser: &dyn Parser) -> Result<Value> {
+        let mut meanings = vec![];
+        for (name, answer) in self.bound() {
+            match answer {
+                Answer::View { aliases, query, .. } => {
+                    meanings.push(json!([name, aliases, meaning(parser, query)?]))
+                }
+                Answer::Macro(overloads) => {
+                    for it in overloads {
+                        let clause = if it.is_table { "" } else { "SELECT " };
+                        let body = meaning(parser, &format!("{clause}{}", it.body))?;
+                        let head = json!([it.parameters, it.types, it.defaults, it.is_table]);
+                        meanings.push(json!([name, head, body]));
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(sorted(meanings.into_iter()))
+    }
+
+    /// Each SQL view and macro, after its name and the SQL views in which that stands.
+    fn bound(&self) -> impl Iterator<Item = (Value, &Answer)> {
+        self.0.iter().filter_map(|(question, answer)| {
             let (Question::Relation(name, views) | Question::Macro(name, views)) = question else {
                 return None;
             };
             let views = Vec::from_iter(views.iter().map(|view| [&view.schema, &view.name]));
-            Some(json!([name, views, definition(answer)?]))
-        });
-        sorted(bindings)
+            definition(answer).map(|_| (json!([name, views]), answer))
+        })
     }
 
     /// The user's types that the query names.

@@ -82,6 +82,20 @@ pub fn parse_definition(parser: &dyn Parser, text: &str) -> Result<Value> {
     })
 }
 
+/// What the text of an SQL view or macro says, apart from how it is printed. When DuckDB 1.5 saves
+/// one, it nests a long union and forgets `MATERIALIZED`.
+pub fn meaning(parser: &dyn Parser, text: &str) -> Result<Value> {
+    fn without_hints(node: &mut Value) {
+        if let Some(fields) = node.as_object_mut() {
+            fields.remove("materialized");
+        }
+        ast::members_mut(node).into_iter().for_each(without_hints);
+    }
+    let mut tree = or_no_rule(parse_definition(parser, text))?.unwrap_or_else(|| text.into());
+    without_hints(&mut tree);
+    Ok(tree)
+}
+
 /// Parses one scalar expression.
 pub fn parse_expression(parser: &dyn Parser, text: &str) -> Result<Value> {
     let query = parse_select(parser, &format!("SELECT {text}"))?;

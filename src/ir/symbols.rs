@@ -100,17 +100,19 @@ impl Symbols {
     /// A column of `rel` that holds `expr`, added with the type `ty` if there is none yet.
     pub fn define(&mut self, rel: &mut Rel, expr: Expr, ty: &str) -> Col {
         rel.column_for(&expr).unwrap_or_else(|| {
-            let col = self.column_like(&expr, ty);
-            *rel = rel.map(vec![(
-                col,
-                if ty == NULL_TYPE {
-                    Expr::null("INTEGER")
-                } else {
-                    expr
-                },
-            )]);
+            let (col, expr) = self.definition(expr, ty);
+            *rel = rel.map(vec![(col, expr)]);
             col
         })
+    }
+
+    /// A new column for `expr`, and what computes it. A table stores a bare NULL as an INTEGER.
+    pub fn definition(&mut self, expr: Expr, ty: &str) -> (Col, Expr) {
+        let col = self.column_like(&expr, ty);
+        match ty {
+            NULL_TYPE => (col, Expr::null("INTEGER")),
+            _ => (col, expr),
+        }
     }
 
     /// `columns` of `rel` under new numbers, so that they can meet their own kind in a join.

@@ -117,7 +117,7 @@ fn compile(
     };
     let assumptions = query.assumptions();
     Ok(Compiled {
-        signature: Signature::of(&plan, &assumptions, catalog.version()),
+        signature: Signature::of(&plan, &assumptions, catalog)?,
         logical,
         plan,
         key,

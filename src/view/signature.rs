@@ -4,7 +4,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::frontend::Assumptions;
+use crate::error::Result;
+use crate::frontend::{Assumptions, Catalog};
 use crate::ir::Notation;
 use crate::physical::Plan;
 use crate::sql::digest;
@@ -18,6 +19,9 @@ pub struct Signature {
     /// Tells when two definitions trade names. Absent from older records.
     #[serde(default)]
     bindings: Option<String>,
+    /// Overrules the two above, whose texts DuckDB may have reprinted. Absent from older records.
+    #[serde(default)]
+    meanings: Option<String>,
     shapes: String,
     /// Empty when the query names no type of the user's.
     #[serde(default)]
@@ -30,7 +34,7 @@ pub struct Signature {
 }
 
 impl Signature {
-    pub fn of(plan: &Plan, assumptions: &Assumptions, duckdb_version: String) -> Self {
+    pub fn of(plan: &Plan, assumptions: &Assumptions, catalog: &dyn Catalog) -> Result<Self> {
         let has_tables = plan
             .stages
             .iter()
@@ -40,14 +44,16 @@ impl Signature {
             false => String::new(),
         };
         let types = Some(assumptions.types()).filter(|types| *types != json!([]));
-        Self {
+        let meanings = assumptions.meanings(catalog.parser())?;
+        Ok(Self {
+            meanings: Some(digest(&meanings.to_string())),
             types: types.map_or(String::new(), |types| digest(&types.to_string())),
             definitions: digest(&assumptions.definitions().to_string()),
             bindings: Some(digest(&assumptions.bindings().to_string())),
             shapes: digest(&assumptions.shapes().to_string()),
             layout: layout(Notation::Structural),
-            exact_layout: (duckdb_version, layout(Notation::Exact)),
-        }
+            exact_layout: (catalog.version(), layout(Notation::Exact)),
+        })
     }
 
     /// What differs from `before`, as a reason to recompute.
@@ -57,7 +63,9 @@ impl Signature {
         let is_same_layout =
             self.layout == before.layout && (version != old_version || exact == old_exact);
         let is_rebound = before.bindings.is_some() && self.bindings != before.bindings;
-        if self.definitions != before.definitions || is_rebound {
+        if (self.definitions != before.definitions || is_rebound)
+            && self.meanings != before.meanings
+        {
             Some("an SQL view or macro in its definition changed")
         } else if self.types != before.types {
             Some("a type in its definition changed")

@@ -325,3 +325,27 @@ def test_a_macro_that_spells_out_its_database_does_not_read_it_from_a_copy(con, 
     with pytest.raises(duckdb.Error, match="call trickle_window"):
         call(con, "FROM sale__window(NULL, NULL)")
     assert_same_rows(con, "SELECT id, v FROM sale__changelog", "FROM sale")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "FROM sale UNION ALL FROM sale UNION ALL FROM sale UNION ALL FROM sale",
+        "WITH w AS MATERIALIZED (FROM sale) FROM w",
+        "WITH w AS NOT MATERIALIZED (FROM sale) FROM w UNION FROM w UNION FROM sale",
+    ],
+)
+@pytest.mark.parametrize(
+    "kind, name", [("VIEW staged AS", "staged"), ("MACRO staged() AS TABLE", "staged()")]
+)
+def test_a_definition_that_duckdb_reprints_is_the_same_one(tmp_path, body, kind, name):
+    query = TOTAL.format(name)
+    with connect(tmp_path / "db") as con:
+        write(con, "merge", "sale", range(5))
+        con.execute(f"CREATE {kind} {body}")
+        define(con, "total", query)
+    with connect(tmp_path / "db") as con:
+        write(con, "merge", "sale", [9])
+        refresh(con, "total", query, "incremental")
+        con.execute(f"CREATE OR REPLACE {kind} {body} WHERE id > 1")
+        refresh(con, "total", query, "full", "an SQL view or macro")

@@ -51,15 +51,8 @@ impl Lowering<'_> {
         for expr in exprs {
             columns.push(rel.column_for(&expr).unwrap_or_else(|| {
                 let ty = types.next().expect("each new expression has a type");
-                let col = self.symbols.column_like(&expr, &ty);
-                computed.push((
-                    col,
-                    if ty == NULL_TYPE {
-                        Expr::null("INTEGER")
-                    } else {
-                        expr
-                    },
-                ));
+                let (col, expr) = self.symbols.definition(expr, &ty);
+                computed.push((col, expr));
                 col
             }));
         }

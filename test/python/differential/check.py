@@ -146,12 +146,6 @@ class Playback:
                 return True
         return False
 
-    def may_be_reprinted(self, view: View) -> bool:
-        """DuckDB 1.5 gives an SQL view of a three-way union another text once it is saved."""
-        read = [it for it in self.history.views if it.kind == "sql" and view.reads(it.name)]
-        is_saved = bool(self.history.layout) and duckdb.__version__.startswith("1.5.")
-        return is_saved and any(it.query.count("UNION ALL") > 1 for it in read)
-
     def define(self) -> None:
         for view in self.history.views:
             expected = self.twin.recompute(view)
@@ -186,8 +180,6 @@ class Playback:
             allowed = {"skipped", "incremental"} if progress.sources_written else {"skipped"}
             allowed |= {"full"} if self.may_recompute(progress) else set()
             report = by_name[self.present_name(name)]
-            if self.may_be_reprinted(progress.view) and "an SQL view" in (report["reason"] or ""):
-                allowed.add("full")
             self.judge(progress, report, expected[name], allowed)
 
     def judge(
