@@ -5,6 +5,7 @@ mod builders;
 mod copy;
 mod draw;
 mod drop;
+mod erase;
 mod explain;
 mod follow;
 mod history;
@@ -40,6 +41,8 @@ pub fn register(registry: &Registry) -> Result<()> {
         explain::function(),
         window::window(),
         window::as_of(),
+        window::versions(),
+        erase::function(),
         tables::function(),
         history::function(),
         verify::function(),

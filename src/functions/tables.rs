@@ -19,6 +19,7 @@ const COLUMNS: Parameters = &[
     ("sources", Type::TextList),
     ("definition", Type::Text),
     ("follows", Type::Text),
+    ("erased_f", Type::Timestamp),
 ];
 
 pub fn function() -> TableFunction {
@@ -74,5 +75,6 @@ fn row(trickle: &Trickle, stale: bool) -> Row {
         Value::List(sources.map(|source| source.label.as_str().into()).collect()),
         view.map(|view| view.definition.as_str()).into(),
         trickle.follows.as_ref().map(|it| it.source.as_str()).into(),
+        trickle.erasure.map(|it| it.f).into(),
     ])
 }

@@ -1,10 +1,14 @@
-//! `trickle_window` and `trickle_as_of`.
+//! `trickle_window`, `trickle_as_of` and `trickle_versions`.
 
 use super::options::freshness;
 use super::target;
 use crate::error::{Result, bail};
 use crate::session::{Arguments, Body, Session, TableFunction, Type};
+use crate::sql::find;
 use crate::store::window::{self, Shape};
+
+/// The two columns of `trickle_versions`, and the options that rename them.
+const VALIDITY: [&str; 2] = ["valid_from", "valid_to"];
 
 pub fn window() -> TableFunction {
     TableFunction {
@@ -25,6 +29,15 @@ pub fn as_of() -> TableFunction {
         positional: &[("name", Type::Text), ("f", Type::Any)],
         named: Vec::new(),
         body: Body::Query(select_as_of),
+    }
+}
+
+pub fn versions() -> TableFunction {
+    TableFunction {
+        name: "trickle_versions",
+        positional: &[("name", Type::Text)],
+        named: VALIDITY.map(|option| (option, Type::Text)).into(),
+        body: Body::Query(select_versions),
     }
 }
 
@@ -49,4 +62,21 @@ fn select_as_of(session: &Session, arguments: &Arguments) -> Result<String> {
         Some(f) => window::as_of(&trickle, f),
         None => bail!("f must not be NULL"),
     }
+}
+
+fn select_versions(session: &Session, arguments: &Arguments) -> Result<String> {
+    let (_, trickle) = target::intact(session, arguments.required_text("name")?)?;
+    let mut named = VALIDITY;
+    for (option, name) in VALIDITY.iter().zip(&mut named) {
+        *name = arguments.text(option)?.unwrap_or(option);
+        if name.is_empty() {
+            bail!("{option} must be the name of a column");
+        } else if find(&trickle.columns, name).is_some() {
+            bail!("it has a column {name} of its own; choose another name with {option} :=");
+        }
+    }
+    if named[0].eq_ignore_ascii_case(named[1]) {
+        bail!("valid_from and valid_to must differ");
+    }
+    Ok(window::versions(&trickle, named))
 }

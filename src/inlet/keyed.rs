@@ -4,9 +4,9 @@
 //! back what the earlier call wrote.
 
 use super::schema::{collated_as_stored, fits};
-use super::source::Input;
+use super::source::{Input, Source};
 use crate::error::{Result, bail};
-use crate::session::Session;
+use crate::session::{Scratch, Session};
 use crate::sql::{Column, WEIGHT, find, list, names, shown, zset};
 use crate::store::Writer;
 
@@ -30,6 +30,32 @@ pub fn replace_keys(session: &Session, writer: &mut Writer, keys: &str, rows: &s
 }
 
 pub fn delete(session: &Session, writer: &mut Writer, input: &Input) -> Result<()> {
+    let (key, keys) = (writer.key()?, stored_keys(session, writer, input)?);
+    let old = with_keys(session, writer, &keys.name, &key)?;
+    let terms = vec![zset::weighted(&writer.trickle().columns, &old, -1)];
+    commit(session, writer, terms)
+}
+
+/// The keys in the text `source`, as the Trickle stores them.
+pub fn keys_to_erase(session: &Session, writer: &mut Writer, source: &str) -> Result<Scratch> {
+    let source = Source::parse(session, source)?;
+    if let Source::Relation(relation) = &source {
+        session.warn_of_uncommitted_in(relation)?;
+    }
+    let (input, key) = (source.open(session, writer)?, writer.key()?);
+    if let Some(missing) = key.iter().find(|c| find(&input.columns, &c.name).is_none()) {
+        bail!(
+            "the source lacks the key column {}; to erase by another column, look its keys up: \
+             SELECT {} FROM trickle_versions({}) WHERE …",
+            missing.name,
+            list(key.iter().map(|column| &column.name)),
+            crate::sql::literal(&writer.trickle().name)
+        );
+    }
+    stored_keys(session, writer, &input)
+}
+
+fn stored_keys(session: &Session, writer: &mut Writer, input: &Input) -> Result<Scratch> {
     let key = writer.key()?;
     let mut casts = Vec::new();
     let mut exact = Vec::new();
@@ -51,10 +77,7 @@ pub fn delete(session: &Session, writer: &mut Writer, input: &Input) -> Result<(
     // A key that its stored type cannot hold is not there, and must not be rounded to one that is.
     let candidates = format!("(FROM {} WHERE {})", input.relation, crate::sql::all(exact));
     let keys = format!("(SELECT {} FROM {candidates})", list(casts));
-    let keys = session.scratch(&format!("FROM {}", collated_as_stored(writer, &keys)?))?;
-    let old = with_keys(session, writer, &keys.name, &key)?;
-    let terms = vec![zset::weighted(&writer.trickle().columns, &old, -1)];
-    commit(session, writer, terms)
+    session.scratch(&format!("FROM {}", collated_as_stored(writer, &keys)?))
 }
 
 pub fn require_weights(input: &Input) -> Result<()> {

@@ -8,6 +8,7 @@ mod source;
 mod taken;
 
 pub use feed::FeedOptions;
+pub use keyed::keys_to_erase;
 pub use schema::OnSchemaChange;
 pub use source::{Source, can_list, names_files};
 pub use taken::Listing;

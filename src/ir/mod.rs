@@ -9,6 +9,7 @@ mod op;
 mod outline;
 mod rel;
 mod symbols;
+mod trace;
 mod types;
 mod window;
 
@@ -19,6 +20,7 @@ pub use op::{MatchKind, Obstacle, Op, SourceId};
 pub use outline::{Notation, Outline};
 pub use rel::{Cardinality, Rel, RelId, unique};
 pub use symbols::{Files, Origin, Shared, Source, Symbols};
+pub use trace::Trace;
 pub use types::{NULL_TYPE, stored_type};
 pub use window::{Extent, Frame, Modifiers, Ordering, Resume, WindowCall, over};
 

@@ -147,6 +147,7 @@ impl<'a> Sources<'a> {
             (Some(trickle), _) => Box::new(trickle::Logged {
                 session: self.session,
                 trickle,
+                columns: plan.columns_read(at),
             }),
             (None, _) if is_worth_mirroring(plan, source) => {
                 let columns = plan.columns_read(at);

@@ -3,11 +3,14 @@
 use super::{Position, Source, Status};
 use crate::error::Result;
 use crate::session::Session;
+use crate::sql::Column;
 use crate::store::Trickle;
 
 pub(super) struct Logged<'a> {
     pub session: &'a Session,
     pub trickle: Trickle,
+    /// Those that the view reads.
+    pub columns: Vec<Column>,
 }
 
 impl Source for Logged<'_> {
@@ -30,7 +33,7 @@ impl Source for Logged<'_> {
                 "source {name} was built afresh, or is another table now"
             )));
         };
-        let changes = trickle.changes_since(self.session, position)?;
+        let changes = trickle.changes_since(self.session, position, &self.columns)?;
         Ok(Status::of(changes, trickle.rows, |why| {
             Status::Severed(format!("source {name}: {why}"))
         }))

@@ -235,6 +235,15 @@ impl Catalog {
         }
     }
 
+    /// The record `id` and the report of its run in this call, to be changed. Its earlier
+    /// versions will not be kept.
+    pub fn amend(&mut self, id: &str) -> (&mut Trickle, Option<&mut Report>) {
+        self.is_outdated = true;
+        let record = self.trickles.iter_mut().find(|trickle| trickle.id == id);
+        let run = self.runs.iter_mut().rfind(|(run, _)| run == id);
+        (record.expect("it has a record"), run.map(|(_, run)| run))
+    }
+
     /// Drops a Trickle and all that belongs to it.
     pub fn remove(&mut self, session: &Session, id: &str) -> Result<()> {
         self.settle(session)?;

@@ -4,6 +4,7 @@
 mod catalog;
 mod catalogs;
 mod diff;
+mod erasure;
 mod freshness;
 mod health;
 mod identity;
@@ -23,6 +24,7 @@ mod writer;
 
 pub use catalog::Catalog;
 pub use catalogs::Catalogs;
+pub use erasure::{Erasure, Keys};
 pub use freshness::Freshness;
 pub use health::{Audit, Health};
 pub use mirror::{

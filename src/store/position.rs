@@ -12,7 +12,7 @@ use super::table::Summary;
 use super::{Freshness, Mode, Trickle};
 use crate::error::Result;
 use crate::session::Session;
-use crate::sql::{FRESHNESS, WEIGHT, names, zset};
+use crate::sql::{Column, FRESHNESS, WEIGHT, names, zset};
 
 /// Two positions are equal when nothing was written between them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,6 +59,9 @@ pub(super) struct Progress {
     barrier: (u64, String),
     /// The last write that replaced appended rows, and the freshness of those rows.
     rewrite: Option<(u64, Freshness)>,
+    /// The write that gave a column its name or type, for those that a first run did not.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    reshaped: BTreeMap<String, u64>,
     /// The recent writes' tokens, by sequence number. The catalog stores each as a field.
     #[serde(skip)]
     pub tokens: BTreeMap<u64, u64>,
@@ -67,6 +70,7 @@ pub(super) struct Progress {
     pub next_token: u64,
 }
 
+pub(super) const COLUMNS_CHANGED: &str = "its columns changed";
 const REPLAYED: &str = "a replay replaced rows that were already read";
 const DIVERGED: &str = "it was restored or copied, and what was last read is not in its history";
 
@@ -93,6 +97,16 @@ impl Progress {
     pub fn sever(&mut self, reason: &str) {
         self.count_write();
         self.bar(self.sequence, reason);
+    }
+
+    /// Makes every position so far unreadable in the columns that are new or have a new type.
+    pub fn reshape(&mut self, before: &[Column], after: &[Column]) {
+        self.count_write();
+        self.reshaped
+            .retain(|name, _| after.iter().any(|it| it.name == *name));
+        let changed = after.iter().filter(|column| !before.contains(column));
+        self.reshaped
+            .extend(changed.map(|it| (it.name.clone(), self.sequence)));
     }
 
     pub fn bar(&mut self, sequence: u64, reason: &str) {
@@ -129,15 +143,26 @@ impl Trickle {
         }
     }
 
-    /// Runs SQL only for a position that is dozens of writes behind.
-    pub fn changes_since(&self, session: &Session, then: &Position) -> Result<Changes> {
+    /// For a reader of `columns` alone. Runs SQL only for a position that is dozens of writes behind.
+    pub fn changes_since(
+        &self,
+        session: &Session,
+        then: &Position,
+        columns: &[Column],
+    ) -> Result<Changes> {
         let now = self.position();
+        let is_newer =
+            |column: &Column| self.progress.reshaped.get(&column.name) > Some(&then.sequence);
         Ok(if now == *then {
             Changes::None
         } else if let Some(reason) = self.why_unreadable(then, &now) {
             Changes::Unreadable(reason.into())
         } else if self.token_at(session, then.sequence)? != then.token {
             Changes::Unreadable(DIVERGED.into())
+        } else if columns.iter().any(is_newer) {
+            Changes::Unreadable(COLUMNS_CHANGED.into())
+        } else if (then.added, then.removed) == (now.added, now.removed) {
+            Changes::None
         } else {
             self.delta(then, &now)
         })

@@ -36,7 +36,14 @@ impl Trickle {
             Mode::Append if self.dropped_f.is_some() => (self.droplog(), "0"),
             Mode::Append => return Ok(()),
         };
-        let mut entries = format!("SELECT {FRESHNESS} AS f, {sequence} AS sequence FROM {log}");
+        // What is kept for views from before the floor goes with the run at the floor.
+        let f = format!("greatest({FRESHNESS}, {})", self.floor_f.sql());
+        let f = if self.mode == Mode::Merge {
+            &f
+        } else {
+            FRESHNESS
+        };
+        let mut entries = format!("SELECT {f} AS f, {sequence} AS sequence FROM {log}");
         if self.mode == Mode::Merge && !self.trimmed {
             entries += &format!(" UNION ALL SELECT {}, 0", self.floor_f.sql());
         }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::import::Doubt;
 use super::position::Progress;
 use super::table::Checksum;
-use super::{Freshness, MirrorPosition, Position, Retention};
+use super::{Erasure, Freshness, MirrorPosition, Position, Retention};
 use crate::error::{Error, Result};
 use crate::sql::{Column, TableName, find};
 
@@ -54,6 +54,8 @@ pub struct Trickle {
     pub feed: Feed,
     #[serde(default)]
     pub follows: Option<FollowRecord>,
+    #[serde(default)]
+    pub erasure: Option<Erasure>,
     pub checksum: Checksum,
     pub(super) created_f: Freshness,
     /// Whether retention has removed the run at `floor_f` from the changelog.

@@ -6,7 +6,7 @@
 use super::objects::portable;
 use super::{Freshness, Mode, Trickle};
 use crate::error::{Result, bail};
-use crate::sql::{Column, FRESHNESS, WEIGHT, fill, list, names, zset};
+use crate::sql::{Column, FRESHNESS, WEIGHT, fill, ident, list, names, zset};
 
 /// Whether a window is the whole state rather than a change.
 pub const FULL: &str = "_duckstring_full";
@@ -32,7 +32,8 @@ pub fn window(
     }
     let history = History::direct(trickle);
     let f = f.unwrap_or(trickle.f);
-    let since = previous_f.filter(|since| *since >= trickle.floor_f);
+    let spans_erasure = |since| trickle.erasure.is_some_and(|it| since < it.f && it.f <= f);
+    let since = previous_f.filter(|since| *since >= trickle.floor_f && !spans_erasure(*since));
     let change = match since {
         Some(since) => history.shown(&history.change(&since.sql(), &f.sql()), "false"),
         None => history.shown(&history.at_one(&history.state_at(f)?), "true"),
@@ -64,6 +65,17 @@ pub fn window(
 pub fn as_of(trickle: &Trickle, f: Freshness) -> Result<String> {
     let history = History::direct(trickle);
     Ok(history.restored(&history.state_at(f)?))
+}
+
+/// Each version of each row, with the freshness at which it came and went in columns so `named`.
+pub fn versions(trickle: &Trickle, named: [&str; 2]) -> String {
+    let history = History::direct(trickle);
+    let [from, to] = named.map(ident);
+    format!(
+        "SELECT {}, came AS {from}, went AS {to} FROM ({})",
+        history.user_names(),
+        history.versions()
+    )
 }
 
 /// Builds on columns named by position, since a user's `f` would clash with a macro parameter.
@@ -187,13 +199,57 @@ impl<'a> History<'a> {
         )
     }
 
+    /// Rows that never changed stream straight from the table. Of the others, the nth copy to come
+    /// is the nth to go.
+    fn versions(&self) -> String {
+        let (names, rows) = (names(&self.columns), &self.rows);
+        let (floor, open) = (self.trickle.floor_f.sql(), "CAST(NULL AS TIMESTAMPTZ)");
+        if self.trickle.mode == Mode::Append {
+            return format!("SELECT {names}, {FRESHNESS} AS came, {open} AS went FROM {rows}");
+        }
+        let (stamped, same) = (self.stamped(), zset::same_row(&self.columns, "t", "later"));
+        let later = format!("{} WHERE {FRESHNESS} > {floor}", self.log);
+        let later = zset::consolidate(&stamped, &later);
+        let touched = format!("{rows} AS t SEMI JOIN later ON {same}");
+        let first = [
+            zset::weighted(&self.columns, &touched, 1),
+            zset::negated(&self.columns, "later"),
+        ];
+        let events = format!(
+            "SELECT {names}, {FRESHNESS}, {WEIGHT} > 0 AS comes, unnest(range(abs({WEIGHT}))) \
+             FROM (FROM later UNION ALL BY NAME SELECT *, {floor} AS {FRESHNESS} FROM ({}))",
+            zset::sum(&self.columns, &first)
+        );
+        let identity = list(zset::identity(&self.columns));
+        format!(
+            "WITH later AS ({later}) \
+             SELECT {names}, {floor} AS came, {open} AS went FROM {rows} AS t ANTI JOIN later ON {same} \
+             UNION ALL SELECT {names}, min({FRESHNESS}) FILTER (comes), min({FRESHNESS}) FILTER (NOT comes) \
+             FROM (SELECT *, row_number() OVER (PARTITION BY {identity}, comes ORDER BY {FRESHNESS}) AS nth \
+             FROM ({events})) GROUP BY {identity}, nth"
+        )
+    }
+
+    fn stamped(&self) -> Vec<Column> {
+        let stamp = Column::new(FRESHNESS, "TIMESTAMP WITH TIME ZONE");
+        [self.columns.clone(), vec![stamp]].concat()
+    }
+
     /// The body of `name__window(previous_f, f)`. `floor` is a relation with its floor.
     pub fn window_macro(&self, floor: &str) -> String {
         let since = "CAST(previous_f AS TIMESTAMPTZ)";
         let until = "coalesce(CAST(f AS TIMESTAMPTZ), TIMESTAMPTZ 'infinity')";
+        let or_erased = self.trickle.erasure.map_or(String::new(), |erasure| {
+            format!(" OR ({since} < {0} AND {0} <= {until})", erasure.f.sql())
+        });
         let is_full = fill(
             include_str!("../../sql/is_full_read.sql"),
-            &[("since", since), ("until", until), ("floor", floor)],
+            &[
+                ("since", since),
+                ("until", until),
+                ("floor", floor),
+                ("or_erased", &or_erased),
+            ],
         );
         format!(
             "{} WHERE {is_full} UNION ALL {} WHERE NOT {is_full}",
@@ -206,8 +262,6 @@ impl<'a> History<'a> {
     pub fn changelog(&self, select_floor: &str) -> String {
         let floor = "_duckstring_floor";
         let floor_f = format!("(SELECT floor_f FROM {floor})");
-        let mut stamped = self.columns.clone();
-        stamped.push(Column::new(FRESHNESS, "TIMESTAMP WITH TIME ZONE"));
         let later = format!("{} WHERE {FRESHNESS} > {floor_f}", self.log);
         format!(
             "WITH {floor} AS ({select_floor}) \
@@ -215,7 +269,7 @@ impl<'a> History<'a> {
              WHERE (SELECT NOT trimmed FROM {floor}) \
              UNION ALL SELECT {names}, {WEIGHT}, {FRESHNESS} FROM ({})",
             self.at_one(&self.state(&floor_f)),
-            zset::consolidate(&stamped, &later),
+            zset::consolidate(&self.stamped(), &later),
             names = self.user_names(),
         )
     }

@@ -98,6 +98,20 @@ impl<'a> Directory<'a> {
         Ok((rows, self.sizes([file])?.get(file).copied().unwrap_or(0)))
     }
 
+    /// The names of the files that a publish has written, listed or not, finished or not.
+    pub fn part_files(&self) -> Result<Vec<String>> {
+        let is_part = |file: &String| {
+            let stem = file.trim_start_matches("tmp_").trim_end_matches(".parquet");
+            matches!(stem.split_once('-'), Some(("snapshot" | "changes", state))
+                if state.len() == 16 && state.chars().all(|c| c.is_ascii_hexdigit()))
+        };
+        Ok(self
+            .sizes(["*.parquet"])?
+            .into_keys()
+            .filter(is_part)
+            .collect())
+    }
+
     /// The sizes of those of `files` that exist. It reads none of their content.
     fn sizes<'f>(&self, files: impl IntoIterator<Item = &'f str>) -> Result<HashMap<String, u64>> {
         let sql = format!(

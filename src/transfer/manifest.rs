@@ -6,7 +6,7 @@ use super::types::carrier;
 use crate::error::{Error, Result, bail};
 use crate::sql::{Column, find, is_reserved};
 use crate::store::table::Checksum;
-use crate::store::{Mode, Position};
+use crate::store::{Erasure, Mode, Position};
 
 pub const FILE: &str = "manifest.json";
 pub const FORMAT: &str = "duckstring";
@@ -33,6 +33,9 @@ pub struct Manifest {
     pub changes: Vec<Part>,
     /// How far the publisher has read its Trickle.
     pub position: Position,
+    /// The latest erasure of which no part holds anything.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub erasure: Option<Erasure>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

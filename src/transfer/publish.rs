@@ -9,7 +9,7 @@ use crate::error::{Result, bail};
 use crate::session::Session;
 use crate::sql::{FRESHNESS, WEIGHT, list, zset};
 use crate::store::table::{Checksum, same_columns};
-use crate::store::{Changes, Health, Mode, Strategy, Trickle, random_id};
+use crate::store::{Changes, Erasure, Health, Mode, Strategy, Trickle, random_id};
 
 /// A new snapshot is added once a first draw would read more parts than this,
 const MAX_PARTS: usize = 500;
@@ -40,14 +40,17 @@ pub fn publish(
             .iter()
             .map(Field::of)
             .collect::<Result<_>>()?;
+        let old = directory.manifest_text()?;
+        let old = old.map(|text| Manifest::parse(&text)).transpose()?;
         let publisher = Publisher {
             session,
             directory,
             trickle: &trickle,
             fields,
+            erasure: old.as_ref().and_then(|old| old.erasure),
         };
-        let published = match directory.manifest_text()? {
-            Some(text) => publisher.update(Manifest::parse(&text)?)?,
+        let published = match old {
+            Some(old) => publisher.update(old)?,
             None => publisher.restart(None)?,
         };
         Ok((trickle, published))
@@ -59,6 +62,8 @@ struct Publisher<'a> {
     directory: &'a Directory<'a>,
     trickle: &'a Trickle,
     fields: Vec<Field>,
+    /// The last erasure that has reached the directory.
+    erasure: Option<Erasure>,
 }
 
 impl Publisher<'_> {
@@ -74,6 +79,9 @@ impl Publisher<'_> {
                 old.name
             );
         }
+        if self.owes_erasure() {
+            return self.restart(Some("rows were erased from it".into()));
+        }
         if let Some(fault) = self
             .directory
             .broken_part(&Vec::from_iter(old.parts()), true)?
@@ -82,7 +90,7 @@ impl Publisher<'_> {
         }
         let same_shape =
             old.mode == trickle.mode && same_columns(&old.user_columns(), &trickle.columns);
-        match trickle.changes_since(self.session, &old.position)? {
+        match trickle.changes_since(self.session, &old.position, &trickle.columns)? {
             Changes::Unreadable(reason) => self.restart(Some(reason)),
             _ if !same_shape || old.key != trickle.key => {
                 self.restart(Some("its columns or key changed".into()))
@@ -121,9 +129,10 @@ impl Publisher<'_> {
         if recent.len() > MAX_PARTS || recent_rows > 2 * self.trickle.rows + SPARE_ROWS {
             let snapshot = self.snapshot(&state)?;
             parts.push(snapshot.clone());
-            self.commit(snapshot, recent)?;
+            self.commit(snapshot, recent, self.erasure)?;
         } else {
-            self.commit(old.snapshot, [old.changes, vec![part]].concat())?;
+            let changes = [old.changes, vec![part]].concat();
+            self.commit(old.snapshot, changes, self.erasure)?;
         }
         Ok(Published {
             strategy: Strategy::Incremental,
@@ -139,7 +148,20 @@ impl Publisher<'_> {
 
     fn restart(&self, reason: Option<String>) -> Result<Published> {
         let snapshot = self.snapshot(&random_id()?)?;
-        self.commit(snapshot.clone(), Vec::new())?;
+        self.commit(snapshot.clone(), Vec::new(), self.erasure)?;
+        // The erasure is noted last, so that a publish which was cut short is made good.
+        if self.owes_erasure() {
+            let nothing = self.encoded(&format!("{} LIMIT 0", self.whole()));
+            // Writing a part takes over its `tmp_` file, so those come first.
+            let mut files = self.directory.part_files()?;
+            files.sort_by_key(|file| !file.starts_with("tmp_"));
+            for file in files {
+                if file != snapshot.file {
+                    self.directory.write_part(&file, &nothing)?;
+                }
+            }
+            self.commit(snapshot.clone(), Vec::new(), self.trickle.erasure)?;
+        }
         let strategy = if reason.is_some() {
             Strategy::Full
         } else {
@@ -152,11 +174,17 @@ impl Publisher<'_> {
         })
     }
 
+    fn owes_erasure(&self) -> bool {
+        self.trickle.erasure.is_some() && self.trickle.erasure != self.erasure
+    }
+
+    fn whole(&self) -> String {
+        let table = self.trickle.table();
+        format!("(SELECT *, CAST(1 AS BIGINT) AS {WEIGHT} FROM {table})")
+    }
+
     fn snapshot(&self, state: &str) -> Result<Part> {
-        let whole = format!(
-            "(SELECT *, CAST(1 AS BIGINT) AS {WEIGHT} FROM {})",
-            self.trickle.table()
-        );
+        let whole = self.whole();
         let (part, total) = self.write("snapshot", state, &whole)?;
         if total == self.trickle.checksum {
             return Ok(part);
@@ -181,15 +209,18 @@ impl Publisher<'_> {
         )
     }
 
-    /// Writes a Z-set, and returns the checksum of what a reader will get from it.
-    fn write(&self, kind: &str, state: &str, zset: &str) -> Result<(Part, Checksum)> {
+    /// The query for a Z-set as a part holds it.
+    fn encoded(&self, zset: &str) -> String {
         let mut columns: Vec<String> = self.fields.iter().map(Field::encoded).collect();
         columns.push(WEIGHT.into());
         columns.extend((self.trickle.mode == Mode::Append).then(|| FRESHNESS.into()));
+        format!("SELECT {} FROM {zset}", list(columns))
+    }
+
+    /// Writes a Z-set, and returns the checksum of what a reader will get from it.
+    fn write(&self, kind: &str, state: &str, zset: &str) -> Result<(Part, Checksum)> {
         let file = format!("{kind}-{state}.parquet");
-        let (rows, bytes) = self
-            .directory
-            .write_part(&file, &format!("SELECT {} FROM {zset}", list(columns)))?;
+        let (rows, bytes) = self.directory.write_part(&file, &self.encoded(zset))?;
         let f = self.trickle.f.to_string();
         let part = Part {
             file,
@@ -207,7 +238,7 @@ impl Publisher<'_> {
         ))
     }
 
-    fn commit(&self, snapshot: Part, changes: Vec<Part>) -> Result<()> {
+    fn commit(&self, snapshot: Part, changes: Vec<Part>, erasure: Option<Erasure>) -> Result<()> {
         let trickle = self.trickle;
         let earliest = changes.first().and_then(|part| part.previous_f.clone());
         self.directory.write_manifest(&Manifest {
@@ -225,6 +256,7 @@ impl Publisher<'_> {
             snapshot,
             changes,
             position: trickle.position(),
+            erasure,
         })
     }
 }

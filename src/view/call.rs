@@ -93,7 +93,7 @@ pub fn refresh(
 
 /// Runs `work`, which returns the database it wrote. A failed statement ends DuckDB's transaction,
 /// so each new setback starts it again.
-fn transaction(
+pub fn transaction(
     session: &Session,
     options: &RunOptions,
     work: &dyn Fn(&mut Runner) -> Result<String>,

@@ -4,6 +4,8 @@ mod call;
 mod choice;
 mod compile;
 mod definition;
+mod dependants;
+mod erase;
 mod explain;
 mod inspect;
 mod order;
@@ -15,6 +17,7 @@ mod tree;
 
 pub use call::{define, follow, refresh};
 pub use definition::{Options, StrategyOption, Threshold};
+pub use erase::erase;
 pub use explain::{Detail, explain};
 pub use inspect::{against_recompute, is_stale};
 pub use run::RunOptions;

@@ -167,7 +167,7 @@ impl<'r, 'a> Order<'r, 'a> {
 }
 
 /// A follower's query as a view, so that the compiler says which tables it reads.
-fn as_view(follower: &follow::Definition, select: &str) -> Definition {
+pub fn as_view(follower: &follow::Definition, select: &str) -> Definition {
     Definition {
         query: select.into(),
         options: Options {

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::error::Result;
 use crate::frontend::{Assumptions, Catalog};
-use crate::ir::Notation;
+use crate::ir::{Notation, SourceId};
 use crate::physical::Plan;
 use crate::sql::digest;
 
@@ -23,6 +23,9 @@ pub struct Signature {
     #[serde(default)]
     meanings: Option<String>,
     shapes: String,
+    /// Overrules `shapes`, which also covers the columns that are not read. Absent from older records.
+    #[serde(default)]
+    reading: Option<String>,
     /// Empty when the query names no type of the user's.
     #[serde(default)]
     types: String,
@@ -51,6 +54,7 @@ impl Signature {
             definitions: digest(&assumptions.definitions().to_string()),
             bindings: Some(digest(&assumptions.bindings().to_string())),
             shapes: digest(&assumptions.shapes().to_string()),
+            reading: Some(reading(plan)),
             layout: layout(Notation::Structural),
             exact_layout: (catalog.version(), layout(Notation::Exact)),
         })
@@ -69,11 +73,23 @@ impl Signature {
             Some("an SQL view or macro in its definition changed")
         } else if self.types != before.types {
             Some("a type in its definition changed")
-        } else if self.shapes != before.shapes {
+        } else if self.shapes != before.shapes && self.reading != before.reading {
             Some("the schema of a source changed")
         } else {
             (!self.layout.is_empty() && !is_same_layout)
                 .then_some("its state had to be built afresh")
         }
     }
+}
+
+/// A digest of what a plan reads of each source, and of all that it makes of that. Another column
+/// can change what a name or a position in the query means.
+fn reading(plan: &Plan) -> String {
+    let sources = plan.symbols.sources.iter().enumerate().map(|(at, source)| {
+        let schema = source.table.as_ref().map(|table| &table.schema);
+        let columns = plan.columns_read(SourceId(at));
+        json!([schema, source.label, columns, source.key, source.collations])
+    });
+    let outline = plan.outline(Notation::Exact);
+    digest(&json!([Vec::from_iter(sources), plan.columns, outline]).to_string())
 }

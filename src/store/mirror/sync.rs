@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::session::{Scratch, Session};
 use crate::sql::{Column, WEIGHT, find, list, names, zset};
 use crate::store::objects::SEQUENCE;
-use crate::store::table;
+use crate::store::{Trickle, table};
 
 /// A log may hold this many rows more than its mirror before the views that lag are left behind.
 const SPARE_LOG_ROWS: u64 = 100_000;
@@ -87,6 +87,21 @@ impl Mirror {
         };
         self.log(session, &change, readers)?;
         self.save(session)
+    }
+
+    /// Deletes the changes that all of its readers among `views` have read.
+    pub fn forget_read_changes(&mut self, session: &Session, views: &[Trickle]) -> Result<()> {
+        let readers = Self::positions_in(views).filter(|it| it.id == self.id);
+        let read = readers.map(|it| it.totals.sequence).min();
+        if let Some(read) = read.filter(|read| *read > self.earliest)
+            && self.is_whole(session)?
+        {
+            self.earliest = read;
+            let log = self.table("changes");
+            session.execute(&format!("DELETE FROM {log} WHERE {SEQUENCE} <= {read}"))?;
+            self.save(session)?;
+        }
+        Ok(())
     }
 
     fn stored_columns(&self) -> Vec<Column> {

@@ -2,9 +2,11 @@
 
 mod append;
 mod deletions;
+mod handover;
 mod merge;
 mod rebuild;
 mod replay;
+mod undone;
 
 use std::time::Instant;
 
@@ -239,6 +241,8 @@ impl<'a> Writer<'a> {
         if logged || self.trickle.retention.time.is_some() || self.spec.retention.runs.is_some() {
             self.trickle.trim(self.session)?;
         }
+        let reasons = [self.undone()?, reason].into_iter().flatten();
+        let reason = reasons.reduce(|first, second| format!("{first}; {second}"));
         let repair = self
             .repair
             .map(|how| format!("{how}, so its history starts again"));

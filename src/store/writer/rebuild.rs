@@ -7,9 +7,8 @@ use crate::sql::{
 };
 use crate::store::Mode;
 use crate::store::objects::rewrite;
+use crate::store::position::COLUMNS_CHANGED;
 use crate::store::table::{Summary, same_columns};
-
-const COLUMNS_CHANGED: &str = "its columns changed";
 
 impl Writer<'_> {
     /// Makes `select` the whole table, with no history before it.
@@ -18,6 +17,7 @@ impl Writer<'_> {
             bail!("it has no columns; those named _duckstring_… do not count");
         }
         let is_new = self.is_new();
+        let former = self.former(&columns)?;
         self.trickle.key = spell_key(&self.spec.key, &columns)?;
         let select = match self.spec.mode {
             Mode::Merge => select.into(),
@@ -51,6 +51,7 @@ impl Writer<'_> {
         }
         self.reshape_deletions()?;
         self.restart_history(COLUMNS_CHANGED)?;
+        self.hand_over(former)?;
         self.trickle.create_readers(self.session, false)
     }
 
@@ -67,6 +68,9 @@ impl Writer<'_> {
             return Ok(());
         }
         let table = self.trickle.table();
+        self.trickle
+            .progress
+            .reshape(&self.trickle.columns, &columns);
         for column in &columns {
             let (name, ty) = (column.quoted(), &column.ty);
             match find(&self.trickle.columns, &column.name) {
@@ -82,7 +86,6 @@ impl Writer<'_> {
         if self.trickle.mode == Mode::Merge {
             self.reshape_log(&self.trickle.log())?;
         }
-        self.trickle.progress.sever(COLUMNS_CHANGED);
         self.trickle.create_readers(self.session, true)
     }
 
@@ -126,14 +129,18 @@ impl Writer<'_> {
         if same_columns(&columns, &self.trickle.columns) {
             return Ok(());
         }
+        let former = self.former(&columns)?;
+        self.trickle
+            .progress
+            .reshape(&self.trickle.columns, &columns);
         let select = self.recast(&self.trickle.table(), &columns, "CAST")?;
         rewrite(self.session, &self.trickle.table(), &select)?;
         self.take_columns()?;
         self.trickle.mark_table(self.session)?;
         self.key_in_doubt = true;
-        match self.trickle.mode {
-            Mode::Merge => self.restart_history(COLUMNS_CHANGED)?,
-            Mode::Append => self.trickle.progress.sever(COLUMNS_CHANGED),
+        if self.trickle.mode == Mode::Merge {
+            self.restart_history(COLUMNS_CHANGED)?;
+            self.hand_over(former)?;
         }
         self.trickle.create_readers(self.session, true)
     }

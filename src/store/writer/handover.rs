@@ -1,0 +1,76 @@
+//! Lets views read on across a change of columns that starts a merge Trickle's history again.
+//!
+//! The log keeps, in the columns that stay, what views may have yet to read. Those rows are stamped
+//! just before the new `floor_f`, where no reader by freshness looks.
+
+use super::Writer;
+use crate::error::Result;
+use crate::session::Scratch;
+use crate::sql::{Column, FRESHNESS, WEIGHT, names, zset};
+use crate::store::objects::SEQUENCE;
+use crate::store::table::Table;
+use crate::store::{Freshness, Mode, Trickle};
+
+/// A Trickle as it was before its columns changed.
+pub(super) struct Former {
+    record: Trickle,
+    collations: String,
+    /// The columns that stay, and the table's rows and the log's in them.
+    kept: Vec<Column>,
+    rows: Scratch,
+    log: Scratch,
+}
+
+impl Writer<'_> {
+    /// Call it before the table takes `columns`. `None` if no view could read on.
+    pub(super) fn former(&self, columns: &[Column]) -> Result<Option<Former>> {
+        let (session, record) = (self.session, &self.trickle);
+        let mut kept = record.columns.clone();
+        kept.retain(|column| columns.contains(column));
+        if kept.is_empty()
+            || [record.mode, self.spec.mode] != [Mode::Merge; 2]
+            || self.catalog.dependants(&record.id).is_empty()
+            || session.kind_of(&record.log())?.is_none()
+            || self.table().measure()?.1 != record.checksum
+        {
+            return Ok(None);
+        }
+        let (names, table, log) = (names(&kept), record.table(), record.log());
+        Ok(Some(Former {
+            record: record.clone(),
+            collations: session.collations(&table)?,
+            rows: session.scratch(&format!("SELECT {names} FROM {table}"))?,
+            log: session.scratch(&format!("SELECT {names}, {WEIGHT}, {SEQUENCE} FROM {log}"))?,
+            kept,
+        }))
+    }
+
+    /// Call it once the history has started again.
+    pub(super) fn hand_over(&mut self, former: Option<Former>) -> Result<()> {
+        let (session, trickle) = (self.session, &mut self.trickle);
+        let (table, log) = (trickle.table(), trickle.log());
+        let Some(former) = former else {
+            return Ok(());
+        };
+        if session.collations(&table)? != former.collations || session.kind_of(&log)?.is_none() {
+            return Ok(());
+        }
+        let change = zset::difference(&former.kept, &table.to_string(), &former.rows.name);
+        let change = session.scratch(&change)?.name;
+        let summary =
+            Table::new(session, &change, &former.kept, &trickle.key).summarize(&change, true)?;
+        trickle.progress = former.record.progress;
+        trickle
+            .progress
+            .reshape(&former.record.columns, &trickle.columns);
+        trickle.progress.advance(trickle.f, &summary);
+        session.execute(&format!(
+            "INSERT INTO {log} BY NAME SELECT *, {} AS {FRESHNESS} \
+             FROM (FROM {} UNION ALL SELECT *, {} FROM {change})",
+            Freshness(trickle.floor_f.0 - 1).sql(),
+            former.log.name,
+            trickle.progress.sequence
+        ))?;
+        Ok(())
+    }
+}

@@ -1,0 +1,51 @@
+//! What a replay has taken back of the earlier calls at its freshness, for the report.
+
+use super::Writer;
+use crate::error::Result;
+use crate::sql::{FRESHNESS, WEIGHT, zset};
+use crate::store::Mode;
+use crate::store::objects::SEQUENCE;
+
+impl Writer<'_> {
+    /// Nothing for a view, whose rows follow from its sources whatever was written before.
+    pub(super) fn undone(&self) -> Result<Option<String>> {
+        let (trickle, counts) = (&self.trickle, self.counts);
+        let is_due = self.is_replay() && counts.changed() && trickle.view.is_none();
+        let before = self.catalog.get(&trickle.table());
+        let Some(before) = before.filter(|it| is_due && it.columns == trickle.columns) else {
+            return Ok(None);
+        };
+        let (added, removed) = if trickle.mode == Mode::Append || trickle.f == trickle.created_f {
+            (counts.deleted + counts.updated, 0)
+        } else {
+            let (columns, sequence) = (&trickle.columns, before.progress.sequence);
+            let calls = |how: &str| {
+                let (log, f) = (trickle.log(), trickle.f.sql());
+                let rows = format!("{log} WHERE {FRESHNESS} = {f} AND {SEQUENCE} {how} {sequence}");
+                format!("({})", zset::consolidate(columns, &rows))
+            };
+            let opposed = |sign: &str| {
+                format!("sum(greatest(least({sign}earlier.{WEIGHT}, {sign}(-this.{WEIGHT})), 0))")
+            };
+            let sums = self.session.query_row(&format!(
+                "SELECT {}, {} FROM {} AS earlier JOIN {} AS this ON {}",
+                opposed(""),
+                opposed("-"),
+                calls("<="),
+                calls(">"),
+                zset::same_row(columns, "earlier", "this")
+            ))?;
+            (sums.count(0), sums.count(1))
+        };
+        let rows = |count| format!("{count} {}", if count == 1 { "row" } else { "rows" });
+        let what = match (added, removed) {
+            (0, 0) => return Ok(None),
+            (_, 0) => format!("added {}", rows(added)),
+            (0, _) => format!("removed {}", rows(removed)),
+            _ => format!("added {} and removed {}", rows(added), rows(removed)),
+        };
+        Ok(Some(format!(
+            "this replay undid an earlier call at the same f, which had {what}"
+        )))
+    }
+}

@@ -1,0 +1,265 @@
+"""`trickle_erase` leaves nothing of a key in the database or in what is published."""
+
+import random
+from collections import Counter
+
+import duckdb
+import pytest
+from support import assert_same_rows, call, connect, literal
+
+DROPPING = ", mode := 'append', fail_on_conflict := false"
+JOINED = "FROM visit JOIN person USING (who)"
+# Each may read those before it. Every text of a person starts with that person's key.
+VIEWS = {
+    "copy": ("SELECT who, note FROM person WHERE city < 3", ""),
+    "joined": (f"SELECT n, visit.who, note {JOINED}", ""),
+    "keyless": ("SELECT note, city FROM person", ""),
+    "padded": ("SELECT n, note FROM visit LEFT JOIN person USING (who)", ""),
+    "extremes": ("SELECT city, min(note) AS low, count(*) AS n FROM person GROUP BY city", ""),
+    "lists": ("SELECT city, list(note ORDER BY note) AS notes FROM person GROUP BY city", ""),
+    "ranks": ("SELECT who, lag(note) OVER (PARTITION BY city ORDER BY who) AS l FROM person", ""),
+    "top": ("SELECT note FROM person ORDER BY note LIMIT 3", ""),
+    "own": (f"SELECT who, max(note) AS note, count(*) AS n {JOINED} GROUP BY who", ""),
+    "second": ("SELECT a.who, a.note, b.n FROM copy a JOIN joined b USING (who)", ""),
+    "third": ("SELECT max(low) AS high FROM extremes", ""),
+    "first_seen": ("SELECT who, note FROM person", DROPPING),
+    "first_note": (f"SELECT n, note {JOINED}", DROPPING),
+    "notes_ever": ("SELECT note FROM person", DROPPING),
+    "first_low": ("SELECT city, min(note) AS low FROM person GROUP BY city", DROPPING),
+    "changes": ("SELECT note, count(*) AS n FROM person__changelog GROUP BY ALL", ""),
+    "hidden": ("SELECT note FROM query_table('person')", ""),
+    "versions": ("SELECT note, valid_to IS NULL AS is_current FROM trickle_versions('person')", ""),
+    "staged": ("SELECT upper(note) AS note FROM staging", ""),
+}
+NEEDS = {"second": ["copy", "joined"], "third": ["extremes"]}
+
+
+def holders(con, text):
+    """The tables of the database in which any value holds `text`."""
+    tables = "SELECT schema_name, table_name FROM duckdb_tables() WHERE NOT temporary"
+    search = f"WHERE contains(lower(_row::VARCHAR), {literal(text)}) LIMIT 1"
+    return [
+        name
+        for schema, name in con.execute(tables).fetchall()
+        if con.execute(f'SELECT 1 FROM "{schema}"."{name}" AS _row {search}').fetchall()
+    ]
+
+
+def files_holding(con, directory, text):
+    parts = f"read_parquet('{directory}/*/*.parquet', union_by_name := true, filename := true)"
+    sql = f"SELECT DISTINCT filename FROM {parts} AS p WHERE contains(lower(p::VARCHAR), ?)"
+    manifests = [file for file in directory.glob("*/*.json") if text in file.read_text()]
+    return con.execute(sql, [text]).fetchall() + manifests
+
+
+def rows(con, sql):
+    return Counter(map(repr, con.execute(sql).fetchall()))
+
+
+def erase(con, key, name="person"):
+    reports = call(con, f"CALL trickle_erase('{name}', $$SELECT {literal(key)} AS who$$)")
+    return {report["name"]: report for report in reports}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_nothing_is_left_of_random_keys_under_random_views(seed, soak, tmp_path):
+    for turn in range(50 if soak else 1):
+        with connect(threads=1) as con:
+            erase_at_random(con, random.Random(seed + 4 * turn), seed, tmp_path / str(turn))
+
+
+def erase_at_random(con, rng, share, directory):
+    people, is_append = [f"who{n}x" for n in range(6)], share == 3
+    chosen = {*list(VIEWS)[share::4], *rng.sample(list(VIEWS), 2)} - {"changes" * is_append}
+    chosen |= {needed for name in chosen for needed in NEEDS.get(name, [])}
+    views = {name: view for name, view in VIEWS.items() if name in chosen}
+
+    def write(turn):
+        events = ", ".join(
+            f"('{who}', '{who} {turn}', {rng.randrange(4)}, {turn}, {turn and rng.random() < 0.2})"
+            for who in rng.sample(people, 4 if turn else 6)
+        )
+        batch = f"$$FROM (VALUES {events}) v(who, note, city, seq, gone)$$, pk := 'who'"
+        if is_append:
+            con.execute(f"CALL trickle_append('person', {batch}, fail_on_conflict := false)")
+        else:
+            feed = "sequence_by := 'seq', delete_when := 'gone'"
+            con.execute(f"CALL trickle_upsert('person', {batch}, {feed})")
+        visits = ", ".join(f"({3 * turn + n}, '{rng.choice(people)}')" for n in range(3))
+        con.execute(
+            f"CALL trickle_append('visit', $$FROM (VALUES {visits}) v(n, who)$$, pk := 'n')"
+        )
+
+    def publish():
+        for name in ["person", *list(views)[:3]]:
+            con.execute(f"CALL trickle_publish('{name}', '{directory}/{name}')")
+
+    write(0)
+    con.execute("CREATE VIEW staging AS SELECT note FROM person")
+    con.execute("CALL trickle_follow('twin', 'person', pk := 'who')")
+    for name, (query, options) in views.items():
+        con.execute(f"CALL trickle_view('{name}', $${query}$${options})")
+    for turn in range(1, 4):
+        publish()
+        write(turn)
+        if turn < 3 or rng.random() < 0.5:
+            con.execute("CALL trickle_refresh()")
+
+    gone = rng.sample(people, 2)
+    others = f"WHERE who NOT IN {tuple(gone)}"
+    history = rows(con, f"SELECT COLUMNS(*)::VARCHAR FROM trickle_versions('person') {others}")
+    assert all(holders(con, f"{who} ") and files_holding(con, directory, f"{who} ") for who in gone)
+    keys = f"$$SELECT unnest({gone}) AS who$$"
+    reports = call(con, f"CALL trickle_erase('person', {keys})")
+    assert {report["name"] for report in reports} == {"person", "twin", *views}
+    publish()
+    for who in gone:
+        assert not holders(con, f"{who} ") + files_holding(con, directory, f"{who} ")
+    assert history == rows(con, "SELECT COLUMNS(*)::VARCHAR FROM trickle_versions('person')")
+
+    # The key itself is in the visits too, until it is erased there.
+    con.execute(f"CALL trickle_erase('visit', $$FROM visit WHERE who IN {tuple(gone)}$$)")
+    publish()
+    for who in gone:
+        assert not holders(con, who) + files_holding(con, directory, who)
+
+    for turn in (0, 4):
+        if turn:
+            write(turn)
+            con.execute("CALL trickle_refresh(); CALL trickle_refresh()")
+        for name in ["person", "visit", "twin", *views]:
+            assert call(con, f"FROM trickle_verify('{name}')")[0]["ok"], name
+        for name, (query, options) in views.items():
+            if not options:
+                assert_same_rows(con, f"FROM {name}", query)
+
+
+@pytest.fixture
+def people(con):
+    for day in (1, 2):
+        batch = f"SELECT who, who || ' {day}' AS note FROM unnest(['ann', 'bob']) v(who)"
+        con.execute(
+            f"CALL trickle_merge('person', $${batch}$$, pk := 'who', f := '2026-03-0{day}')"
+        )
+        if day == 1:
+            con.execute("""CALL trickle_append('visit', $$
+                FROM (VALUES (1, 'ann'), (2, 'bob')) v(n, who)$$, pk := 'n', f := '2026-03-01')""")
+            for name, query, options in [
+                ("copy", "FROM person", ""),
+                ("total", "SELECT min(note) AS low FROM person", ""),
+                ("first_note", f"SELECT n, note {JOINED}", DROPPING),
+                ("visits", "SELECT who, n FROM visit", ", mode := 'append'"),
+                ("numbers", "SELECT n % 1 AS zero FROM visit", ", mode := 'append'"),
+            ]:
+                con.execute(f"CALL trickle_view('{name}', $${query}$$, f := '2026-03-01'{options})")
+    con.execute("CALL trickle_refresh(f := '2026-03-02')")
+    return con
+
+
+def test_history_is_cleaned_where_it_shows_the_key_and_trimmed_elsewhere(people):
+    reports = erase(people, "ann")
+    assert [reports[name]["deleted"] for name in ("person", "copy", "first_note")] == [1, 1, 1]
+    assert "trimmed" in reports["total"]["reason"] and "trimmed" not in reports["copy"]["reason"]
+    assert people.execute("FROM trickle_as_of('copy', '2026-03-01')").fetchall() == [
+        ("bob", "bob 1")
+    ]
+    with pytest.raises(duckdb.Error, match="is not kept"):
+        people.execute("FROM trickle_as_of('total', '2026-03-02')")
+    assert people.execute("SELECT n, note FROM first_note").fetchall() == [(2, "bob 1")]
+    assert {run["strategy"] for run in call(people, "CALL trickle_refresh()")} == {"skipped"}
+
+
+def test_append_views_lose_the_rows_without_a_conflict(people):
+    people.execute("CALL trickle_erase('visit', 'SELECT 1 AS n')")
+    stamped = "SELECT * REPLACE (day(_duckstring_f) AS _duckstring_f) FROM"
+    assert people.execute(f"{stamped} visits").fetchall() == [("bob", 2, 1)]
+    assert people.execute(f"{stamped} numbers").fetchall() == [(0, 1)]
+
+
+def test_whoever_read_before_an_erasure_reads_everything(people):
+    erase(people, "ann")
+    for name in ("person", "copy"):
+        last = f"(SELECT erased_f::VARCHAR FROM trickle_tables() WHERE name = '{name}')"
+        [(erased_f,)] = people.execute(f"SELECT {last}").fetchall()
+        for window in ("trickle_window('{}', previous_f := '{}')", "{}__window('{}', NULL)"):
+            before = people.execute("FROM " + window.format(name, "2026-03-02")).fetchall()
+            assert before == [("bob", "bob 2", 1, True)]
+            assert not people.execute("FROM " + window.format(name, erased_f)).fetchall()
+
+
+def test_a_replay_brings_nothing_back_and_an_erasure_takes_nothing_back(people):
+    people.execute("CALL trickle_erase('person', $$SELECT 'ann' AS who$$, f := '2026-03-02')")
+    assert people.execute("FROM person").fetchall() == [("bob", "bob 2")]
+    people.execute("CALL trickle_delete('person', $$SELECT 'cy' AS who$$, f := '2026-03-02')")
+    assert people.execute("FROM person").fetchall() == [("bob", "bob 1")]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("'person', $$SELECT 'ann 1' AS note$$", "lacks the key column who; .* look its keys up"),
+        ("'copy', $$SELECT 'ann' AS who$$", "it is a view; erase from the Trickle"),
+        ("'bag', 'SELECT 1 AS n'", "no pk to erase by"),
+        ("'nobody', 'SELECT 1 AS n'", "no Trickle of that name"),
+        ("'person', $$SELECT 'ann' AS who$$, f := '2020-01-01'", "is earlier than the last run"),
+        ("'person', $$SELECT 'ann' AS who$$", "fragile: .*no ann"),
+    ],
+)
+def test_a_failed_erasure_changes_nothing(people, arguments, message):
+    people.execute("CALL trickle_merge('bag', 'SELECT 1 AS n')")
+    query = "SELECT if(min(who) = 'ann', 1, error('no ann')) AS x FROM person"
+    people.execute(f"CALL trickle_view('fragile', $${query}$$)")
+    state = "SELECT changes FROM _duckstring.catalog UNION ALL SELECT note FROM person__changelog"
+    before = rows(people, state)
+    with pytest.raises(duckdb.Error, match=message):
+        people.execute(f"CALL trickle_erase({arguments})")
+    assert rows(people, state) == before
+
+
+def test_no_keys_erase_nothing(people):
+    [report] = call(people, "CALL trickle_erase('person', 'FROM person WHERE false')")
+    assert report["strategy"] == "skipped"
+    assert call(people, "SELECT max(erased_f) AS f FROM trickle_tables()") == [{"f": None}]
+
+
+def test_followers_cursors_reasons_and_leftovers_are_reached(people):
+    people.execute("""
+        CALL trickle_follow('latest', 'person', pk := 'who', cursor := 'note');
+        CALL trickle_follow('notes', 'SELECT note FROM person', pk := 'note');
+        CALL trickle_follow('kept', 'SELECT note, who FROM person', pk := 'note', mode := 'append');
+        DROP TABLE total;
+        UPDATE _duckstring.catalog SET run = json_merge_patch(run, '{"reason": "bad: bob 2"}')
+        WHERE run->>'name' = 'copy'""")
+    erase(people, "bob")
+    assert not holders(people, "bob ")
+    assert people.execute("FROM notes").fetchall() == [("ann 2",)]
+    people.execute("""CALL trickle_follow('log', 'SELECT note FROM person', pk := 'note',
+                                          mode := 'append')""")
+    with pytest.raises(duckdb.Error, match=r"log: .* do not show the erased keys"):
+        erase(people, "ann")
+
+
+def test_a_publish_empties_unlisted_parts_and_leaves_other_files(people, tmp_path):
+    publish = f"CALL trickle_publish('person', '{tmp_path}/p')"
+    people.execute(f"{publish}; CALL trickle_draw('far', '{tmp_path}/p')")
+    (tmp_path / "p/manifest.json").unlink()
+    people.execute(f"{publish}; COPY (SELECT 'mine' AS x) TO '{tmp_path}/p/snapshot-mine.parquet'")
+    erase(people, "ann")
+    assert call(people, publish)[0]["reason"] == "rows were erased from it"
+    assert not files_holding(people, tmp_path, "ann") and files_holding(people, tmp_path, "mine")
+    assert call(people, publish)[0]["strategy"] == "skipped"
+    people.execute(f"CALL trickle_draw('far', '{tmp_path}/p')")
+    assert people.execute("FROM far").fetchall() == [("bob", "bob 2")]
+
+
+def test_a_copy_of_the_database_has_no_byte_of_the_key(tmp_path):
+    with connect(tmp_path / "old.duckdb", force_compression="uncompressed") as con:
+        con.execute("""
+            CALL trickle_merge('person', $$SELECT unnest(['zebedee', 'yolanda']) AS who$$,
+                               pk := 'who');
+            CALL trickle_view('last', 'SELECT max(who) AS who FROM person');
+            CHECKPOINT""")
+        erase(con, "zebedee")
+        con.execute(f"ATTACH '{tmp_path}/new.duckdb'; COPY FROM DATABASE old TO new")
+    copy = (tmp_path / "new.duckdb").read_bytes()
+    assert b"yolanda" in copy and b"zebedee" not in copy
