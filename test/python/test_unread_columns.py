@@ -54,7 +54,7 @@ def test_evolving_and_altering_leave_a_view_that_has_no_work_alone(con):
         CREATE TABLE u AS SELECT 1 AS id, 1 AS y, 1 AS z;
         CALL trickle_merge('t', 'SELECT 1 AS id, 1 AS x, 1 AS w', pk := 'id');
         CALL trickle_view('v', 'SELECT x, y FROM t JOIN u USING (id)');
-        CALL trickle_upsert('t', 'SELECT 1 AS id, 1 AS x, 1::BIGINT << 40 AS w, 1 AS n WHERE false');
+        CALL trickle_upsert('t', 'SELECT 1 AS id, 1 AS x, 1::BIGINT << 40 AS w, 1 AS n LIMIT 0');
         ALTER TABLE u DROP z;
         ALTER TABLE u ADD note TEXT""")
     assert refresh(con)["v"]["strategy"] == "skipped"
