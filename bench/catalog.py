@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from . import bounds, outside, shop, workloads
+from . import bounds, clock, outside, shop, workloads
 from .measure import Result, Settings
 from .tpch import tpch
 
@@ -19,6 +19,7 @@ GROUPS: dict[Group, list[str]] = {
     outside.plain_table: ["plain-table"],
     outside.glob: ["plain-glob"],
     outside.mirror_beyond_memory: ["plain-beyond-memory"],
+    clock.rolling_window: ["clock"],
     bounds.first_build: ["first-build"],
     bounds.long_life: ["long-life"],
     bounds.stored_rows: ["stored-rows"],

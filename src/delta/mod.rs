@@ -7,6 +7,7 @@
 //! The rules run nothing. They are given what the first steps have [`Found`], and for the others
 //! assume the most general case, so that they always return a whole [`Program`].
 
+mod clock;
 mod groups;
 mod join;
 mod linear;
@@ -20,6 +21,7 @@ mod rules;
 mod select;
 mod stage;
 mod step;
+mod suspects;
 #[cfg(test)]
 mod tests;
 mod top;

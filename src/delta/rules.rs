@@ -8,7 +8,7 @@ use super::restriction::Restriction;
 use super::rows::RowQueries;
 use super::select::{renaming, select};
 use super::step::{Found, Step};
-use crate::ir::{Col, Comparison, Equality, Op, Rel};
+use crate::ir::{Col, Comparison, Equality, Op, Rel, Tick};
 use crate::physical::StageId;
 use crate::sql::{Column, WEIGHT, list, zset};
 
@@ -20,6 +20,8 @@ pub struct Change {
     pub inserts_only: bool,
     /// False if it spans several runs, so that it may hold rows that came and went.
     pub consolidated: bool,
+    /// Set for the clock, which no plan scans.
+    pub tick: Option<Tick>,
 }
 
 /// A change that may have rows: an operator's columns and a weight.
@@ -140,7 +142,7 @@ impl StepBuilder<'_> {
         rel.tree().into_iter().any(|node| match &node.op {
             Op::Scan { source, .. } => self.sources[source.0].is_some(),
             Op::Opaque { sources, .. } => sources.iter().any(|id| self.sources[id.0].is_some()),
-            _ => self.change_to_stage(node).is_some(),
+            _ => self.change_to_stage(node).is_some() || self.is_ticked(node),
         })
     }
 
@@ -155,6 +157,7 @@ impl StepBuilder<'_> {
         match &rel.op {
             Op::Unit(_) => None,
             Op::Scan { source, .. } => self.scan(rel, self.sources[source.0].as_ref()?),
+            Op::Map(_) | Op::Filter(_) if self.is_ticked(rel) => self.across_tick(rel),
             Op::Map(_) | Op::Expand { .. } | Op::Filter(_) => self.row_by_row(rel),
             Op::Union => self.union(rel),
             Op::Join(conditions) => self.join(rel, conditions),

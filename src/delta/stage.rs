@@ -132,7 +132,10 @@ impl StepBuilder<'_> {
 
     /// Why a tree is to be recomputed, if it has no delta rule and may have changed.
     fn due(&self, tree: &Rel, obstacle: Option<Obstacle>) -> Option<String> {
-        let due = obstacle.filter(|obstacle| obstacle.volatile || self.is_reached(tree));
+        let due = obstacle.filter(|obstacle| match obstacle.pace {
+            Some(_) => self.is_swept(tree),
+            None => obstacle.volatile || self.is_reached(tree),
+        });
         due.map(|obstacle| obstacle.reason)
     }
 

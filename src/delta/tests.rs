@@ -36,6 +36,7 @@ fn change_to_t(inserts_only: bool) -> Work {
             relation: "dt".into(),
             inserts_only,
             consolidated: true,
+            tick: None,
         }),
         None,
     ])

@@ -149,6 +149,14 @@ pub fn type_path(node: &Value) -> Option<Vec<String>> {
     }
 }
 
+pub fn is_cast_to_date(node: &Value) -> bool {
+    let names = [
+        text(&node["cast_type"], "id"),
+        text(&node["type_expr"], "type_name"),
+    ];
+    class(node) == "CAST" && names.iter().any(|name| name.eq_ignore_ascii_case("date"))
+}
+
 /// The operands of a set operation.
 pub fn operands(node: &Value) -> Vec<&Value> {
     match items(node, "children") {

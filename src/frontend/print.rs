@@ -69,6 +69,9 @@ fn kind_of(node: &Value) -> Kind {
         (_, Some(name)) => Kind::Volatile(name.into()),
         _ if ast::is_unnest(node) => Kind::Unnest,
         _ if is_logic(node) => Kind::Logic,
+        _ if ast::kind(node) == "OPERATOR_COALESCE" => Kind::Coalesce,
+        _ if ast::class(node) == "LAMBDA" => Kind::Lambda,
+        _ if ast::is_cast_to_date(node) => Kind::Date,
         _ => Kind::Other,
     }
 }
@@ -78,7 +81,10 @@ fn needs_own_term(node: &Value) -> bool {
     ast::descendants(node).into_iter().any(|node| {
         ast::bound_column(node).is_some()
             || ast::class(node) == "COLLATE"
-            || !matches!(kind_of(node), Kind::Other | Kind::Logic)
+            || matches!(
+                kind_of(node),
+                Kind::Clock(_) | Kind::Volatile(_) | Kind::Unnest
+            )
     })
 }
 
@@ -103,14 +109,27 @@ fn draft(mut node: Value, blanks: &mut Vec<Value>) -> Draft {
             Box::new(["left", "right"].map(|side| draft(node[side].take(), blanks))),
         );
     }
-    let mut operands = vec![];
+    // The clock's rule needs to know which operand of these is which.
+    let positional = match ast::class(&node) {
+        "BETWEEN" => Some(Kind::Between),
+        "CASE" => Some(Kind::Case),
+        _ => (node["is_if"] == true).then_some(Kind::Case),
+    };
+    let has_clock = |node: &Value| {
+        ast::descendants(node)
+            .iter()
+            .any(|it| it["clock"].is_string())
+    };
+    let needs_all = positional.is_some() && has_clock(&node);
+    let (mut operands, children) = (vec![], ast::children(&node).len());
     for child in ast::children_mut(&mut node) {
-        if needs_own_term(child) {
+        if needs_all || needs_own_term(child) {
             let blank = ast::column_named(&[blank_name(operands.len())]);
             operands.push(draft(ast::replace(child, blank), blanks));
         }
     }
-    let kind = kind_of(&node);
+    let kind = positional.filter(|_| operands.len() == children);
+    let kind = kind.unwrap_or_else(|| kind_of(&node));
     let is_operator = node["is_operator"] == true
         || matches!(
             ast::class(&node),

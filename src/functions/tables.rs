@@ -56,6 +56,7 @@ fn run(session: &Session, _: &Arguments) -> Result<Vec<Row>> {
 fn row(trickle: &Trickle, stale: bool) -> Row {
     let view = trickle.view.as_ref();
     let sources = view.iter().flat_map(|view| &view.sources);
+    let sources = sources.filter(|source| source.clock.is_none());
     Row(vec![
         trickle.database.as_str().into(),
         trickle.schema.as_str().into(),

@@ -45,6 +45,15 @@ pub enum Kind {
     Compare(Comparison),
     /// `AND`, `OR`, `NOT`, `IS NULL`, `BETWEEN` and `IN`, none of which can fail.
     Logic,
+    /// A `BETWEEN` that has all three of its operands.
+    Between,
+    /// A `CASE` that has all its operands: each condition and its value, and then the default.
+    Case,
+    Coalesce,
+    /// A cast to `DATE`.
+    Date,
+    /// Its operands may read its parameters, which are not columns.
+    Lambda,
     /// The time of the call, by the name that it was asked for.
     Clock(String),
     /// Anything else that may answer differently on the next run, by its name.
@@ -207,10 +216,10 @@ impl Expr {
         pick(self.kind()?).or_else(|| self.operands().iter().find_map(|e| e.find(pick)))
     }
 
-    /// The name of something in it that may answer differently on the next run.
+    /// The name of something in it that may answer differently on the next run, the clock aside.
     pub fn volatile(&self) -> Option<&str> {
         self.find(&|kind| match kind {
-            Kind::Clock(name) | Kind::Volatile(name) => Some(name.as_str()),
+            Kind::Volatile(name) => Some(name.as_str()),
             _ => None,
         })
     }
@@ -221,13 +230,13 @@ impl Expr {
     }
 
     pub fn is_constant(&self) -> bool {
-        !self.has_columns() && self.volatile().is_none() && !self.expands()
+        !self.has_columns() && self.volatile().is_none() && !self.reads_clock() && !self.expands()
     }
 
     /// Whether it only compares columns and constants, and so raises no error on any row.
     pub fn is_infallible(&self) -> bool {
         match self.kind() {
-            Some(Kind::Compare(_) | Kind::Logic) => self.operands().iter().all(Self::is_infallible),
+            _ if self.is_test() => self.operands().iter().all(Self::is_infallible),
             Some(_) => !self.has_columns(),
             None => true,
         }
@@ -262,14 +271,21 @@ impl Expr {
 
     /// The same expression over other columns.
     pub fn renamed(&self, rename: &impl Fn(Col) -> Col) -> Self {
-        match self {
-            Self::Column(col) => Self::Column(rename(*col)),
-            Self::Term(term) if term.columns.is_empty() => self.clone(),
-            Self::Term(term) => {
-                let operands = term.operands.iter().map(|e| e.renamed(rename));
+        self.replaced(&mut |expr| match expr.as_column() {
+            Some(col) => Some(rename(col).into()),
+            None => (!expr.has_columns()).then(|| expr.clone()),
+        })
+    }
+
+    /// The same with each largest part replaced for which `with` gives something.
+    pub fn replaced(&self, with: &mut impl FnMut(&Expr) -> Option<Expr>) -> Self {
+        with(self).unwrap_or_else(|| match self {
+            Self::Term(term) if !term.operands.is_empty() => {
+                let operands = term.operands.iter().map(|e| e.replaced(with));
                 Self::term(term.kind.clone(), term.text.clone(), operands.collect())
             }
-        }
+            _ => self.clone(),
+        })
     }
 
     /// Its SQL, with each column as `name` spells it.
@@ -361,9 +377,9 @@ mod tests {
 
     #[test]
     fn the_clock_is_found_at_any_depth() {
-        let now = Expr::term(Kind::Clock("now()".into()), vec!["now()".into()], vec![]);
+        let now = Expr::clock("now()");
         let test = Expr::compare(Col(0).into(), Comparison::Greater, now.cast("DATE"));
-        assert_eq!(test.volatile(), Some("now()"));
+        assert!(test.reads_clock() && test.volatile().is_none());
         assert!(test.is_infallible() && !test.operands()[1].is_constant());
     }
 

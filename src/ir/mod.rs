@@ -1,6 +1,7 @@
 //! The logical plan: what a query means, with no word on how it is maintained.
 
 mod aggregate;
+mod clock;
 mod expr;
 #[cfg(test)]
 pub mod fixture;
@@ -14,6 +15,7 @@ mod types;
 mod window;
 
 pub use aggregate::{Accumulator, AggregateCall, CallParts};
+pub use clock::{Moment, Moved, Pace, Tick};
 pub(crate) use expr::formula;
 pub use expr::{Col, Columns, Comparison, Equality, Expr, Kind, equalities};
 pub use op::{MatchKind, Obstacle, Op, SourceId};

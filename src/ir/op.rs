@@ -1,6 +1,6 @@
 //! The relational operators.
 
-use super::{Accumulator, AggregateCall, Col, Comparison, Expr, Ordering, WindowCall};
+use super::{Accumulator, AggregateCall, Col, Comparison, Expr, Ordering, Pace, WindowCall};
 
 /// An index into [`Symbols::sources`](super::Symbols).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -118,6 +118,8 @@ pub struct Obstacle {
     pub reason: String,
     /// Whether its result may change though no source did.
     pub volatile: bool,
+    /// Set if it holds only for a run in which the clock has moved.
+    pub pace: Option<Pace>,
 }
 
 impl Obstacle {
@@ -125,6 +127,7 @@ impl Obstacle {
         Self {
             reason: format!("{function} is not deterministic"),
             volatile: true,
+            pace: None,
         }
     }
 }

@@ -266,7 +266,7 @@ impl Rel {
         }
     }
 
-    /// What keeps [`Self::tree`] from being maintained; a volatile obstacle before any other.
+    /// What keeps [`Self::tree`] from being maintained: of several, the one that holds most often.
     pub fn obstacle(&self) -> Option<Obstacle> {
         let obstacles = self.tree().into_iter().filter_map(|node| match &node.op {
             Op::Opaque { obstacle, .. } => Some(obstacle.clone()),
@@ -274,9 +274,14 @@ impl Rel {
                 .expressions()
                 .into_iter()
                 .find_map(Expr::volatile)
-                .map(Obstacle::volatile),
+                .map(Obstacle::volatile)
+                .or_else(|| op.clock_obstacle()),
         });
-        obstacles.min_by_key(|obstacle| !obstacle.volatile)
+        obstacles.min_by_key(|obstacle| (!obstacle.volatile, obstacle.pace))
+    }
+
+    pub fn reads_clock(&self) -> bool {
+        self.tree().iter().any(|rel| rel.op.reads_clock())
     }
 
     /// For one row of the enclosing query, and whatever the keys of its sources.

@@ -27,6 +27,7 @@ pub enum Origin {
     /// The query's own text, as with `VALUES` and `range`.
     Constant,
     Files(Files),
+    Clock,
     /// A reader that skips a row when a column that it is asked for is bad.
     Lenient,
     #[default]
@@ -60,6 +61,8 @@ pub struct Symbols {
     columns: Vec<Column>,
     /// Whether any text might compare under a collation.
     pub collated: bool,
+    /// The types of the expressions that a pass may make columns of.
+    pub typed_terms: Vec<(Expr, String)>,
 }
 
 impl Symbols {
@@ -139,6 +142,11 @@ impl Symbols {
 
     pub fn ty(&self, col: Col) -> &str {
         &self.columns[col.0].ty
+    }
+
+    pub fn type_of(&self, expr: &Expr) -> Option<&str> {
+        let found = self.typed_terms.iter().find(|(known, _)| known == expr);
+        found.map(|(_, ty)| ty.as_str())
     }
 
     /// `col` under the name it has in generated SQL.

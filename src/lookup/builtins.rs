@@ -45,8 +45,9 @@ static KNOWN: Mutex<BTreeMap<String, Function>> = Mutex::new(BTreeMap::new());
 
 /// Classifies a call of the system function `name`, given in lower case.
 pub fn classify(session: &Session, name: &str, arguments: usize) -> Result<Function> {
+    // It reads the clock, but not in a way that can be told apart from its argument.
     if name == "age" && arguments == 1 {
-        return Ok(Function::Clock);
+        return Ok(Function::Volatile);
     }
     if COMMON_AGGREGATES.contains(&name) {
         return Ok(Function::Aggregate);

@@ -1,6 +1,7 @@
 //! Passes from plan to plan. Each keeps the plan's rows and its output columns.
 
 mod accumulators;
+mod clock;
 mod decorrelate;
 mod existence;
 mod filters;
@@ -27,8 +28,12 @@ const PASSES: &[Pass] = &[
     decorrelate::run,
     quantifiers::run,
     limits::run,
+    clock::inline,
+    clock::unjoin,
     keep::run,
     filters::run,
+    // That has moved more conditions into joins.
+    clock::unjoin,
     existence::run,
     // An aggregate that nothing reads must not decide how its neighbours are maintained.
     prune::run,

@@ -82,7 +82,9 @@ impl Plan {
                 Op::Keep => Rule::Apply,
                 ref op => unreachable!("{op:?} keeps no state"),
             };
-            let is_last = plan.root.core().id() == rel.id() && plan.root.obstacle().is_none();
+            let is_last = plan.root.core().id() == rel.id()
+                && plan.root.obstacle().is_none()
+                && !plan.root.reads_clock();
             if view_equals_query
                 && is_last
                 && obstacle.is_none()

@@ -15,6 +15,7 @@ mod registry;
 mod settings;
 mod shape;
 mod table_function;
+mod test_clock;
 mod uncommitted;
 
 pub use arguments::Arguments;

@@ -1,18 +1,19 @@
 //! Where a view's changes come from.
 
+mod clock;
 mod compared;
 mod mirrored;
 mod survey;
 mod trickle;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
 pub use survey::Survey;
 
 use crate::delta::Change;
 use crate::error::Result;
-use crate::ir::{self, Origin, SourceId};
+use crate::ir::{self, Moment, Origin, Pace, SourceId};
 use crate::physical::Plan;
 use crate::session::{Session, Settings};
 use crate::sql::TableName;
@@ -35,6 +36,7 @@ pub enum Position {
     Mirror(MirrorPosition),
     /// A digest of a source's name and all its rows.
     Contents(String),
+    Clock(Moment),
 }
 
 pub enum Status {
@@ -69,6 +71,7 @@ impl Status {
                     relation,
                     inserts_only,
                     consolidated,
+                    tick: None,
                 },
                 rows_touched,
                 rows: rows_before.max(rows),
@@ -89,7 +92,9 @@ pub enum Access {
 
 /// Whether a mirror would let `plan` take in a change to `source`, were that not a Trickle.
 pub fn is_worth_mirroring(plan: &Plan, source: &ir::Source) -> bool {
-    !matches!(source.origin, Origin::Constant | Origin::Lenient) && !plan.is_recomputed_whole()
+    let is_recomputed_daily = || plan.obstacles().all(|it| it.pace == Some(Pace::Daily));
+    !matches!(source.origin, Origin::Constant | Origin::Lenient)
+        && (!plan.is_recomputed_whole() || is_recomputed_daily())
 }
 
 /// What one transaction has found out about sources, so that it looks only once.
@@ -100,6 +105,7 @@ pub struct Sources<'a> {
     contents: RefCell<HashMap<(String, Settings), String>>,
     /// By database.
     mirrors: RefCell<HashMap<String, mirrored::Mirrors>>,
+    has_surveyed: Cell<bool>,
 }
 
 impl<'a> Sources<'a> {
@@ -109,6 +115,7 @@ impl<'a> Sources<'a> {
             catalogs: Catalogs::new(session),
             contents: RefCell::default(),
             mirrors: RefCell::default(),
+            has_surveyed: Cell::new(false),
         }
     }
 
@@ -133,6 +140,13 @@ impl<'a> Sources<'a> {
         access: Access,
     ) -> Result<(Box<dyn Source + 's>, Option<String>)> {
         let source = &plan.symbols.sources[at.0];
+        if source.origin == Origin::Clock {
+            let readings = plan.symbols.readings(&plan.root);
+            return Ok((
+                Box::new(clock::Clock::read(self.session, source, readings)?),
+                None,
+            ));
+        }
         let known = source.table.as_ref().map(|table| self.catalogs.live(table));
         let (trickle, health) = known.transpose()?.flatten().unzip();
         let id = trickle.as_ref().map(|trickle| trickle.id.clone());

@@ -2,7 +2,7 @@
 
 use super::{Access, Position, Sources, Status};
 use crate::error::Result;
-use crate::ir::SourceId;
+use crate::ir::{Pace, SourceId};
 use crate::physical::Plan;
 use crate::store::SourceRecord;
 
@@ -22,6 +22,18 @@ impl Survey {
             .iter()
             .all(|status| matches!(status, Status::Unchanged))
     }
+
+    /// Whether anything has changed but the time of day, which always has.
+    pub fn has_news(&self) -> bool {
+        self.statuses.iter().any(|status| match status {
+            Status::Unchanged => false,
+            Status::Changed { change, .. } => change
+                .tick
+                .as_ref()
+                .is_none_or(|tick| tick.moved.iter().any(|it| it.reading.pace() == Pace::Daily)),
+            _ => true,
+        })
+    }
 }
 
 impl Sources<'_> {
@@ -34,6 +46,9 @@ impl Sources<'_> {
         records: &[SourceRecord],
         contents: &[String],
     ) -> Result<Survey> {
+        if !self.has_surveyed.replace(true) {
+            self.session.take_test_clock()?;
+        }
         let mut survey = Survey::default();
         let sources = &plan.symbols.sources;
         for (at, planned) in sources.iter().enumerate() {
@@ -45,6 +60,7 @@ impl Sources<'_> {
                 label: planned.label.clone(),
                 position: None,
                 mirror: None,
+                clock: None,
             };
             // Attached under other names, two files can make two sources one, or one two.
             let is_namesake = |label: &str| label.eq_ignore_ascii_case(&planned.label);
@@ -61,11 +77,18 @@ impl Sources<'_> {
                 );
                 let mirrored = before.iter().filter_map(|it| it.mirror.clone());
                 read.extend(mirrored.map(Position::Mirror));
+                read.extend(
+                    before
+                        .iter()
+                        .filter_map(|it| it.clock.clone())
+                        .map(Position::Clock),
+                );
                 read.extend(contents.iter().cloned().map(Position::Contents));
             }
             match source.position()? {
                 Position::Write(position) => record.position = Some(position),
                 Position::Mirror(position) => record.mirror = Some(position),
+                Position::Clock(moment) => record.clock = Some(moment),
                 Position::Contents(contents) => survey.contents.push(contents),
             }
             survey.statuses.push(source.change_since(&read)?);

@@ -7,6 +7,7 @@ use super::position::Progress;
 use super::table::Checksum;
 use super::{Erasure, Freshness, MirrorPosition, Position, Retention};
 use crate::error::{Error, Result};
+use crate::ir::Moment;
 use crate::sql::{Column, TableName, find};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -119,6 +120,9 @@ pub struct SourceRecord {
     pub position: Option<Position>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mirror: Option<MirrorPosition>,
+    /// For the clock, what each of its functions gave.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub clock: Option<Moment>,
 }
 
 impl Trickle {

@@ -6,7 +6,7 @@ use super::tables::tables;
 use super::tree;
 use crate::delta::{Change, Refresh, Work};
 use crate::error::Result;
-use crate::ir::{Notation, Origin, Outline, Source};
+use crate::ir::{Notation, Origin, Outline, Source, Tick};
 use crate::physical::Plan;
 use crate::session::Session;
 use crate::source::{Access, Sources, is_worth_mirroring};
@@ -95,6 +95,7 @@ fn describe(
 ) -> Result<tree::Described> {
     let (kind, how) = match (&source.origin, &source.table) {
         (Origin::Constant, _) => return Ok(("constant".into(), None)),
+        (Origin::Clock, _) => return Ok(("the clock".into(), None)),
         (Origin::Files(_), _) => ("files", "new and changed files are"),
         (_, Some(table)) if known.session.is_native(&table.database)? => {
             ("a plain table", "changed blocks are")
@@ -128,10 +129,14 @@ fn steps(
     sources: &[Option<Trickle>],
 ) -> Vec<String> {
     let change = |(source, trickle): (&Source, &Option<Trickle>)| {
+        if source.origin == Origin::Clock {
+            return Some(Change::of_clock(Tick::of_all(&plan.symbols, &plan.root)));
+        }
         (trickle.is_some() || is_worth_mirroring(plan, source)).then(|| Change {
             relation: ident(&format!("δ {}", source.label)),
             inserts_only: trickle.as_ref().is_some_and(|it| it.mode == Mode::Append),
             consolidated: false,
+            tick: None,
         })
     };
     let changes = Vec::from_iter(plan.symbols.sources.iter().zip(sources).map(change));

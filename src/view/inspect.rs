@@ -23,7 +23,7 @@ fn is_stale_upstream(sources: &Sources, view: &Trickle, seen: &mut Vec<TableName
         return Ok(false);
     }
     seen.push(view.table());
-    if is_behind(sources, view)? {
+    if lag(sources, view)? == Lag::Stale {
         return Ok(true);
     }
     for table in compiled(&sources.catalogs, &Definition::of(view)?)?
@@ -39,8 +39,15 @@ fn is_stale_upstream(sources: &Sources, view: &Trickle, seen: &mut Vec<TableName
     Ok(false)
 }
 
-/// Whether its own sources or definition have moved on since its last run.
-fn is_behind(sources: &Sources, view: &Trickle) -> Result<bool> {
+#[derive(PartialEq)]
+enum Lag {
+    None,
+    TimeOfDay,
+    Stale,
+}
+
+/// How far its own sources or definition have moved on since its last run.
+fn lag(sources: &Sources, view: &Trickle) -> Result<Lag> {
     let definition = Definition::of(view)?;
     let compiled = compiled(&sources.catalogs, &definition)?;
     let situation = Situation::new(
@@ -51,15 +58,26 @@ fn is_behind(sources: &Sources, view: &Trickle) -> Result<bool> {
         Some(view),
         Access::Look,
     )?;
-    Ok(!situation.survey.is_idle() || situation.why_state_is_void()?.is_some())
+    Ok(
+        if situation.survey.has_news() || situation.why_state_is_void()?.is_some() {
+            Lag::Stale
+        } else if situation.survey.is_idle() {
+            Lag::None
+        } else {
+            Lag::TimeOfDay
+        },
+    )
 }
 
 /// The verdict on a view whose table matches its history.
 pub fn against_recompute(session: &Session, view: &Trickle) -> Result<(bool, String)> {
     let (sources, definition) = (Sources::new(session), Definition::of(view)?);
     let compiled = compiled(&sources.catalogs, &definition)?;
-    let excuse = if is_behind(&sources, view)? {
+    let lag = lag(&sources, view)?;
+    let excuse = if lag == Lag::Stale {
         "it is stale"
+    } else if lag == Lag::TimeOfDay {
+        "its query reads the clock, which has moved"
     } else if compiled.plan.is_volatile() {
         "its query is not deterministic"
     } else if view.mode == Mode::Append && !definition.options.fail_on_conflict {

@@ -76,7 +76,9 @@ impl Tree<'_> {
             Some((a, Comparison::Equal, b)) if self.readable(a) == self.readable(b) => {
                 self.readable(a)
             }
-            _ if conditions.len() > 1 && condition.kind() == Some(&Kind::Logic) => {
+            _ if conditions.len() > 1
+                && matches!(condition.kind(), Some(Kind::Logic | Kind::Between)) =>
+            {
                 self.plan.symbols.readable(condition)
             }
             _ => self.readable(condition),
@@ -141,6 +143,9 @@ impl Tree<'_> {
             Op::Unit(_) => ("One row".into(), None),
             op => unreachable!("the passes leave no {op:?} outside a stage"),
         };
+        let is_timed = rel.op.reads_clock() && rel.op.swept_by(&|_| true).is_empty();
+        let note =
+            note.or(is_timed.then_some("when the clock moves, reads the rows that it affects"));
         let children = rel
             .inputs
             .iter()

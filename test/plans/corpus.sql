@@ -147,9 +147,18 @@ SELECT grams(kg) AS grams FROM sales_of(1);
 -- plain_table
 SELECT region, qty FROM shop JOIN target ON target.shop = shop.id;
 
-/* `now()`, `current_date`, `random()` and the like, also inside a macro or SQL view; samples */
+/* `now()`, `current_date` and their kin in a condition or a branch */
+-- rolling_window
+SELECT shop, count(*) AS n FROM sale WHERE qty > epoch(now() - INTERVAL 30 DAY) GROUP BY shop;
+-- clock_in_some_rows
+SELECT sale.id, price FROM sale
+LEFT JOIN rate ON rate.shop = sale.shop AND qty < coalesce(since, year(current_date));
+
+/* The clock in every row */
 -- clock
 SELECT shop, count(*) AS n, now() AS made FROM sale GROUP BY shop;
+
+/* `random()` and the like, also inside a macro or SQL view; samples */
 -- sample
 SELECT count(*) AS n FROM (FROM sale USING SAMPLE 5);
 

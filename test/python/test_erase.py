@@ -263,3 +263,18 @@ def test_a_copy_of_the_database_has_no_byte_of_the_key(tmp_path):
         con.execute(f"ATTACH '{tmp_path}/new.duckdb'; COPY FROM DATABASE old TO new")
     copy = (tmp_path / "new.duckdb").read_bytes()
     assert b"yolanda" in copy and b"zebedee" not in copy
+
+
+def test_a_key_of_several_columns_is_matched_as_it_is_stored(con, tmp_path):
+    con.execute(f"""
+        ATTACH '{tmp_path}/far.duckdb';
+        CALL trickle_merge('far.t', $$SELECT "a b" COLLATE NOCASE AS "a b", n, note FROM (VALUES
+            ('Ann', NULL, 'secret'), ('Ann', 1, 'open')) v("a b", n, note)$$, pk := ['a b', 'n']);
+        CALL trickle_view('far.v', 'SELECT n AS m, "a b" AS who, note FROM far.t');
+        CALL trickle_view('near', 'SELECT note FROM far.t', p := 1)""")
+    keys = """$$SELECT 'ANN' AS "a b", NULL AS n UNION ALL SELECT 'ann', 1.4$$"""
+    reports = call(con, f"CALL trickle_erase('far.t', {keys})")
+    assert [(run["name"], run["deleted"]) for run in reports] == [("t", 1), ("v", 1)]
+    assert con.execute("SELECT note FROM far.v__changelog").fetchall() == [("open",)]
+    assert call(con, "CALL trickle_refresh()")[0]["reason"] == "source t: rows were erased from it"
+    assert con.execute("FROM near").fetchall() == [("open",)]

@@ -73,9 +73,10 @@ impl Lowering<'_> {
                 .cloned()
                 .collect();
             let is_doubtful = |expr: &Value| {
-                let is_volatile = ast::descendants(expr)
-                    .iter()
-                    .any(|node| !node["volatile"].is_null() || !node["clock"].is_null());
+                // Whether a bare `current_date` is a key matters only where there is no other.
+                let is_volatile = ast::descendants(expr).iter().any(|node| {
+                    !node["volatile"].is_null() || keys.is_empty() && !node["clock"].is_null()
+                });
                 !has_aggregate(expr) && (is_volatile || ast::contains_class(expr, "SUBQUERY"))
             };
             if items.iter().any(|item| is_doubtful(&item.expr))

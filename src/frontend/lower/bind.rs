@@ -72,15 +72,6 @@ pub fn inspects_its_argument(call: &Value) -> bool {
     matches!(ast::function_name(call).as_str(), "alias" | "stats")
 }
 
-/// Flags a call or keyword that may answer differently on the next run.
-fn flag_ambient(node: &mut Value, function: &Function, name: &str) {
-    node[if *function == Function::Clock {
-        "clock"
-    } else {
-        "volatile"
-    }] = json!(name);
-}
-
 /// Whether `x -> y` in this function's arguments is a lambda; elsewhere it reads JSON.
 fn takes_lambda(function: &str) -> bool {
     let verb = function
@@ -125,6 +116,16 @@ impl Lowering<'_> {
         };
         ast::replace(node, resolved);
         Ok(())
+    }
+
+    /// Flags a call or keyword that may answer differently on the next run.
+    fn flag_ambient(&mut self, node: &mut Value, function: &Function, name: &str) {
+        if *function == Function::Clock {
+            self.symbols.clock();
+            node["clock"] = json!(name);
+        } else {
+            node["volatile"] = json!(name);
+        }
     }
 
     fn has_foreign_type(&mut self, cast: &Value) -> Result<bool> {
@@ -217,7 +218,7 @@ impl Lowering<'_> {
         match (first.as_str(), &parts[..]) {
             ("alias", [_, name]) => return Ok(names.alias(name).ok_or_else(unknown)?.expr.clone()),
             (keyword, [_]) if CONSTANT_KEYWORDS.contains(&keyword) => {}
-            (keyword, [_]) => flag_ambient(
+            (keyword, [_]) => self.flag_ambient(
                 &mut node,
                 &ambient_keyword(keyword).ok_or_else(unknown)?,
                 keyword,
@@ -309,10 +310,14 @@ impl Lowering<'_> {
                 self.bind(argument, &inner)?;
             }
         }
+        // DuckDB 1.5 parses it as a CASE.
+        if name == "if" && self.lookups.user_macro(call)?.is_none() {
+            call["is_if"] = json!(true);
+        }
         match function {
             Function::Scalar => {}
             Function::Clock | Function::Volatile => {
-                flag_ambient(call, &function, &format!("{name}()"))
+                self.flag_ambient(call, &function, &format!("{name}()"))
             }
             Function::Aggregate if names.scope.are_all_outer(&columns_in(call)) => {
                 return Err(no_rule(

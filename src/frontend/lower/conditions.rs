@@ -59,10 +59,21 @@ fn is_infallible(node: &Value) -> bool {
         || is_constant()
 }
 
+/// What a test compares that reads both the clock and columns. A join may need it as a column.
+fn clocked_sides(test: &Expr) -> Vec<&Expr> {
+    match test.is_test() {
+        true => test.operands().iter().flat_map(clocked_sides).collect(),
+        false => Vec::from_iter((test.has_columns() && test.reads_clock()).then_some(test)),
+    }
+}
+
 impl Lowering<'_> {
     /// Prints a bound conjunct that has no subqueries left.
-    pub(super) fn condition(&self, conjunct: &Value) -> Result<Expr> {
+    pub(super) fn condition(&mut self, conjunct: &Value) -> Result<Expr> {
         let test = self.print(conjunct)?;
+        let sides = clocked_sides(&test);
+        let typed = sides.iter().copied().cloned().zip(self.types_of(&sides)?);
+        self.symbols.typed_terms.extend(typed);
         // DuckDB 1.5 skips a block of NULLs that IS DISTINCT FROM under an OR would keep.
         Ok(
             match ast::class(conjunct) != "COMPARISON" && tests_distinctness(conjunct) {

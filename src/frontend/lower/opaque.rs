@@ -11,7 +11,7 @@ use crate::error::{Result, no_rule, or_no_rule};
 use crate::frontend::catalog::ambient_keyword;
 use crate::frontend::parse::{parse_definition, render_query};
 use crate::frontend::{Answer, Function, Macro, Question, ast};
-use crate::ir::{Obstacle, Op, Rel, SourceId};
+use crate::ir::{Obstacle, Op, Pace, Rel, SourceId};
 use crate::sql::{Column, FRESHNESS};
 
 /// What a query depends on.
@@ -20,6 +20,8 @@ pub struct Reads {
     pub sources: BTreeSet<SourceId>,
     /// Something in it that may answer differently on the next run.
     pub volatile: Option<String>,
+    /// Whether it reads the date, and so has the clock among its sources.
+    pub is_dated: bool,
     /// Whether the tree was changed to keep `_duckstring_f` out of `*`.
     pub is_rewritten: bool,
     /// Whether it has a `COLLATE`.
@@ -63,6 +65,7 @@ impl Lowering<'_> {
             None => Obstacle {
                 reason: reason.into(),
                 volatile: false,
+                pace: None,
             },
         };
         let named = self.new_outputs(columns);
@@ -125,16 +128,20 @@ impl Lowering<'_> {
         let mut is_leaf = false;
         match (ast::class(node), ast::kind(node)) {
             ("COLLATE", _) => reads.collates = true,
+            ("CAST", _) if ast::is_cast_to_date(node) && self.is_clock(&node["child"])? => {
+                self.note_ambient("current_date".into(), reads);
+                is_leaf = true;
+            }
             ("COLUMN_REF", _) => {
                 if let [name] = &ast::strings(node, "column_names")[..]
                     && ambient_keyword(name).is_some()
                 {
-                    reads.volatile = Some(name.clone());
+                    self.note_ambient(name.to_ascii_lowercase(), reads);
                 }
             }
             ("FUNCTION", _) => match self.lookups.function(node)? {
                 Function::Clock | Function::Volatile => {
-                    reads.volatile = Some(format!("{}()", ast::function_name(node)))
+                    self.note_ambient(format!("{}()", ast::function_name(node)), reads)
                 }
                 Function::Macro(overloads) => self.walk_macro(overloads, reads)?,
                 Function::Scalar | Function::Aggregate => {}
@@ -161,6 +168,24 @@ impl Lowering<'_> {
         }
         reads.ctes.truncate(depth);
         Ok(())
+    }
+
+    fn is_clock(&mut self, node: &Value) -> Result<bool> {
+        let function = match &ast::strings(node, "column_names")[..] {
+            [name] => ambient_keyword(name),
+            _ if ast::class(node) == "FUNCTION" => Some(self.lookups.function(node)?),
+            _ => None,
+        };
+        Ok(function == Some(Function::Clock))
+    }
+
+    fn note_ambient(&mut self, name: String, reads: &mut Reads) {
+        if Pace::of(&name) == Pace::Daily {
+            reads.is_dated = true;
+            reads.sources.insert(self.symbols.clock());
+        } else {
+            reads.volatile = Some(name);
+        }
     }
 
     fn walk_table(&mut self, table: &mut Value, reads: &mut Reads) -> Result<()> {

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::joins::{GENERATORS, is_lateral_call};
 use super::scope::{Field, Outer, Scope, same_name};
-use super::{Lowering, Query};
+use super::{Lowering, Query, Reads};
 use crate::error::{Result, no_rule};
 use crate::frontend::parse::{parse_definition, render_query};
 use crate::frontend::{Answer, Question, Table, ast};
@@ -201,9 +201,8 @@ impl Lowering<'_> {
     fn external(&mut self, table: &Value) -> Result<Query> {
         let is_involved = |node: &&Value| ast::class(node) == "SUBQUERY";
         let mut operands = json!([table["values"], ast::arguments(&table["function"])]);
-        if ast::objects(&operands).iter().any(is_involved)
-            || self.reads(&mut operands)?.volatile.is_some()
-        {
+        let varies = |reads: Reads| reads.volatile.is_some() || reads.is_dated;
+        if ast::objects(&operands).iter().any(is_involved) || varies(self.reads(&mut operands)?) {
             return self.or_recomputed(
                 Err(no_rule(
                     "a table function or VALUES list has a subquery or a volatile argument",

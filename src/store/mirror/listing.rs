@@ -18,7 +18,7 @@ pub fn list_files(session: &Session, paths: &str) -> Result<Scratch> {
     // Each file comes in a chunk of its own, and sorting gathers them.
     session.scratch(&format!(
         "SELECT filename, size, file_index, _duckstring_fingerprint(filename) AS part, \
-         CASE WHEN last_modified < now() - {UNSETTLED} \
+         CASE WHEN last_modified < system.main.now() - {UNSETTLED} \
          THEN _duckstring_fingerprint(filename, size, last_modified) END AS digest \
          FROM (SELECT filename, size, file_index, last_modified \
          FROM system.main.read_blob({paths}) ORDER BY file_index)"

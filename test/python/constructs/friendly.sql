@@ -55,3 +55,8 @@ SELECT id FROM below()
 SELECT id, concat_ws('-', *COLUMNS(['k', 'x'])) AS c, [*COLUMNS('^(id|k)$')] AS v FROM t
 SELECT t.id, u AS matched FROM t LEFT JOIN u USING (k)
 SELECT t.id, unnest(st) FROM t SEMI JOIN u USING (k)
+SELECT id, now() > '2000-01-01' AS late FROM t
+FROM stamped
+SELECT id FROM t WHERE current_date > DATE '2000-01-01'
+SELECT late, y FROM stamped JOIN u USING (id)
+SELECT k, sum(x), now() > '2000-01-01' AS late FROM t GROUP BY k

@@ -7,17 +7,13 @@ PIVOT t ON id % 2 USING sum(x) GROUP BY k
 -- full: sample
 SELECT id FROM t USING SAMPLE 100 PERCENT (bernoulli)
 SELECT id FROM t TABLESAMPLE 100 ROWS
--- full: now() is not deterministic
-SELECT id, now() > '2000-01-01' AS late FROM t
-FROM stamped
 -- full: random() is not deterministic
 SELECT id FROM t WHERE random() < 2
 SELECT chance(x) AS x FROM t
--- full: current_date is not deterministic
-SELECT id FROM t WHERE current_date > DATE '2000-01-01'
--- partial: now() is not deterministic
-SELECT late, y FROM stamped JOIN u USING (id)
-SELECT k, sum(x), now() > '2000-01-01' AS late FROM t GROUP BY k
+-- full: age() is not deterministic
+SELECT id FROM t WHERE age(DATE '2000-01-01' + id::INT) > INTERVAL 1 DAY
+-- partial: random() is not deterministic
+SELECT k, sum(x), random() < 2 AS sure FROM t GROUP BY k
 -- full: LIMIT
 SELECT id FROM t LIMIT 100
 SELECT id FROM t ORDER BY id LIMIT 50%

@@ -12,6 +12,7 @@ from typing import Any
 
 import duckdb
 
+from .clock import SWEEPS, may_have_moved, stopped
 from .history import HUGE, NON_FINITE, Change, History, Step, View, Write, values
 from .operations import Operator
 from .oracle import (
@@ -46,6 +47,7 @@ class Progress:
     # The history of each source that it reads directly, as of its last run.
     read: dict[str, tuple[Change, ...]] = field(default_factory=dict)
     sources_written: bool = False
+    clock: str = ""
 
 
 class Playback:
@@ -54,7 +56,8 @@ class Playback:
     def __init__(self, subject: Connection, twin: Twin, history: History, alone: bool) -> None:
         self.subject, self.twin, self.history, self.alone = subject, twin, history, alone
         self.views = {view.name: Progress(view) for view in history.views if view.kind != "sql"}
-        self.script = [f"SET threads = {history.threads}"]
+        self.script = [f"SET threads = {history.threads}; SET TimeZone = '{history.zone}'"]
+        self.clock = ""
         self.verdict: Mismatch | Undefined | None = None
         self.suffix = ""  # What renames have added to the name of the last view.
 
@@ -72,6 +75,9 @@ class Playback:
 
     def advance(self, number: int) -> None:
         step = self.history.steps[number]
+        if step.clock != self.clock:
+            self.clock = step.clock
+            self.script.append(f"-- DUCKSTRING_CLOCK={step.clock}")
         if number == 0:
             self.define()
         elif step.refresh is not None:
@@ -146,6 +152,21 @@ class Playback:
                 return True
         return False
 
+    def allowed_by_clock(self, progress: Progress, report: dict[str, Any]) -> set[str]:
+        """Only the clock in every row, or on both sides of a join, may cause a recompute."""
+        view, reason = progress.view, report["reason"] or ""
+        read = self.upstream(view, False)
+        query = " ".join(it.query for it in self.history.views if it == view or it.name in read)
+        if not (
+            self.clock and may_have_moved(query, self.history.zone, progress.clock, self.clock)
+        ):
+            return set()
+        causes = ["on both sides of a join", *["is in every row"] * (SWEEPS in query)]
+        recomputed = [part for part in reason.split("; ") if "bounds no column" not in part]
+        if all(part.endswith(tuple(causes)) for part in recomputed):
+            return {"incremental", "partial", "full"}
+        return {"incremental"}
+
     def define(self) -> None:
         for view in self.history.views:
             expected = self.twin.recompute(view)
@@ -180,7 +201,10 @@ class Playback:
             allowed = {"skipped", "incremental"} if progress.sources_written else {"skipped"}
             allowed |= {"full"} if self.may_recompute(progress) else set()
             report = by_name[self.present_name(name)]
+            allowed |= self.allowed_by_clock(progress, report)
             self.judge(progress, report, expected[name], allowed)
+            for other in self.views.values():
+                other.sources_written |= report["changed"] and other.view.reads(name)
 
     def judge(
         self, progress: Progress, report: dict[str, Any], expected: Result | None, allowed: set[str]
@@ -199,7 +223,7 @@ class Playback:
         )
         sources = self.upstream(view, False) & set(self.twin.states)
         histories = {name: self.twin.states[name].changes for name in sources}
-        self.views[view.name] = Progress(view, actual.rows, histories)
+        self.views[view.name] = Progress(view, actual.rows, histories, clock=self.clock)
 
     def check_rows(self, progress: Progress, actual: Result, recomputed: Result) -> None:
         view, expected = progress.view, recomputed
@@ -251,6 +275,7 @@ def check(
     writer = Playback(subject, twin, family[0], alone=False)
     with scratch_database(plain), ExitStack() as stack:
         subject.execute(writer.script[0])
+        plain.execute(f"SET TimeZone = '{family[0].zone}'")
         operator = None
         if family[0].layout:
             kind = Outsider if family[0].profile == "plain" else Operator
@@ -265,8 +290,9 @@ def check(
             else:
                 for write in step.writes:
                     writer.attempt(writer.write, write, members)
-            for member in members:
-                member.attempt(member.advance, number)
+            with stopped(plain, step.clock):
+                for member in members:
+                    member.attempt(member.advance, number)
         if operator:
             writer.attempt(operator.settle)
         writer.attempt(writer.check_sources)

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from random import Random
 
 # Kinds of value. `real` is a stored DOUBLE, `hostile` one that may be huge or not finite.
-EXACT = ("int", "text", "bool", "decimal", "big", "real", "hostile", "list")
+TEMPORAL = {"zoned": "TIMESTAMPTZ", "local": "TIMESTAMP", "date": "DATE"}
+EXACT = ("int", "text", "bool", "decimal", "big", "real", "hostile", "list", *TEMPORAL)
 # `fuzzy` has rounding error; `fragile` has no one right value while hostile floats are present.
 INEXACT = ("fuzzy", "fragile")
 FRAGILE_PREFIX = "z"

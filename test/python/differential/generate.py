@@ -7,7 +7,8 @@ from dataclasses import replace
 from random import Random
 
 from .aggregates import Aggregates
-from .expressions import Value
+from .clock import TRANSITIONS, Clocked, ClockedAggregates, ClockedNested, Transition
+from .expressions import TEMPORAL, Value
 from .history import (
     HUGE,
     NON_FINITE,
@@ -32,6 +33,7 @@ PROFILES: dict[str, list[type[Joins]]] = {
     "nested": [Nested],
     "operations": [Joins, Nested],
     "plain": [Joins, Nested, Aggregates],
+    "clock": [Clocked, ClockedNested, ClockedAggregates],
 }
 
 # This many consecutive seeds draw their own views and refreshes over the same writes.
@@ -49,6 +51,9 @@ COLUMNS: dict[str, tuple[str, str, tuple[str, ...]]] = {
     "y": ("DOUBLE", "real", ("0e0", "5e-1", "-15e-1", "2e0", "3e-1", "NULL")),
     "m": ("DECIMAL(9,2)", "decimal", ("0.10", "19.99", "-0.10", "5.00", "NULL")),
     "g": ("BIGINT", "big", ("9007199254740993", "9223372036854775807", "1", "7", "NULL")),
+    "tz": ("TIMESTAMPTZ", "zoned", ()),
+    "ts": ("TIMESTAMP", "local", ()),
+    "d": ("DATE", "date", ()),
 }
 PROFILE_COLUMNS = {
     "joins": ["id", "k", "j", "s"],
@@ -56,6 +61,7 @@ PROFILE_COLUMNS = {
     "nested": ["id", "n", "k", "j", "s"],
     "operations": ["id", "n", "k", "j", "s"],
     "plain": ["id", "n", "k", "j", "s"],
+    "clock": ["id", "n", "k", "s", "tz", "ts", "d"],
 }
 
 
@@ -86,7 +92,12 @@ def generate(profile: str, seed: int, without: Collection[str] = ()) -> History:
         sources[1] = replace(sources[0], name="t1")
 
     threads = 2 if draw.chance(0.05) else 1
-    batches = writes(draw, sources)
+    transition = TRANSITIONS[family % len(TRANSITIONS)]
+    batches = writes(draw, sources, transition)
+    if profile == "clock":
+        # A step in which only the clock moves.
+        batches.insert(random.randint(1, len(batches)), ())
+    clocks = transition.walk(random, len(batches)) if profile == "clock" else [""] * len(batches)
     done = operations(draw, layout, sources, len(batches)) if layout else [()] * len(batches)
 
     draw, name = Joins(Random(f"{profile} {seed}"), without, []), f"v{member}"
@@ -98,9 +109,14 @@ def generate(profile: str, seed: int, without: Collection[str] = ()) -> History:
         grammar = PROFILES[profile][seed % len(PROFILES[profile])]
         views = queries(draw, name, grammar, sources, shape == "append_mode")
     layout = "together" if profile == "plain" else layout
-    pairs = zip(steps(draw, batches, views), done, strict=True)
-    played = tuple(replace(step, operations=before) for step, before in pairs)
-    return History(profile, seed, tuple(sources), tuple(views), played, threads, layout)
+    drawn = zip(steps(draw, batches, views), done, clocks, strict=True)
+    played = tuple(replace(step, operations=before, clock=clock) for step, before, clock in drawn)
+    history = History(profile, seed, tuple(sources), tuple(views), played, threads, layout)
+    if profile != "clock":
+        return history
+    # 'incremental' would refuse the clock in every row, so the check itself refuses a recompute.
+    views = [replace(view, strategy="p := 1") for view in views]
+    return replace(history, views=tuple(views), zone=transition.zone)
 
 
 def table(source: Source) -> Relation:
@@ -117,9 +133,10 @@ def queries(
     if upstream != "single_view":
         kinds = ["sql" if upstream == "sql_view" else kinds[0], "merge"]
     views: list[View] = []
+    simplest = Clocked if issubclass(grammar, Clocked) else Joins
     names = 0
     for kind in kinds:
-        chosen = {"append": InnerJoins, "sql": Joins}.get(kind, grammar)
+        chosen = {"append": InnerJoins, "sql": simplest}.get(kind, grammar)
         builder = chosen(draw.random, draw.without, tables)
         builder.names = names
         builder.wanted = tables[-1:] if views else []
@@ -181,8 +198,8 @@ def accumulate(draw: Joins, name: str) -> View:
 class Changes:
     """Draws the writes to one source."""
 
-    def __init__(self, draw: Joins, source: Source) -> None:
-        self.draw, self.source = draw, source
+    def __init__(self, draw: Joins, source: Source, transition: Transition) -> None:
+        self.draw, self.source, self.transition = draw, source, transition
         self.state = SourceState(source)
         self.clock = 0
         self.hostile: tuple[str, ...] = HUGE
@@ -193,6 +210,8 @@ class Changes:
             return "NULL" if draw.chance(0.03) else str(draw.random.randint(0, 3 + self.clock // 2))
         if name == "n":
             return str(draw.random.randint(0, self.clock) if draw.chance(0.25) else self.clock)
+        if COLUMNS[name][1] in TEMPORAL:
+            return self.transition.cell(draw.random, COLUMNS[name][1])
         if name == "x" and self.hostile and draw.chance(0.25):
             return draw.one(*self.hostile)
         return draw.one(*COLUMNS[name][2])
@@ -263,9 +282,9 @@ class Changes:
         return self.add(rows, draw.random.randint(0 if rows else 1, 2))
 
 
-def writes(draw: Joins, sources: list[Source]) -> list[tuple[Write, ...]]:
+def writes(draw: Joins, sources: list[Source], transition: Transition) -> list[tuple[Write, ...]]:
     """The writes before each refresh."""
-    changes = [Changes(draw, source) for source in sources]
+    changes = [Changes(draw, source, transition) for source in sources]
     batches = [tuple(change.next_write(last=False) for change in changes)]
     count = draw.random.randint(3, 4)
     for number in range(1, count + 1):

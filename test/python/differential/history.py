@@ -51,6 +51,7 @@ class Step:
     writes: tuple[Write, ...]
     refresh: str | None  # "" for every view, a view's name, or None to skip the refresh.
     operations: tuple[Operation, ...] = ()  # They come before the writes.
+    clock: str = ""  # The instant at which it runs, if the history has a clock.
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ class View:
     options: str = ""
     # Rewrites of the query that keep its answer well defined, tried when shrinking.
     simpler: tuple[tuple[str, str], ...] = ()
+    strategy: str = "strategy := 'incremental'"
 
     def reads(self, name: str) -> bool:
         return re.search(rf"\b{name}\b", self.query) is not None
@@ -68,7 +70,7 @@ class View:
     def definition(self) -> str:
         if self.kind == "sql":
             return f"CREATE VIEW {self.name} AS {self.query}"
-        options = f"{self.options}, strategy := 'incremental'"
+        options = f"{self.options}, {self.strategy}"
         if self.kind == "accumulate":
             return f"CALL trickle_accumulate('{self.name}'{options})"
         return f"CALL trickle_view('{self.name}', $${self.query}$${options})"
@@ -83,6 +85,7 @@ class History:
     steps: tuple[Step, ...]  # The first loads the sources and defines the views.
     threads: int = 1
     layout: str = ""  # Which files hold what, if there are operations.
+    zone: str = "UTC"
 
 
 def values(columns: Iterable[tuple[str, str]], rows: Iterable[Row]) -> str:

@@ -1,0 +1,122 @@
+//! A filter or map that reads the clock. With `op` under the old clock and `op'` under the new:
+//!
+//! `δ op(A) = op'(δA⁺ + S) + op(δA⁻ − S)`, where `S = (A' − δA⁺) | P`
+//!
+//! `S` is the rows that stayed and that the move may affect. So a row only meets a clock that it
+//! would have met in a recompute.
+
+use super::operators::row_by_row;
+use super::rules::{Change, Delta, StepBuilder, with_weight};
+use super::select::{select, union_all};
+use super::suspects::Suspects;
+use crate::ir::{Expr, Rel, Tick};
+use crate::sql::{WEIGHT, all, any, zset};
+
+/// Each range is a scan of its own, which can skip by it. More than this many share one.
+const MAX_RANGES: usize = 8;
+
+impl Change {
+    pub fn of_clock(tick: Tick) -> Self {
+        Self {
+            relation: String::new(),
+            inserts_only: false,
+            consolidated: true,
+            tick: Some(tick),
+        }
+    }
+}
+
+impl<'a> StepBuilder<'a> {
+    fn tick(&self) -> Option<&'a Tick> {
+        self.sources
+            .iter()
+            .flatten()
+            .find_map(|it| it.tick.as_ref())
+    }
+
+    /// Whether a reading in the operator's own expressions has moved.
+    pub fn is_ticked(&self, rel: &Rel) -> bool {
+        let reaches = |tick: &Tick| rel.op.expressions().iter().any(|it| tick.reaches(it));
+        self.tick().is_some_and(reaches)
+    }
+
+    /// Whether the clock has moved in every row of some operator of `tree`.
+    pub fn is_swept(&self, tree: &Rel) -> bool {
+        let moves = |reading: &Expr| self.tick().is_some_and(|it| it.moved(reading).is_some());
+        tree.tree()
+            .iter()
+            .any(|rel| !rel.op.swept_by(&moves).is_empty())
+    }
+
+    pub fn across_tick(&mut self, rel: &Rel) -> Option<Delta> {
+        let (tick, input) = (self.tick()?, rel.input());
+        let change = self.stored_delta(input);
+        let stayed = self.stayed(rel, tick, change.as_ref());
+        let signed =
+            |change: &Delta, test| format!("(FROM {} WHERE {WEIGHT} {test})", change.relation);
+        let mut new = Vec::from_iter(change.iter().map(|change| signed(change, "> 0")));
+        let removals = change.iter().filter(|change| !change.inserts_only);
+        let mut old = Vec::from_iter(removals.map(|change| signed(change, "< 0")));
+        if let Some(stayed) = &stayed {
+            new.push(stayed.clone());
+            old.push(format!(
+                "({})",
+                zset::negated(&self.typed(&input.columns), stayed)
+            ));
+        }
+        new.first()?;
+
+        let mut op = rel.op.clone();
+        for expr in op.expressions_mut() {
+            *expr = expr.at(&tick.before);
+        }
+        let earlier = Rel::giving(op, rel.inputs.clone(), rel.columns.clone());
+        let terms = (new.iter().map(|rows| (rel, rows)))
+            .chain(old.iter().map(|rows| (&earlier, rows)))
+            .map(|(rel, rows)| row_by_row(rel, rows, Some(WEIGHT)));
+        let change = Delta::query(union_all(terms), old.is_empty());
+        match stayed {
+            Some(_) => self.store(&self.typed(&rel.columns), change),
+            None => Some(change),
+        }
+    }
+
+    /// The table that holds `S`, unless that is empty.
+    fn stayed(&mut self, rel: &Rel, tick: &Tick, change: Option<&Delta>) -> Option<String> {
+        let (input, suspects) = (
+            rel.input(),
+            Suspects::of(&rel.op, tick, &self.rows.plan.symbols),
+        );
+        if let Some(test) = &suspects.unbounded {
+            let test = self.rows.plan.symbols.readable(test);
+            let note =
+                format!("every row was tested for {test}, which bounds no column by the clock");
+            if !self.carryover.reread.contains(&note) {
+                self.carryover.reread.push(note);
+            }
+        }
+        let tests = Vec::from_iter(suspects.cases.iter().map(all));
+        let (typed, rows) = (self.typed(&input.columns), self.rows.all(input));
+        let within = |test: String| zset::weighted(&typed, &format!("{rows} WHERE {test}"), 1);
+        let only = |at: usize| {
+            let others = tests[..at]
+                .iter()
+                .map(|test| format!("({test}) IS NOT TRUE"));
+            within(all([tests[at].clone()].into_iter().chain(others)))
+        };
+        let mut terms = match tests.len() {
+            1..=MAX_RANGES => Vec::from_iter((0..tests.len()).map(only)),
+            _ => vec![within(any(&tests))],
+        };
+        let stayed = self.shared_temp(match change {
+            None => union_all(terms),
+            Some(change) => {
+                let added = select(&with_weight(&input.columns), &change.relation);
+                let added = format!("({added} WHERE {WEIGHT} > 0 AND ({}))", any(&tests));
+                terms.push(zset::negated(&typed, &added));
+                zset::sum(&typed, &terms)
+            }
+        });
+        (stayed.rows > 0).then_some(stayed.name)
+    }
+}
