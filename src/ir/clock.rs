@@ -102,9 +102,23 @@ impl Expr {
 
     pub fn readings(&self) -> Vec<&Expr> {
         match self.kind() {
-            Some(Kind::Lambda) => self.clock_terms().iter().map(|(_, term)| *term).collect(),
+            Some(Kind::Lambda) => self.bare_readings(),
             _ if self.is_reading() => vec![self],
             _ => self.operands().iter().flat_map(Self::readings).collect(),
+        }
+    }
+
+    /// The clock and its date, which are sure to read no parameter of a lambda.
+    fn bare_readings(&self) -> Vec<&Expr> {
+        let is_clock = |expr: &Expr| matches!(expr.kind(), Some(Kind::Clock(_)));
+        let is_date = self.kind() == Some(&Kind::Date) && self.operands().iter().any(is_clock);
+        match is_clock(self) || is_date {
+            true => vec![self],
+            false => self
+                .operands()
+                .iter()
+                .flat_map(Self::bare_readings)
+                .collect(),
         }
     }
 

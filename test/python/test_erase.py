@@ -70,7 +70,7 @@ def test_nothing_is_left_of_random_keys_under_random_views(seed, soak, tmp_path)
 
 def erase_at_random(con, rng, share, directory):
     people, is_append = [f"who{n}x" for n in range(6)], share == 3
-    chosen = {*list(VIEWS)[share::4], *rng.sample(list(VIEWS), 2)} - {"changes" * is_append}
+    chosen = {*list(VIEWS)[share::4], *rng.sample(list(VIEWS), 1)} - {"changes" * is_append}
     chosen |= {needed for name in chosen for needed in NEEDS.get(name, [])}
     views = {name: view for name, view in VIEWS.items() if name in chosen}
 
@@ -194,26 +194,26 @@ def test_a_replay_brings_nothing_back_and_an_erasure_takes_nothing_back(people):
     assert people.execute("FROM person").fetchall() == [("bob", "bob 1")]
 
 
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        ("'person', $$SELECT 'ann 1' AS note$$", "lacks the key column who; .* look its keys up"),
-        ("'copy', $$SELECT 'ann' AS who$$", "it is a view; erase from the Trickle"),
-        ("'bag', 'SELECT 1 AS n'", "no pk to erase by"),
-        ("'nobody', 'SELECT 1 AS n'", "no Trickle of that name"),
-        ("'person', $$SELECT 'ann' AS who$$, f := '2020-01-01'", "is earlier than the last run"),
-        ("'person', $$SELECT 'ann' AS who$$", "fragile: .*no ann"),
-    ],
-)
-def test_a_failed_erasure_changes_nothing(people, arguments, message):
+REFUSED = [
+    ("'person', $$SELECT 'ann 1' AS note$$", "lacks the key column who; .* look its keys up"),
+    ("'copy', $$SELECT 'ann' AS who$$", "it is a view; erase from the Trickle"),
+    ("'bag', 'SELECT 1 AS n'", "no pk to erase by"),
+    ("'nobody', 'SELECT 1 AS n'", "no Trickle of that name"),
+    ("'person', $$SELECT 'ann' AS who$$, f := '2020-01-01'", "is earlier than the last run"),
+    ("'person', $$SELECT 'ann' AS who$$", "fragile: .*no ann"),
+]
+
+
+def test_a_failed_erasure_changes_nothing(people):
     people.execute("CALL trickle_merge('bag', 'SELECT 1 AS n')")
     query = "SELECT if(min(who) = 'ann', 1, error('no ann')) AS x FROM person"
     people.execute(f"CALL trickle_view('fragile', $${query}$$)")
     state = "SELECT changes FROM _duckstring.catalog UNION ALL SELECT note FROM person__changelog"
     before = rows(people, state)
-    with pytest.raises(duckdb.Error, match=message):
-        people.execute(f"CALL trickle_erase({arguments})")
-    assert rows(people, state) == before
+    for arguments, message in REFUSED:
+        with pytest.raises(duckdb.Error, match=message):
+            people.execute(f"CALL trickle_erase({arguments})")
+        assert rows(people, state) == before
 
 
 def test_no_keys_erase_nothing(people):

@@ -26,9 +26,9 @@ def check_versions(con, days):
 
 @pytest.mark.parametrize("kind", ["keyed", "bag", "append"])
 def test_versions_agree_with_the_state_at_every_f(con, kind, soak):
-    for seed in range(200 if soak else 4):
+    for seed in range(200 if soak else 3):
         rng, day = random.Random(seed), 0
-        options = rng.choice(["", "", ", retain_n := 3", ", retain_t := INTERVAL 4 DAY"])
+        options = ["", ", retain_n := 3", ", retain_t := INTERVAL 4 DAY"][seed % 3]
         options += ", pk := 'id'" * (kind == "keyed")
         inlets = {"keyed": ["merge", "upsert"], "bag": ["merge"], "append": ["append"]}[kind]
         for _ in range(9):

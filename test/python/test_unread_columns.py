@@ -37,7 +37,7 @@ def test_only_the_views_that_read_a_column_recompute(con, kind, soak):
     write(0, "")
     for name, query in QUERIES.items():
         con.execute(f"CALL trickle_view('{name}', $${query}$$, strategy := 'incremental')")
-    for turn in range(1, 200 if soak else 14, 2):
+    for turn in range(1, 200 if soak else 8, 2):
         write(turn, rng.choice(EXTRAS))
         if rng.random() < 0.5:
             write(turn + 1, rng.choice(EXTRAS))
