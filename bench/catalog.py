@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from . import bounds, clock, outside, shop, workloads
+from . import bounds, clock, files, outside, shop, workloads
 from .measure import Result, Settings
 from .tpch import tpch
 
@@ -20,6 +20,7 @@ GROUPS: dict[Group, list[str]] = {
     outside.glob: ["plain-glob"],
     outside.mirror_beyond_memory: ["plain-beyond-memory"],
     clock.rolling_window: ["clock"],
+    files.csv_load: ["csv-load"],
     bounds.first_build: ["first-build"],
     bounds.long_life: ["long-life"],
     bounds.stored_rows: ["stored-rows"],

@@ -59,6 +59,7 @@ pub fn request(inlet: Inlet, session: &Session, arguments: &Arguments) -> Result
         ("evolve", OnSchemaChange::Evolve),
         ("replace", OnSchemaChange::Replace),
         ("fail", OnSchemaChange::Fail),
+        ("fill", OnSchemaChange::Fill),
     ];
     let policy = arguments.choice("on_schema_change", &policies)?;
     let feed = FeedOptions {

@@ -83,10 +83,7 @@ fn reshaped(
         }
     }
     let deletes = format!("coalesce(CAST(({condition}\n) AS BOOLEAN), false)");
-    Ok(Input {
-        hint: input.hint,
-        ..Input::of(session, relation(&deletes, &input.relation)).map_err(about)?
-    })
+    Input::of(session, relation(&deletes, &input.relation)).map_err(about)
 }
 
 /// Writes a [`judged`] input, whose user columns are `columns`.

@@ -5,6 +5,7 @@
 
 use super::schema::{collated_as_stored, fits};
 use super::source::{Input, Source};
+use super::text::Misfit;
 use crate::error::{Result, bail};
 use crate::session::{Scratch, Session};
 use crate::sql::{Column, WEIGHT, find, list, names, shown, zset};
@@ -42,7 +43,10 @@ pub fn keys_to_erase(session: &Session, writer: &mut Writer, source: &str) -> Re
     if let Source::Relation(relation) = &source {
         session.warn_of_uncommitted_in(relation)?;
     }
-    let (input, key) = (source.open(session, writer)?, writer.key()?);
+    let (input, key) = (
+        source.open(session, writer, Misfit::KeepText)?,
+        writer.key()?,
+    );
     if let Some(missing) = key.iter().find(|c| find(&input.columns, &c.name).is_none()) {
         bail!(
             "the source lacks the key column {}; to erase by another column, look its keys up: \

@@ -1,11 +1,11 @@
 //! Inlets: snapshots, batches and change sets become runs of a Trickle.
 
-mod csv;
 mod feed;
 mod keyed;
 mod schema;
 mod source;
 mod taken;
+mod text;
 
 pub use feed::FeedOptions;
 pub use keyed::keys_to_erase;
@@ -15,6 +15,7 @@ pub use taken::Listing;
 
 use self::source::Input;
 use self::taken::{Scope, Taking};
+use self::text::Misfit;
 use crate::error::{Result, bail};
 use crate::session::{Session, parse_name};
 use crate::sql::{TableName, list, mentions, user_columns};
@@ -179,7 +180,7 @@ impl Request {
         // A replay's source must not see what it replaces. A false match only costs time.
         let reads_itself =
             matches!(&source, Source::Relation(sql) if mentions(sql, &writer.trickle().name));
-        let mut input = source.open(session, writer)?;
+        let mut input = source.open(session, writer, self.misfit())?;
         if reads_itself && writer.is_replay() {
             let rows = writer.as_before(|| session.scratch(&format!("FROM {}", input.relation)))?;
             input.relation = rows.name;
@@ -213,7 +214,7 @@ impl Request {
         if matches!(taking.scope, Scope::Nothing) {
             return Ok((Strategy::Skipped, None));
         }
-        let (is_first, input) = (writer.is_first_run(), taking.open(writer)?);
+        let (is_first, input) = (writer.is_first_run(), taking.open(writer, self.misfit())?);
         let input = input
             .map(|input| self.prepared(session, writer, input, feed))
             .transpose()?;
@@ -227,6 +228,14 @@ impl Request {
             Scope::All(reason) => (Strategy::Full, (!is_first).then(|| reason.into())),
             _ => (Strategy::Incremental, None),
         })
+    }
+
+    fn misfit(&self) -> Misfit {
+        match (self.inlet, self.on_schema_change) {
+            (Inlet::Delete, _) => Misfit::KeepText,
+            (_, OnSchemaChange::Replace) => Misfit::Retype,
+            _ => Misfit::Refuse,
+        }
     }
 
     fn has_events(&self, feed: &Feed) -> bool {

@@ -6,12 +6,14 @@ use super::source::Input;
 use crate::error::{Result, bail};
 use crate::session::Session;
 use crate::sql::{Column, find, is_reserved, list, names, user_columns};
-use crate::store::Writer;
+use crate::store::{Mode, Writer};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum OnSchemaChange {
     Evolve,
+    /// As `Evolve`, and a missing column is NULL.
+    Fill,
     Replace,
     Fail,
 }
@@ -25,8 +27,12 @@ pub fn reconcile(
     mut input: Input,
     policy: OnSchemaChange,
 ) -> Result<Input> {
-    let given = user_columns(input.columns.clone());
     let stored = writer.trickle().columns.clone();
+    let has = list(user_columns(input.columns.clone()).iter().map(|c| &c.name));
+    if policy == OnSchemaChange::Fill {
+        input = filled(input, writer);
+    }
+    let given = user_columns(input.columns.clone());
     if !same_shape(&given, &stored) {
         // The values that are inspected must be those written, even if they come from this table.
         input.relation = session.scratch(&format!("FROM {}", input.relation))?.name;
@@ -42,11 +48,10 @@ pub fn reconcile(
     let mut pairs = Vec::new();
     for column in &stored {
         let Some(source) = find(&given, &column.name) else {
-            let has = list(given.iter().map(|column| &column.name));
             bail!(
-                "the source lacks the column {} (it has {has}){}; add it, {OR_REPLACE}",
+                "the source lacks the column {} (it has {has}); add it{}",
                 column.name,
-                input.hint
+                ways_to_lack(writer, column)
             );
         };
         pairs.push((column, source));
@@ -85,6 +90,38 @@ pub fn reconcile(
     let mut input = cast(input, &writer.trickle().columns);
     input.relation = collated_as_stored(writer, &input.relation)?;
     Ok(input)
+}
+
+fn is_key(writer: &Writer, column: &Column) -> bool {
+    find(&writer.trickle().key_columns(), &column.name).is_some()
+}
+
+/// `input` with NULL for each stored column that it lacks, other than the key's.
+fn filled(mut input: Input, writer: &Writer) -> Input {
+    let mut values = vec!["*".to_string()];
+    for column in &writer.trickle().columns {
+        if find(&input.columns, &column.name).is_none() && !is_key(writer, column) {
+            values.push(format!(
+                "CAST(NULL AS {}) AS {}",
+                column.ty,
+                column.quoted()
+            ));
+            input.columns.push(column.clone());
+        }
+    }
+    input.relation = format!("(SELECT {} FROM {})", list(values), input.relation);
+    input
+}
+
+/// The options that let a source lack `column`, as the end of a message.
+fn ways_to_lack(writer: &Writer, column: &Column) -> String {
+    const OR_FILL: &str = "or leave it NULL in the new rows with on_schema_change := 'fill'";
+    match writer.trickle().mode {
+        _ if is_key(writer, column) => ", since it is part of the pk".into(),
+        // 'replace' would delete the column from rows that exist nowhere else.
+        Mode::Append => format!(", {OR_FILL}"),
+        Mode::Merge => format!(", {OR_FILL}, {OR_REPLACE}"),
+    }
 }
 
 /// `relation`, which has the key, with the stored key's collation in place of its own.
@@ -136,11 +173,7 @@ fn cast(input: Input, columns: &[Column]) -> Input {
         list(columns.iter().map(value)),
         input.relation
     );
-    Input {
-        relation,
-        columns,
-        ..input
-    }
+    Input { relation, columns }
 }
 
 /// Whether a value of the column `from` loses nothing when it is cast to the type of `to`.
@@ -227,12 +260,11 @@ impl Judge<'_> {
             return Ok(source.ty.clone());
         }
         bail!(
-            "the column {} is stored as {}, and the source's {} value '{misfit}' does not fit{}; \
+            "the column {} is stored as {}, and the source's {} value '{misfit}' does not fit; \
              correct or cast it, {OR_REPLACE}",
             stored.name,
             stored.ty,
             source.ty,
-            self.input.hint
         )
     }
 

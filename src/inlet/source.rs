@@ -2,8 +2,8 @@
 
 use serde_json::Value as Json;
 
-use super::csv;
-use crate::error::{Cause, Result, bail};
+use super::text::{self, Misfit};
+use crate::error::{Result, bail};
 use crate::frontend::parse::select_tree;
 use crate::frontend::{ast, reader_of};
 use crate::session::{RelationKind, Session, parse_name};
@@ -27,18 +27,12 @@ pub enum Source {
 pub struct Input {
     pub relation: String,
     pub columns: Vec<Column>,
-    /// Advice to add when its columns or values are not as expected; empty, or in brackets.
-    pub hint: &'static str,
 }
 
 impl Input {
     pub fn of(session: &Session, relation: String) -> Result<Self> {
         let columns = session.describe(&format!("FROM {relation}"))?;
-        Ok(Self {
-            relation,
-            columns,
-            hint: "",
-        })
+        Ok(Self { relation, columns })
     }
 
     pub fn select(&self, columns: &[Column]) -> String {
@@ -77,10 +71,15 @@ impl Source {
     }
 
     /// What the Trickle of `writer` already holds guides the reading of text files.
-    pub(super) fn open(self, session: &Session, writer: &Writer) -> Result<Input> {
+    pub(super) fn open(
+        self,
+        session: &Session,
+        writer: &mut Writer,
+        misfit: Misfit,
+    ) -> Result<Input> {
         match self {
             Self::Relation(rows) | Self::Copy { rows, .. } => Input::of(session, rows),
-            Self::Files(path) => open_files(session, &path, None, false, writer),
+            Self::Files(path) => open_files(session, &path, None, false, writer, misfit),
         }
     }
 }
@@ -94,58 +93,44 @@ pub(super) fn open_files(
     path: &str,
     only: Option<&Vec<String>>,
     shows_files: bool,
-    writer: &Writer,
+    writer: &mut Writer,
+    misfit: Misfit,
 ) -> Result<Input> {
-    // DuckDB takes each path of a list for a glob.
-    if only.is_some_and(|files| files.iter().any(|file| is_glob(file) && file != path)) {
-        bail!("the name of a file holds *, ? or [");
-    }
-    let listed = only.map(|files| list(files.iter().map(|file| literal(file))));
-    let paths = listed
-        .as_ref()
-        .map_or(literal(path), |files| format!("[{files}]"));
-    let file = shows_files.then(|| format!("filename = '{FILE}'"));
-    if csv::is_csv(path) {
-        return csv::open(session, path, &paths, file.as_deref(), writer);
-    }
-    let file = file.map_or(String::new(), |option| format!(", {option}"));
-    let relation = match (reader_of(path), listed) {
-        // DuckDB would cast every file to the first one's columns.
-        (Some("read_parquet"), _) if is_glob(path) => {
-            format!("system.main.read_parquet({paths}, union_by_name = true{file})")
-        }
-        // Only within its glob does a JSON file get the others' formats of dates.
-        (Some(reader), Some(files)) if is_glob(path) => {
-            let reading = |name: &str| {
-                format!(
-                    "system.main.{reader}({}, filename = '{name}')",
-                    literal(path)
-                )
-            };
-            // DuckDB 1.5 skips files only under the first name, which the data may have taken.
-            let is_free = match session.probe(&format!("FROM {}", reading("filename"))) {
-                Err(error) if error.cause == Cause::Statement => false,
-                result => result.map(|_| true)?,
-            };
-            let name = if is_free { "filename" } else { FILE };
-            let shown = format!(", {name} AS {FILE}");
-            format!(
-                "(SELECT * EXCLUDE ({name}){} FROM {} WHERE {name} IN ({files}))",
-                if shows_files { &shown } else { "" },
-                reading(name)
-            )
-        }
-        (Some(reader), _) if shows_files => {
-            format!("system.main.{reader}({}{file})", literal(path))
-        }
-        _ => literal(path),
+    let file = match shows_files {
+        true => format!(", filename = '{FILE}'"),
+        false => String::new(),
     };
-    Input::of(session, relation)
+    if text::is_text(path) {
+        return text::open(session, path, only, &file, writer, misfit);
+    }
+    if !can_list(path) {
+        return Input::of(session, literal(path));
+    }
+    let listed = only.map(|files| list(files.iter().map(|file| one_file(file, path))));
+    let paths = listed.unwrap_or(literal(path));
+    // DuckDB would cast every file to the first one's columns.
+    Input::of(
+        session,
+        format!("system.main.read_parquet([{paths}], union_by_name = true{file})"),
+    )
+}
+
+/// SQL that names just `file`, a match of `path`, to a reader, which takes any path for a glob.
+pub(super) fn one_file(file: &str, path: &str) -> String {
+    match file == path {
+        true => literal(file),
+        false => literal(
+            &file
+                .replace('[', "[[]")
+                .replace('*', "[*]")
+                .replace('?', "[?]"),
+        ),
+    }
 }
 
 /// Whether the files at `path` can be read one by one.
 pub fn can_list(path: &str) -> bool {
-    csv::is_csv(path) || reader_of(path).is_some()
+    text::is_text(path) || reader_of(path).is_some()
 }
 
 pub(super) fn is_glob(path: &str) -> bool {

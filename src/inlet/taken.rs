@@ -3,7 +3,8 @@
 use serde_json::json;
 
 use super::source::{self, FILE, Input};
-use super::{Inlet, Request, csv, keyed, schema};
+use super::text::{self, Misfit};
+use super::{Inlet, Request, keyed, schema};
 use crate::error::Result;
 use crate::session::Session;
 use crate::sql::{Column, digest, literal, names, user_columns, zset};
@@ -83,7 +84,7 @@ impl<'a> Taking<'a> {
         } else {
             taking.differing(writer)?
         };
-        if is_kept && taking.retracts && csv::is_csv(path) {
+        if is_kept && taking.retracts && text::is_csv(path) {
             refuse_emptied(
                 session,
                 &taking.listed,
@@ -114,8 +115,18 @@ impl<'a> Taking<'a> {
     }
 
     /// The rows to take in; none if no file is to be read.
-    pub fn open(&mut self, writer: &Writer) -> Result<Option<Input>> {
-        let open = |only| source::open_files(self.session, &self.path, only, self.retracts, writer);
+    pub fn open(&mut self, writer: &mut Writer, misfit: Misfit) -> Result<Option<Input>> {
+        let stored = writer.trickle().columns.clone();
+        let mut open = |only| {
+            source::open_files(
+                self.session,
+                &self.path,
+                only,
+                self.retracts,
+                writer,
+                misfit,
+            )
+        };
         let files = match &self.scope {
             Scope::All(_) => return open(None).map(Some),
             Scope::Some(_, files) if !files.is_empty() => files,
@@ -123,7 +134,7 @@ impl<'a> Taking<'a> {
         };
         // Alone, a file may have fewer columns, or leave open what the others settle.
         let input = match open(Some(files)) {
-            Ok(input) if schema::same_shape(&input.columns, &writer.trickle().columns) => {
+            Ok(input) if schema::same_shape(&input.columns, &stored) => {
                 return Ok(Some(input));
             }
             Ok(_) => open(None)?,

@@ -1,5 +1,7 @@
 //! The catalog's record of one Trickle. Its JSON is part of the stored format.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::import::Doubt;
@@ -57,6 +59,9 @@ pub struct Trickle {
     pub follows: Option<FollowRecord>,
     #[serde(default)]
     pub erasure: Option<Erasure>,
+    /// The date order or decimal mark that text files have shown, by column in lower case.
+    #[serde(default)]
+    pub styles: BTreeMap<String, String>,
     pub checksum: Checksum,
     pub(super) created_f: Freshness,
     /// Whether retention has removed the run at `floor_f` from the changelog.

@@ -19,6 +19,10 @@ SAME = {
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "space after separator": CLEAN.replace(",", ", "),
     "untidy header": CLEAN.replace("id,code,price", " id,code ,price"),
+    "line of spaces": CLEAN.replace("\n2", "\n  \n2"),
+    "month names": CLEAN.replace("2026-03-01", "1 Mar 2026").replace("2026-03-14", "14-MARCH-26"),
+    "separator line": "sep=;\n" + SEMICOLONS,
+    "CR": CLEAN.replace("\n", "\r"),
     "day first": CLEAN.replace("2026-03-01", "01/03/2026").replace("2026-03-14", "14/03/2026"),
 }
 
@@ -26,8 +30,6 @@ REFUSED = {
     "title row": ("Price list,,,\n" + CLEAN, "skip"),
     "one long line": ("id,name\n1,Ann\n2,Bo\n3,Smith, John\n", "line 4.*null_padding"),
     "narrow title row": ("Report,\nid,name\n1,Ann\n", "skip"),
-    "line of spaces": (CLEAN.replace("\n2", "\n  \n2"), "number of fields.*null_padding"),
-    "month names": ("id,day\n1,1 Mar 2026\n2,14 Mar 2026\n", "'1 Mar 2026'.*dateformat"),
     "thousands": (CLEAN.replace("1234.75", '"1,234.75"'), "'1,234.75'.*thousands"),
     "points": (SEMICOLONS.replace("2.50", "2,50").replace("1234.75", "1.234"), "thousands"),
     "either order": ("id,code,price,day\n1,007,2.50,01/03/2026\n", "'01/03/2026'.*dateformat"),

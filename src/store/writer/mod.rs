@@ -132,6 +132,10 @@ impl<'a> Writer<'a> {
         self.trickle.bookmark = bookmark;
     }
 
+    pub fn remember_style(&mut self, column: String, style: &str) {
+        self.trickle.styles.insert(column, style.into());
+    }
+
     pub fn set_follows(&mut self, record: FollowRecord) {
         self.trickle.follows = Some(record);
     }

@@ -1,0 +1,244 @@
+//! Chooses the one reading of each field that fits all of its values, or says why there is none.
+
+use std::collections::{BTreeSet, HashSet};
+
+use super::reading::{COMMA, Field, GROUPED, POINT, Reading, Syntax, readings};
+use crate::error::{Error, Result};
+use crate::inlet::schema::{is_number, is_temporal};
+use crate::session::Session;
+use crate::sql::{any, join, list, literal};
+use crate::store::Writer;
+
+/// What becomes of a column whose texts do not fit its stored type.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Misfit {
+    Refuse,
+    Retype,
+    /// For keys to look up. A date is still refused, since it may be one in another order.
+    KeepText,
+}
+
+/// SQL for the value of each field. The styles that they turn out to have are remembered.
+pub fn values(
+    session: &Session,
+    fields: &[Field],
+    writer: &mut Writer,
+    misfit: Misfit,
+) -> Result<Vec<String>> {
+    let may_replace = misfit == Misfit::Retype;
+    let (remembered, mut found) = (writer.trickle().styles.clone(), Vec::new());
+    for texts in Texts::screen(session, fields)? {
+        let (field, stored) = (texts.field, texts.field.stored.as_ref());
+        let own = stored.and(remembered.get(&field.name.to_lowercase()));
+        let is_dated = stored.is_some_and(is_temporal);
+        let mut all = readings(field, stored);
+        if let Some(order) = own.filter(|_| is_dated && !may_replace) {
+            all.retain(|reading| reading.style.is_empty() || reading.style == order);
+        }
+        let mut fitting = texts.fitting(&all)?;
+        if fitting.is_empty() && (is_dated || stored.is_some_and(is_number)) {
+            if may_replace {
+                fitting = texts.fitting(&readings(field, None))?;
+            } else if is_dated || misfit == Misfit::Refuse {
+                return Err(texts.misfit(&all, own)?);
+            }
+        }
+        found.push((texts, own, fitting));
+    }
+    let proven = found.iter().filter(|(.., fitting)| fitting.len() == 1);
+    let proven = Vec::from_iter(proven.map(|(.., fitting)| fitting[0].style));
+    let mut values = Vec::new();
+    for (texts, own, fitting) in &found {
+        let field = texts.field;
+        let Some(mut reading) = fitting.first() else {
+            values.push(field.text.clone());
+            continue;
+        };
+        let differs = |rival: &Reading| format!("{} <> {}", rival.of("v"), reading.of("v"));
+        let doubt = texts.first(&any(fitting[1..].iter().map(differs)))?;
+        if let Some(value) = &doubt {
+            // Among semicolons, 1.234 may be a thousand.
+            let is_usual = field.syntax != Syntax::Semicolons || field.has_fractions();
+            let mut shown = proven.clone();
+            shown.extend(own.map(String::as_str));
+            let elsewhere = remembered.values().map(String::as_str).collect();
+            let evidence = [shown, elsewhere, Vec::from_iter(is_usual.then_some(POINT))];
+            let backed = evidence.map(|styles| {
+                Vec::from_iter(fitting.iter().filter(|it| styles.contains(&it.style)))
+            });
+            let (cause, option) = match reading.style {
+                POINT | COMMA => (
+                    "may be a fraction or thousands",
+                    "decimal_separator or thousands",
+                ),
+                _ => (
+                    "is a date whose order nothing settles",
+                    date_option(reading.ty),
+                ),
+            };
+            reading = match backed.into_iter().find(|it| !it.is_empty()).as_deref() {
+                Some(&[only]) => only,
+                _ => return Err(texts.refusal(value, cause, option)),
+            };
+        }
+        texts.refuse_unusual_number(reading)?;
+        if !reading.style.is_empty()
+            && (fitting.len() == 1 || doubt.is_some())
+            && (may_replace || own.is_none())
+        {
+            writer.remember_style(field.name.to_lowercase(), reading.style);
+        }
+        values.push(reading.of(&field.text));
+    }
+    Ok(values)
+}
+
+fn date_option(ty: &str) -> &'static str {
+    if ty == "DATE" {
+        "dateformat"
+    } else {
+        "timestampformat"
+    }
+}
+
+struct Texts<'a> {
+    session: &'a Session,
+    field: &'a Field,
+    /// The patterns that its first few texts match; `None` if it has no texts.
+    matched: Option<HashSet<String>>,
+}
+
+impl<'a> Texts<'a> {
+    /// Rules out most readings of many fields at once, since compiling the patterns is what costs.
+    fn screen(session: &'a Session, fields: &'a [Field]) -> Result<Vec<Self>> {
+        let mut all = Vec::new();
+        for fields in fields.chunks(100) {
+            let each = |field: &Field| {
+                [
+                    readings(field, field.stored.as_ref()),
+                    readings(field, None),
+                ]
+                .concat()
+            };
+            let patterns = BTreeSet::from_iter(fields.iter().flat_map(each).map(|it| it.pattern));
+            let first = |(at, field): (usize, &Field)| {
+                format!(
+                    "(SELECT {at} AS n, v FROM {} WHERE v IS NOT NULL LIMIT 100)",
+                    field.values
+                )
+            };
+            let rows = session.query(&format!(
+                "SELECT n, {} FROM ({}) GROUP BY n",
+                list(
+                    patterns
+                        .iter()
+                        .map(|pattern| format!("bool_and({pattern})"))
+                ),
+                join(fields.iter().enumerate().map(first), " UNION ALL ")
+            ))?;
+            for (at, field) in fields.iter().enumerate() {
+                let matched = rows
+                    .iter()
+                    .find(|row| row.count(0) == at as u64)
+                    .map(|row| {
+                        let matched = patterns
+                            .iter()
+                            .zip(1..)
+                            .filter(|(_, at)| row.bool(*at) == Some(true));
+                        matched.map(|(pattern, _)| pattern.clone()).collect()
+                    });
+                all.push(Self {
+                    session,
+                    field,
+                    matched,
+                });
+            }
+        }
+        Ok(all)
+    }
+
+    /// The first text `v` that meets `condition`.
+    fn first(&self, condition: &str) -> Result<Option<String>> {
+        if condition == "false" {
+            return Ok(None);
+        }
+        let sql = format!(
+            "FROM {} WHERE v IS NOT NULL AND ({condition}) LIMIT 1",
+            self.field.values
+        );
+        Ok(self
+            .session
+            .query(&sql)?
+            .first()
+            .and_then(|row| Some(row.text(0)?.into())))
+    }
+
+    /// The first reading that fits every text, and then the first in each other style.
+    fn fitting(&self, all: &[Reading]) -> Result<Vec<Reading>> {
+        let mut fitting: Vec<Reading> = Vec::new();
+        let Some(matched) = &self.matched else {
+            return Ok(vec![Reading::blank(self.field)]);
+        };
+        for reading in all.iter().filter(|it| matched.contains(&it.pattern)) {
+            let is_rival = |it: &Reading| {
+                !it.style.is_empty() && !reading.style.is_empty() && it.style != reading.style
+            };
+            if fitting.iter().all(is_rival)
+                && self.first(&format!("NOT {}", reading.fits()))?.is_none()
+            {
+                fitting.push(reading.clone());
+            }
+        }
+        Ok(fitting)
+    }
+
+    fn refuse_unusual_number(&self, reading: &Reading) -> Result<()> {
+        let may_be_a_list = self.field.syntax == Syntax::Commas && !self.field.has_fractions();
+        let grouped = "seems to have a thousands separator";
+        let (pattern, cause, option) = match (reading.ty, reading.style) {
+            (GROUPED, POINT) => (r"\d[^.\d]\d", grouped, "thousands"),
+            (GROUPED, _) => (r"\d[^,\d]\d", grouped, "thousands and decimal_separator"),
+            (_, COMMA) if may_be_a_list => (",", "may be a number or a list", "decimal_separator"),
+            _ => return Ok(()),
+        };
+        let value = self.first(&format!("regexp_matches(v, '{pattern}')"))?;
+        let value = value.or(self.first("true")?).unwrap_or_default();
+        Err(self.refusal(&value, cause, option))
+    }
+
+    /// Why none of the readings for the stored type fits.
+    fn misfit(&self, all: &[Reading], style: Option<&String>) -> Result<Error> {
+        let unreadable = self.first(&format!("NOT ({})", any(all.iter().map(Reading::fits))))?;
+        let value = unreadable
+            .or(self.first(&format!("NOT {}", all[0].fits()))?)
+            .unwrap_or_default();
+        let stored = self.field.stored.as_ref().map_or("", |column| &column.ty);
+        let style = style.map_or(String::new(), |style| format!(" ({style})"));
+        let option = match value.contains(|c: char| c.is_ascii_digit()) && !value.starts_with('#') {
+            true if stored == "DATE" || stored.starts_with("TIME") => date_option(stored),
+            false if !self.field.is_json() => "nullstr",
+            _ => "a cast",
+        };
+        Ok(Error::new(format!(
+            "the column {} is stored as {stored}{style}, and the value '{value:.100}' \
+             does not fit; correct it, give the source as FROM {}(…) with {option}, or take its \
+             type with on_schema_change := 'replace'",
+            self.field.name,
+            self.field.reader()
+        )))
+    }
+
+    fn refusal(&self, value: &str, cause: &str, option: &str) -> Error {
+        let (name, reader) = (&self.field.name, self.field.reader());
+        let types = if self.field.is_json() {
+            "columns"
+        } else {
+            "types"
+        };
+        Error::new(format!(
+            "the value '{value}' in the column {name} {cause}; give the source as \
+             FROM {reader}(…) with {option}, or keep it as text with {types} = {{{}: 'VARCHAR'}}",
+            literal(name)
+        ))
+    }
+}

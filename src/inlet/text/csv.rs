@@ -1,0 +1,161 @@
+//! Reads the lines of CSV files, and refuses one that is damaged.
+
+use super::layout::Layout;
+use super::{Load, Syntax};
+use crate::error::{Result, bail};
+use crate::inlet::schema::has_values;
+use crate::session::Session;
+use crate::sql::{Column, any, find, join, list, literal};
+use crate::store::Writer;
+
+const HEAD_LINES: u32 = 200;
+/// Takes mixed line ends and lines of spaces, but also a lost field and an open quote.
+const LENIENT: &str = ", strict_mode = false, null_padding = true, parallel = false";
+const OR_GIVE: &str = "correct it, or give the source as FROM read_csv(…) with";
+
+pub fn is_csv(path: &str) -> bool {
+    let path = path.to_ascii_lowercase();
+    let path = path.trim_end_matches(".gz").trim_end_matches(".zst");
+    [".csv", ".tsv", ".txt"]
+        .iter()
+        .any(|end| path.ends_with(end))
+}
+
+pub fn read(load: &mut Load, writer: &Writer) -> Result<()> {
+    let session = load.session;
+    let groups = load.grouped(|file| {
+        let head = session.query(&format!("{} LIMIT {HEAD_LINES}", lines(file)))?;
+        let head = join(head.iter().filter_map(|line| line.text(0)), "\n");
+        Layout::of(&head)
+            .map(|layout| Ok((leniency(session, file, &layout)?, layout)))
+            .transpose()
+    })?;
+    let mut selects = Vec::new();
+    for ((leniency, layout), files) in &groups {
+        let columns = &layout.columns;
+        let reader = layout.reader(files, &format!("{leniency}{}", load.options));
+        let mut folders = session
+            .describe(&format!("FROM {reader}"))?
+            .split_off(columns.len());
+        folders.retain(|folder| find(columns, &folder.name).is_none());
+        let mut texts = Vec::from_iter(layout.fields());
+        for text in texts.iter_mut().skip(1).filter(|_| layout.is_spaced) {
+            *text =
+                format!("nullif(CASE WHEN {text} LIKE ' %' THEN {text}[2:] ELSE {text} END, '')");
+        }
+        let values = texts
+            .iter()
+            .zip(columns)
+            .map(|(text, c)| format!("{text} AS {}", c.quoted()));
+        // An empty line is a NULL only where there is one column.
+        selects.push(format!(
+            "SELECT {} FROM {reader} WHERE CASE WHEN {} THEN true \
+             ELSE coalesce(trim(_duckstring_0) <> '', {}) END",
+            list(values.chain(folders.iter().map(Column::quoted))),
+            any(texts[1..].iter().map(|text| format!("{text} IS NOT NULL"))),
+            columns.len() == 1
+        ));
+    }
+    session.scratch_as(load.rows.clone(), &join(selects, " UNION ALL BY NAME "))?;
+
+    let layouts = || groups.iter().map(|((_, layout), _)| layout);
+    let syntax = match layouts()
+        .map(|layout| layout.separator)
+        .max_by_key(|it| *it == ';')
+    {
+        Some(';') => Syntax::Semicolons,
+        Some(',') => Syntax::Commas,
+        _ => Syntax::Tabs,
+    };
+    let columns = session.describe(&format!("FROM {}", load.rows))?;
+    let header = list(groups[0].0.1.columns.iter().map(|column| &column.name));
+    let advice = format!("({header}); if that line is a title, {OR_GIVE} skip");
+    for (at, column) in columns.iter().enumerate() {
+        let is_unnamed = layouts().any(|layout| layout.unnamed.contains(column));
+        if is_unnamed && find(&writer.trickle().columns, &column.name).is_none() {
+            if !has_values(session, &load.rows, column)? {
+                continue;
+            }
+            // Data frames write their index first, with no name.
+            if at > 0 {
+                bail!("the header does not name all its columns {advice}");
+            }
+        }
+        load.add_column(&column.name, syntax);
+    }
+    match writer
+        .wanted_key()
+        .iter()
+        .find(|name| find(&columns, name).is_none())
+    {
+        Some(name) => bail!("the pk column {name} is not among the file's columns {advice}"),
+        None => Ok(()),
+    }
+}
+
+/// The lines of `file` in order, however they end. An empty one is a space.
+fn lines(file: &str) -> String {
+    format!(
+        "SELECT coalesce(line, ' ') AS line FROM system.main.read_csv({file}, auto_detect = false, \
+         columns = {{line: 'VARCHAR'}}, delim = '\x01', quote = '', escape = '', \
+         strict_mode = false, parallel = false, hive_partitioning = false)"
+    )
+}
+
+/// The options that `file` needs beyond its layout.
+fn leniency(session: &Session, file: &str, layout: &Layout) -> Result<&'static str> {
+    // Past a title or header whose line ends are mixed, the strict reader finds nothing.
+    let count = format!("SELECT count(*) FROM {}", layout.reader(file, ""));
+    if layout.skip == 0
+        && session
+            .probe_query(&count)
+            .is_ok_and(|it| it[0].count(0) > 0)
+    {
+        return Ok("");
+    }
+    refuse_damage(session, file, layout).map(|()| LENIENT)
+}
+
+/// Fails on what the lenient reader would overlook.
+fn refuse_damage(session: &Session, file: &str, layout: &Layout) -> Result<()> {
+    let (between, quote, escape) = (layout.separator, layout.quote, layout.escape);
+    let (skip, width) = (layout.skip, layout.columns.len());
+    let quoted = format!(r"{quote}([^{quote}\{escape}]|\{escape}[{quote}\{escape}])*{quote}");
+    let field = format!(r" *({quoted} *|[^{quote}{between}\n ][^{between}\n]*)?");
+    let record = join(vec![field; width], &format!("[{between}]"));
+    let sound = literal(&format!(r"^(({record}|[ \t{between}]*)\n)*"));
+    let [between, quote] = [between, quote].map(|mark| literal(&mark.to_string()));
+    // A line with the right fields and no quote is sound wherever it is.
+    let doubtful = format!(
+        "(SELECT line, row_number() OVER () AS place FROM ({})) WHERE place > {skip} \
+         AND (contains(line, {quote}) OR len(string_split(line, {between})) <> {width})",
+        lines(file)
+    );
+    // Only values of several lines make it necessary to hold them all at once.
+    let unsound = format!(r"FROM {doubtful} AND NOT regexp_full_match(line || e'\n', {sound})");
+    if session.query(&format!("{unsound} LIMIT 1"))?.is_empty() {
+        return Ok(());
+    }
+    let damage = session.query(&format!(
+        r"SELECT places[n], left(lines[n], 100), contains(lines[n], {quote}) FROM (
+        SELECT list(place ORDER BY place) AS places, list(line ORDER BY place) AS lines,
+        regexp_extract(array_to_string(lines, e'\n') || e'\n', {sound}) AS sound,
+        len(string_split(sound, e'\n')) AS n FROM {doubtful}) WHERE n <= len(lines)"
+    ))?;
+    let Some(row) = damage.first() else {
+        return Ok(());
+    };
+    let (or_quote, option) = match row.bool(2) {
+        Some(true) => (
+            ", or a quote that does not close its field",
+            "quote or escape",
+        ),
+        _ => ("", "null_padding"),
+    };
+    bail!(
+        "line {} of {file} ({}) has another number of fields than the header{or_quote}; \
+         {OR_GIVE} {option}",
+        row.count(0),
+        row.text(1).unwrap_or_default()
+    )
+}

@@ -1,0 +1,157 @@
+//! CSV and JSON files. Values are read as text, and take a type only if none changes under it.
+
+mod choice;
+mod csv;
+mod json;
+mod layout;
+mod reading;
+
+pub use self::choice::Misfit;
+pub use self::csv::is_csv;
+use self::reading::{Field, Syntax};
+use super::schema::has_values;
+use super::source::{FILE, Input, is_glob, one_file};
+use crate::error::{Error, Result, bail};
+use crate::frontend::reader_of;
+use crate::session::Session;
+use crate::sql::{Column, find, ident, join, list, literal};
+use crate::store::Writer;
+
+pub fn is_text(path: &str) -> bool {
+    is_csv(path) || reader_of(path) == Some("read_json_auto")
+}
+
+/// The files of one load, and what has been found in them so far.
+struct Load<'a> {
+    session: &'a Session,
+    /// SQL for each file's path.
+    files: Vec<String>,
+    /// What every reader is told.
+    options: String,
+    /// The Trickle's columns, less those whose type is only a default.
+    stored: Vec<Column>,
+    /// The table that is to hold the text.
+    rows: String,
+    fields: Vec<Field>,
+    /// Each column's name and value, where a field's number between NULs stands for its value.
+    columns: Vec<(String, String)>,
+}
+
+/// The files at `path`, or `only` some of them, read with any further `options`.
+pub fn open(
+    session: &Session,
+    path: &str,
+    only: Option<&Vec<String>>,
+    options: &str,
+    writer: &mut Writer,
+    misfit: Misfit,
+) -> Result<Input> {
+    let mut found = only.cloned().unwrap_or_default();
+    if only.is_none() {
+        let files = session.query(&format!("FROM system.main.glob({})", literal(path)))?;
+        found.extend(files.iter().filter_map(|row| Some(row.text(0)?.into())));
+    }
+    if found.is_empty() {
+        // The reader says why.
+        found.push(path.into());
+    }
+    let mut load = Load {
+        session,
+        files: found.iter().map(|file| one_file(file, path)).collect(),
+        options: options.into(),
+        stored: Vec::new(),
+        rows: session.scratch_prefix(),
+        fields: Vec::new(),
+        columns: Vec::new(),
+    };
+    for column in &writer.trickle().columns {
+        let may_be_default = ["VARCHAR", "INTEGER", "\"NULL\""].contains(&&*column.ty);
+        if !may_be_default || has_values(session, &writer.values_ever_held()?, column)? {
+            load.stored.push(column.clone());
+        }
+    }
+    match is_csv(path) {
+        true => csv::read(&mut load, writer),
+        false => json::read(&mut load, writer, only.is_some() && is_glob(path)),
+    }
+    .map_err(explained)?;
+    let values = choice::values(session, &load.fields, writer, misfit)?;
+    let columns = load.columns.iter().map(|(name, value)| {
+        let pieces =
+            value
+                .split('\0')
+                .enumerate()
+                .map(|(at, piece)| match piece.parse::<usize>() {
+                    Ok(field) if at % 2 == 1 => &values[field],
+                    _ => piece,
+                });
+        format!("{} AS {}", join(pieces, ""), ident(name))
+    });
+    Input::of(
+        session,
+        format!("(SELECT {} FROM {})", list(columns), load.rows),
+    )
+}
+
+/// DuckDB's message about an encoding goes on to list every option.
+fn explained(error: Error) -> Error {
+    let named = |start| {
+        error
+            .message
+            .lines()
+            .find_map(|line| line.split_once(start))
+    };
+    match named("file = ").zip(named("on Line: ")) {
+        Some(((_, file), (_, line))) if error.message.contains("not utf-8") => Error::new(format!(
+            "line {line} of {file} is not UTF-8; save it so, or give the source as \
+             FROM read_csv(…) with encoding"
+        )),
+        _ => error,
+    }
+}
+
+impl Load<'_> {
+    /// The files, with commas, by how each is to be read; `how` gives `None` for an empty one.
+    fn grouped<K: PartialEq>(
+        &self,
+        how: impl Fn(&str) -> Result<Option<K>>,
+    ) -> Result<Vec<(K, String)>> {
+        let mut groups: Vec<(K, String)> = Vec::new();
+        for file in &self.files {
+            let Some(key) = how(file)? else { continue };
+            match groups.iter_mut().find(|(known, _)| *known == key) {
+                Some((_, files)) => *files += &format!(", {file}"),
+                None => groups.push((key, file.clone())),
+            }
+        }
+        if groups.is_empty() {
+            bail!("the file {} is empty", self.files[0]);
+        }
+        Ok(groups)
+    }
+
+    /// Adds the column `name` of [`Self::rows`].
+    fn add_column(&mut self, name: &str, syntax: Syntax) {
+        // A folder's value may have a type already.
+        let text = format!("CAST({} AS VARCHAR)", ident(name));
+        let stored = find(&self.stored, name).cloned();
+        let values = format!("(SELECT {text} AS v FROM {})", self.rows);
+        let value = match name == FILE {
+            true => text,
+            false => self.add(Field {
+                name: name.into(),
+                text,
+                values,
+                syntax,
+                stored,
+            }),
+        };
+        self.columns.push((name.into(), value));
+    }
+
+    /// Returns what stands for the field's value.
+    fn add(&mut self, field: Field) -> String {
+        self.fields.push(field);
+        format!("\0{}\0", self.fields.len() - 1)
+    }
+}

@@ -1,0 +1,281 @@
+//! The ways to read a text as a value of another type, each of which loses nothing.
+
+use crate::inlet::schema::{is_number, is_temporal};
+use crate::session::duckdb_version;
+use crate::sql::{Column, list, literal};
+
+/// A column of a file, or a leaf within one.
+pub struct Field {
+    pub name: String,
+    /// SQL for its text in a row, and a relation of all its texts as `v`.
+    pub text: String,
+    pub values: String,
+    pub syntax: Syntax,
+    pub stored: Option<Column>,
+}
+
+impl Field {
+    pub fn is_json(&self) -> bool {
+        matches!(self.syntax, Syntax::JsonString | Syntax::JsonLiteral)
+    }
+
+    /// Whether it is stored as a number that can have a fraction.
+    pub fn has_fractions(&self) -> bool {
+        self.stored
+            .as_ref()
+            .is_some_and(|column| column.is_number() && !column.is_integer())
+    }
+
+    pub fn reader(&self) -> &str {
+        if self.is_json() {
+            "read_json"
+        } else {
+            "read_csv"
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Syntax {
+    Commas,
+    Semicolons,
+    /// Or any other separator that says nothing of how numbers are written.
+    Tabs,
+    JsonString,
+    JsonLiteral,
+}
+
+pub const POINT: &str = "decimal point";
+pub const COMMA: &str = "decimal comma";
+/// The type of numbers with thousands separators, which are recognised only to be refused.
+pub const GROUPED: &str = "grouped";
+
+/// Stands for the text in a reading's SQL.
+const TEXT: &str = "\0";
+const WHOLE: &str = r"-?(0|[1-9]\d*)";
+const EXPONENT: &str = r"(e[-+]?(30[0-8]|[0-2]?\d?\d))?";
+const CLOCK: &str = r"\d\d?:\d\d(:\d\d(\.\d{1,6}0*)?)?";
+const FINE_CLOCK: &str = r"\d\d?:\d\d(:\d\d(\.\d{1,9}0*)?)?";
+const ZONE: &str = r"(Z|[-+]\d\d(:?\d\d)?| UTC| [A-Z]\w+/[\w/]+)";
+const ISO_DAY: &str = r"(\d{4}[-/]\d\d?[-/]\d\d?|-?infinity)";
+/// Dates that have one reading, and their formats once their separators are slashes.
+const PLAIN_DAY: &str = concat!(
+    r"\d{4}([-/]\d\d?[-/]\d\d?|\.\d\d\.\d\d)",
+    r"|\d\d?[-. ]+[A-Za-z]{3,9}[-. ]+\d\d(\d\d)?|[A-Za-z]{3,9}\.? \d\d?,? \d{4}"
+);
+const PLAIN_DAYS: &str = "%Y/%m/%d %d/%b/%y %d/%b/%Y %d/%B/%y %d/%B/%Y %b/%d/%Y %B/%d/%Y";
+const CLOCKS: &str = ", %H:%M:%S, %H:%M, %H:%M:%S.%f, %I:%M:%S %p, %I:%M %p";
+
+#[derive(Clone)]
+pub struct Reading {
+    pub ty: &'static str,
+    /// The date order or number style that it assumes, if any.
+    pub style: &'static str,
+    pub pattern: String,
+    /// SQL for the value of [`TEXT`], and whether that is faithful if `pattern` matches.
+    value: String,
+    check: String,
+}
+
+impl Reading {
+    fn new(ty: &'static str, style: &'static str, pattern: &str, value: &str) -> Self {
+        Self {
+            ty,
+            style,
+            pattern: format!(
+                "regexp_full_match(v, {})",
+                literal(&format!(" *({pattern}) *"))
+            ),
+            value: value.into(),
+            check: format!("{value} IS NOT NULL"),
+        }
+    }
+
+    fn cast(ty: &'static str, pattern: &str) -> Self {
+        Self::new(ty, "", pattern, &format!("TRY_CAST({TEXT} AS {ty})"))
+    }
+
+    /// Spares the check for a text of at most `length`.
+    fn sure_up_to(self, length: u32, check: &str) -> Self {
+        let check = format!("CASE WHEN strlen(v) <= {length} THEN true ELSE {check} END");
+        Self { check, ..self }
+    }
+
+    /// For a field with no values.
+    pub fn blank(field: &Field) -> Self {
+        let ty = field.stored.as_ref().map_or("VARCHAR", |column| &column.ty);
+        Self::new("", "", "", &format!("CAST(NULL AS {ty})"))
+    }
+
+    pub fn of(&self, text: &str) -> String {
+        self.value.replace(TEXT, text)
+    }
+
+    pub fn fits(&self) -> String {
+        format!("({} AND {})", self.pattern, self.check.replace(TEXT, "v"))
+    }
+}
+
+/// Where DuckDB's own readers differ between versions, the types here follow them.
+pub fn is_duckdb_1() -> bool {
+    duckdb_version().starts_with("v1.")
+}
+
+/// The readings that `field` may have, the preferred first.
+pub fn readings(field: &Field, stored: Option<&Column>) -> Vec<Reading> {
+    let boolean = |words| {
+        Reading::new(
+            "BOOLEAN",
+            "",
+            words,
+            &format!("CAST(trim({TEXT}) AS BOOLEAN)"),
+        )
+        .sure_up_to(u32::MAX, "true")
+    };
+    let uuid = || Reading::cast("UUID", r"(?i)[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}");
+    let (syntax, mut all) = (field.syntax, Vec::new());
+    match stored {
+        Some(column) if is_number(column) => all = numbers(syntax, stored),
+        Some(column) if is_temporal(column) => all = moments(syntax, stored),
+        Some(column) if column.ty == "BOOLEAN" => {
+            all.push(boolean("(?i)true|false|yes|no|[tfyn01]"))
+        }
+        Some(column) if column.ty == "UUID" => all.push(uuid()),
+        Some(_) => {}
+        None if syntax == Syntax::JsonString => {
+            all.extend(moments(syntax, None).into_iter().chain([uuid()]))
+        }
+        None => {
+            all.push(boolean("(?i)true|false"));
+            all.extend(
+                numbers(syntax, None)
+                    .into_iter()
+                    .chain(moments(syntax, None)),
+            );
+        }
+    }
+    all.sort_by_key(|reading| stored.is_none_or(|column| column.ty != reading.ty));
+    all
+}
+
+/// Whether the DOUBLE `value` has every digit of `v`. `may_pad` allows those past the shortest
+/// form that some programs print, as in 0.10000000000000001.
+pub fn keeps_digits(value: &str, may_pad: bool) -> String {
+    let digits = |text: &str| format!(r"trim(regexp_replace({text}, '[eE].*|\D', '', 'g'), '0')");
+    let (given, shortest) = (digits("v"), format!("CAST({value} AS VARCHAR)"));
+    let padded = digits(&format!(
+        "printf('%.*e', greatest(length({given}), 1) - 1, {value})"
+    ));
+    format!(
+        "CASE WHEN v = {shortest} THEN true \
+         ELSE {given} = {} OR ({may_pad} AND {given} = {padded}) END",
+        digits(&shortest)
+    )
+}
+
+fn numbers(syntax: Syntax, stored: Option<&Column>) -> Vec<Reading> {
+    let mut all =
+        vec![Reading::cast("BIGINT", WHOLE).sure_up_to(18, "TRY_CAST(v AS BIGINT) IS NOT NULL")];
+    if stored.is_some() || syntax == Syntax::JsonLiteral || !is_duckdb_1() {
+        all.push(Reading::cast("HUGEINT", WHOLE));
+    }
+    let styles = [(POINT, r"\.", ","), (COMMA, ",", ".")];
+    let styles = &styles[..if syntax == Syntax::JsonLiteral { 1 } else { 2 }];
+    for &(style, mark, _) in styles {
+        let pattern =
+            format!(r"(?i)({WHOLE}({mark}\d*)?|-?{mark}\d+){EXPONENT}|-?(nan|inf(inity)?)");
+        let text = if style == POINT {
+            TEXT
+        } else {
+            &format!("replace({TEXT}, ',', '.')")
+        };
+        let value = format!("TRY_CAST({text} AS DOUBLE)");
+        let may_pad = stored.is_none_or(|column| column.decimal_scale().is_none());
+        all.push(
+            Reading::new("DOUBLE", style, &pattern, &value)
+                .sure_up_to(15, &keeps_digits(&value, may_pad)),
+        );
+    }
+    // Too many digits for any of those; an IP address or a phone number.
+    all.push(Reading::cast("VARCHAR", r"-?\d+(\.\d+)?"));
+    all.extend(
+        stored
+            .is_none()
+            .then(|| Reading::cast("VARCHAR", r"\d{1,3}([. ]\d{3}){2,}")),
+    );
+    for &(style, mark, other) in styles {
+        let gap = format!(r"[{other} \x{{a0}}\x{{202f}}]");
+        let pattern = format!(r"({WHOLE}|-?[1-9]\d{{0,2}}({gap}\d{{3}})+)({mark}\d+)?");
+        let plain = format!("replace(regexp_replace({TEXT}, '{gap}', '', 'g'), ',', '.')");
+        let value = format!("TRY_CAST({plain} AS DOUBLE)");
+        all.push(Reading::new(GROUPED, style, &pattern, &value));
+    }
+    all
+}
+
+fn moments(syntax: Syntax, stored: Option<&Column>) -> Vec<Reading> {
+    let mut all = vec![
+        Reading::cast("TIME", CLOCK),
+        Reading::cast("DATE", ISO_DAY),
+        Reading::cast("TIMESTAMP", &format!("{ISO_DAY}([ T]{CLOCK}( UTC)?)?")),
+        Reading::cast("TIMESTAMP_NS", &format!("{ISO_DAY}([ T]{FINE_CLOCK})?")),
+    ];
+    if syntax == Syntax::JsonString
+        && stored.map_or(is_duckdb_1(), |column| column.ty == "TIMESTAMP")
+    {
+        let utc = &format!("make_timestamp(epoch_us(TRY_CAST({TEXT} AS TIMESTAMPTZ)))");
+        all.push(Reading::new(
+            "TIMESTAMP",
+            "",
+            &format!("{ISO_DAY}[ T]{CLOCK}{ZONE}"),
+            utc,
+        ));
+    }
+    all.push(Reading::cast(
+        "TIMESTAMP WITH TIME ZONE",
+        &format!("{ISO_DAY}([ T]{CLOCK}{ZONE}?)?"),
+    ));
+    all.push(Reading::cast(
+        "VARCHAR",
+        &format!("{ISO_DAY}[ T]{FINE_CLOCK}{ZONE}"),
+    ));
+    // A JSON string like 10-11-12 is more likely a code.
+    let short = match syntax == Syntax::JsonString && stored.is_none() {
+        true => r"|\d\d?/\d\d?/\d\d",
+        false => r"|\d\d?/\d\d?/\d\d|\d\d[-.]\d\d[-.]\d\d",
+    };
+    for (ty, clock) in [
+        ("DATE", String::new()),
+        ("TIMESTAMP", format!("( {CLOCK}( [AaPp][Mm])?)?")),
+    ] {
+        for (style, days, formats) in [
+            ("", String::new(), ""),
+            (
+                "day first",
+                format!(r"|\d\d?[-./]\d\d?[-./]\d{{4}}{short}"),
+                "%d/%m/%y %d/%m/%Y",
+            ),
+            (
+                "month first",
+                format!(r"|\d\d?[-/]\d\d?[-/]\d{{4}}{short}"),
+                "%m/%d/%y %m/%d/%Y",
+            ),
+            ("year first", short.into(), "%y/%m/%d"),
+        ] {
+            let clocks = || {
+                CLOCKS
+                    .split(',')
+                    .take(if ty == "DATE" { 1 } else { usize::MAX })
+            };
+            let formats = formats.split_whitespace().chain(PLAIN_DAYS.split(' '));
+            let formats =
+                list(formats.flat_map(|day| clocks().map(move |clock| format!("'{day}{clock}'"))));
+            let text = format!(r"regexp_replace({TEXT}, '^ *(\w+)[-./ ]+(\w+)[-./, ]+', '\1/\2/')");
+            let value = format!("CAST(try_strptime({text}, [{formats}]) AS {ty})");
+            let reading = Reading::new(ty, style, &format!("({PLAIN_DAY}{days}){clock}"), &value);
+            // %Y also takes two digits.
+            all.push(reading.sure_up_to(0, &format!("coalesce(year({value}) >= 100, false)")));
+        }
+    }
+    all
+}
