@@ -67,8 +67,8 @@ demo: $(PROFILE) $(VENV)/$(LATEST)/.duckdb
 demo_flights: $(PROFILE) $(VENV)/$(LATEST)/.flights
 	$(BIN)/python examples/flights/run.py $(EXTENSION)
 
-bench: $(PROFILE) $(VENV)/bench/.bench
-	$(VENV)/bench/bin/python -m bench $(ARGS)
+bench: $(PROFILE) $(VENV)/bench/.bench $(if $(findstring tpcds,$(ARGS)),$(VENV)/tpcds/.tpcds)
+	TPCDS_PYTHON=$(VENV)/tpcds/bin/python $(VENV)/bench/bin/python -m bench $(ARGS)
 
 # Tests. A target that ends in a version, such as test_sql-2.0.1, runs against that DuckDB.
 
@@ -142,6 +142,9 @@ $(VENV)/dbt-%/.dbt: requirements/dbt.txt
 	$(call provide,$<,duckdb==$*)
 
 $(VENV)/s3/.s3: requirements/s3.txt
+	$(call provide,$<)
+
+$(VENV)/tpcds/.tpcds: requirements/tpcds.txt
 	$(call provide,$<)
 
 $(VENV)/bench/.bench: bench/requirements.txt

@@ -15,7 +15,7 @@ from pathlib import Path
 import duckdb
 
 from . import report
-from .catalog import GROUPS, run_group
+from .catalog import GROUPS, ON_REQUEST, run_group
 from .measure import Comparison, Result, Settings, WrongResult
 from .tpch_data import ROOT
 
@@ -31,7 +31,7 @@ def arguments() -> argparse.Namespace:
     add("--no-reference", action="store_true")
     add("--no-recompute", action="store_true", help="leave it out where it is only a baseline")
     add("--tpch-scale", type=float, default=1)
-    add("--tpch-queries", nargs="+", type=int, default=[], choices=range(1, 23), metavar="N")
+    add("--queries", "--tpch-queries", nargs="+", type=int, default=[], metavar="N")
     add("--output", type=Path, default=ROOT / "build/bench", help="for report.md and sweep.svg")
     args = parser.parse_args()
     for start in args.only or []:
@@ -44,19 +44,21 @@ def main() -> int:
     args = arguments()
     args.output.mkdir(parents=True, exist_ok=True)
     default_extension = ROOT / "build/release/duckstring.duckdb_extension"
+    chosen = [name for name in NAMES if name.startswith(tuple(args.only or []))]
+    chosen = chosen or [name for name in NAMES if name not in ON_REQUEST]
     results: list[Result] = []
     failures = []
     with tempfile.TemporaryDirectory(dir=args.output) as scratch:
         settings = Settings(
             extension=Path(os.environ.get("DUCKSTRING_EXTENSION", default_extension)).resolve(),
             scratch=Path(scratch).resolve(),
-            only=frozenset(name for name in NAMES if name.startswith(tuple(args.only or [""]))),
+            only=frozenset(chosen),
             rows=args.rows,
             rounds=args.rounds,
             reference=not args.no_reference,
             recompute=not args.no_recompute,
             tpch_scale=args.tpch_scale,
-            tpch_queries=tuple(args.tpch_queries),
+            queries=tuple(args.queries),
         )
         for group, names in GROUPS.items():
             if settings.only.isdisjoint(names):

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from . import bounds, clock, files, outside, shop, workloads
+from . import bounds, clock, files, outside, overhead, shop, workloads
 from .measure import Result, Settings
+from .tpcds import tpcds
 from .tpch import tpch
 
 Group = Callable[[Settings], Iterator[Result]]
@@ -13,6 +14,9 @@ Group = Callable[[Settings], Iterator[Result]]
 GROUPS: dict[Group, list[str]] = {
     workloads.joins: ["join-unchanged", "join-new", "join-reprice"],
     workloads.aggregates: ["aggregate-new", "aggregate-reprice"],
+    workloads.by_category: ["category-new", "category-reprice"],
+    overhead.new_process: ["category-new-process"],
+    workloads.clustered: ["join-clustered"],
     workloads.snapshot: ["snapshot"],
     workloads.accumulate: ["accumulate"],
     workloads.other_keys: [f"keys-{style}" for style in shop.OTHER_KEYS],
@@ -27,8 +31,15 @@ GROUPS: dict[Group, list[str]] = {
     bounds.auto_strategy: ["auto-strategy"],
     bounds.beyond_memory: ["beyond-memory"],
     workloads.sweep: ["sweep"],
-    tpch: ["tpch"],
+    workloads.unlogged: ["sweep-unlogged"],
+    overhead.one_row: ["fixed-one-row"],
+    overhead.many_views: ["fixed-views"],
+    overhead.scalar_subqueries: ["fixed-subqueries"],
+    overhead.many_groups: ["fixed-groups"],
+    tpch: ["tpch-scattered", "tpch-ends"],
+    tpcds: ["tpcds"],
 }
+ON_REQUEST = {"tpcds"}
 
 
 def run_group(group: Group, settings: Settings) -> list[Result]:

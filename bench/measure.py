@@ -24,7 +24,7 @@ class Settings:
     reference: bool
     recompute: bool
     tpch_scale: float
-    tpch_queries: tuple[int, ...]
+    queries: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -70,9 +70,16 @@ class WrongResult(Exception):
     pass
 
 
-def at_most(label: str, value: float, base: float, limit: float, unit: str = "ms") -> Bound:
+def at_most(
+    label: str,
+    value: float,
+    base: float,
+    limit: float,
+    section: str = "Other bounds",
+    unit: str = "ms",
+) -> Bound:
     measured = f"{value / base:.2f}× ({figure(value)} against {figure(base)} {unit})"
-    return Bound("Other bounds", label, measured, f"at most {limit:g}×", value <= limit * base)
+    return Bound(section, label, measured, f"at most {limit:g}×", value <= limit * base)
 
 
 def figure(value: float) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 PRODUCTS = 100_000
@@ -21,10 +21,7 @@ class Keys:
 
 INTEGER_KEYS = Keys({"order_id": "i"}, {"product_id": "p"})
 OTHER_KEYS = {
-    "string": Keys(
-        {"order_id": "'order-' || lpad(i::TEXT, 10, '0')"},
-        {"product_id": "'product-' || lpad(p::TEXT, 6, '0')"},
-    ),
+    "md5": Keys({"order_id": "md5(i::TEXT)"}, {"product_id": "md5(p::TEXT)"}),
     "composite": Keys(
         {"order_id": "i // 4", "line_number": "(i % 4)::INT"},
         {"brand_id": "p // 100", "item_number": "p % 100"},
@@ -65,6 +62,14 @@ class View:
     call: str  # Defines it in duckstring; the closing bracket is left off for more options.
     reference: Callable[[Any], object] | None = None  # Refreshes it in a run of the reference.
     recomputable: bool = True
+    lines_option: str = ""  # For the Trickle of order lines.
+
+    def with_option(self, option: str) -> View:
+        return replace(self, call=f"{self.call}, {option}")
+
+
+def view(name: str, key: list[str], query: str) -> View:
+    return View(name, key, query, f"trickle_view('{name}', $${query}$$")
 
 
 def _reference_join(run: Any, keys: Keys) -> Any:
@@ -102,6 +107,13 @@ def revenue() -> View:
         return lines.aggregate(by=key, **metrics).merge("revenue")
 
     return View("revenue", key, query, f"trickle_view('revenue', $${query}$$", reference)
+
+
+def by_category() -> View:
+    query = """
+        SELECT category, sum(quantity * unit_price) AS revenue
+        FROM order_line JOIN product USING (product_id) GROUP BY category"""
+    return view("by_category", ["category"], query)
 
 
 def running() -> View:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import shutil
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -24,11 +25,21 @@ class Side(ABC):
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.directory = Path(tempfile.mkdtemp(dir=settings.scratch))
-        path = str(self.directory / "bench.duckdb")
-        self.con = duckdb.connect(path, config={"allow_unsigned_extensions": True})
-        self.con.execute("SET enable_progress_bar = false")
+        self.path = str(self.directory / "bench.duckdb")
+        self.connect()
         self.keys = shop.INTEGER_KEYS
         self.lines = self.repricings = 0
+
+    def connect(self) -> None:
+        self.con = duckdb.connect(self.path, config={"allow_unsigned_extensions": True})
+        self.con.execute("SET enable_progress_bar = false")
+
+    @contextmanager
+    def closed(self) -> Iterator[str]:
+        """Lends its file to another process."""
+        self.con.close()
+        yield self.path
+        self.connect()
 
     def __enter__(self) -> Self:
         return self
@@ -86,9 +97,17 @@ class Duckstring(Side):
 
     def __init__(self, settings: Settings, strategy: str = "auto") -> None:
         super().__init__(settings)
-        self.con.execute(f"LOAD {literal(settings.extension)}")
         self.strategy = strategy
         self.defined: set[str] = set()
+
+    def connect(self) -> None:
+        super().connect()
+        self.con.execute(f"LOAD {literal(self.settings.extension)}")
+
+    def build(self, view: shop.View) -> None:
+        if view.lines_option:
+            self.call(f"trickle_append('order_line', 'FROM order_line LIMIT 0'{view.lines_option})")
+        super().build(view)
 
     def call(self, function: str) -> str:
         """Runs a writer, and returns the strategy it reports."""

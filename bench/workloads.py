@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from . import shop
 from .measure import Comparison, Result, Settings, Timing, check, literal, median, timed
 from .sides import Change, Recompute, Reference, Side, sides
 
-SWEEP_SHARES = (0.00001, 0.0001, 0.001, 0.01, 0.1, 0.3, 1.0)
+SWEEP_SHARES = (0.00001, 0.0001, 0.001, 0.01, 0.1, 0.25, 1.0)
+# The least speed-up at a share, with a changelog and without.
+LOGGED = {0.1: 1.0, 1.0: 0.25}
+UNLOGGED = {0.1: 1.0, 0.25: 0.75, 1.0: 0.75}
 
 
 def new_lines(side: Side) -> None:
@@ -47,7 +50,7 @@ def compare(
     if not cases:
         return
     timings: dict[str, dict[str, Timing]] = {case.label: {} for case in cases}
-    for kind in sides(settings, view.recomputable, reference_rows != 0):
+    for kind in sides(settings, view.recomputable, bool(view.reference) and reference_rows != 0):
         with kind(settings) as side:
             side.load((reference_rows or rows) if kind is Reference else rows, keys)
             side.build(view)
@@ -65,7 +68,7 @@ def targets(recompute: float, reference: float) -> dict[str, float]:
 def joins(settings: Settings) -> Iterator[Result]:
     cases = [
         Case("join-unchanged", "Join, nothing changed", lambda _: None, {"reference": 10}),
-        Case("join-new", "Join, 10,000 new lines", new_lines, targets(40, 5)),
+        Case("join-new", "Join, 10,000 new lines", new_lines, targets(60, 10)),
         Case("join-reprice", "Join, 100 products repriced", repricing, targets(15, 2)),
     ]
     return compare(settings, "Refreshes", shop.priced_line(), cases, settings.rows)
@@ -74,10 +77,27 @@ def joins(settings: Settings) -> Iterator[Result]:
 def aggregates(settings: Settings) -> Iterator[Result]:
     label = "Sum, count and stddev over the join"
     cases = [
-        Case("aggregate-new", f"{label}, 10,000 new lines", new_lines, targets(4, 5)),
-        Case("aggregate-reprice", f"{label}, 100 products repriced", repricing, targets(2, 3)),
+        Case("aggregate-new", f"{label}, 10,000 new lines", new_lines, targets(10, 5)),
+        Case("aggregate-reprice", f"{label}, 100 products repriced", repricing, targets(8, 5)),
     ]
     return compare(settings, "Refreshes", shop.revenue(), cases, settings.rows)
+
+
+def by_category(settings: Settings) -> Iterator[Result]:
+    label, target = "Revenue by category", {"recompute": 8.0}
+    cases = [
+        Case("category-new", f"{label}, 10,000 new lines", new_lines, target),
+        Case("category-reprice", f"{label}, 100 products repriced", repricing, target),
+    ]
+    return compare(settings, "Refreshes", shop.by_category(), cases, settings.rows)
+
+
+def clustered(settings: Settings) -> Iterator[Result]:
+    option = "cluster_by := 'product_id'"
+    view = replace(shop.priced_line().with_option(option), lines_option=f", {option}")
+    label = f"Join, 1 product repriced, lines and view under `{option}`"
+    case = Case("join-clustered", label, partial(repricing, products=1), {"recompute": 40})
+    return compare(settings, "Refreshes", view, [case], settings.rows, reference_rows=0)
 
 
 def accumulate(settings: Settings) -> Iterator[Result]:
@@ -91,25 +111,37 @@ def accumulate(settings: Settings) -> Iterator[Result]:
 
 
 def other_keys(settings: Settings) -> Iterator[Result]:
+    rows = settings.rows * 3 // 10
     for style, keys in shop.OTHER_KEYS.items():
-        label = f"Join on {style} keys"
+        label, is_md5 = f"Join of {rows:,} lines on {style} keys", style == "md5"
+        new, repriced = (targets(50, 5), targets(8, 1.5)) if is_md5 else ({}, {})
         cases = [
-            Case(f"keys-{style}", f"{label}, 10,000 new lines", new_lines),
-            Case(f"keys-{style}", f"{label}, 100 products repriced", repricing),
+            Case(f"keys-{style}", f"{label}, 10,000 new lines", new_lines, new),
+            Case(f"keys-{style}", f"{label}, 100 products repriced", repricing, repriced),
         ]
         view = shop.priced_line(keys)
-        yield from compare(settings, "Other keys", view, cases, settings.rows, keys, 0)
+        yield from compare(settings, "Other keys", view, cases, rows, keys, None if is_md5 else 0)
+
+
+def repriced_share(name: str, share: float, least: dict[float, float]) -> Case:
+    change = partial(repricing, products=round(share * shop.PRODUCTS))
+    target = {"recompute": least[share]} if share in least else {}
+    return Case(name, f"{share * 100:g}% of products repriced", change, target)
 
 
 def sweep(settings: Settings) -> Iterator[Result]:
     # A fifth of the rows, since at the far end every refresh rewrites the whole result.
     rows = settings.rows // 5
-    cases = []
-    for share in SWEEP_SHARES:
-        change = partial(repricing, products=round(share * shop.PRODUCTS))
-        cases.append(Case("sweep", f"{share * 100:g}% of products repriced", change, share=share))
+    cases = [replace(repriced_share("sweep", it, LOGGED), share=it) for it in SWEEP_SHARES]
     section = f"Share changed, join of {rows:,} lines"
     return compare(settings, section, shop.priced_line(), cases, rows)
+
+
+def unlogged(settings: Settings) -> Iterator[Result]:
+    rows, view = settings.rows // 5, shop.priced_line().with_option("changelog := false")
+    cases = [repriced_share("sweep-unlogged", share, UNLOGGED) for share in UNLOGGED]
+    section = f"Share changed, join of {rows:,} lines with `changelog := false`"
+    return compare(settings, section, view, cases, rows, reference_rows=0)
 
 
 def snapshot(settings: Settings) -> Iterator[Result]:

@@ -108,7 +108,7 @@ impl<'a> StepBuilder<'a> {
             1..=MAX_RANGES => Vec::from_iter((0..tests.len()).map(only)),
             _ => vec![within(any(&tests))],
         };
-        let stayed = self.shared_temp(match change {
+        let stayed = match change {
             None => union_all(terms),
             Some(change) => {
                 let added = select(&with_weight(&input.columns), &change.relation);
@@ -116,7 +116,8 @@ impl<'a> StepBuilder<'a> {
                 terms.push(zset::negated(&typed, &added));
                 zset::sum(&typed, &terms)
             }
-        });
+        };
+        let stayed = self.shared_change("find the rows that the clock affects", &typed, stayed);
         (stayed.rows > 0).then_some(stayed.name)
     }
 }

@@ -6,17 +6,19 @@
 use super::operators::fit_to_sum;
 use super::rules::{Delta, StepBuilder};
 use super::select::{select, union_all};
-use crate::ir::{Accumulator, Col, Op};
+use crate::ir::{Accumulator, Col, Comparison, Op};
 use crate::physical::Stage;
-use crate::sql::{WEIGHT, all, any, clause, list};
+use crate::sql::{Column, WEIGHT, all, any, clause, large, list, zset};
 
 /// Each division adds about 1e-16 of relative error to a product.
 const MAX_DIVISIONS: u64 = 10_000;
+/// Fewer are scanned in less time than another statement takes.
+const MANY_GROUPS: u64 = 200_000;
 
 /// How one accumulator takes in a change.
-struct Merge {
+pub(super) struct Merge {
     /// The aggregates over the change, known afterwards as [`part`]s 0 and 1.
-    parts: Vec<String>,
+    pub parts: Vec<String>,
     merged: String,
     /// When `merged` cannot be trusted.
     doubt: Option<String>,
@@ -41,16 +43,34 @@ fn contest(extreme: Col, greatest: bool) -> (String, String) {
     (replaced, threatened)
 }
 
+/// The select list `items` over the groups of a change to the input of `stage`.
+pub(super) fn folded(stage: &Stage, change: &Delta, items: impl Iterator<Item = String>) -> String {
+    let rows = select(
+        &list(items),
+        &fit_to_sum(stage.rel.input(), &change.relation),
+    );
+    let keys = clause("GROUP BY", stage.rel.op.keys());
+    format!("{rows} {keys} HAVING count(*) > 0")
+}
+
 impl StepBuilder<'_> {
+    pub fn merges(&self, stage: &Stage) -> Vec<(Col, Merge)> {
+        let Op::Accumulate { accumulators, .. } = &stage.rel.op else {
+            unreachable!("only accumulators are merged");
+        };
+        let merge = |(col, it): &(Col, Accumulator)| (*col, self.merge(*col, *it, accumulators));
+        accumulators.iter().map(merge).collect()
+    }
+
     pub fn groups(&mut self, stage: &Stage) -> Option<Delta> {
-        let Op::Accumulate { keys, accumulators } = &stage.rel.op else {
+        let Op::Accumulate {
+            keys, accumulators, ..
+        } = &stage.rel.op
+        else {
             unreachable!("only accumulators are merged");
         };
         let (table, change) = (self.rows.table(stage), self.delta(stage.rel.input())?);
-        let merges: Vec<(Col, Merge)> = accumulators
-            .iter()
-            .map(|(col, accumulator)| (*col, self.merge(*col, *accumulator, accumulators)))
-            .collect();
+        let merges = self.merges(stage);
         // A group without keys has its row even when it is empty.
         let survives = if keys.is_empty() {
             "true".into()
@@ -69,8 +89,8 @@ impl StepBuilder<'_> {
             .filter(is_doubtful)
             .filter_map(|(_, merge)| merge.doubt.as_ref())
             .collect();
-        let step = self.touched_groups(stage, &change, &merges, &any(&doubts));
-        let step = self.temp(step);
+        let step = self.touched_groups(stage, &change, &merges, &any(&doubts))?;
+        let step = self.temp("merge the change into its groups", step);
         if step.rows == 0 {
             return None;
         }
@@ -84,17 +104,30 @@ impl StepBuilder<'_> {
             "(SELECT * FROM {} WHERE {survives} AND doubtful)",
             step.name
         );
-        if !doubts.is_empty() && self.has_rows(&doubtful) {
-            let doubtful = self.temp(select("*", &doubtful)).name;
+        if !doubts.is_empty() && self.has_rows("look for groups in doubt", &doubtful) {
+            let marks = format!("{}, 1 AS {WEIGHT}", list(&stage.rel.columns[..=keys.len()]));
+            let typed = self.typed(&stage.rel.columns[..=keys.len()]);
+            let doubtful = self
+                .change_temp("list them", &typed, select(&marks, &doubtful))
+                .name;
             let groups = self.groups_in(&doubtful, keys);
-            let reread = self.temp(select(&columns, &self.refolded(stage, &groups)));
+            let reread = self.temp(
+                "read them again",
+                select(&columns, &self.refolded(stage, &groups)),
+            );
             new = union_all([new, select(&columns, &reread.name)]);
         }
-        self.execute(format!(
-            "DELETE FROM {table} WHERE rowid IN (SELECT slot FROM {})",
-            step.name
-        ));
-        self.execute(format!("INSERT INTO {table} {new}"));
+        self.execute(
+            "delete the old groups",
+            format!(
+                "DELETE FROM {table} WHERE rowid IN (SELECT slot FROM {})",
+                step.name
+            ),
+        );
+        self.execute(
+            "insert the new groups",
+            format!("INSERT INTO {table} {new}"),
+        );
 
         let before = stage.rel.columns.iter().map(|col| {
             format!(
@@ -120,12 +153,12 @@ impl StepBuilder<'_> {
 
     /// One row for each touched group: its keys, its old and new accumulators, and its place.
     fn touched_groups(
-        &self,
+        &mut self,
         stage: &Stage,
         change: &Delta,
         merges: &[(Col, Merge)],
         doubt: &str,
-    ) -> String {
+    ) -> Option<String> {
         let symbols = &self.rows.plan.symbols;
         let keys = stage.rel.op.keys();
         let parts = merges.iter().flat_map(|(col, merge)| {
@@ -135,23 +168,33 @@ impl StepBuilder<'_> {
                 .enumerate()
                 .map(|(at, sql)| format!("{sql} AS {}", part(*col, at)))
         });
-        let folded = select(
-            &list(keys.iter().map(Col::to_string).chain(parts)),
-            &fit_to_sum(stage.rel.input(), &change.relation),
-        );
-        let folded = format!(
-            "({folded} {} HAVING count(*) > 0)",
-            clause("GROUP BY", keys)
-        );
+        let items = keys.iter().map(Col::to_string).chain(parts);
+        let mut folded = format!("({})", folded(stage, change, items));
+        let parts = merges
+            .iter()
+            .flat_map(|(col, merge)| (0..merge.parts.len()).map(|at| part(*col, at)));
+        let parts = Vec::from_iter(parts);
 
         let stored = |col: &Col| stage.state.rows.column(*col).quoted();
-        let on = all(keys
-            .iter()
-            .map(|key| format!("{} IS NOT DISTINCT FROM {key}", stored(key))));
+        let mut state = format!("(SELECT *, rowid AS slot FROM {})", self.rows.table(stage));
+        let mut equals = vec![Comparison::NotDistinct; keys.len()];
+        // Only once the keys are known can the scan of the groups skip any.
+        if !keys.is_empty() && self.advice.rows_of(stage) > large(MANY_GROUPS) {
+            let mut columns = self.typed(keys);
+            columns.extend(parts.iter().map(|name| Column::new(name, "")));
+            let rows = zset::weighted(&columns, &folded, 1);
+            folded =
+                Delta::stored(self.change_temp("fold the change", &columns, rows), false)?.relation;
+            let touched = self.groups_in(&folded, keys).onto(&stage.state.rows);
+            state = touched.around(&state);
+            equals = touched.keys.iter().map(|key| key.how).collect();
+        }
+        let on = keys.iter().zip(equals);
+        let on = all(on.map(|(key, equals)| format!("{} {equals} {key}", stored(key))));
         // A group keeps the spelling of its key that it has.
         let spelled = keys.iter().map(|key| match symbols.has_spellings(*key) {
             true => format!(
-                "CASE WHEN state.rowid IS NULL THEN {key} ELSE {} END AS {key}",
+                "CASE WHEN slot IS NULL THEN {key} ELSE {} END AS {key}",
                 stored(key)
             ),
             false => key.to_string(),
@@ -159,13 +202,9 @@ impl StepBuilder<'_> {
         let olds = merges
             .iter()
             .map(|(col, _)| format!("{} AS {}", stored(col), old(*col)));
-        let parts = merges
-            .iter()
-            .flat_map(|(col, merge)| (0..merge.parts.len()).map(|at| part(*col, at)));
         let paired = format!(
-            "(SELECT {}, state.rowid AS slot FROM {} AS state RIGHT JOIN {folded} ON {on})",
+            "(SELECT {}, slot FROM {state} AS state RIGHT JOIN {folded} ON {on})",
             list(spelled.chain(olds).chain(parts)),
-            self.rows.table(stage),
         );
         let results = merges.iter().map(|(col, merge)| {
             format!(
@@ -175,7 +214,9 @@ impl StepBuilder<'_> {
             )
         });
         let columns = list(keys.iter().map(Col::to_string).chain(results));
-        format!("SELECT {columns}, slot, coalesce({doubt}, true) AS doubtful FROM {paired}")
+        Some(format!(
+            "SELECT {columns}, slot, coalesce({doubt}, true) AS doubtful FROM {paired}"
+        ))
     }
 
     fn merge(&self, col: Col, accumulator: Accumulator, siblings: &[(Col, Accumulator)]) -> Merge {
@@ -213,6 +254,10 @@ impl StepBuilder<'_> {
             Accumulator::ExactDot(x, y) => {
                 exact(format!("_duckstring_exact_dot({x}, {y}, {WEIGHT})"))
             }
+            Accumulator::Weighed { x, y, n } => exact(match y {
+                None => format!("_duckstring_exact_sum({x}, {n} * {WEIGHT})"),
+                Some(y) => format!("_duckstring_exact_dot({x}, {y}, {n} * {WEIGHT})"),
+            }),
             Accumulator::Xor(x) => sure(
                 format!("bit_xor({x}) FILTER ({WEIGHT} % 2 <> 0)"),
                 format!("coalesce(xor({kept}, {first}), {kept}, {first}, 0)"),

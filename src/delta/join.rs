@@ -5,11 +5,14 @@
 
 use std::cmp::Reverse;
 
-use super::restriction::Restriction;
 use super::rules::{Delta, StepBuilder, with_weight};
 use super::select::{select, union_all};
-use crate::ir::{Col, Comparison, Expr, Op, Rel, equalities, unique};
-use crate::sql::{WEIGHT, all, join, list, zset};
+use crate::ir::{Col, Comparison, Equality, Expr, Op, Rel, equalities, unique};
+use crate::sql::{WEIGHT, all, join, large, list, zset};
+
+/// As `A' − δA`, an updated row is three, and those multiply from input to input. With more inputs
+/// than this, one that has a key is read with just its old rows.
+const FEW_INPUTS: u64 = 3;
 
 impl StepBuilder<'_> {
     pub fn join(&mut self, rel: &Rel, conditions: &[Expr]) -> Option<Delta> {
@@ -85,7 +88,12 @@ impl StepBuilder<'_> {
         let columns = unique(outputs.iter().copied().chain(read));
         let term = |at| self.term(inputs, &changed[at..], &columns, &early);
         let terms = format!("({})", union_all((0..changed.len()).map(term)));
-        let sum = self.shared_temp(zset::consolidate(&self.typed(&columns), &terms));
+        let typed = self.typed(&columns);
+        let sum = self.shared_change(
+            "join the changes",
+            &typed,
+            zset::consolidate(&typed, &terms),
+        );
         let sum = Delta::stored(sum, inserts_only)?;
         if late.is_empty() {
             return Some(sum);
@@ -117,11 +125,12 @@ impl StepBuilder<'_> {
                 change.relation.clone()
             } else {
                 let far = &inputs[*driver].columns;
-                let partners = Restriction {
-                    relation: change.relation.clone(),
-                    keys: equalities(conditions.iter().copied(), &input.columns, far),
-                };
-                self.operand(input, partners, own)
+                let keys = equalities(conditions.iter().copied(), &input.columns, far);
+                let rows = self.partners(input, &change.relation, keys);
+                match own {
+                    Some(undone) => self.as_before(input, &rows, undone, changed.len()),
+                    None => rows,
+                }
             };
             from.push(format!("{relation} AS input_{at}"));
             weights.extend(own.map(|_| format!("input_{at}.{WEIGHT}")));
@@ -134,29 +143,41 @@ impl StepBuilder<'_> {
         )
     }
 
-    /// At least the `partners` in `input`: in its new state, or weighted and as before `undone`.
-    fn operand(&mut self, input: &Rel, partners: Restriction, undone: Option<&Delta>) -> String {
-        let typed = self.typed(&input.columns);
+    /// At least the rows of `input` that `keys` pair with those of `change`.
+    fn partners(&mut self, input: &Rel, change: &str, keys: Vec<Equality>) -> String {
         // DuckDB passes the keys to a plain scan by itself, but not into a deeper tree.
         let is_deep = !input.core().streamed_inputs().is_empty();
-        let rows = if is_deep
-            || partners
-                .keys
-                .iter()
-                .any(|key| key.how == Comparison::NotDistinct)
-        {
-            let partners = self.restriction(&partners.relation, partners.keys);
-            self.rows.restricted(input, &partners)
-        } else {
-            self.rows.all(input)
+        let is_null_safe = keys.iter().any(|key| key.how == Comparison::NotDistinct);
+        let partners = self.restriction(change, keys);
+        match is_deep || is_null_safe || partners.clusters.is_some() {
+            true => self.rows.restricted(input, &partners),
+            false => self.rows.all(input),
+        }
+    }
+
+    /// `rows` of `input`, weighted and as before `undone`, for a term with `changed` such inputs.
+    fn as_before(&self, input: &Rel, rows: &str, undone: &Delta, changed: usize) -> String {
+        let (typed, change) = (self.typed(&input.columns), &undone.relation);
+        let symbols = &self.rows.plan.symbols;
+        let key = (changed as u64 > large(FEW_INPUTS))
+            .then(|| symbols.infer_key(input, &input.columns))
+            .flatten();
+        let terms = match key {
+            None => [
+                zset::weighted(&typed, rows, 1),
+                zset::negated(&typed, change),
+            ],
+            Some(key) => {
+                let is_new = zset::same_key(&self.typed(&key), "now", "added");
+                let added = format!("(FROM {change} WHERE {WEIGHT} > 0)");
+                let kept = format!("{rows} AS now ANTI JOIN {added} AS added ON {is_new}");
+                let gone = format!("{change} WHERE {WEIGHT} < 0");
+                [
+                    zset::weighted(&typed, &kept, 1),
+                    zset::negated(&typed, &gone),
+                ]
+            }
         };
-        let Some(undone) = undone else {
-            return rows;
-        };
-        let terms = [
-            zset::weighted(&typed, &rows, 1),
-            zset::negated(&typed, &undone.relation),
-        ];
         format!("({})", union_all(terms))
     }
 }

@@ -1,7 +1,9 @@
 //! Scans, maps, filters, `unnest` and `UNION ALL`: `δ op(A) = op(δA)`.
 
+use std::sync::Arc;
+
 use super::operators::row_by_row;
-use super::rules::{Change, Delta, StepBuilder, with_weight};
+use super::rules::{Change, Delta, Spreads, StepBuilder, with_weight};
 use super::select::{select, union_all};
 use crate::ir::Rel;
 use crate::sql::{WEIGHT, list};
@@ -20,9 +22,24 @@ impl StepBuilder<'_> {
         }
     }
 
-    pub fn earlier_stage(&self, rel: &Rel) -> Option<Delta> {
-        let change = self.change_to_stage(rel)?;
-        Some(self.read(rel, &change.relation, change.inserts_only))
+    pub fn earlier_stage(&mut self, rel: &Rel) -> Option<Delta> {
+        let change = self.change_to_stage(rel)?.clone();
+        let delta = self.read(rel, &change.relation, change.inserts_only);
+        if let Some(stored) = self.carryover.spreads.get(&change.relation) {
+            let spreads = stored.columns.iter().map(|(_, spread)| spread.clone());
+            let columns = self.typed(&rel.columns).into_iter().zip(spreads).collect();
+            let renamed = Arc::new(Spreads {
+                rows: stored.rows,
+                columns,
+            });
+            self.carryover
+                .spreads
+                .insert(delta.relation.clone(), renamed);
+        }
+        Some(Delta {
+            stored_rows: change.stored_rows,
+            ..delta
+        })
     }
 
     pub fn row_by_row(&mut self, rel: &Rel) -> Option<Delta> {

@@ -7,10 +7,10 @@
 
 use super::operators::Matching;
 use super::restriction::Restriction;
-use super::rules::{Delta, StepBuilder, with_weight};
+use super::rules::{Delta, Spreads, StepBuilder, with_weight};
 use super::select::{select, union_all};
 use crate::ir::{Col, Expr, MatchKind, Rel, equalities};
-use crate::sql::{WEIGHT, list, zset};
+use crate::sql::{Column, Spread, WEIGHT, list, zset};
 
 #[derive(Clone, Copy)]
 struct Side<'a> {
@@ -83,14 +83,23 @@ impl StepBuilder<'_> {
             equalities(conditions, &left.rel.columns, &right.rel.columns),
         );
         let touched = self.rows.restricted(left.rel, &keys);
-        let touched = self.shared_temp(zset::weighted(&self.typed(&left.rel.columns), &touched, 1));
+        let typed = self.typed(&left.rel.columns);
+        let touched = zset::weighted(&typed, &touched, 1);
+        let touched = self.shared_change("find the rows whose matches changed", &typed, touched);
         if touched.rows == 0 && left.change.is_none() {
             return None;
         }
         let [new_left, old_left, any_left] = self.left_rows(left, &touched.name, &keys);
+        if let Some(change) = left.change {
+            self.unite_spreads(&any_left, [&touched.name, &change.relation]);
+        }
         let typed = self.typed(&right.rel.columns);
         let new_right = select("*", &partners_of(self, &any_left));
-        let new_right = self.shared_temp(new_right).name;
+        let new_right = self
+            .shared(new_right, |rules, rows| {
+                rules.temp("find their matches", rows)
+            })
+            .name;
         let old_right = union_all([
             zset::weighted(&typed, &new_right, 1),
             zset::negated(&typed, &right_change.relation),
@@ -106,6 +115,23 @@ impl StepBuilder<'_> {
             &format!("({old_right})"),
         );
         Some(Delta::query(union_all([new, old]), false))
+    }
+
+    /// Notes the spreads of `both`, which has the rows of two stored changes.
+    fn unite_spreads(&mut self, both: &str, parts: [&String; 2]) {
+        let spreads = &mut self.carryover.spreads;
+        if let [Some(one), Some(other)] = parts.map(|part| spreads.get(part)) {
+            let united = |(column, spread): &(Column, Spread)| {
+                let (_, theirs) = other.columns.iter().find(|(own, _)| own == column)?;
+                let parts = [(spread, one.rows), (theirs, other.rows)];
+                Some((column.clone(), Spread::united(parts)))
+            };
+            let united = Spreads {
+                rows: one.rows + other.rows,
+                columns: one.columns.iter().filter_map(united).collect(),
+            };
+            spreads.insert(both.into(), united.into());
+        }
     }
 
     /// The weighted left rows to join to the new right side, those to join to the old, and both.

@@ -21,12 +21,13 @@ mod rules;
 mod select;
 mod stage;
 mod step;
+mod subtotals;
 mod suspects;
 #[cfg(test)]
 mod tests;
 mod top;
 
-pub use rows::{Tables, trials};
+pub use rows::{Tables, sample, trials};
 pub use rules::{Carryover, Change};
-pub use stage::{Refresh, Work};
-pub use step::{Found, Step};
+pub use stage::{Advice, Refresh, Work};
+pub use step::{Action, Found, Step};

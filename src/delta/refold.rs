@@ -5,16 +5,16 @@
 //! What is retracted is what was stored, so ties and float rounding cannot leave a row behind.
 
 use super::restriction::Restriction;
-use super::rules::{Delta, StepBuilder};
+use super::rules::{Outcome, StepBuilder};
 use crate::physical::Stage;
 use crate::sql::zset;
 
 impl StepBuilder<'_> {
-    pub fn refold(&mut self, stage: &Stage) -> Option<Delta> {
+    pub fn refold(&mut self, stage: &Stage) -> Option<Outcome> {
         let change = self.stored_delta(stage.rel.input())?;
         let touched = self.groups_in(&change.relation, stage.rel.op.keys());
         let change = self.against_stored(stage, &self.refolded(stage, &touched), &touched);
-        Delta::stored(self.temp(change), false)
+        Some(Outcome::of(change))
     }
 
     /// `op(A' | K)`.
@@ -32,7 +32,7 @@ impl StepBuilder<'_> {
         zset::difference(
             &layout.columns,
             &new,
-            &groups.onto(layout).inside(self.rows.table(stage)),
+            &groups.onto(layout).of_table(self.rows.table(stage)),
         )
     }
 }

@@ -1,7 +1,8 @@
 //! `A | K`: the rows of a relation whose key is among the changed keys `K`.
 
-use super::select::select;
-use crate::ir::{Equality, Expr};
+use super::rules::StepBuilder;
+use super::select::{select, union_all};
+use crate::ir::{Col, Comparison, Equality, Expr};
 use crate::physical::Layout;
 use crate::sql::{all, list};
 
@@ -11,6 +12,64 @@ pub(super) struct Restriction {
     pub relation: String,
     /// With none, every row passes.
     pub keys: Vec<Equality>,
+    /// The far side of one key, and `BETWEEN` clauses that hold all its values.
+    pub clusters: Option<(Expr, Vec<String>)>,
+}
+
+impl StepBuilder<'_> {
+    /// DuckDB passes a join's keys down to the scans only under `=`, so that is used wherever
+    /// `relation` turns out to have no NULL.
+    pub fn restriction(&mut self, relation: &str, mut keys: Vec<Equality>) -> Restriction {
+        let (mut clusters, mut unknown) = (None, vec![]);
+        let spreads = self.carryover.spreads.get(relation).cloned();
+        let symbols = &self.rows.plan.symbols;
+        let fars = Vec::from_iter(keys.iter().map(|key| key.far.clone()));
+        for key in &mut keys {
+            let known = spreads.as_ref().and_then(|spreads| {
+                let name = key.far.as_column()?.name();
+                let (column, spread) = spreads.columns.iter().find(|(it, _)| it.name == name)?;
+                Some((spread.has_null, spread.clusters(column, spreads.rows)))
+            });
+            let Some((has_null, ranges)) = known else {
+                unknown.extend((key.how == Comparison::NotDistinct).then_some(key));
+                continue;
+            };
+            self.sized_at.push(self.steps.len());
+            if !has_null {
+                key.how = Comparison::Equal;
+            }
+            let sides = key.near.as_column().zip(key.far.as_column());
+            let is_alone = fars.iter().filter(|far| **far == key.far).count() == 1;
+            if !ranges.is_empty() && is_alone && sides.is_some_and(|(a, b)| symbols.is_alike(a, b))
+            {
+                clusters.get_or_insert((key.far.clone(), ranges));
+            }
+        }
+        if !unknown.is_empty() {
+            let tests = unknown
+                .iter()
+                .map(|key| format!("bool_or({} IS NULL)", key.far));
+            let has_nulls = self.ask("look for NULL keys", &Vec::from_iter(tests), relation);
+            for (key, _) in unknown.into_iter().zip(has_nulls).filter(|(_, has)| !has) {
+                key.how = Comparison::Equal;
+            }
+        }
+        Restriction {
+            relation: relation.into(),
+            keys,
+            clusters,
+        }
+    }
+
+    /// The groups that have a row in `relation`.
+    pub fn groups_in(&mut self, relation: &str, keys: &[Col]) -> Restriction {
+        let same = |key: &Col| Equality {
+            near: (*key).into(),
+            far: (*key).into(),
+            how: Comparison::NotDistinct,
+        };
+        self.restriction(relation, keys.iter().map(same).collect())
+    }
 }
 
 impl Restriction {
@@ -23,8 +82,8 @@ impl Restriction {
             })
         });
         Self {
-            relation: self.relation.clone(),
             keys: keys.collect(),
+            ..self.clone()
         }
     }
 
@@ -45,7 +104,22 @@ impl Restriction {
         }
     }
 
-    /// The rows of `relation` that are not.
+    /// At least the rows of a table that are in `K`. A scan skips only by a single range.
+    pub fn around(&self, table: &str) -> String {
+        let ranged = self.clusters.as_ref().and_then(|(far, ranges)| {
+            let near = &self.keys.iter().find(|key| key.far == *far)?.near;
+            let within = |range| format!("{} WHERE {near} {range}", select("*", table));
+            Some(format!("({})", union_all(ranges.iter().map(within))))
+        });
+        ranged.unwrap_or_else(|| table.into())
+    }
+
+    /// [`Self::inside`], for what only reads a table.
+    pub fn of_table(&self, table: &str) -> String {
+        self.inside(&self.around(table))
+    }
+
+    /// The rows of `relation` that are not in `K`.
     pub fn outside(&self, relation: &str) -> String {
         let from = if self.keys.is_empty() {
             format!("{relation} WHERE false")

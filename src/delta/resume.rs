@@ -7,7 +7,7 @@
 
 use super::operators::POSITION;
 use super::restriction::Restriction;
-use super::rules::{Delta, StepBuilder};
+use super::rules::{Outcome, StepBuilder};
 use super::select::{renaming, select, union_all};
 use crate::ir::{Col, Expr, Frame, Op, Resume, WindowCall, over};
 use crate::physical::{Stage, Tail};
@@ -74,7 +74,7 @@ impl<'a> Running<'a> {
             "{}, {POSITION} AS _duckstring_seed, {FOLLOWERS}",
             list(columns)
         );
-        select(&columns, &within.onto(layout).inside(table))
+        select(&columns, &within.onto(layout).of_table(table))
     }
 
     /// The keys of the partitions in which `change` retracts a row or has one that is not
@@ -147,13 +147,16 @@ impl<'a> Running<'a> {
 }
 
 impl StepBuilder<'_> {
-    pub fn resume(&mut self, stage: &Stage) -> Option<Delta> {
+    pub fn resume(&mut self, stage: &Stage) -> Option<Outcome> {
         let (running, table) = (Running::of(stage), self.rows.tail(stage));
         let (inputs, stored) = (&stage.rel.input().columns, &stage.state.rows.columns);
         let change = self.stored_delta(stage.rel.input())?;
         let touched = self.groups_in(&change.relation, running.keys);
         let seeds = running.seeds(table, &touched);
-        let disturbed = self.temp(running.disturbed(&seeds, &change.relation));
+        let disturbed = self.temp(
+            "find late rows",
+            running.disturbed(&seeds, &change.relation),
+        );
         let late = (disturbed.rows > 0).then(|| Restriction {
             relation: disturbed.name,
             ..touched.clone()
@@ -183,7 +186,9 @@ impl StepBuilder<'_> {
             list(inputs),
             list(results)
         );
-        let resumed = self.temp(select(&columns, &rows)).name;
+        let resumed = self
+            .temp("resume the partitions", select(&columns, &rows))
+            .name;
 
         let added = self.rows.as_stored(
             stage,
@@ -192,16 +197,29 @@ impl StepBuilder<'_> {
         let mut change = zset::weighted(stored, &format!("({added})"), 1);
         let mut tails = vec![last_rows(stage, &resumed)];
         if let Some(late) = &late {
-            let refolded = self.temp(select("*", &self.refolded(stage, late))).name;
+            let refolded = self
+                .temp(
+                    "refold the late ones",
+                    select("*", &self.refolded(stage, late)),
+                )
+                .name;
             change = zset::sum(
                 stored,
                 &[change, self.against_stored(stage, &refolded, late)],
             );
             tails.push(last_rows(stage, &refolded));
         }
-        let change = self.temp(change);
-        self.execute(touched.onto(&running.tail.layout).delete_from(table));
-        self.execute(format!("INSERT INTO {table} {}", union_all(tails)));
-        Delta::stored(change, late.is_none())
+        self.execute(
+            "delete their tails",
+            touched.onto(&running.tail.layout).delete_from(table),
+        );
+        self.execute(
+            "insert their new tails",
+            format!("INSERT INTO {table} {}", union_all(tails)),
+        );
+        Some(Outcome {
+            select: change,
+            inserts_only: late.is_none(),
+        })
     }
 }

@@ -56,6 +56,21 @@ pub fn trials(plan: &Plan) -> Vec<(String, &[Column])> {
         .collect()
 }
 
+/// A query for how many rows and groups of `keys` there are among the first `rows` of a tree
+/// that reads only sources.
+pub fn sample(plan: &Plan, rel: &Rel, keys: &[Col], rows: u64) -> String {
+    let sources = plan.symbols.sources.iter().map(|it| it.relation.clone());
+    let tables = Tables {
+        sources: sources.collect(),
+        ..Tables::default()
+    };
+    let keys = list(keys.iter().map(Col::to_string).chain(["0".into()]));
+    let all = RowQueries::new(plan, &tables).all(rel);
+    format!(
+        "SELECT count(*), approx_count_distinct(key) FROM (SELECT hash({keys}) AS key FROM {all} LIMIT {rows})"
+    )
+}
+
 impl<'a> RowQueries<'a> {
     pub fn new(plan: &'a Plan, tables: &'a Tables) -> Self {
         Self {
@@ -142,6 +157,9 @@ impl<'a> RowQueries<'a> {
             .any(|pushed| pushed.keys.len() == within.keys.len())
         {
             true => format!("({sql})"),
+            false if inputs.is_empty() && !matches!(rel.op, Op::Opaque { .. }) => {
+                within.of_table(&format!("({sql})"))
+            }
             false => within.inside(&format!("({sql})")),
         }
     }

@@ -1,16 +1,17 @@
 //! What the rules share: changes, the list of steps, and the dispatch on an operator.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::restriction::Restriction;
 use super::rows::RowQueries;
 use super::select::{renaming, select};
-use super::step::{Found, Step};
-use crate::ir::{Col, Comparison, Equality, Op, Rel, Tick};
+use super::stage::Advice;
+use super::step::{Action, Found, Step};
+use crate::ir::{Col, Op, Rel, RelId, Tick};
 use crate::physical::StageId;
-use crate::sql::{Column, WEIGHT, list, zset};
+use crate::sql::{Column, Spread, WEIGHT, list, zset};
 
 /// The change to a source, under the source's column names.
 #[derive(Clone, Debug)]
@@ -30,8 +31,14 @@ pub(super) struct Delta {
     /// What may follow `FROM`.
     pub relation: String,
     pub inserts_only: bool,
-    /// Its size, once it is in a table of its own with nothing left to cancel.
+    /// Its size, once it only reads a table of its own with nothing left to cancel.
     pub stored_rows: Option<u64>,
+}
+
+/// The change to a stage or to the view, yet to be evaluated, under the names of its table.
+pub(super) struct Outcome {
+    pub select: String,
+    pub inserts_only: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -58,6 +65,13 @@ impl Delta {
     }
 }
 
+/// What is known of a stored change.
+#[derive(Debug)]
+pub(super) struct Spreads {
+    pub rows: u64,
+    pub columns: Vec<(Column, Spread)>,
+}
+
 /// What the stages so far have left for those after them.
 #[derive(Clone, Debug, Default)]
 pub struct Carryover {
@@ -65,6 +79,10 @@ pub struct Carryover {
     pub(super) changes: HashMap<StageId, Delta>,
     /// By the digest of its query. A tree may occur twice in a plan; its change is stored once.
     shared: HashMap<u128, Temp>,
+    /// The changes to the joins that several stages read.
+    joined: HashMap<RelId, Option<Delta>>,
+    /// By the relation of a stored change, and then by column.
+    pub(super) spreads: HashMap<String, Arc<Spreads>>,
     temps: usize,
     /// What was recomputed in place of being maintained, and why.
     pub recomputed: Vec<String>,
@@ -76,6 +94,7 @@ pub struct Carryover {
 pub(super) struct StepBuilder<'a> {
     pub rows: RowQueries<'a>,
     pub sources: &'a [Option<Change>],
+    pub advice: &'a Advice,
     pub found: &'a [Found],
     pub carryover: Carryover,
     pub steps: Vec<Step>,
@@ -83,58 +102,94 @@ pub(super) struct StepBuilder<'a> {
 }
 
 impl StepBuilder<'_> {
-    pub fn add(&mut self, step: Step) -> Option<&Found> {
-        self.steps.push(step);
+    pub fn add(&mut self, what: &'static str, action: Action) -> Option<&Found> {
+        self.steps.push(Step { what, action });
         self.found.get(self.steps.len() - 1)
     }
 
-    pub fn execute(&mut self, statement: String) {
-        self.add(Step::Execute(statement));
+    pub fn execute(&mut self, what: &'static str, statement: String) {
+        self.add(what, Action::Execute(statement));
     }
 
     /// A table with the rows of `select`, which is taken to have some until it has run.
-    pub fn temp(&mut self, select: String) -> Temp {
+    pub fn temp(&mut self, what: &'static str, select: String) -> Temp {
+        self.stored_by(what, &[], |table| Action::Store {
+            table,
+            select,
+            columns: None,
+        })
+    }
+
+    /// [`Self::temp`] for a Z-set of `columns`, which also finds their spreads.
+    pub fn change_temp(&mut self, what: &'static str, columns: &[Column], select: String) -> Temp {
+        self.stored_by(what, columns, |table| Action::Store {
+            table,
+            select,
+            columns: Some(columns.into()),
+        })
+    }
+
+    /// The table that `action` fills, given its name.
+    pub fn stored_by(
+        &mut self,
+        what: &'static str,
+        columns: &[Column],
+        action: impl FnOnce(String) -> Action,
+    ) -> Temp {
         self.carryover.temps += 1;
         let name = format!("{}{}", self.rows.tables.temp_prefix, self.carryover.temps);
-        let rows = match self.add(Step::Store {
-            table: name.clone(),
-            select,
-        }) {
-            Some(Found::Rows(rows)) => *rows,
-            None => 1,
+        let (rows, spreads) = match self.add(what, action(name.clone())) {
+            Some(Found::Rows(rows, spreads)) => (*rows, spreads.clone()),
+            None => (1, vec![Spread::unknown(); columns.len()]),
             Some(found) => unreachable!("{found:?} is no count of rows"),
         };
+        if !columns.is_empty() {
+            let columns = columns.iter().cloned().zip(spreads).collect();
+            let spreads = Arc::new(Spreads { rows, columns });
+            self.carryover.spreads.insert(name.clone(), spreads);
+        }
         Temp { name, rows }
     }
 
-    /// [`Self::temp`], for a query whose tables will not change again in this refresh.
-    pub fn shared_temp(&mut self, select: String) -> Temp {
+    /// What `store` makes of a query whose tables will not change again in this refresh.
+    pub fn shared(
+        &mut self,
+        select: String,
+        store: impl FnOnce(&mut Self, String) -> Temp,
+    ) -> Temp {
         let digest = xxh3_128(select.as_bytes());
-        self.carryover
-            .shared
-            .get(&digest)
-            .cloned()
-            .unwrap_or_else(|| {
-                let temp = self.temp(select);
-                self.carryover.shared.insert(digest, temp.clone());
-                temp
-            })
+        let known = self.carryover.shared.get(&digest).cloned();
+        known.unwrap_or_else(|| {
+            let temp = store(self, select);
+            self.carryover.shared.insert(digest, temp.clone());
+            temp
+        })
+    }
+
+    pub fn shared_change(
+        &mut self,
+        what: &'static str,
+        columns: &[Column],
+        select: String,
+    ) -> Temp {
+        self.shared(select, |rules, select| {
+            rules.change_temp(what, columns, select)
+        })
     }
 
     /// Aggregates over `from` that are true in the case that takes more work, as they are taken to
     /// be until they have run.
-    pub fn ask(&mut self, tests: &[String], from: &str) -> Vec<bool> {
-        match self.add(Step::Ask {
-            select: select(&list(tests), from),
-        }) {
+    pub fn ask(&mut self, what: &'static str, tests: &[String], from: &str) -> Vec<bool> {
+        let select = select(&list(tests), from);
+        match self.add(what, Action::Ask { select }) {
             Some(Found::Answers(answers)) => answers.clone(),
             None => vec![true; tests.len()],
             Some(found) => unreachable!("{found:?} is no answer"),
         }
     }
 
-    pub fn has_rows(&mut self, from: &str) -> bool {
-        self.ask(&["count(*) > 0".into()], from)[0]
+    pub fn has_rows(&mut self, what: &'static str, from: &str) -> bool {
+        self.ask(what, &["count(*) > 0".into()], from)[0]
     }
 
     /// Whether any source or stage that the tree of `rel` reads has changed.
@@ -154,6 +209,18 @@ impl StepBuilder<'_> {
 
     /// The change to `rel`; none if it is known to be empty.
     pub fn delta(&mut self, rel: &Rel) -> Option<Delta> {
+        if !self.rows.plan.is_shared_join(rel) {
+            return self.by_rule(rel);
+        } else if let Some(known) = self.carryover.joined.get(&rel.id()) {
+            return known.clone();
+        }
+        let delta = self.by_rule(rel);
+        let delta = delta.and_then(|delta| self.store(&self.typed(&rel.columns), delta));
+        self.carryover.joined.insert(rel.id(), delta.clone());
+        delta
+    }
+
+    fn by_rule(&mut self, rel: &Rel) -> Option<Delta> {
         match &rel.op {
             Op::Unit(_) => None,
             Op::Scan { source, .. } => self.scan(rel, self.sources[source.0].as_ref()?),
@@ -174,14 +241,19 @@ impl StepBuilder<'_> {
         self.store(&self.typed(&rel.columns), delta)
     }
 
-    /// The stored change to `rel`, with `outputs` under the names in `columns`.
-    pub fn named_delta(&mut self, rel: &Rel, outputs: &[Col], columns: &[Column]) -> Option<Delta> {
+    /// The change to `rel`, with `outputs` under the names in `columns`. Its rows may cancel.
+    pub fn named_delta(
+        &mut self,
+        rel: &Rel,
+        outputs: &[Col],
+        columns: &[Column],
+    ) -> Option<Outcome> {
         let delta = self.delta(rel)?;
         let items = format!("{}, {WEIGHT}", renaming(outputs, columns));
-        self.store(
-            columns,
-            Delta::query(select(&items, &delta.relation), delta.inserts_only),
-        )
+        Some(Outcome {
+            select: select(&items, &delta.relation),
+            inserts_only: delta.inserts_only,
+        })
     }
 
     pub fn store(&mut self, columns: &[Column], delta: Delta) -> Option<Delta> {
@@ -190,7 +262,8 @@ impl StepBuilder<'_> {
             true => select("*", &delta.relation),
             false => zset::consolidate(columns, &delta.relation),
         };
-        Delta::stored(self.shared_temp(select), delta.inserts_only)
+        let temp = self.shared_change("store an input's change", columns, select);
+        Delta::stored(temp, delta.inserts_only)
     }
 
     pub fn typed(&self, columns: &[Col]) -> Vec<Column> {
@@ -198,41 +271,20 @@ impl StepBuilder<'_> {
     }
 }
 
-impl StepBuilder<'_> {
-    /// DuckDB passes a join's keys down to the scans only under `=`, so that is used wherever
-    /// `relation` turns out to have no NULL.
-    pub fn restriction(&mut self, relation: &str, mut keys: Vec<Equality>) -> Restriction {
-        let null_safe = Vec::from_iter(
-            keys.iter_mut()
-                .filter(|key| key.how == Comparison::NotDistinct),
-        );
-        if !null_safe.is_empty() {
-            let tests = null_safe
-                .iter()
-                .map(|key| format!("bool_or({} IS NULL)", key.far));
-            let has_nulls = self.ask(&Vec::from_iter(tests), relation);
-            for (key, _) in null_safe
-                .into_iter()
-                .zip(has_nulls)
-                .filter(|(_, has_null)| !has_null)
-            {
-                key.how = Comparison::Equal;
-            }
-        }
-        Restriction {
-            relation: relation.into(),
-            keys,
+impl Outcome {
+    pub fn of(select: String) -> Self {
+        Self {
+            select,
+            inserts_only: false,
         }
     }
 
-    /// The groups that have a row in `relation`.
-    pub fn groups_in(&mut self, relation: &str, keys: &[Col]) -> Restriction {
-        let same = |key: &Col| Equality {
-            near: (*key).into(),
-            far: (*key).into(),
-            how: Comparison::NotDistinct,
-        };
-        self.restriction(relation, keys.iter().map(same).collect())
+    /// With no rows that cancel.
+    pub fn net(self, columns: &[Column]) -> Self {
+        match self.inserts_only {
+            true => self,
+            false => Self::of(zset::consolidate(columns, &format!("({})", self.select))),
+        }
     }
 }
 

@@ -2,31 +2,43 @@
 
 use std::fmt;
 
-use crate::sql::Column;
+use crate::sql::{Column, Spread};
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Step {
-    /// Puts rows in a new temp table, and finds how many there are.
+pub struct Step {
+    /// For a profile or a log.
+    pub what: &'static str,
+    pub action: Action,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    /// Puts rows in a new temp table, and finds how many there are. Given the `columns` of a
+    /// Z-set, it also finds their spreads.
     Store {
         table: String,
         select: String,
+        columns: Option<Vec<Column>>,
     },
     /// Finds the booleans in the one row of `select`; NULL is false.
     Ask {
         select: String,
     },
     Execute(String),
-    /// Applies a stored change to a stage's table. An empty `key` means a bag.
+    /// Stores a consolidated Z-set as `change`, and applies it to a stage's table. An empty `key`
+    /// means a bag.
     Apply {
         change: String,
+        select: String,
         table: String,
         columns: Vec<Column>,
         key: Vec<Column>,
     },
-    /// Applies a stored change to the view, and logs it.
+    /// Applies a Z-set to the view, and logs it. Unless `is_net`, its rows may cancel.
     WriteChange {
-        change: String,
+        select: String,
         inserts_only: bool,
+        is_net: bool,
     },
     /// Makes these rows the view's, and logs what differs.
     WriteRows {
@@ -38,20 +50,30 @@ pub enum Step {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Found {
     Nothing,
-    Rows(u64),
+    Rows(u64, Vec<Spread>),
     Answers(Vec<bool>),
 }
 
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Store { table, select } => write!(f, "CREATE TEMP TABLE {table} AS {select};"),
-            Self::Ask { select: sql } | Self::Execute(sql) => write!(f, "{sql};"),
-            Self::Apply { change, table, .. } => write!(f, "-- apply {change} to {table}"),
-            Self::WriteChange { change, .. } => {
-                write!(f, "-- apply {change} to the view and log it")
+        match &self.action {
+            Action::Store { table, select, .. } => {
+                write!(f, "CREATE TEMP TABLE {table} AS {select};")
             }
-            Self::WriteRows { select } => {
+            Action::Ask { select: sql } | Action::Execute(sql) => write!(f, "{sql};"),
+            Action::Apply {
+                change,
+                select,
+                table,
+                ..
+            } => write!(
+                f,
+                "/* and apply it to {table} */ CREATE TEMP TABLE {change} AS {select};"
+            ),
+            Action::WriteChange { select, .. } => {
+                write!(f, "/* apply to the view and log */ {select};")
+            }
+            Action::WriteRows { select } => {
                 write!(f, "/* write to the view what differs from */ {select};")
             }
         }

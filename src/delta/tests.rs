@@ -21,6 +21,12 @@ fn plan() -> Plan {
     )
 }
 
+static ADVICE: Advice = Advice {
+    stage_rows: vec![],
+    recomputed: std::collections::BTreeMap::new(),
+    is_due_for_upkeep: false,
+};
+
 fn tables() -> Tables {
     Tables {
         view: "v".into(),
@@ -45,27 +51,31 @@ fn change_to_t(inserts_only: bool) -> Work {
 #[test]
 fn no_change_takes_no_step() {
     let work = Work::Maintain(vec![None, None]);
-    assert_eq!(Refresh::new(&plan(), &tables(), &work).steps(), []);
+    assert_eq!(Refresh::new(&plan(), &tables(), &work, &ADVICE).steps(), []);
 }
 
 #[test]
 fn a_change_that_is_found_empty_ends_the_work() {
     let (plan, tables, work) = (plan(), tables(), change_to_t(true));
-    let refresh = Refresh::new(&plan, &tables, &work);
+    let refresh = Refresh::new(&plan, &tables, &work, &ADVICE);
     assert!(matches!(
-        refresh.steps().last(),
-        Some(Step::WriteChange { .. })
+        refresh.steps().last().map(|step| &step.action),
+        Some(Action::WriteChange { .. })
     ));
-    let program = refresh.program(&[Found::Rows(0)]).unwrap();
+    let program = refresh.program(&[Found::Rows(0, vec![])]).unwrap();
     assert_eq!((program.steps.len(), program.rest.steps().len()), (1, 0));
 }
 
 #[test]
 fn findings_change_only_the_steps_after_them() {
     let (plan, tables, work) = (plan(), tables(), change_to_t(false));
-    let refresh = Refresh::new(&plan, &tables, &work);
+    let refresh = Refresh::new(&plan, &tables, &work, &ADVICE);
     let general = refresh.program(&[]).unwrap().steps;
-    let found = [Found::Rows(5), Found::Rows(2), Found::Answers(vec![false])];
+    let found = [
+        Found::Rows(5, vec![]),
+        Found::Rows(2, vec![]),
+        Found::Answers(vec![false]),
+    ];
     let special = refresh.program(&found).unwrap().steps;
     assert_eq!(general[..found.len()], special[..found.len()]);
     assert!(
@@ -77,8 +87,10 @@ fn findings_change_only_the_steps_after_them() {
 #[test]
 fn only_a_retraction_puts_a_minimum_in_doubt() {
     let asks = |inserts_only| {
-        let steps = Refresh::new(&plan(), &tables(), &change_to_t(inserts_only)).steps();
-        steps.iter().any(|step| matches!(step, Step::Ask { .. }))
+        let steps = Refresh::new(&plan(), &tables(), &change_to_t(inserts_only), &ADVICE).steps();
+        steps
+            .iter()
+            .any(|step| matches!(step.action, Action::Ask { .. }))
     };
     assert_eq!([asks(true), asks(false)], [false, true]);
 }

@@ -1,12 +1,13 @@
-//! Runs the steps that the delta rules return. Nothing else does.
+//! Runs the steps that the delta rules return, and times them. Nothing else does.
 
-use std::collections::HashMap;
+use std::time::Instant;
 
-use crate::delta::{Carryover, Found, Refresh, Step};
+use crate::delta::{Action, Carryover, Found, Refresh, Step};
 use crate::error::{Error, Result, bail};
-use crate::session::{Scratch, Session, Value};
+use crate::native::{Tally, Wanted};
+use crate::session::{Session, Value};
 use crate::sql::Column;
-use crate::store::{Writer, table};
+use crate::store::{StepTime, Writer, table};
 
 /// Runs a refresh to its end, and says what it had to recompute. `columns` are the view's.
 ///
@@ -17,18 +18,19 @@ pub fn run(
     mut refresh: Refresh,
     writer: &mut Writer,
     columns: &[Column],
-) -> Result<Carryover> {
+) -> Result<(Carryover, Vec<StepTime>)> {
     let mut executor = Executor {
         session,
         writer,
         columns,
-        temps: HashMap::new(),
+        stages: refresh.stages(),
+        times: vec![],
     };
     let mut found = vec![];
     while let Some(program) = refresh.program(&found) {
         let steps = &program.steps[found.len()..];
         for step in steps {
-            found.push(executor.run(step)?);
+            found.push(executor.run(refresh.next, step)?);
             if !program.holds_after(&found) {
                 break;
             }
@@ -40,59 +42,116 @@ pub fn run(
             (refresh, found) = (program.rest, vec![]);
         }
     }
-    Ok(refresh.carryover)
+    Ok((refresh.carryover, executor.times))
 }
 
 struct Executor<'a, 'w> {
     session: &'a Session,
     writer: &'a mut Writer<'w>,
     columns: &'a [Column],
-    temps: HashMap<String, Scratch>,
+    stages: usize,
+    times: Vec<StepTime>,
+}
+
+/// A step that evaluates no part of the query cannot be mended by another way to run it.
+fn in_storing(error: Error) -> Error {
+    Error::new(error.message)
 }
 
 impl Executor<'_, '_> {
-    fn run(&mut self, step: &Step) -> Result<Found> {
-        // These steps evaluate no part of the query, so no other way to run it can mend them.
-        let in_storing = |error: Error| Error::new(error.message);
-        match step {
-            Step::Store { table, select } => {
-                let temp = self.session.scratch_as(table.clone(), select)?;
-                let rows = temp.rows;
-                self.temps.insert(table.clone(), temp);
-                return Ok(Found::Rows(rows));
+    fn run(&mut self, stage: usize, step: &Step) -> Result<Found> {
+        let (session, started) = (self.session, Instant::now());
+        let (found, rows) = match &step.action {
+            Action::Store {
+                table,
+                select,
+                columns: None,
+            } => {
+                let rows = session.scratch_as(table.clone(), select)?.rows;
+                (Found::Rows(rows, vec![]), Some(rows))
             }
-            Step::Ask { select } => {
-                let row = self.session.query_row(select)?;
-                let answers = (0..row.0.len()).map(|at| match &row.0[at] {
+            Action::Store {
+                table,
+                select,
+                columns: Some(columns),
+            } => {
+                let wanted = Wanted {
+                    ranges: session.needs_ranges(),
+                    ..Wanted::default()
+                };
+                let tally = Tally::new(columns, wanted)?;
+                let select = tally.over(columns, &format!("({select})"));
+                let rows = session.scratch_as(table.clone(), &select)?.rows;
+                (Found::Rows(rows, tally.totals().spreads), Some(rows))
+            }
+            Action::Ask { select } => {
+                let answer = |value: &Value| match value {
                     Value::Null => Ok(false),
                     Value::Bool(answer) => Ok(*answer),
                     other => bail!("a test gave {other:?}"),
-                });
-                return Ok(Found::Answers(answers.collect::<Result<_>>()?));
+                };
+                let row = session.query_row(select)?;
+                let answers = row.0.iter().map(answer).collect::<Result<_>>()?;
+                (Found::Answers(answers), None)
             }
-            Step::Execute(statement) => drop(self.session.execute(statement)?),
-            Step::Apply {
+            Action::Execute(statement) => (Found::Nothing, Some(session.execute(statement)?)),
+            Action::Apply {
                 change,
+                select,
                 table,
                 columns,
                 key,
             } => {
-                let key = Vec::from_iter(key.iter().map(|column| column.name.clone()));
-                table::apply(self.session, table, columns, &key, &self.temps[change])
-                    .map_err(in_storing)?;
+                let change = table::store_change(session, columns, change.clone(), select)?;
+                let (rows, key) = (change.table.rows, key.iter().map(|it| it.name.clone()));
+                let started = self.note(stage, step.what, Some(rows), started)?;
+                if rows > 0 {
+                    table::apply_stored(session, table, columns, &Vec::from_iter(key), &change)
+                        .map_err(in_storing)?;
+                    self.note(stage, "apply it to the stage", Some(rows), started)?;
+                }
+                return Ok(Found::Rows(rows, change.summary.spreads));
             }
-            Step::WriteChange {
-                change,
+            Action::WriteChange {
+                select,
                 inserts_only,
+                is_net,
             } => {
-                self.writer
-                    .apply(&self.temps[change], *inserts_only)
-                    .map_err(in_storing)?;
+                let change = self.writer.store(select, *inserts_only, *is_net)?;
+                let rows = change.table.rows;
+                let started = self.note(stage, step.what, Some(rows), started)?;
+                if rows > 0 {
+                    self.writer.apply_stored(&change).map_err(in_storing)?;
+                    self.note(stage, "write it to the view", Some(rows), started)?;
+                }
+                return Ok(Found::Nothing);
             }
-            Step::WriteRows { select } => {
-                self.writer.replace_described(select, self.columns.into())?
+            Action::WriteRows { select } => {
+                self.writer.replace_described(select, self.columns.into())?;
+                (Found::Nothing, Some(self.writer.trickle().rows))
             }
-        }
-        Ok(Found::Nothing)
+        };
+        self.note(stage, step.what, rows, started)?;
+        Ok(found)
+    }
+
+    /// Records a step that has just ended, and returns the time at which the next starts.
+    fn note(
+        &mut self,
+        stage: usize,
+        what: &str,
+        rows: Option<u64>,
+        started: Instant,
+    ) -> Result<Instant> {
+        let time = StepTime {
+            stage: (stage < self.stages).then_some(stage),
+            what: what.into(),
+            rows,
+            micros: started.elapsed().as_micros() as u64,
+        };
+        let view = &self.writer.trickle().name;
+        self.session.log(|| format!("{view}: {time}"))?;
+        self.times.push(time);
+        Ok(Instant::now())
     }
 }

@@ -70,6 +70,12 @@ impl Output<'_> {
     }
 
     #[inline(always)]
+    pub fn set_bigint(&mut self, row: usize, value: i64) {
+        // SAFETY: a BIGINT is an `i64`.
+        unsafe { self.write(Type::Int, row, value) }
+    }
+
+    #[inline(always)]
     pub fn set_uhugeint(&mut self, row: usize, value: u128) {
         // SAFETY: a UHUGEINT has its lower half first.
         unsafe { self.write(Type::UHugeInt, row, value) }

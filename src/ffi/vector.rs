@@ -249,6 +249,18 @@ impl<'a> Vector<'a> {
         self.fixed(row).copied().map(i64::from_le_bytes)
     }
 
+    /// A value that is stored as a signed integer of up to eight bytes.
+    #[inline(always)]
+    pub fn signed(&self, row: usize) -> Option<i64> {
+        match self.layout {
+            Layout::Fixed(1) => self.fixed(row).map(|it| i8::from_le_bytes(*it).into()),
+            Layout::Fixed(2) => self.fixed(row).map(|it| i16::from_le_bytes(*it).into()),
+            Layout::Fixed(4) => self.fixed(row).map(|it| i32::from_le_bytes(*it).into()),
+            Layout::Fixed(8) => self.bigint(row),
+            _ => None,
+        }
+    }
+
     #[inline(always)]
     pub fn uhugeint(&self, row: usize) -> Option<u128> {
         self.fixed(row).copied().map(u128::from_le_bytes)

@@ -28,6 +28,7 @@ pub struct Pull<'a> {
     pub definition: &'a Definition,
     pub f: Option<Freshness>,
     pub retention: Retention,
+    pub cluster_by: Option<Vec<String>>,
     /// Whether to read the whole source, whatever has been read before.
     pub reads_all: bool,
 }
@@ -131,12 +132,12 @@ impl Pull<'_> {
             spec: Spec {
                 mode: options.mode,
                 key: options.pk.clone(),
-                key_is_proven: false,
-                is_view: false,
                 f: self.f,
                 retention: self.retention.clone(),
                 fail_on_conflict: options.fail_on_conflict,
                 log_drops: options.log_drops,
+                cluster_by: self.cluster_by.clone(),
+                ..Spec::default()
             },
             on_schema_change: options.on_schema_change,
             feed: Some(options.feed.clone()),

@@ -73,7 +73,7 @@ pub struct Table {
     pub collations: String,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Function {
     Scalar,
     Clock,

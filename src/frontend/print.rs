@@ -72,6 +72,7 @@ fn kind_of(node: &Value) -> Kind {
         _ if ast::kind(node) == "OPERATOR_COALESCE" => Kind::Coalesce,
         _ if ast::class(node) == "LAMBDA" => Kind::Lambda,
         _ if ast::is_cast_to_date(node) => Kind::Date,
+        _ if node["is_operator"] == true && ast::function_name(node) == "*" => Kind::Product,
         _ => Kind::Other,
     }
 }

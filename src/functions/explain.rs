@@ -9,7 +9,11 @@ pub fn function() -> TableFunction {
     TableFunction {
         name: "trickle_explain",
         positional: &[("name", Type::Text)],
-        named: vec![("sql", Type::Bool), ("plan", Type::Bool)],
+        named: vec![
+            ("sql", Type::Bool),
+            ("plan", Type::Bool),
+            ("profile", Type::Bool),
+        ],
         body: Body::Rows {
             columns: &[("plan", Type::Text)],
             run,
@@ -22,6 +26,7 @@ fn run(session: &Session, arguments: &Arguments) -> Result<Vec<Row>> {
     let detail = Detail {
         plan: is_on("plan")?,
         sql: is_on("sql")?,
+        profile: is_on("profile")?,
     };
     let lines = session.read(|| {
         let (_, trickle) = target::intact(session, arguments.required_text("name")?)?;

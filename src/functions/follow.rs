@@ -46,8 +46,12 @@ fn run(session: &Session, arguments: &Arguments) -> Result<Vec<Row>> {
         f: inlet.spec.f,
         ..RunOptions::default()
     };
-    let retention = &inlet.spec.retention;
-    let reports = view::follow(session, &name, source, &options, retention, &run)?;
+    let own = RunOptions {
+        retention: inlet.spec.retention,
+        cluster_by: inlet.spec.cluster_by,
+        ..run.clone()
+    };
+    let reports = view::follow(session, &name, source, &options, &own, &run)?;
     Ok(warned_rows(session, reports))
 }
 

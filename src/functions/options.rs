@@ -3,7 +3,7 @@
 use crate::error::{Result, bail};
 use crate::session::{Arguments, Row, Session, Type, Value};
 use crate::sql::literal;
-use crate::store::{Freshness, Mode, Report, Retention, Spec};
+use crate::store::{Freshness, Report, Retention, Spec};
 
 pub type Parameters = &'static [(&'static str, Type)];
 
@@ -12,6 +12,7 @@ pub const RUN: Parameters = &[
     ("f", Type::Any),
     ("retain_t", Type::Interval),
     ("retain_n", Type::Int),
+    ("cluster_by", Type::Any),
 ];
 pub const KEY: Parameters = &[("pk", Type::Any)];
 pub const CONFLICTS: Parameters = &[("fail_on_conflict", Type::Bool), ("log_drops", Type::Bool)];
@@ -32,14 +33,15 @@ pub const REPORT_COLUMNS: Parameters = &[
 
 pub fn report_row(report: Report) -> Row {
     let counts = report.counts;
+    let counted = |rows: u64| (!counts.is_unknown).then_some(rows).into();
     Row(vec![
         report.name.into(),
         report.strategy.as_str().into(),
         report.reason.into(),
         counts.changed().into(),
-        counts.inserted.into(),
-        counts.updated.into(),
-        counts.deleted.into(),
+        counted(counts.inserted),
+        counted(counts.updated),
+        counted(counts.deleted),
         counts.dropped.into(),
         report.previous_f.into(),
         report.f.into(),
@@ -68,14 +70,13 @@ pub fn spec(session: &Session, arguments: &Arguments) -> Result<Spec> {
         bail!("f must lie in the years 1 to 9999");
     }
     Ok(Spec {
-        mode: Mode::Merge,
         key: arguments.names("pk")?.unwrap_or_default(),
-        key_is_proven: false,
-        is_view: false,
         f,
         retention: retention(session, arguments)?,
         fail_on_conflict: arguments.bool("fail_on_conflict")?.unwrap_or(true),
         log_drops: arguments.bool("log_drops")?.unwrap_or(true),
+        cluster_by: arguments.names("cluster_by")?,
+        ..Spec::default()
     })
 }
 

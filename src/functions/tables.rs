@@ -4,7 +4,7 @@ use super::options::Parameters;
 use crate::error::Result;
 use crate::session::{Arguments, Body, Row, Session, TableFunction, Type, Value};
 use crate::store::{Catalog, Health, Trickle};
-use crate::view::is_stale;
+use crate::view::staleness;
 
 const COLUMNS: Parameters = &[
     ("database", Type::Text),
@@ -47,9 +47,11 @@ fn run(session: &Session, _: &Arguments) -> Result<Vec<Row>> {
         }
         Ok(live)
     })?;
+    let stale = staleness(session, &trickles);
     Ok(trickles
         .iter()
-        .map(|trickle| row(trickle, is_stale(session, trickle)))
+        .zip(stale)
+        .map(|(it, stale)| row(it, stale))
         .collect())
 }
 

@@ -8,7 +8,11 @@ use crate::store::Mode;
 use crate::view::{self, Options, RunOptions, StrategyOption, Threshold};
 
 const STRATEGY: Parameters = &[("strategy", Type::Text)];
-const SHAPE: Parameters = &[("mode", Type::Text), ("p", Type::Any)];
+const SHAPE: Parameters = &[
+    ("mode", Type::Text),
+    ("p", Type::Any),
+    ("changelog", Type::Bool),
+];
 
 pub fn view() -> TableFunction {
     declare(
@@ -71,10 +75,16 @@ pub fn define(
         p: threshold(arguments)?,
         fail_on_conflict: spec.fail_on_conflict,
         log_drops: spec.log_drops,
+        is_p_given: arguments.value("p").is_some(),
+        is_unlogged: arguments.bool("changelog")? == Some(false),
     };
+    if options.is_unlogged && options.mode == Mode::Append {
+        bail!("changelog := false is for mode 'merge'; an append view's rows are its history");
+    }
     let run = RunOptions {
         f: spec.f,
         retention: spec.retention,
+        cluster_by: spec.cluster_by,
         strategy: None,
     };
     let reports = view::define(session, &name, &options, &run, write_query)?;
@@ -87,6 +97,7 @@ fn run_refresh(session: &Session, arguments: &Arguments) -> Result<Vec<Row>> {
     let run = RunOptions {
         f: spec.f,
         retention: spec.retention,
+        cluster_by: spec.cluster_by,
         strategy: policy(arguments)?,
     };
     let name = arguments.text("name")?;

@@ -27,14 +27,14 @@ pub fn replace_keys(session: &Session, writer: &mut Writer, keys: &str, rows: &s
         zset::weighted(&columns, rows, 1),
         zset::weighted(&columns, &old, -1),
     ];
-    commit(session, writer, terms)
+    commit(writer, terms)
 }
 
 pub fn delete(session: &Session, writer: &mut Writer, input: &Input) -> Result<()> {
     let (key, keys) = (writer.key()?, stored_keys(session, writer, input)?);
     let old = with_keys(session, writer, &keys.name, &key)?;
     let terms = vec![zset::weighted(&writer.trickle().columns, &old, -1)];
-    commit(session, writer, terms)
+    commit(writer, terms)
 }
 
 /// The keys in the text `source`, as the Trickle stores them.
@@ -128,7 +128,7 @@ pub fn apply(
     if writer.is_new() {
         return writer.replace_described(&zset::expand(&columns, &change), columns);
     }
-    commit(session, writer, vec![zset::select(&columns, &change)])
+    commit(writer, vec![zset::select(&columns, &change)])
 }
 
 /// The rows from before this freshness that have a key of `keys`, as a relation.
@@ -140,10 +140,10 @@ pub fn with_keys(session: &Session, writer: &Writer, keys: &str, key: &[Column])
     ))
 }
 
-fn commit(session: &Session, writer: &mut Writer, mut terms: Vec<String>) -> Result<()> {
+fn commit(writer: &mut Writer, mut terms: Vec<String>) -> Result<()> {
     let columns = &writer.trickle().columns;
     let earlier = writer.replayed_change();
     terms.extend(earlier.map(|change| zset::negated(columns, &format!("({change})"))));
-    let delta = session.scratch(&zset::sum(columns, &terms))?;
-    writer.apply(&delta, false)
+    let change = writer.store(&zset::sum(columns, &terms), false, true)?;
+    writer.apply_stored(&change)
 }

@@ -52,6 +52,12 @@ pub enum Accumulator {
     ExactSum(Col),
     /// The exact sum of products of doubles.
     ExactDot(Col, Col),
+    /// The exact sum of `x`, or of `x * y`, over subtotals that each stand for `n` rows.
+    Weighed {
+        x: Col,
+        y: Option<Col>,
+        n: Col,
+    },
     Xor(Col),
     /// `bit_and` when `all`, else `bit_or`.
     Bits {
@@ -85,6 +91,8 @@ impl Accumulator {
             Self::Sum(x) => formula!("coalesce(sum({x}), 0)", x),
             Self::ExactSum(x) => formula!("_duckstring_exact_sum({x}, 1)", x),
             Self::ExactDot(x, y) => formula!("_duckstring_exact_dot({x}, {y}, 1)", x, y),
+            Self::Weighed { x, y: None, n } => call("_duckstring_exact_sum", &[x, n]),
+            Self::Weighed { x, y: Some(y), n } => call("_duckstring_exact_dot", &[x, y, n]),
             Self::Xor(x) => call("bit_xor", &[x]),
             Self::Bits { all, of } => call(if all { "bit_and" } else { "bit_or" }, &[of]),
             Self::Extreme { greatest, of } => call(if greatest { "max" } else { "min" }, &[of]),
@@ -105,6 +113,10 @@ impl Accumulator {
             Self::Sum(x) => Expr::call("sum", vec![x.into()]),
             Self::ExactSum(x) => Expr::call("exact sum", vec![x.into()]),
             Self::ExactDot(x, y) => Expr::call("exact sum", vec![formula!("{x} * {y}", x, y)]),
+            Self::Weighed { x, y, n } => {
+                let value = y.map_or(x.into(), |y| formula!("{x} * {y}", x, y));
+                Expr::call("exact sum", vec![formula!("{value} * {n}", value, n)])
+            }
             Self::Divisions(x) => Expr::call("error bound", vec![x.into()]),
             Self::Spellings(key) => Expr::call("spellings", vec![key.into()]),
             _ => self.over_rows(),

@@ -54,6 +54,8 @@ pub enum Kind {
     Date,
     /// Its operands may read its parameters, which are not columns.
     Lambda,
+    /// `a * b`.
+    Product,
     /// The time of the call, by the name that it was asked for.
     Clock(String),
     /// Anything else that may answer differently on the next run, by its name.

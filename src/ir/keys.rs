@@ -2,28 +2,25 @@
 
 use std::collections::HashMap;
 
-use super::{Col, Columns, Expr, MatchKind, Op, Rel, RelId, Symbols};
+use super::{Col, Columns, Comparison, Expr, Kind, MatchKind, Op, Rel, RelId, Symbols, WindowCall};
 
 impl Symbols {
     /// A minimal set of `candidates` that is unique in `rel`, preferring early ones.
     pub fn infer_key(&self, rel: &Rel, candidates: &[Col]) -> Option<Vec<Col>> {
-        let mut key: Columns = candidates.iter().copied().collect();
-        if !self.is_unique(rel, &key) {
-            return None;
-        }
-        for col in candidates.iter().rev() {
-            key.remove(col);
-            if !self.is_unique(rel, &key) {
-                key.insert(*col);
-            }
-        }
-        Some(
-            candidates
-                .iter()
-                .copied()
-                .filter(|col| key.contains(col))
-                .collect(),
-        )
+        Proof::new(self).least_key(rel, candidates)
+    }
+
+    /// [`Self::infer_key`], which here also knows that each partition has one first row. The key
+    /// that users see is promised not to change, so this one only finds stored rows.
+    pub fn inner_key(&self, rel: &Rel, candidates: &[Col]) -> Option<Vec<Col>> {
+        let mut proof = Proof::new(self);
+        proof.counts_rows = true;
+        proof.least_key(rel, candidates)
+    }
+
+    /// Whether `rel` only maps and filters a stage that has at most one row.
+    pub fn is_stored_row(&self, rel: &Rel) -> bool {
+        rel.core().op.keeps_state() && self.is_unique(rel, &Columns::new())
     }
 
     /// Whether no two rows of `rel` can agree on `known`.
@@ -48,7 +45,7 @@ impl Symbols {
 
     /// Whether a value of one equals at most one value of the other. A cast or a collation would
     /// break that.
-    fn is_alike(&self, a: Col, b: Col) -> bool {
+    pub fn is_alike(&self, a: Col, b: Col) -> bool {
         let is_small_integer =
             |col| self.column(col).is_integer() && !self.ty(col).contains("HUGE");
         (self.ty(a) == self.ty(b) && !self.may_collate(a))
@@ -71,6 +68,8 @@ impl Symbols {
 struct Proof<'a> {
     symbols: &'a Symbols,
     answers: HashMap<(RelId, Columns), bool>,
+    /// Whether a filter on `row_number()` counts.
+    counts_rows: bool,
 }
 
 impl<'a> Proof<'a> {
@@ -78,7 +77,23 @@ impl<'a> Proof<'a> {
         Self {
             symbols,
             answers: HashMap::new(),
+            counts_rows: false,
         }
+    }
+
+    fn least_key(&mut self, rel: &Rel, candidates: &[Col]) -> Option<Vec<Col>> {
+        let mut key: Columns = candidates.iter().copied().collect();
+        if !self.is_unique(rel, &key) {
+            return None;
+        }
+        for col in candidates.iter().rev() {
+            key.remove(col);
+            if !self.is_unique(rel, &key) {
+                key.insert(*col);
+            }
+        }
+        let kept = candidates.iter().copied();
+        Some(kept.filter(|col| key.contains(col)).collect())
     }
 
     fn is_unique(&mut self, rel: &Rel, known: &Columns) -> bool {
@@ -103,8 +118,26 @@ impl<'a> Proof<'a> {
                 };
                 !key.is_empty() && key.iter().all(is_known)
             }
+            Op::Accumulate {
+                is_partial: true, ..
+            } => false,
             Op::Aggregate { keys, .. } | Op::Accumulate { keys, .. } => {
                 keys.iter().all(|key| known.contains(key))
+            }
+            Op::Window { keys, calls }
+                if self.counts_rows
+                    && keys.iter().all(|key| known.contains(key))
+                    && calls.iter().any(|(col, call)| {
+                        call.function == "row_number" && known.contains(col)
+                    }) =>
+            {
+                true
+            }
+            Op::Filter(conditions) if self.counts_rows => {
+                let numbers = conditions
+                    .iter()
+                    .filter_map(|it| first_row(rel.input(), it));
+                self.is_unique(rel.input(), &known.iter().copied().chain(numbers).collect())
             }
             Op::Window { .. } | Op::Top { .. } | Op::Keep => {
                 let own = rel.columns.iter().filter(|col| known.contains(col));
@@ -139,6 +172,24 @@ impl<'a> Proof<'a> {
             known.extend(&open.remove(at).columns);
         }
     }
+}
+
+/// The `row_number()` in `rel` that `condition` holds to one value.
+fn first_row(rel: &Rel, condition: &Expr) -> Option<Col> {
+    let (Kind::Compare(how), [number, bound]) = (condition.kind()?, condition.operands()) else {
+        return None;
+    };
+    let (number, origin) = (number.as_column()?, rel.origin(number.as_column()?)?);
+    let Op::Window { calls, .. } = &rel.core().op else {
+        return None;
+    };
+    let is_number =
+        |(col, call): &(Col, WindowCall)| *col == origin && call.function == "row_number";
+    let is_one = matches!(
+        (how, bound.as_integer()?),
+        (Comparison::Equal, _) | (Comparison::LessOrEqual, 1) | (Comparison::Less, 2)
+    );
+    (is_one && calls.iter().any(is_number)).then_some(number)
 }
 
 #[cfg(test)]

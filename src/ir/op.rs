@@ -49,6 +49,8 @@ pub enum Op {
     Accumulate {
         keys: Vec<Col>,
         accumulators: Vec<(Col, Accumulator)>,
+        /// A group may then be spread over several rows, whose accumulators add up.
+        is_partial: bool,
     },
     Window {
         keys: Vec<Col>,

@@ -191,12 +191,21 @@ impl<'a> Outline<'a> {
                     join(masks, "")
                 )
             }
-            Op::Accumulate { accumulators, .. } => {
+            Op::Accumulate {
+                accumulators,
+                is_partial,
+                ..
+            } => {
                 let described = |a: &super::Accumulator| a.described().spelt(&|c| self.column(c));
                 let items = accumulators
                     .iter()
                     .map(|(col, a)| self.defined(*col, described(a)));
-                format!("Accumulate by ({keys}) {}", list(items))
+                let name = if *is_partial {
+                    "Subtotals"
+                } else {
+                    "Accumulate"
+                };
+                format!("{name} by ({keys}) {}", list(items))
             }
             Op::Window { calls, .. } => {
                 let calls = calls.iter().map(|(col, call)| {

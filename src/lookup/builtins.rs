@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
+use serde::{Deserialize, Serialize};
+
 use crate::error::{Error, Result};
 use crate::frontend::{Function, Macro};
-use crate::session::{Session, lock};
+use crate::session::{Session, duckdb_version, lock};
 
 /// SQL over `duckdb_functions()` for one [`Macro`] as JSON.
 const MACRO_JSON: &str = "to_json({parameters: parameters, types: parameter_types, \
@@ -43,27 +45,68 @@ const COMMON_SCALARS: &[&str] = &[
 
 static KNOWN: Mutex<BTreeMap<String, Function>> = Mutex::new(BTreeMap::new());
 
-/// Classifies a call of the system function `name`, given in lower case.
-pub fn classify(session: &Session, name: &str, arguments: usize) -> Result<Function> {
+/// What one DuckDB version's catalog said of the functions in a query. A view stores them, so that
+/// a new process need not list that catalog.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Builtins {
+    version: String,
+    functions: BTreeMap<String, Function>,
+}
+
+impl Builtins {
+    pub(super) fn none() -> Self {
+        Self {
+            version: duckdb_version(),
+            functions: BTreeMap::new(),
+        }
+    }
+
+    /// Classifies a call of the system function `name`, given in lower case.
+    pub(super) fn classify(
+        &mut self,
+        session: &Session,
+        stored: &Self,
+        name: &str,
+        arguments: usize,
+    ) -> Result<Function> {
+        if let Some(function) = common(name, arguments) {
+            return Ok(function);
+        }
+        let known = stored
+            .functions
+            .get(name)
+            .filter(|_| stored.version == self.version);
+        let function = match known {
+            Some(function) => Some(function.clone()),
+            None => listed(session, name)?,
+        };
+        self.functions
+            .extend(function.clone().map(|it| (name.into(), it)));
+        Ok(function.unwrap_or(Function::Scalar))
+    }
+}
+
+fn common(name: &str, arguments: usize) -> Option<Function> {
     // It reads the clock, but not in a way that can be told apart from its argument.
     if name == "age" && arguments == 1 {
-        return Ok(Function::Volatile);
+        return Some(Function::Volatile);
     }
     if COMMON_AGGREGATES.contains(&name) {
-        return Ok(Function::Aggregate);
+        return Some(Function::Aggregate);
     }
     let is_operator = !name.contains(|c: char| c.is_alphanumeric());
     // `error` is flagged volatile only so that DuckDB does not fold it.
-    if is_operator || name == "error" || COMMON_SCALARS.contains(&name) {
-        return Ok(Function::Scalar);
-    }
+    (is_operator || name == "error" || COMMON_SCALARS.contains(&name)).then_some(Function::Scalar)
+}
+
+fn listed(session: &Session, name: &str) -> Result<Option<Function>> {
     if let Some(function) = lock(&KNOWN).get(name) {
-        return Ok(function.clone());
+        return Ok(Some(function.clone()));
     }
     let listed = list(session)?;
     let mut known = lock(&KNOWN);
     known.extend(listed);
-    Ok(known.get(name).cloned().unwrap_or(Function::Scalar))
+    Ok(known.get(name).cloned())
 }
 
 fn list(session: &Session) -> Result<BTreeMap<String, Function>> {

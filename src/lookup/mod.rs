@@ -3,6 +3,10 @@
 mod builtins;
 mod parser;
 
+use std::cell::RefCell;
+
+pub use builtins::Builtins;
+
 use crate::error::{Cause, Result};
 use crate::frontend::{Answer, Catalog, Function, Macro, Parser, Question, Table};
 use crate::session::{self, RelationKind, SearchPath, Session};
@@ -16,6 +20,8 @@ const BUILT_IN_TYPES: &str = "array bigint blob boolean date decimal double floa
 pub struct Lookup<'a> {
     session: &'a Session,
     catalogs: &'a Catalogs<'a>,
+    stored: &'a Builtins,
+    used: RefCell<Builtins>,
 }
 
 /// `None` if DuckDB refuses the statement itself, and not for an interrupt, a missing file or the
@@ -54,7 +60,9 @@ impl Catalog for Lookup<'_> {
     }
 
     fn builtin(&self, name: &str, arguments: usize) -> Result<Function> {
-        builtins::classify(self.session, name, arguments)
+        self.used
+            .borrow_mut()
+            .classify(self.session, self.stored, name, arguments)
     }
 
     fn setting(&self, name: &str) -> Option<String> {
@@ -82,11 +90,17 @@ impl Catalog for Lookup<'_> {
 }
 
 impl<'a> Lookup<'a> {
-    pub fn new(catalogs: &'a Catalogs<'a>) -> Self {
+    pub fn new(catalogs: &'a Catalogs<'a>, stored: &'a Builtins) -> Self {
         Self {
             session: catalogs.session,
             catalogs,
+            stored,
+            used: RefCell::new(Builtins::none()),
         }
+    }
+
+    pub fn builtins_used(&self) -> Builtins {
+        self.used.borrow().clone()
     }
 
     fn path(&self, views: &[TableName]) -> SearchPath {

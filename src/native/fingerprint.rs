@@ -30,12 +30,18 @@ impl Scalar for Fingerprint {
     const RETURNS: Type = Type::UHugeInt;
 
     fn evaluate(arguments: &[Vector], output: &mut Output) -> Result<()> {
-        let cells = Cells::of(arguments, 0..output.rows())?;
-        for row in 0..output.rows() {
-            output.set_uhugeint(row, xxh3_128(cells.rows(row, 1)));
+        let rows = fingerprints(&Vec::from_iter(arguments), output.rows())?;
+        for (row, fingerprint) in rows.into_iter().enumerate() {
+            output.set_uhugeint(row, fingerprint);
         }
         Ok(())
     }
+}
+
+/// The fingerprint of each of the first `count` rows.
+pub fn fingerprints(columns: &[&Vector], count: usize) -> Result<Vec<u128>> {
+    let cells = Cells::of(columns, 0..count)?;
+    Ok((0..count).map(|row| xxh3_128(cells.rows(row, 1))).collect())
 }
 
 /// Row numbers in a vector. Only these are read: the others may hold no value at all.
@@ -49,8 +55,8 @@ struct Cells {
 }
 
 impl Cells {
-    fn of(columns: &[Vector], rows: impl Rows) -> Result<Self> {
-        let row_width = columns.iter().map(cell_width).sum();
+    fn of(columns: &[&Vector], rows: impl Rows) -> Result<Self> {
+        let row_width = columns.iter().copied().map(cell_width).sum();
         let mut cells = Self {
             bytes: vec![0; row_width * rows.len()],
             row_width,
@@ -119,13 +125,14 @@ impl<R: Rows> ColumnWriter<'_, R> {
                     .clone()
                     .filter(|&row| column.is_valid(row))
                     .collect();
-                let fields = Cells::of(&column.fields(), present.iter().copied())?;
+                let fields = column.fields();
+                let fields = Cells::of(&Vec::from_iter(&fields), present.iter().copied())?;
                 self.fill_nested(&fields, |row| column.is_valid(row).then_some(1));
             }
             Layout::List | Layout::Array(_) => {
                 let spans = self.rows.clone().filter_map(|row| column.span(row));
                 let present: Vec<usize> = spans.flatten().collect();
-                let elements = Cells::of(&[column.elements()], present.iter().copied())?;
+                let elements = Cells::of(&[&column.elements()], present.iter().copied())?;
                 self.fill_nested(&elements, |row| column.span(row).map(|span| span.len()));
             }
             Layout::Variant => {

@@ -5,10 +5,13 @@ mod checksum;
 mod ema;
 mod exact;
 mod fingerprint;
+mod handles;
 mod row_set;
+mod tally;
 mod variant;
 
 pub use row_set::RowSet;
+pub use tally::{Tally, Totals, Wanted};
 
 use crate::error::Result;
 use crate::ffi::Registry;
@@ -19,6 +22,7 @@ pub fn register(registry: &Registry) -> Result<()> {
     registry.scalar::<row_set::Add>()?;
     registry.scalar::<row_set::Take>()?;
     registry.scalar::<row_set::Left>()?;
+    registry.scalar::<tally::Note>()?;
     registry.aggregate::<exact::Sum>()?;
     registry.aggregate::<exact::Dot>()?;
     registry.scalar::<exact::Add>()?;

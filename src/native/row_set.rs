@@ -5,14 +5,14 @@
 //! 2. `_duckstring_row_take(set, fingerprint)` over the snapshot. It is false for a new row.
 //! 3. `_duckstring_row_left(set, rowid)` over the table. It is true for a row that was not taken.
 
-use std::collections::BTreeMap;
 use std::ffi::CStr;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, OnceLock};
 
+use super::handles::{Handle, Handles};
 use crate::error::{Error, Result};
-use crate::ffi::{Output, Scalar, Type, Vector, lock, prefetch, zeroed_words};
+use crate::ffi::{Output, Scalar, Type, Vector, prefetch, zeroed_words};
 
 /// A slot is a state and the two halves of a fingerprint. Any other state is a rowid plus one.
 type Slot = [AtomicU64; 3];
@@ -21,13 +21,9 @@ const TAKEN: u64 = u64::MAX;
 /// How many rows ahead slots are fetched, so that their cache misses overlap.
 const LOOKAHEAD: usize = 16;
 
-static OPEN: Mutex<BTreeMap<i64, Arc<Slots>>> = Mutex::new(BTreeMap::new());
+static OPEN: Handles<Slots> = Handles::new();
 
-/// SQL can name the set by its `handle` until this is dropped.
-pub struct RowSet {
-    pub handle: i64,
-    slots: Arc<Slots>,
-}
+pub struct RowSet(Handle<Slots>);
 
 impl RowSet {
     /// `None` if a set of that many rows does not fit in `budget` bytes.
@@ -36,24 +32,21 @@ impl RowSet {
         if count.checked_mul(size_of::<Slot>())? as u64 > budget {
             return None;
         }
-        let slots = Arc::new(Slots {
+        let slots = Slots {
             words: zeroed_words(3 * count)?,
             left: OnceLock::new(),
-        });
-        let handle = (getrandom::u64().ok()? >> 1) as i64;
-        lock(&OPEN).insert(handle, slots.clone());
-        Some(Self { handle, slots })
+        };
+        OPEN.open(slots).ok().map(Self)
+    }
+
+    /// SQL can name the set by this until it is dropped.
+    pub fn handle(&self) -> i64 {
+        self.0.number
     }
 
     /// How many rows were not taken. No row may be taken after this.
     pub fn left(&self) -> usize {
-        self.slots.left().len()
-    }
-}
-
-impl Drop for RowSet {
-    fn drop(&mut self) {
-        lock(&OPEN).remove(&self.handle);
+        self.0.left().len()
     }
 }
 
@@ -63,11 +56,6 @@ struct Slots {
 }
 
 impl Slots {
-    fn named(handle: &Vector) -> Result<Arc<Self>> {
-        let slots = handle.bigint(0).and_then(|h| lock(&OPEN).get(&h).cloned());
-        slots.ok_or_else(|| Error::new("there is no such set of rows"))
-    }
-
     fn all(&self) -> &[Slot] {
         self.words.as_chunks().0
     }
@@ -122,7 +110,7 @@ impl Scalar for Add {
     const HAS_EFFECTS: bool = true;
 
     fn evaluate(arguments: &[Vector], output: &mut Output) -> Result<()> {
-        let slots = Slots::named(&arguments[0])?;
+        let slots = OPEN.named(&arguments[0])?;
         slots.probe(&arguments[1], output.rows(), |row, halves, mut probe| {
             let rowid = arguments[2].bigint(row).unwrap_or_default() as u64;
             let claim = |[state, ..]: &&Slot| {
@@ -150,7 +138,7 @@ impl Scalar for Take {
     const HAS_EFFECTS: bool = true;
 
     fn evaluate(arguments: &[Vector], output: &mut Output) -> Result<()> {
-        let slots = Slots::named(&arguments[0])?;
+        let slots = OPEN.named(&arguments[0])?;
         slots.probe(&arguments[1], output.rows(), |row, halves, probe| {
             let mut used = probe.take_while(|[state, ..]| state.load(Relaxed) != EMPTY);
             let is_taken = used.any(|[state, low, high]| {
@@ -171,7 +159,7 @@ impl Scalar for Left {
     const RETURNS: Type = Type::Bool;
 
     fn evaluate(arguments: &[Vector], output: &mut Output) -> Result<()> {
-        let slots = Slots::named(&arguments[0])?;
+        let slots = OPEN.named(&arguments[0])?;
         let left = slots.left();
         // A scan gives rowids in order, so most fall between the same two that are left.
         let mut gap = 0..0;

@@ -1,35 +1,51 @@
 //! Writes an aggregate whose calls are all algebraic as formulas over accumulators.
 
 use super::running::exact_mean;
-use crate::error::Result;
+use super::sizes::{GroupSize, Sizes};
 use crate::ir::{Accumulator, AggregateCall, CallParts, Col, Expr, Op, Rel, Symbols, formula};
 
-pub fn run(root: &Rel, symbols: &mut Symbols) -> Result<Rel> {
-    Ok(root.rewrite(|rel| {
+/// Exact sums of floats are slow to build and large to keep, so smaller groups are read again.
+const WORTH_EXACT_SUMS: u64 = 8;
+
+pub fn run(root: &Rel, symbols: &mut Symbols, sizes: &mut Sizes) -> Rel {
+    root.rewrite(|rel| {
         let Op::Aggregate { keys, calls } = &rel.op else {
             return None;
         };
-        let mut group = Group {
-            symbols,
-            input: rel.input().clone(),
-            accumulators: vec![],
-        };
-        group.keep(Accumulator::Rows);
-        let result = |call: &AggregateCall| Some((call.output, group.result(call)?));
-        let results = calls.iter().map(result).collect::<Option<_>>()?;
-        for key in keys {
-            if group.symbols.has_spellings(*key) {
-                group.keep(Accumulator::Spellings(*key));
-            }
+        let groups = accumulated(rel.input(), keys, calls, symbols)?;
+        let sums_floats = matches!(&groups.core().op, Op::Accumulate { accumulators, .. }
+            if accumulators.iter().any(|(_, it)| matches!(it, Accumulator::ExactSum(_))));
+        let is_small = GroupSize::Under(WORTH_EXACT_SUMS);
+        (!sums_floats || !sizes.has_groups(rel.input(), keys, is_small)).then_some(groups)
+    })
+}
+
+/// The groups of `input` with the results of `calls`; none if one needs its whole group.
+pub fn accumulated(
+    input: &Rel,
+    keys: &[Col],
+    calls: &[AggregateCall],
+    symbols: &mut Symbols,
+) -> Option<Rel> {
+    let mut group = Group {
+        symbols,
+        input: input.clone(),
+        accumulators: vec![],
+    };
+    group.keep(Accumulator::Rows);
+    let result = |call: &AggregateCall| Some((call.output, group.result(call)?));
+    let results = calls.iter().map(result).collect::<Option<_>>()?;
+    for key in keys {
+        if group.symbols.has_spellings(*key) {
+            group.keep(Accumulator::Spellings(*key));
         }
-        let (keys, accumulators) = (keys.clone(), group.accumulators);
-        Some(
-            group
-                .input
-                .under(Op::Accumulate { keys, accumulators })
-                .map(results),
-        )
-    }))
+    }
+    let groups = group.input.under(Op::Accumulate {
+        keys: keys.into(),
+        accumulators: group.accumulators,
+        is_partial: false,
+    });
+    Some(groups.map(results))
 }
 
 struct Group<'a> {
@@ -68,7 +84,7 @@ impl Group<'_> {
                 .symbols
                 .exact_sum_type(x)
                 .expect("it sums only exact numbers"),
-            ExactSum(_) | ExactDot(..) => "BLOB".into(),
+            ExactSum(_) | ExactDot(..) | Weighed { .. } => "BLOB".into(),
             Xor(of) | Bits { of, .. } | Extreme { of, .. } | AtExtreme { value: of, .. } => {
                 self.symbols.ty(of).into()
             }
@@ -334,8 +350,8 @@ mod tests {
                 calls,
             }),
             symbols,
+            &mut Sizes::new(&[]),
         )
-        .unwrap()
         .core()
         .op
         {

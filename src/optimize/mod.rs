@@ -6,14 +6,19 @@ mod decorrelate;
 mod existence;
 mod filters;
 mod grouping_sets;
+mod holistic;
 mod keep;
 mod limits;
 mod prune;
 mod quantifiers;
 mod running;
 mod set_operations;
+mod single_rows;
+mod sizes;
+mod subtotals;
 
 pub use prune::pruned;
+pub use sizes::{GroupSize, Question, Sizes};
 
 use crate::error::Result;
 use crate::ir::{Plan, Rel, Symbols};
@@ -35,15 +40,25 @@ const PASSES: &[Pass] = &[
     // That has moved more conditions into joins.
     clock::unjoin,
     existence::run,
+    single_rows::run,
     // An aggregate that nothing reads must not decide how its neighbours are maintained.
-    prune::run,
-    accumulators::run,
     prune::run,
 ];
 
-pub fn optimize(mut plan: Plan) -> Result<Plan> {
+/// The passes that go by the data. What those after `pruned` share between stages stays shared.
+const SIZED_PASSES: &[fn(&Rel, &mut Symbols, &mut Sizes) -> Rel] = &[
+    accumulators::run,
+    |root, _, _| pruned(root),
+    holistic::run,
+    subtotals::run,
+];
+
+pub fn optimize(mut plan: Plan, sizes: &mut Sizes) -> Result<Plan> {
     for pass in PASSES {
         plan.root = pass(&plan.root, &mut plan.symbols)?;
+    }
+    for pass in SIZED_PASSES {
+        plan.root = pass(&plan.root, &mut plan.symbols, sizes);
     }
     Ok(plan)
 }

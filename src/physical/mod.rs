@@ -5,7 +5,7 @@
 
 mod state;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 pub use state::{Layout, State, Tail};
 
@@ -32,6 +32,10 @@ pub enum Rule {
     Apply,
     /// The change is merged into its groups' accumulators.
     Groups,
+    /// The change is added as subtotals.
+    Subtotals,
+    /// Its one row is computed again from those of other stages.
+    Reread,
     /// The changed groups are computed again.
     Refold,
     /// Each partition carries on from its tail.
@@ -62,6 +66,22 @@ pub struct Plan {
     pub outputs: Vec<Col>,
     pub columns: Vec<Column>,
     ids: HashMap<RelId, StageId>,
+    shared_joins: HashSet<RelId>,
+}
+
+fn joins_single_rows(rel: &Rel, symbols: &Symbols) -> bool {
+    matches!(rel.op, Op::Join(_)) && rel.inputs.iter().all(|it| symbols.is_stored_row(it))
+}
+
+/// The joins that are the input of several operators.
+fn shared_joins(root: &Rel) -> HashSet<RelId> {
+    let (mut seen, mut shared) = (HashSet::new(), HashSet::new());
+    for input in root.graph().into_iter().flat_map(|rel| &rel.inputs) {
+        if !seen.insert(input.id()) && matches!(input.core().op, Op::Join(_) | Op::Match(..)) {
+            shared.insert(input.id());
+        }
+    }
+    shared
 }
 
 impl Plan {
@@ -75,10 +95,14 @@ impl Plan {
         let stage = |(at, rel): (usize, &Rel)| {
             let (mut state, obstacle) = (State::of(rel, &plan.symbols), rel.input().obstacle());
             let rule = match rel.op {
+                Op::Accumulate {
+                    is_partial: true, ..
+                } => Rule::Subtotals,
                 Op::Accumulate { .. } => Rule::Groups,
                 Op::Window { .. } if state.tail.is_some() => Rule::Resume,
                 Op::Aggregate { .. } | Op::Window { .. } => Rule::Refold,
                 Op::Top { .. } => Rule::Top,
+                Op::Keep if joins_single_rows(rel.input(), &plan.symbols) => Rule::Reread,
                 Op::Keep => Rule::Apply,
                 ref op => unreachable!("{op:?} keeps no state"),
             };
@@ -107,6 +131,7 @@ impl Plan {
                 .map(|stage| (stage.rel.id(), stage.id))
                 .collect(),
             stages,
+            shared_joins: shared_joins(&plan.root),
             symbols: plan.symbols,
             root: plan.root,
             outputs: plan.outputs,
@@ -117,6 +142,10 @@ impl Plan {
     /// The stage of a relation that keeps state.
     pub fn stage_of(&self, rel: &Rel) -> Option<&Stage> {
         self.ids.get(&rel.id()).map(|id| &self.stages[id.0])
+    }
+
+    pub fn is_shared_join(&self, rel: &Rel) -> bool {
+        self.shared_joins.contains(&rel.id())
     }
 
     pub fn source_tables(&self) -> impl Iterator<Item = &TableName> {
@@ -181,12 +210,18 @@ impl Plan {
 
     /// The names of the result's columns that the query makes unique; empty if it makes none.
     pub fn implied_key(&self) -> Vec<String> {
-        let key = self
-            .symbols
-            .infer_key(&self.root, &self.outputs)
-            .unwrap_or_default();
+        self.names_of(self.symbols.infer_key(&self.root, &self.outputs))
+    }
+
+    /// The same for an [inner key](Symbols::inner_key), whose values have one spelling.
+    pub fn inner_key(&self) -> Vec<String> {
+        let key = self.symbols.inner_key(&self.root, &self.outputs);
+        self.names_of(key.filter(|key| !key.iter().any(|col| self.symbols.has_spellings(*col))))
+    }
+
+    fn names_of(&self, key: Option<Vec<Col>>) -> Vec<String> {
         let first = |col: Col| self.outputs.iter().position(|output| *output == col);
-        ir::unique(key)
+        ir::unique(key.unwrap_or_default())
             .into_iter()
             .filter_map(first)
             .map(|at| self.columns[at].name.clone())
@@ -276,7 +311,11 @@ pub mod tests {
             outputs,
         };
         let columns = plan.symbols.typed(&plan.outputs);
-        Plan::cut(crate::optimize::optimize(plan).unwrap(), columns, true)
+        Plan::cut(
+            crate::optimize::optimize(plan, &mut crate::optimize::Sizes::new(&[])).unwrap(),
+            columns,
+            true,
+        )
     }
 
     /// `function(id) GROUP BY k`, with or without `k` in the result.

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::instance::Instance;
 use super::link::{Link, no_thread};
+use super::memo::Memo;
 use super::names::Macro;
 use super::settings::Settings;
 use crate::error::{Error, Result, bail};
@@ -46,6 +47,7 @@ pub struct Session {
     pub(super) link: Link,
     pub(super) settings: RefCell<Settings>,
     pub(super) macros: OnceCell<Vec<Macro>>,
+    pub(super) memo: RefCell<Memo>,
     /// A second connection, for statements that are expected to fail.
     pub(super) prober: OnceCell<Link>,
     warnings: RefCell<Vec<String>>,
@@ -62,6 +64,7 @@ impl Session {
             link: Link::open(caller)?,
             settings: RefCell::default(),
             macros: OnceCell::new(),
+            memo: RefCell::default(),
             prober: OnceCell::new(),
             warnings: RefCell::default(),
             scratch_made: Cell::new(0),
@@ -130,6 +133,7 @@ impl Session {
 
     /// Returns the number of rows changed.
     pub fn execute(&self, sql: &str) -> Result<u64> {
+        self.forget_memo();
         Ok(self.run(sql)?.rows_changed()?.unwrap_or(0))
     }
 
@@ -215,6 +219,7 @@ impl Session {
         if self.link.in_transaction() {
             return work();
         }
+        self.forget_memo();
         self.link
             .transaction(|| work().and_then(|value| self.check_interrupt().map(|()| value)))
     }

@@ -9,8 +9,8 @@ use super::link::Link;
 use super::names::{DEFAULT_SCHEMA, SearchPath, nested_schema, split_names};
 use super::settings::{CARRIED, MEANING, Settings};
 use crate::error::{Error, Result};
-use crate::ffi::{Caller, extensions_in_process, known_settings, lock};
-use crate::sql::{ident, literal};
+use crate::ffi::{Caller, extensions_in_process, known_settings, lock, version};
+use crate::sql::{ident, is_all_large, literal};
 
 const SEARCH_PATH: &str = "search_path";
 
@@ -61,8 +61,30 @@ impl Session {
         bytes.unwrap_or_default() as u64
     }
 
+    /// Whether a join reads all that lies between its lowest and highest key, as on DuckDB 1.5.
+    pub fn needs_ranges(&self) -> bool {
+        version().starts_with("v1.") || is_all_large()
+    }
+
+    /// Adds a line to `duckdb_logs`, if logging is on.
+    pub fn log(&self, line: impl FnOnce() -> String) -> Result<()> {
+        if matches!(
+            self.link.setting("enable_logging")?.as_deref(),
+            Some("true" | "1")
+        ) {
+            let line = literal(&format!("duckstring: {}", line()));
+            self.query(&format!(
+                "SELECT system.main.write_log({line}, level := 'info', log_type := 'duckstring')"
+            ))?;
+        }
+        Ok(())
+    }
+
     /// Puts absolute `settings` in force, with a statement only for each that differs.
     pub fn apply(&self, settings: &Settings) -> Result<()> {
+        if *self.settings.borrow() == *settings {
+            return Ok(());
+        }
         set_meaning(&self.link, settings)?;
         let mut path = settings.search_path();
         if path != self.search_path() {

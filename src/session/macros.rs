@@ -55,15 +55,21 @@ impl Session {
 
     /// Binds, and never runs, a statement that DuckDB refuses at once for a built-in function.
     fn is_built_in(&self, parts: &[String], path: &SearchPath) -> Result<bool> {
+        let asked = (parts.to_vec(), path.clone());
+        if let Some(known) = self.with_memo(|memo| memo.is_built_in.get(&asked).copied()) {
+            return Ok(known);
+        }
         let prober = self.prober()?;
         if self.follow_path(prober, path).is_err() {
             return Ok(false);
         }
         let name = join(parts.iter().map(|part| ident(part)), ".");
-        Ok(["MACRO", "MACRO TABLE"].iter().any(|kind| {
+        let is_built_in = ["MACRO", "MACRO TABLE"].iter().any(|kind| {
             let bound = prober.statement(|on| on.bind(&format!("DROP {kind} IF EXISTS {name}")));
             bound.is_err_and(|error| error.message.contains("internal catalog entry"))
-        }))
+        });
+        self.with_memo(|memo| memo.is_built_in.insert(asked, is_built_in));
+        Ok(is_built_in)
     }
 }
 

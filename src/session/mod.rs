@@ -9,6 +9,7 @@ mod instance;
 mod link;
 mod lookup;
 mod macros;
+mod memo;
 mod names;
 mod probe;
 mod registry;

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::sync::{LazyLock, Mutex};
 
 use super::call::Session;
+use super::memo::Memo;
 use crate::error::Result;
-use crate::ffi::{RelationKind, lock};
-use crate::sql::{Column, TableName, literal};
+use crate::ffi::{RelationKind, Row, Value, lock};
+use crate::sql::{Column, TableName, list, literal};
 
 /// The start of a default that changes nothing and that nobody else would write. It tells a
 /// Trickle's table from one created in its place.
@@ -16,6 +17,10 @@ const REMEMBERED_SHAPES: usize = 1024;
 /// `DESCRIBE`'s answer for each list of column names and type signatures seen so far.
 static DESCRIBED: LazyLock<Mutex<HashMap<String, Vec<Column>>>> = LazyLock::new(Mutex::default);
 
+/// Whether a table is marked, and its collations.
+pub(super) type Definition = (bool, String);
+
+#[derive(Clone)]
 pub struct Shape {
     pub columns: Vec<Column>,
     /// Whether a column has a default that starts with [`MARK`].
@@ -35,6 +40,15 @@ impl Session {
 
     /// `None` unless `table` is a table.
     pub fn shape(&self, table: &TableName) -> Result<Option<Shape>> {
+        if let Some(shape) = self.with_memo(|memo| memo.shapes.get(table).cloned()) {
+            return Ok(Some(shape));
+        }
+        let shape = self.find_shape(table)?;
+        self.with_memo(|memo| memo.shapes.insert(table.clone(), shape.clone()?));
+        Ok(shape)
+    }
+
+    fn find_shape(&self, table: &TableName) -> Result<Option<Shape>> {
         // Describing anything else fails, and would abort the transaction.
         let entry = self.read(|| self.entry(&table.database, &table.schema, &table.name))?;
         let Some(entry) = entry.filter(|entry| entry.kind == RelationKind::Table) else {
@@ -101,19 +115,31 @@ impl Session {
         Ok(Some(collations))
     }
 
-    /// Whether a table is marked, and its collations.
-    fn definition(&self, table: &TableName) -> Result<(bool, String)> {
+    /// DuckDB prints every table to list one, so all are taken and remembered.
+    fn definition(&self, table: &TableName) -> Result<Definition> {
+        let oid = self.oid_of(table)?;
+        let known = |memo: &mut Memo| memo.definitions.as_ref()?.get(&oid?).cloned();
+        if let Some(definition) = self.with_memo(known) {
+            return Ok(definition);
+        }
         let collated = literal(r#"(("[^"]*")+|\w+)[ (]VARCHAR COLLATE [\w."]+"#);
-        let row = self.query_row(&format!(
-            "SELECT bool_or(contains(sql, ' DEFAULT({MARK}')), \
-             min(array_to_string(regexp_extract_all(sql, {collated}), ', ')) \
-             FROM system.main.duckdb_tables() WHERE {}",
-            self.listing_of("table", table)?
+        let is_wanted = self.listing_of("table", table)?;
+        let rows = self.query(&format!(
+            "SELECT table_oid, {is_wanted}, contains(sql, ' DEFAULT({MARK}'), \
+             CASE WHEN contains(sql, ' COLLATE ') THEN regexp_extract_all(sql, {collated}) END \
+             FROM system.main.duckdb_tables()"
         ))?;
-        Ok((
-            row.bool(0) == Some(true),
-            row.text(1).unwrap_or_default().into(),
-        ))
+        let definition = |row: &Row| {
+            let collations = match &row.0[3] {
+                Value::List(found) => list(found.iter().filter_map(Value::as_text)),
+                _ => String::new(),
+            };
+            (row.bool(2) == Some(true), collations)
+        };
+        let all = rows.iter().map(|row| (row.count(0), definition(row)));
+        self.with_memo(|memo| memo.definitions.replace(all.collect()));
+        let wanted = rows.iter().find(|row| row.bool(1) == Some(true));
+        Ok(wanted.map(definition).unwrap_or_default())
     }
 
     /// The names and types, and the positions of the columns that have a default.

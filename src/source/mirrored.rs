@@ -88,6 +88,10 @@ impl Source for Mirrored<'_> {
         Ok(Position::Mirror(self.mirror.position(&self.columns)))
     }
 
+    fn rows(&self) -> u64 {
+        self.mirror.rows()
+    }
+
     fn change_since(&self, read: &[Position]) -> Result<Status> {
         let label = &self.whole.source.label;
         let own = read.iter().find_map(|position| match position {

@@ -23,6 +23,10 @@ pub trait Source {
     /// Its rows as they stand, fit to follow `FROM`.
     fn state(&self) -> String;
     fn position(&self) -> Result<Position>;
+    /// How many rows it has, if that is known.
+    fn rows(&self) -> u64 {
+        0
+    }
     /// `read` holds where the view left off in whatever had this source's name at its last run.
     fn change_since(&self, read: &[Position]) -> Result<Status>;
 }

@@ -11,6 +11,8 @@ use crate::store::SourceRecord;
 pub struct Survey {
     pub statuses: Vec<Status>,
     pub states: Vec<String>,
+    /// How many rows they have in all.
+    pub rows: u64,
     /// With `contents`, what the view's record keeps for the next survey.
     pub records: Vec<SourceRecord>,
     pub contents: Vec<String>,
@@ -92,6 +94,7 @@ impl Sources<'_> {
                 Position::Contents(contents) => survey.contents.push(contents),
             }
             survey.statuses.push(source.change_since(&read)?);
+            survey.rows += source.rows();
             survey.states.push(source.state());
             survey.records.push(record);
         }

@@ -22,6 +22,10 @@ impl Source for Logged<'_> {
         Ok(Position::Write(self.trickle.position()))
     }
 
+    fn rows(&self) -> u64 {
+        self.trickle.rows
+    }
+
     fn change_since(&self, read: &[Position]) -> Result<Status> {
         let (trickle, name) = (&self.trickle, &self.trickle.name);
         let own = read.iter().find_map(|position| match position {

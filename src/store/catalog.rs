@@ -53,7 +53,7 @@ impl Catalog {
         let table = hidden(database, "catalog");
         let exists = session.is_native(database)? && session.kind_of(&table)?.is_some();
         let mut rows = match exists {
-            true => session.query(&format!("SELECT * FROM {table}"))?,
+            true => session.query(&format!("SELECT #1, #2, #3, #4 FROM {table}"))?,
             false => Vec::new(),
         };
         if let Some(row) = rows

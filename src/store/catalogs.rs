@@ -2,6 +2,7 @@
 
 use std::cell::{RefCell, RefMut};
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
 use super::{Audit, Catalog, Health, Trickle};
 use crate::error::Result;
@@ -67,17 +68,33 @@ impl<'a> Catalogs<'a> {
     }
 
     pub fn health(&self, trickle: &Trickle) -> Result<Health> {
-        if let Some(health) = self.health.borrow().get(&trickle.table()) {
-            return Ok(health.clone());
+        self.examine(&[trickle])?;
+        Ok(self.health.borrow()[&trickle.table()].clone())
+    }
+
+    /// Finds the health of many at once, which costs less than asking for each.
+    pub fn examine(&self, trickles: &[&Trickle]) -> Result<()> {
+        let (mut known, mut unaudited) = (self.health.borrow_mut(), vec![]);
+        for trickle in trickles {
+            if let Entry::Vacant(entry) = known.entry(trickle.table()) {
+                match trickle.check(self.session)? {
+                    Health::Intact => unaudited.push(*trickle),
+                    health => drop(entry.insert(health)),
+                }
+            }
         }
-        let health = match trickle.check(self.session)? {
-            Health::Intact => trickle.audit(self.session, AUDIT)?,
-            health => health,
-        };
-        self.health
-            .borrow_mut()
-            .insert(trickle.table(), health.clone());
-        Ok(health)
+        let healths = Trickle::audit_all(self.session, &unaudited, AUDIT)?;
+        known.extend(unaudited.iter().map(|it| it.table()).zip(healths));
+        Ok(())
+    }
+
+    /// [`Self::examine`] for the views and followers of `database`.
+    pub fn examine_refreshed(&self, database: &str) -> Result<()> {
+        let catalog = self.of(database)?;
+        let is_refreshed = |it: &&Trickle| !it.is_lost && it.is_refreshed();
+        self.examine(&Vec::from_iter(
+            catalog.trickles().iter().filter(is_refreshed),
+        ))
     }
 
     /// Notes that this transaction has just written a Trickle.

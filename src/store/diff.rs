@@ -1,23 +1,19 @@
 //! The exact change from a stored table to a complete new state.
 
+use super::change::MEMORY_DIVISOR;
 use super::table::{Checksum, Table};
 use crate::error::Result;
-use crate::native::RowSet;
-use crate::session::Scratch;
+use crate::native::{RowSet, Tally};
 use crate::sql::{WEIGHT, find, list, names, zset};
 
-/// Fingerprints are held outside DuckDB's buffer manager, in at most this part of `memory_limit`.
-const MEMORY_DIVISOR: u64 = 4;
-
 impl Table<'_> {
-    /// Evaluates `select` once. Unless `key_is_proven`, a key that it repeats is repeated among
+    /// The query for it, which evaluates `select` once. Unless `key_is_proven`, a key that it repeats is repeated among
     /// the inserted rows of the result, where applying it will notice.
-    pub(super) fn diff(&self, select: &str, key_is_proven: bool) -> Result<Scratch> {
-        let sql = match self.key.is_empty() {
+    pub(super) fn diff(&self, select: &str, key_is_proven: bool) -> String {
+        match self.key.is_empty() {
             true => zset::difference(&self.columns, &format!("({select})"), &self.name),
             false => self.keyed_diff(select, key_is_proven),
-        };
-        self.session.scratch(&sql)
+        }
     }
 
     /// Reads the fingerprints of a stored table of `rows` rows, and their checksum. `None` for a
@@ -31,28 +27,42 @@ impl Table<'_> {
         let row = self.session.query_row(&format!(
             "SELECT _duckstring_checksum(digest, 1), bool_and(_duckstring_row_add({}, digest, slot)) \
              FROM (SELECT {} AS digest, rowid AS slot FROM {})",
-            set.handle, self.fingerprint(), self.name
+            set.handle(), self.fingerprint(), self.name
         ))?;
         Ok(Some((set, Checksum::read(&row, 0))))
     }
 
-    /// [`Self::diff`] by the table's fingerprints, about twice as fast. It does not look for
-    /// repeated keys.
-    pub(super) fn diff_in_memory(&self, select: &str, set: RowSet) -> Result<Scratch> {
-        let (session, table) = (self.session, &self.name);
-        let (handle, names, fingerprint) = (set.handle, names(&self.columns), self.fingerprint());
+    /// [`Self::diff`] by the table's fingerprints, about twice as fast. `write` is given queries
+    /// for the change, of which it must run each once, in order, and say how many rows it had.
+    pub(super) fn diff_in_memory(
+        &self,
+        select: &str,
+        set: RowSet,
+        tally: &Tally,
+        mut write: impl FnMut(&str) -> Result<u64>,
+    ) -> Result<u64> {
+        let (handle, columns) = (set.handle(), &self.columns);
+        let mut write = |rows: &str, weight| {
+            write(&tally.over(
+                columns,
+                &format!("({})", zset::weighted(columns, rows, weight)),
+            ))
+        };
         // As a filter, the call could be pushed below a join in `select`.
         let marked = format!(
-            "(SELECT {names}, _duckstring_row_take({handle}, {fingerprint}) AS _duckstring_kept \
-             FROM ({select})) WHERE NOT _duckstring_kept"
+            "(SELECT {}, _duckstring_row_take({handle}, {}) AS _duckstring_kept \
+             FROM ({select})) WHERE NOT _duckstring_kept",
+            names(columns),
+            self.fingerprint()
         );
-        let mut change = session.scratch(&zset::weighted(&self.columns, &marked, 1))?;
+        let mut rows = write(&marked, 1)?;
         if set.left() > 0 {
-            let gone = format!("{table} WHERE _duckstring_row_left({handle}, rowid)");
-            let gone = zset::weighted(&self.columns, &gone, -1);
-            change.rows += session.execute(&format!("INSERT INTO {} {gone}", change.name))?;
+            rows += write(
+                &format!("{} WHERE _duckstring_row_left({handle}, rowid)", self.name),
+                -1,
+            )?;
         }
-        Ok(change)
+        Ok(rows)
     }
 
     fn keyed_diff(&self, select: &str, key_is_proven: bool) -> String {

@@ -1,12 +1,15 @@
 //! Notices what was done to a Trickle behind our back.
 
 use super::import::Doubt;
-use super::table::{Table, same_columns};
+use super::table::{Checksum, Table, same_columns};
 use super::window::History;
 use super::{Mode, Trickle};
 use crate::error::Result;
 use crate::session::Session;
 use crate::sql::{FRESHNESS, WEIGHT, find, user_columns};
+
+/// DuckDB's time to plan a union grows faster than its length.
+const AUDITS_AT_ONCE: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Health {
@@ -50,22 +53,51 @@ impl Trickle {
 
     /// Looks for rows edited by hand. Counting takes up to 2 ms per million rows.
     pub fn audit(&self, session: &Session, audit: Audit) -> Result<Health> {
-        if self.rows <= audit.checksummed_rows {
-            return self.check_contents(session);
-        } else if self.rows > audit.counted_rows {
-            return Ok(Health::Intact);
+        Ok(Self::audit_all(session, &[self], audit)?.remove(0))
+    }
+
+    /// [`Self::audit`] for each, in few statements.
+    pub fn audit_all(session: &Session, trickles: &[&Self], audit: Audit) -> Result<Vec<Health>> {
+        let measure = |(at, trickle): (usize, &&Self)| {
+            let checksum = match trickle.rows {
+                rows if rows <= audit.checksummed_rows => {
+                    format!(
+                        "_duckstring_checksum({}, 1)",
+                        trickle.stored(session).fingerprint()
+                    )
+                }
+                rows if rows <= audit.counted_rows => "NULL".into(),
+                _ => return None,
+            };
+            Some(format!(
+                "SELECT {at}, count(*), {checksum} FROM {}",
+                trickle.table()
+            ))
+        };
+        let measures = Vec::from_iter(trickles.iter().enumerate().filter_map(measure));
+        let mut healths = vec![Health::Intact; trickles.len()];
+        for measures in measures.chunks(AUDITS_AT_ONCE) {
+            for row in session.query(&measures.join(" UNION ALL "))? {
+                let (at, rows) = (row.count(0) as usize, row.count(1));
+                let trickle = trickles[at];
+                let differs = trickle.rows <= audit.checksummed_rows
+                    && Checksum::read(&row, 2) != trickle.checksum;
+                healths[at] = match rows == trickle.rows && differs {
+                    true => Health::Altered("its rows were changed by hand".into()),
+                    false => trickle.judge_row_count(rows),
+                };
+            }
         }
-        let count = format!("SELECT count(*) FROM {}", self.table());
-        Ok(self.judge_row_count(session.query_row(&count)?.count(0)))
+        Ok(healths)
     }
 
     /// Notices any row edited by hand, by reading the whole table.
     pub fn check_contents(&self, session: &Session) -> Result<Health> {
-        let (rows, checksum) = self.stored(session).measure()?;
-        if rows == self.rows && checksum != self.checksum {
-            return Ok(Health::Altered("its rows were changed by hand".into()));
-        }
-        Ok(self.judge_row_count(rows))
+        let whole = Audit {
+            checksummed_rows: u64::MAX,
+            counted_rows: u64::MAX,
+        };
+        self.audit(session, whole)
     }
 
     fn judge_row_count(&self, rows: u64) -> Health {

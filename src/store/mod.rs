@@ -3,6 +3,7 @@
 
 mod catalog;
 mod catalogs;
+mod change;
 mod diff;
 mod erasure;
 mod freshness;
@@ -32,7 +33,7 @@ pub use mirror::{
 };
 pub use objects::hidden;
 pub use position::{Changes, Position};
-pub use report::{Counts, Report, Strategy};
+pub use report::{Counts, Report, StepTime, Strategy};
 pub use retention::Retention;
 pub use trickle::{Feed, FollowRecord, Mode, SourceRecord, Trickle, ViewRecord, random_id};
 pub use writer::{Spec, Writer, refuse_unusable_name};

@@ -14,6 +14,10 @@ pub const SCHEMA: &str = "_duckstring";
 /// The number of the write that logged a row.
 pub(super) const SEQUENCE: &str = "_duckstring_sequence";
 
+/// Of a row of `duckdb_tables()`: the user has added no index or constraint, which a new table
+/// would lack.
+pub(super) const IS_PLAIN: &str = "index_count = 0 AND NOT contains(sql, ' NOT NULL')";
+
 /// A table or view in the hidden schema.
 pub fn hidden(database: &str, name: &str) -> TableName {
     TableName {
@@ -28,8 +32,8 @@ pub(super) fn portable(table: &TableName) -> String {
     format!("{}.{}", ident(&table.schema), ident(&table.name))
 }
 
-/// Replaces a table, keeping its comment and those of the columns that stay.
-pub(super) fn rewrite(session: &Session, table: &TableName, select: &str) -> Result<()> {
+/// Replaces a table, keeping its comment and those of the columns that stay. Returns its rows.
+pub(super) fn rewrite(session: &Session, table: &TableName, select: &str) -> Result<u64> {
     let commented = format!(
         "WHERE {} AND comment IS NOT NULL",
         table.matches("table_name")
@@ -38,7 +42,7 @@ pub(super) fn rewrite(session: &Session, table: &TableName, select: &str) -> Res
         "SELECT comment, CAST(NULL AS VARCHAR) FROM system.main.duckdb_tables() {commented} \
              UNION ALL SELECT comment, column_name FROM system.main.duckdb_columns() {commented}"
     ))?;
-    session.execute(&format!("CREATE OR REPLACE TABLE {table} AS {select}"))?;
+    let rows = session.execute(&format!("CREATE OR REPLACE TABLE {table} AS {select}"))?;
     let columns = session.columns(table)?;
     for row in comments {
         let subject = match row.text(1).map(|name| find(&columns, name)) {
@@ -49,7 +53,7 @@ pub(super) fn rewrite(session: &Session, table: &TableName, select: &str) -> Res
         let comment = literal(row.text(0).unwrap_or_default());
         session.execute(&format!("COMMENT ON {subject} IS {comment}"))?;
     }
-    Ok(())
+    Ok(rows)
 }
 
 impl Trickle {
@@ -119,6 +123,36 @@ impl Trickle {
             );
         }
         Ok(())
+    }
+
+    /// `select` in the order of its `cluster_by`.
+    pub(super) fn sorted(&self, select: &str) -> String {
+        match &self.cluster.by[..] {
+            [] => select.into(),
+            by => format!(
+                "FROM ({select}) ORDER BY {}",
+                list(by.iter().map(|name| ident(name)))
+            ),
+        }
+    }
+
+    /// Makes `select`, which has its table's columns and may read it, all of that table's rows.
+    /// Returns how many they are.
+    pub(super) fn refill(&mut self, session: &Session, select: &str) -> Result<u64> {
+        let (table, select) = (self.table(), self.sorted(select));
+        self.cluster.unsorted = 0;
+        let is_plain = session.query(&format!(
+            "SELECT 1 FROM system.main.duckdb_tables() WHERE {} AND {IS_PLAIN}",
+            session.listing_of("table", &table)?
+        ))?;
+        if is_plain.is_empty() {
+            let rows = session.scratch(&select)?.name;
+            return session.execute(&format!(
+                "DELETE FROM {table}; INSERT INTO {table} FROM {rows}"
+            ));
+        }
+        let rows = rewrite(session, &table, &select)?;
+        self.mark_table(session).map(|()| rows)
     }
 
     pub(super) fn mark_table(&self, session: &Session) -> Result<()> {

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::change::Summary;
 use super::objects::SEQUENCE;
-use super::table::Summary;
 use super::{Freshness, Mode, Trickle};
 use crate::error::Result;
 use crate::session::Session;

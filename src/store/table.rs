@@ -2,9 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::change::{StoredChange, Summary};
 use crate::error::{Error, Result, bail};
 use crate::session::{Row, Scratch, Session};
-use crate::sql::{Column, WEIGHT, all, find, list, names, shown, zset};
+use crate::sql::{Column, Spread, WEIGHT, all, find, list, names, shown, zset};
 
 /// Applies a consolidated Z-set. An empty `key` is a bag; any other is trusted to stay unique.
 pub fn apply(
@@ -18,9 +19,31 @@ pub fn apply(
         return Ok(());
     }
     let table = Table::new(session, table, columns, key);
-    let summary = table.summarize(&delta.name, false)?;
-    table.retract(&delta.name, &summary)?;
-    table.insert(&delta.name, &summary)
+    table.take_in(&StoredChange {
+        summary: table.summarize(&delta.name, false)?,
+        table: delta.clone(),
+    })
+}
+
+/// Stores the consolidated Z-set `select` as the scratch table `name`, for [`apply_stored`].
+pub fn store_change(
+    session: &Session,
+    columns: &[Column],
+    name: String,
+    select: &str,
+) -> Result<StoredChange> {
+    Table::new(session, "", columns, &[]).store_as_is(name, select, false)
+}
+
+/// [`apply`], with no statement to find out what the change holds.
+pub fn apply_stored(
+    session: &Session,
+    table: &str,
+    columns: &[Column],
+    key: &[String],
+    change: &StoredChange,
+) -> Result<()> {
+    Table::new(session, table, columns, key).take_in(change)
 }
 
 /// The consolidated Z-set that turns `table` into `select`, whose `key` is trusted to be unique.
@@ -31,7 +54,8 @@ pub fn diff(
     key: &[String],
     select: &str,
 ) -> Result<Scratch> {
-    Table::new(session, table, columns, key).diff(select, true)
+    let table = Table::new(session, table, columns, key);
+    session.scratch(&table.diff(select, true))
 }
 
 /// Fails, showing the key, if `relation` repeats one.
@@ -52,6 +76,11 @@ pub fn same_columns(left: &[Column], right: &[Column]) -> bool {
     left.len() == right.len() && left.iter().zip(right).all(same)
 }
 
+pub(super) fn named(columns: &[Column], names: &[String]) -> Vec<Column> {
+    let column = |name: &String| find(columns, name).cloned();
+    names.iter().filter_map(column).collect()
+}
+
 pub(super) fn duplicate_key_error(key: &str) -> Error {
     Error::new(format!(
         "duplicate key {key}; each key must occur once, so remove the duplicates or choose another pk"
@@ -61,7 +90,7 @@ pub(super) fn duplicate_key_error(key: &str) -> Error {
 /// The sum of weight × fingerprint over some rows, modulo 2^128.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
-pub struct Checksum(u128);
+pub struct Checksum(pub(super) u128);
 
 impl Checksum {
     pub fn read(row: &Row, column: usize) -> Self {
@@ -91,31 +120,6 @@ impl TryFrom<String> for Checksum {
     }
 }
 
-/// What one statement finds out about a Z-set.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Summary {
-    /// The sums of the positive and of the negative weights.
-    pub added: u64,
-    pub removed: u64,
-    /// Keys that are both added and removed.
-    pub updated: u64,
-    pub checksum: Checksum,
-    /// Whether any key, or any row of a bag, is added more than once.
-    pub repeats: bool,
-    /// For each column that rows are matched on, whether it may hold a NULL.
-    nullable: Vec<bool>,
-}
-
-impl Summary {
-    pub fn of_new_rows((added, checksum): (u64, Checksum)) -> Self {
-        Self {
-            added,
-            checksum,
-            ..Self::default()
-        }
-    }
-}
-
 /// A relation with these columns. Only a table's name can be written to.
 #[derive(Clone)]
 pub(super) struct Table<'a> {
@@ -123,6 +127,12 @@ pub(super) struct Table<'a> {
     pub name: String,
     pub columns: Vec<Column>,
     pub key: Vec<Column>,
+    /// Unique columns that find a row of a table which has no key.
+    pub inner_key: Vec<Column>,
+    /// The columns that it is ordered by.
+    pub cluster: Vec<Column>,
+    /// Whether its text might compare under a collation.
+    pub may_collate: bool,
 }
 
 impl<'a> Table<'a> {
@@ -131,19 +141,17 @@ impl<'a> Table<'a> {
             session,
             name: name.into(),
             columns: columns.into(),
-            key: key
-                .iter()
-                .filter_map(|name| find(columns, name).cloned())
-                .collect(),
+            key: named(columns, key),
+            inner_key: vec![],
+            cluster: vec![],
+            may_collate: true,
         }
     }
 
     fn of_keys(session: &'a Session, name: &str, key: &[Column]) -> Self {
         Self {
-            session,
-            name: name.into(),
-            columns: key.into(),
             key: key.into(),
+            ..Self::new(session, name, key, &[])
         }
     }
 
@@ -158,6 +166,7 @@ impl<'a> Table<'a> {
     pub fn without_key(&self) -> Self {
         Self {
             key: Vec::new(),
+            inner_key: Vec::new(),
             ..self.clone()
         }
     }
@@ -174,93 +183,42 @@ impl<'a> Table<'a> {
         Ok((row.count(0), Checksum::read(&row, 1)))
     }
 
-    /// `delta`, or a copy with exactly the table's types, on which fingerprints depend.
-    pub fn conform(&self, delta: &Scratch) -> Result<Scratch> {
-        let actual = self.session.columns(&delta.table())?;
-        let fits = |c: &Column| find(&actual, &c.name).is_some_and(|found| found.has_type_of(c));
-        if self.columns.iter().all(fits) {
-            return Ok(delta.clone());
+    /// The columns that tell its rows apart; none for a bag.
+    fn unique(&self) -> &[Column] {
+        match self.key.is_empty() {
+            true => &self.inner_key,
+            false => &self.key,
         }
-        let cast = |c: &Column| match fits(c) {
-            true => c.quoted(),
-            false => format!("CAST({0} AS {1}) AS {0}", c.quoted(), c.ty),
+    }
+
+    fn spread<'s>(&self, summary: &'s Summary, column: &Column) -> &'s Spread {
+        let at = self.columns.iter().position(|own| own == column);
+        &summary.spreads[at.expect("it is matched on its own columns")]
+    }
+
+    /// Plain `=` lets DuckDB skip row groups, so it is used wherever there is no NULL.
+    fn equal(&self, summary: &Summary, column: &Column) -> String {
+        let equals = match self.spread(summary, column).has_null || column.is_nested() {
+            true => "IS NOT DISTINCT FROM",
+            false => "=",
         };
-        let casts = list(self.columns.iter().map(cast));
-        let select = format!("(SELECT {casts}, {WEIGHT} FROM {})", delta.name);
-        self.session
-            .scratch(&zset::consolidate(&self.columns, &select))
+        format!("t.{0} {equals} d.{0}", column.quoted())
     }
 
-    /// The key, or every column of a bag.
-    fn matched(&self) -> &[Column] {
-        if self.key.is_empty() {
-            &self.columns
-        } else {
-            &self.key
-        }
-    }
-
-    /// `by_key` costs a grouping, and finds `updated` and repeated keys.
-    pub fn summarize(&self, delta: &str, by_key: bool) -> Result<Summary> {
-        let (matched, fingerprint) = (names(self.matched()), self.fingerprint());
-        let [added, removed] = ["", "-"].map(|sign| format!("greatest({sign}{WEIGHT}, 0)"));
-        let groups = if by_key && !self.key.is_empty() {
-            format!(
-                "SELECT {matched}, sum({added}) AS _duckstring_in, sum({removed}) AS _duckstring_out, \
-                 _duckstring_checksum({fingerprint}, {WEIGHT}) AS _duckstring_sum, \
-                 1 AS _duckstring_times FROM {delta} GROUP BY {matched}"
-            )
-        } else {
-            format!(
-                "SELECT {matched}, {added} AS _duckstring_in, {removed} AS _duckstring_out, \
-                 {fingerprint} AS _duckstring_sum, {WEIGHT} AS _duckstring_times FROM {delta}"
-            )
-        };
-        let nulls = self
-            .matched()
-            .iter()
-            .map(|c| format!("bool_or({} IS NULL)", c.quoted()));
-        let row = self.session.query_row(&format!(
-            "SELECT sum(_duckstring_in), sum(_duckstring_out), \
-             sum(least(_duckstring_in, _duckstring_out)), max(_duckstring_in), \
-             _duckstring_checksum(_duckstring_sum, _duckstring_times), {} FROM ({groups})",
-            list(nulls)
-        ))?;
-        if row.text(0).or(row.text(1)).is_some() {
-            bail!("the weights add up to more rows than a table can hold");
-        }
-        Ok(Summary {
-            added: row.count(0),
-            removed: row.count(1),
-            updated: row.count(2),
-            repeats: row.count(3) > 1,
-            checksum: Checksum::read(&row, 4),
-            nullable: (5..row.0.len())
-                .map(|i| row.bool(i) == Some(true))
-                .collect(),
-        })
-    }
-
-    /// Matches the table's alias `t` with the alias `d` of the summarized Z-set. Plain `=` lets
-    /// DuckDB skip row groups, so it is used wherever there is no NULL.
+    /// Matches the table's alias `t` with the alias `d` of the summarized Z-set: by key, or by every
+    /// column of a bag.
     pub fn matching(&self, summary: &Summary) -> String {
-        let conditions = self
-            .matched()
-            .iter()
-            .zip(&summary.nullable)
-            .map(|(column, &nullable)| {
-                let equals = if nullable || column.is_nested() {
-                    "IS NOT DISTINCT FROM"
-                } else {
-                    "="
-                };
-                format!("t.{0} {equals} d.{0}", column.quoted())
-            });
-        let spellings = self
-            .key
-            .is_empty()
-            .then(|| zset::same_spelling(&self.columns, "t", "d"));
-        all(conditions.chain(spellings))
+        let equal = |column| self.equal(summary, column);
+        if !self.unique().is_empty() {
+            return all(self.unique().iter().map(equal));
+        }
+        let spellings = zset::same_spelling(&self.columns, "t", "d");
+        all(self.columns.iter().map(equal).chain([spellings]))
+    }
+
+    pub fn take_in(&self, change: &StoredChange) -> Result<()> {
+        self.retract(&change.table.name, &change.summary)?;
+        self.insert(&change.table.name, &change.summary)
     }
 
     /// Deletes the rows of negative weight.
@@ -268,43 +226,70 @@ impl<'a> Table<'a> {
         if summary.removed == 0 {
             return Ok(());
         }
-        let (table, matching) = (&self.name, self.matching(summary));
+        let mut deleted = 0;
+        for matching in self.searches(summary) {
+            deleted += self.delete(delta, &matching)?;
+        }
+        self.refuse_unmatched(summary, deleted)
+    }
+
+    pub fn refuse_unmatched(&self, summary: &Summary, matched: u64) -> Result<()> {
+        if matched != summary.removed {
+            bail!(
+                "the change retracts {} rows, but {matched} stored rows match them; \
+                 trickle_verify shows whether a table was changed by hand",
+                summary.removed
+            );
+        }
+        Ok(())
+    }
+
+    /// Conditions that each find some of the retracted rows, and let the scan skip the most.
+    fn searches(&self, summary: &Summary) -> Vec<String> {
+        let ordered = self.cluster.iter().filter(|column| !column.is_nested());
+        let ordered = ordered.map(|column| self.equal(summary, column));
+        let matching = all([self.matching(summary)].into_iter().chain(ordered));
+        let leading = self.cluster.first().or(self.unique().first());
+        let leading = leading.unwrap_or(&self.columns[0]);
+        let ranges = self
+            .spread(summary, leading)
+            .clusters(leading, summary.removed);
+        if ranges.is_empty() {
+            return vec![matching];
+        }
+        let within = |range| format!("{matching} AND t.{} {range}", leading.quoted());
+        ranges.iter().map(within).collect()
+    }
+
+    fn delete(&self, delta: &str, matching: &str) -> Result<u64> {
+        let table = &self.name;
         let gone = format!(
             "(SELECT *, row_number() OVER () AS _duckstring_row FROM {delta} WHERE {WEIGHT} < 0) AS d"
         );
         let delete_matches = format!(
             "DELETE FROM {table} AS t USING {delta} AS d WHERE d.{WEIGHT} < 0 AND {matching}"
         );
-        let deleted = if !self.key.is_empty() {
-            self.session.execute(&delete_matches)?
+        if !self.unique().is_empty() {
+            return self.session.execute(&delete_matches);
         } else if find(&self.columns, "rowid").is_none() {
-            self.session.execute(&format!(
+            return self.session.execute(&format!(
                 "DELETE FROM {table} WHERE rowid IN (SELECT t.rowid FROM {table} AS t JOIN {gone} \
                  ON {matching} QUALIFY row_number() OVER (PARTITION BY d._duckstring_row) <= -d.{WEIGHT})"
-            ))?
-        } else {
-            // A column hides the real rowid, so delete every copy and put back those that stay.
-            let stored = list(self.columns.iter().map(|c| format!("t.{}", c.quoted())));
-            let staying = self.session.scratch(&format!(
-                "SELECT {stored} FROM {table} AS t JOIN {gone} ON {matching} \
-                 QUALIFY row_number() OVER (PARTITION BY d._duckstring_row) > -d.{WEIGHT}"
-            ))?;
-            let deleted = self.session.execute(&delete_matches)?;
-            let names = names(&self.columns);
-            self.session.execute(&format!(
-                "INSERT INTO {table} ({names}) FROM {}",
-                staying.name
-            ))?;
-            deleted - staying.rows
-        };
-        if deleted != summary.removed {
-            bail!(
-                "the change retracts {} rows, but {deleted} stored rows match them; \
-                 trickle_verify shows whether a table was changed by hand",
-                summary.removed
-            );
+            ));
         }
-        Ok(())
+        // A column hides the real rowid, so delete every copy and put back those that stay.
+        let stored = list(self.columns.iter().map(|c| format!("t.{}", c.quoted())));
+        let staying = self.session.scratch(&format!(
+            "SELECT {stored} FROM {table} AS t JOIN {gone} ON {matching} \
+             QUALIFY row_number() OVER (PARTITION BY d._duckstring_row) > -d.{WEIGHT}"
+        ))?;
+        let deleted = self.session.execute(&delete_matches)?;
+        let names = names(&self.columns);
+        self.session.execute(&format!(
+            "INSERT INTO {table} ({names}) FROM {}",
+            staying.name
+        ))?;
+        Ok(deleted - staying.rows)
     }
 
     /// The rows of positive weight, each as many times as its weight.

@@ -49,6 +49,11 @@ pub struct Trickle {
     /// The earliest state that can still be read.
     pub floor_f: Freshness,
     pub retention: Retention,
+    #[serde(default)]
+    pub cluster: Cluster,
+    /// Whether it is a view that keeps no changelog.
+    #[serde(default)]
+    pub is_unlogged: bool,
     #[serde(flatten)]
     pub view: Option<ViewRecord>,
     /// Free for an inlet that must remember how far it has read its source.
@@ -79,6 +84,14 @@ pub struct Trickle {
     /// The name that its companions still have, if its table was renamed since the last write.
     #[serde(skip)]
     pub(super) former_name: Option<String>,
+}
+
+/// The order that its table is roughly kept in.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Cluster {
+    pub by: Vec<String>,
+    /// How many rows were added since it was sorted.
+    pub(super) unsorted: u64,
 }
 
 /// The source that each refresh reads into it.
@@ -113,6 +126,9 @@ pub struct ViewRecord {
     pub stages: Vec<String>,
     /// The compiler's own.
     pub state: serde_json::Value,
+    /// What its runs have taught it about their cost.
+    #[serde(default)]
+    pub costs: serde_json::Value,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -147,6 +163,10 @@ impl Trickle {
     pub fn key_columns(&self) -> Vec<Column> {
         let column = |name: &String| find(&self.columns, name).cloned();
         self.key.iter().filter_map(column).collect()
+    }
+
+    pub fn is_refreshed(&self) -> bool {
+        self.view.is_some() || self.follows.is_some()
     }
 
     /// What it is, for a message.

@@ -3,7 +3,7 @@
 //! DuckDB frees deleted rows only in a checkpoint that no older reader overlaps, and the caller's
 //! statement overlaps every checkpoint that our commits cause.
 
-use super::objects::{SCHEMA, rewrite};
+use super::objects::{IS_PLAIN, SCHEMA, rewrite};
 use super::{Health, Trickle};
 use crate::error::Result;
 use crate::session::Session;
@@ -13,11 +13,9 @@ use crate::sql::{TableName, literal};
 const MIN_SLOTS: u64 = 200_000;
 
 pub(super) fn vacuum(session: &Session, database: &str, trickles: &[Trickle]) -> Result<()> {
-    // A rewrite would lose an index or constraint that the user has added.
     let large = session.query(&format!(
         "SELECT schema_name, table_name, estimated_size FROM system.main.duckdb_tables() \
-         WHERE database_name = {} AND estimated_size > {MIN_SLOTS} AND index_count = 0 \
-         AND NOT contains(sql, ' NOT NULL')",
+         WHERE database_name = {} AND estimated_size > {MIN_SLOTS} AND {IS_PLAIN}",
         literal(database)
     ))?;
     for row in large {
@@ -41,7 +39,7 @@ pub(super) fn vacuum(session: &Session, database: &str, trickles: &[Trickle]) ->
             && is_sparse(trickle.rows)
             && trickle.check(session)? == Health::Intact
         {
-            rewrite(session, &table, &rows)?;
+            rewrite(session, &table, &trickle.sorted(&rows))?;
             trickle.mark_table(session)?;
         }
     }

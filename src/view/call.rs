@@ -2,13 +2,13 @@
 //! another way.
 
 use super::definition::{Definition, Options, Record};
-use super::order::{Order, is_refreshed};
+use super::order::Order;
 use super::retry::Setbacks;
 use super::run::{RunOptions, Runner};
 use crate::error::{Result, bail};
 use crate::follow;
 use crate::session::Session;
-use crate::store::{Catalog, Report, Retention, Trickle};
+use crate::store::{Catalog, Report, Trickle};
 
 /// Stores the query that `write_query` gives under `name`, and brings that view up to date.
 pub fn define(
@@ -25,11 +25,14 @@ pub fn define(
             options: options.clone(),
             settings: session.settings(),
             fallback: None,
+            sizes: vec![],
+            builtins: Default::default(),
         };
         // The same query keeps the time zone and the like that it was defined under.
         let known = runner.sources.catalogs.live(&table)?;
         let known = known.and_then(|(known, _)| Definition::of(&known).ok());
         if let Some(known) = known.filter(|known| known.query == definition.query) {
+            (definition.sizes, definition.builtins) = (known.sizes, known.builtins);
             definition.settings = known.settings.with_search_path(&session.search_path());
         }
         runner.run(&table, definition, None)?;
@@ -37,13 +40,13 @@ pub fn define(
     })
 }
 
-/// Makes the Trickle `name` follow `source`, and runs it after all upstream of it.
+/// Makes the Trickle `name` follow `source`, and runs it under `own` after all upstream of it.
 pub fn follow(
     session: &Session,
     name: &[String],
     source: &str,
     options: &follow::Options,
-    retention: &Retention,
+    own: &RunOptions,
     run: &RunOptions,
 ) -> Result<Vec<Report>> {
     transaction(session, run, &|runner| {
@@ -58,7 +61,7 @@ pub fn follow(
         if let Some(known) = known.filter(|known| known.source == source) {
             definition.settings = known.settings.with_search_path(&session.search_path());
         }
-        Order::new(runner, run, &table.database).pull(&table, &definition, retention)?;
+        Order::new(runner, run, &table.database).pull(&table, &definition, own)?;
         Ok(table.database)
     })
 }
@@ -83,8 +86,9 @@ pub fn refresh(
         }
         let database = session.search_path().database().to_string();
         let trickles = runner.sources.catalogs.of(&database)?.trickles().to_vec();
+        runner.sources.catalogs.examine_refreshed(&database)?;
         let mut order = Order::new(runner, run, &database);
-        for trickle in trickles.iter().filter(|trickle| is_refreshed(trickle)) {
+        for trickle in trickles.iter().filter(|trickle| trickle.is_refreshed()) {
             order.visit(&trickle.table())?;
         }
         Ok(database)

@@ -1,19 +1,32 @@
 //! Chooses the work of a view's run.
 
+use serde::Deserialize;
+
 use super::compile::Compiled;
+use super::cost::{Costs, Run};
 use super::definition::{Definition, Record, StrategyOption};
-use crate::delta::{Change, Work};
+use super::weigh::{Way, weigh};
+use crate::delta::{Advice, Change, Work};
 use crate::error::Result;
 use crate::ir::SourceId;
 use crate::source::{Access, Sources, Status, Survey};
-use crate::sql::{WEIGHT, zset};
+use crate::sql::{WEIGHT, large, zset};
 use crate::store::{Catalogs, Health, Mode, Trickle, hidden};
 
+/// On fewer rows, a time says more of the machine than of the view.
+const WORTH_ESTIMATING: u64 = 250_000;
+/// Upkeep is done in one run of this many.
+const UPKEEP_EVERY: u64 = 8;
+
+#[derive(Default)]
 pub struct Choice {
     /// None to skip the run.
     pub work: Option<Work>,
-    /// Why everything is computed. None is given for a first run.
+    /// Why everything is computed, or why not. None is given for a first run.
     pub reason: Option<String>,
+    pub advice: Advice,
+    /// The share of each source that has changed, if all are known.
+    pub shares: Option<Vec<f64>>,
 }
 
 impl Choice {
@@ -21,6 +34,7 @@ impl Choice {
         Self {
             work: Some(work),
             reason: Some(reason),
+            ..Self::default()
         }
     }
 }
@@ -32,6 +46,7 @@ pub struct Situation<'a> {
     compiled: &'a Compiled,
     last: Option<(&'a Trickle, &'a str, Record)>,
     pub survey: Survey,
+    pub costs: Costs,
 }
 
 impl<'a> Situation<'a> {
@@ -54,12 +69,16 @@ impl<'a> Situation<'a> {
             .as_ref()
             .map_or(&[][..], |(.., record)| &record.fingerprints);
         let survey = sources.survey(&compiled.plan, database, access, records, contents)?;
+        let costs = view.and_then(|view| Some(&view.view.as_ref()?.costs));
         Ok(Self {
             catalogs: &sources.catalogs,
             definition,
             compiled,
             last,
             survey,
+            costs: costs
+                .and_then(|costs| Costs::deserialize(costs).ok())
+                .unwrap_or_default(),
         })
     }
 
@@ -69,13 +88,15 @@ impl<'a> Situation<'a> {
             return Ok(Choice {
                 work: Some(Work::Create),
                 reason: void,
+                ..Choice::default()
             });
         }
         if strategy == StrategyOption::Full {
             return Ok(Choice::whole(Work::Refill, "strategy is 'full'".into()));
         }
         let switches_on_size = strategy == StrategyOption::Auto && !plan.is_recomputed_whole();
-        let mut changes = vec![];
+        let (mut changes, mut too_large) = (vec![], None);
+        let mut shares = vec![0.0; self.survey.statuses.len()];
         for (at, status) in self.survey.statuses.iter().enumerate() {
             changes.push(match status {
                 Status::Replaced(reason) | Status::Severed(reason) | Status::Altered(reason) => {
@@ -90,22 +111,64 @@ impl<'a> Situation<'a> {
                     rows_touched,
                     rows,
                 } if !self.adds_no_key(SourceId(at), change)? => {
-                    if switches_on_size
-                        && let Some(reason) =
-                            self.why_too_large(SourceId(at), change, *rows_touched, *rows)?
-                    {
-                        return Ok(Choice::whole(Work::Refill, reason));
+                    shares[at] = *rows_touched as f64 / (*rows).max(1) as f64;
+                    if switches_on_size {
+                        let reason =
+                            self.why_too_large(SourceId(at), change, &mut shares[at], *rows)?;
+                        too_large = too_large.or(reason);
                     }
                     Some(change.clone())
                 }
                 Status::Changed { .. } | Status::Unchanged => None,
             });
         }
-        let has_work = !self.survey.is_idle() || plan.is_volatile();
+        if self.survey.is_idle() && !plan.is_volatile() {
+            return Ok(Choice::default());
+        }
+        let (way, reason) = match too_large {
+            _ if switches_on_size && self.can_estimate() => {
+                let run = Run {
+                    plan,
+                    shares: &shares,
+                    input_rows: self.survey.rows,
+                    is_logged: !self.definition.options.is_unlogged,
+                };
+                weigh(&self.costs.estimates(&run), too_large)
+            }
+            Some(reason) => (Way::Recompute, Some(reason)),
+            None => (Way::Maintain(Default::default()), None),
+        };
+        let mut advice = Advice {
+            stage_rows: self.costs.stage_rows(plan, self.survey.rows),
+            is_due_for_upkeep: self.own_writes().is_multiple_of(large(UPKEEP_EVERY).max(1)),
+            ..Advice::default()
+        };
+        let work = match way {
+            Way::Recompute => Work::Refill,
+            Way::Maintain(recomputed) => {
+                advice.recomputed = recomputed;
+                Work::Maintain(changes)
+            }
+        };
         Ok(Choice {
-            work: has_work.then_some(Work::Maintain(changes)),
-            reason: None,
+            work: Some(work),
+            reason,
+            advice,
+            shares: Some(shares),
         })
+    }
+
+    fn can_estimate(&self) -> bool {
+        let own_rows = self.last.as_ref().map_or(0, |(view, ..)| view.rows);
+        !self.definition.options.obeys_p()
+            && self.survey.rows.max(own_rows) >= WORTH_ESTIMATING
+            && self.costs.fits(&self.compiled.plan, self.survey.rows)
+    }
+
+    fn own_writes(&self) -> u64 {
+        self.last
+            .as_ref()
+            .map_or(0, |(view, ..)| view.position().sequence)
     }
 
     /// Why what the last run stored says nothing about this one.
@@ -165,7 +228,7 @@ impl<'a> Situation<'a> {
         &self,
         at: SourceId,
         delta: &Change,
-        mut touched: u64,
+        share: &mut f64,
         rows: u64,
     ) -> Result<Option<String>> {
         let (plan, source) = (
@@ -173,17 +236,17 @@ impl<'a> Situation<'a> {
             &self.compiled.plan.symbols.sources[at.0],
         );
         let p = self.definition.options.p.of(source);
-        let is_over = |touched: u64| p < 1.0 && touched as f64 > p * rows as f64;
+        let is_over = |share: f64| p < 1.0 && share > p;
         // Over several runs the same rows may have changed again and again.
-        if is_over(touched) && !delta.consolidated && !delta.inserts_only {
+        if is_over(*share) && !delta.consolidated && !delta.inserts_only {
             let net = zset::consolidate(&plan.columns_read(at), &delta.relation);
             let sql = format!(
                 "SELECT greatest(sum(greatest({WEIGHT}, 0)), sum(greatest(-{WEIGHT}, 0))) FROM ({net})"
             );
-            touched = self.catalogs.session.query_row(&sql)?.count(0);
+            *share = self.catalogs.session.query_row(&sql)?.count(0) as f64 / rows.max(1) as f64;
         }
-        let percent = (100.0 * touched as f64 / rows.max(1) as f64).min(100.0);
-        Ok(is_over(touched).then(|| {
+        let percent = (100.0 * *share).min(100.0);
+        Ok(is_over(*share).then(|| {
             format!(
                 "{percent:.0}% of {} changed, more than p = {p}",
                 source.label

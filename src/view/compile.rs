@@ -6,10 +6,10 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 use super::definition::{Definition, StrategyOption};
 use super::signature::Signature;
-use crate::error::{Cause, Result, no_rule};
+use crate::error::{Cause, Result, no_rule, or_no_rule};
 use crate::frontend::{Accepted, Assumptions, Catalog};
-use crate::lookup::Lookup;
-use crate::optimize::optimize;
+use crate::lookup::{Builtins, Lookup};
+use crate::optimize::{Question, Sizes, optimize};
 use crate::session::{Settings, lock};
 use crate::sql::{Column, list};
 use crate::store::{Catalogs, Mode};
@@ -25,21 +25,29 @@ pub struct Compiled {
     pub plan: physical::Plan,
     /// The names of the columns that the query makes unique; empty if it makes none.
     pub key: Vec<String>,
+    /// Likewise, columns by which to find its rows.
+    pub inner_key: Vec<String>,
+    /// The first thing that the passes asked about the data and were not told.
+    pub question: Option<Question>,
     /// The query as plain DuckDB runs it.
     pub whole: String,
     pub is_as_written: bool,
     pub signature: Signature,
+    pub builtins: Builtins,
     assumptions: Assumptions,
 }
 
 /// The database instance, and all of a definition that its plan depends on.
-type Key = (u64, String, Settings, Option<String>, bool);
+type Key = (u64, String, Settings, Option<String>, bool, Vec<bool>);
 
 static PLANS: LazyLock<Mutex<HashMap<Key, Arc<Compiled>>>> = LazyLock::new(Mutex::default);
 
 /// Puts the definition's settings in force and returns its plan.
 pub fn compiled(catalogs: &Catalogs, definition: &Definition) -> Result<Arc<Compiled>> {
-    let (session, catalog) = (catalogs.session, Lookup::new(catalogs));
+    let (session, catalog) = (
+        catalogs.session,
+        Lookup::new(catalogs, &definition.builtins),
+    );
     session.apply(&definition.settings)?;
     let as_written = match definition.options.strategy {
         StrategyOption::Full => Some("strategy is 'full'".into()),
@@ -52,6 +60,7 @@ pub fn compiled(catalogs: &Catalogs, definition: &Definition) -> Result<Arc<Comp
         definition.settings.clone(),
         as_written,
         equals_query,
+        definition.sizes.clone(),
     );
     let known = lock(&PLANS).get(&key).cloned();
     if let Some(known) = known
@@ -59,7 +68,13 @@ pub fn compiled(catalogs: &Catalogs, definition: &Definition) -> Result<Arc<Comp
     {
         return Ok(known);
     }
-    let fresh = Arc::new(compile(&catalog, &key.1, key.3.as_deref(), equals_query)?);
+    let fresh = Arc::new(compile(
+        &catalog,
+        &key.1,
+        key.3.as_deref(),
+        equals_query,
+        &key.5,
+    )?);
     let mut plans = lock(&PLANS);
     if plans.len() >= MAX_PLANS {
         plans.clear();
@@ -70,25 +85,34 @@ pub fn compiled(catalogs: &Catalogs, definition: &Definition) -> Result<Arc<Comp
 
 /// `as_written` is a reason to leave the query whole.
 fn compile(
-    catalog: &dyn Catalog,
+    catalog: &Lookup,
     text: &str,
     as_written: Option<&str>,
     equals_query: bool,
+    sizes: &[bool],
 ) -> Result<Compiled> {
-    let cut = |plan, columns: &[Column]| {
-        Ok(physical::Plan::cut(
-            optimize(plan)?,
-            columns.into(),
-            equals_query,
+    let cut = |plan, columns: &[Column], answers: &[bool]| {
+        let mut sizes = Sizes::new(answers);
+        let plan = optimize(plan, &mut sizes)?;
+        Ok((
+            physical::Plan::cut(plan, columns.into(), equals_query),
+            sizes.open,
         ))
     };
-    let tried = |plan: ir::Plan, columns: &[Column]| {
-        let stages = cut(plan.clone(), columns)?;
-        try_binding(catalog, &stages).map(|()| (plan, stages))
+    let bound = |plan: &ir::Plan, columns: &[Column], answers: &[bool]| {
+        let (stages, question) = cut(plan.clone(), columns, answers)?;
+        try_binding(catalog, &stages).map(|()| (stages, question))
+    };
+    let tried = |plan: ir::Plan, columns: &[Column]| -> Result<_> {
+        let stages = match or_no_rule(bound(&plan, columns, sizes))? {
+            Some(stages) => stages,
+            None => (bound(&plan, columns, &[])?.0, None),
+        };
+        Ok((plan, stages))
     };
     let check_part = |part: ir::Plan| {
         let columns = part.symbols.typed(&part.outputs);
-        tried(part, &columns).map(drop)
+        bound(&part, &columns, &[]).map(drop)
     };
     let mut query = Accepted::new(catalog, text)?;
     let columns = query.columns.clone();
@@ -101,17 +125,21 @@ fn compile(
             }
             result => result,
         });
-    let key = rewritten
-        .as_ref()
-        .map(|(_, plan)| plan.implied_key())
-        .unwrap_or_default();
+    // The key that users see must not depend on the data.
+    let (key, inner_key) = match &rewritten {
+        Ok((logical, _)) => {
+            let (plan, _) = cut(logical.clone(), &columns, &[])?;
+            (plan.implied_key(), plan.inner_key())
+        }
+        Err(_) => Default::default(),
+    };
     let rewritten =
         rewritten.and_then(|plans| as_written.map_or(Ok(plans), |reason| Err(no_rule(reason))));
     let is_as_written = rewritten.is_err();
-    let (logical, plan) = match rewritten {
+    let (logical, (plan, question)) = match rewritten {
         Err(error) if error.cause == Cause::NoRule => {
             let plan = query.as_written(&error.message);
-            (plan.clone(), cut(plan, &columns)?)
+            (plan.clone(), cut(plan, &columns, &[])?)
         }
         result => result?,
     };
@@ -121,8 +149,11 @@ fn compile(
         logical,
         plan,
         key,
+        inner_key,
+        question,
         whole: query.whole.clone(),
         is_as_written,
+        builtins: catalog.builtins_used(),
         assumptions,
     })
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::signature::Signature;
 use crate::error::{Error, Result, bail};
 use crate::ir::Source;
+use crate::lookup::Builtins;
 use crate::session::Settings;
 use crate::sql::list;
 use crate::store::{Mode, Trickle};
@@ -82,6 +83,17 @@ pub struct Options {
     pub p: Threshold,
     pub fail_on_conflict: bool,
     pub log_drops: bool,
+    #[serde(default)]
+    pub is_p_given: bool,
+    #[serde(default)]
+    pub is_unlogged: bool,
+}
+
+impl Options {
+    /// Whether `p` alone decides. Format 1 does not tell a 0.3 that was given from the default.
+    pub fn obeys_p(&self) -> bool {
+        self.is_p_given || self.p != Threshold::default()
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -92,6 +104,9 @@ pub struct Definition {
     pub settings: Settings,
     /// Why it runs as it is written, after our rewriting of it failed.
     pub fallback: Option<String>,
+    /// The answers to what the passes asked about the data.
+    pub sizes: Vec<bool>,
+    pub builtins: Builtins,
 }
 
 impl Definition {
@@ -102,6 +117,8 @@ impl Definition {
             options: state.options,
             settings: state.settings.absolute(&view.database),
             fallback: state.fallback,
+            sizes: state.sizes,
+            builtins: state.builtins,
         })
     }
 
@@ -124,6 +141,10 @@ pub struct Record {
     pub fingerprints: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fallback: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sizes: Vec<bool>,
+    #[serde(default)]
+    pub builtins: Builtins,
 }
 
 impl Record {

@@ -11,7 +11,7 @@ use super::definition::Definition;
 use super::dependants::{Dependant, dependants, exposes, plan_of};
 use super::run::{RunOptions, Runner};
 use super::tables::tables;
-use crate::delta::{Refresh, Step, Work};
+use crate::delta::{Action, Advice, Refresh, Step, Work};
 use crate::error::{Result, bail};
 use crate::follow::{self, Origin, Pull};
 use crate::inlet;
@@ -250,7 +250,14 @@ fn derivable(
         });
     }
     let tables = tables(plan, view, versions, session.scratch_prefix());
-    if let [Step::WriteRows { select }] = &Refresh::new(plan, &tables, &Work::Refill).steps()[..] {
+    let steps = Refresh::new(plan, &tables, &Work::Refill, &Advice::default()).steps();
+    if let [
+        Step {
+            action: Action::WriteRows { select },
+            ..
+        },
+    ] = &steps[..]
+    {
         queries.push(select.clone());
     }
     Ok(queries)
@@ -271,12 +278,8 @@ fn run_follower(
         let spec = Spec {
             mode: trickle.mode,
             key: trickle.key.clone(),
-            key_is_proven: false,
-            is_view: false,
             f: options.f,
-            retention: Retention::default(),
-            fail_on_conflict: true,
-            log_drops: true,
+            ..Spec::default()
         };
         let mut writer = Writer::open(session, &mut catalog, table, spec)?;
         writer.audit(false)?;
@@ -287,6 +290,7 @@ fn run_follower(
             definition,
             f: options.f,
             retention: Retention::default(),
+            cluster_by: None,
             reads_all: true,
         };
         let origin = Origin::of(session, &definition.source)?;

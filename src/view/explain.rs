@@ -4,14 +4,14 @@ use super::compile::{Compiled, compiled};
 use super::definition::Definition;
 use super::tables::tables;
 use super::tree;
-use crate::delta::{Change, Refresh, Work};
+use crate::delta::{Advice, Change, Refresh, Work};
 use crate::error::Result;
 use crate::ir::{Notation, Origin, Outline, Source, Tick};
 use crate::physical::Plan;
 use crate::session::Session;
 use crate::source::{Access, Sources, is_worth_mirroring};
 use crate::sql::{ident, list};
-use crate::store::{Mode, Trickle};
+use crate::store::{Mode, Report, Strategy, Trickle};
 
 /// What to show besides the tree.
 #[derive(Clone, Copy)]
@@ -20,6 +20,8 @@ pub struct Detail {
     pub plan: bool,
     /// The steps that a change to every source would run.
     pub sql: bool,
+    /// The rows and the time of each step of the last run.
+    pub profile: bool,
 }
 
 /// One line for each row.
@@ -76,6 +78,10 @@ pub fn explain(session: &Session, view: &Trickle, detail: Detail) -> Result<Vec<
         if detail.sql {
             blocks.push(steps(&compiled, &view, &sources));
         }
+        if detail.profile {
+            let runs = catalogs.of(&view.database)?.history(session, &view.id)?;
+            blocks.push(profile(&runs));
+        }
         for source in sources.into_iter().flatten() {
             if source.view.is_some() && views.iter().all(|known| known.table() != source.table()) {
                 views.push(source);
@@ -84,6 +90,36 @@ pub fn explain(session: &Session, view: &Trickle, detail: Detail) -> Result<Vec<
         next += 1;
     }
     Ok(blocks.join(&String::new()))
+}
+
+/// The last run, and before it the last that did any work.
+fn profile(runs: &[Report]) -> Vec<String> {
+    let worked = runs
+        .iter()
+        .rposition(|run| run.strategy != Strategy::Skipped);
+    let last = runs.len().checked_sub(1);
+    let mut lines = vec![];
+    for at in [worked.filter(|_| worked != last), last]
+        .into_iter()
+        .flatten()
+    {
+        let (run, total) = (&runs[at], runs[at].elapsed.as_secs_f64() * 1e3);
+        let title = if Some(at) == last {
+            "Last run"
+        } else {
+            "Earlier run"
+        };
+        lines.push(format!(
+            "{title}, at {}: {}, {total:.1} ms",
+            run.f,
+            run.strategy.as_str()
+        ));
+        lines.extend(run.steps.iter().map(|step| format!("  {step}")));
+        let steps = run.steps.iter().map(|step| step.micros as f64 / 1e3);
+        let rest = (total - steps.sum::<f64>()).max(0.0);
+        lines.push(format!("  finding the changes, and the rest: {rest:.1} ms"));
+    }
+    lines
 }
 
 /// A source that is not a Trickle.
@@ -153,7 +189,7 @@ fn steps(
         .iter()
         .map(|source| source.relation.clone());
     let tables = tables(plan, view, states.collect(), "step_".into());
-    let steps = Refresh::new(plan, &tables, &work).steps();
+    let steps = Refresh::new(plan, &tables, &work, &Advice::default()).steps();
     [heading.into()]
         .into_iter()
         .chain(steps.iter().map(ToString::to_string))

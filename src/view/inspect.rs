@@ -1,7 +1,9 @@
 //! Questions about a view that change nothing: is it stale, and does it equal a recompute.
 
+use std::collections::HashMap;
+
 use super::choice::Situation;
-use super::compile::compiled;
+use super::compile::{Compiled, compiled};
 use super::definition::Definition;
 use crate::error::Result;
 use crate::session::Session;
@@ -9,34 +11,52 @@ use crate::source::{Access, Sources};
 use crate::sql::{Column, TableName, WEIGHT, all, clause, zset};
 use crate::store::{Mode, Trickle};
 
-/// Whether `trickle_refresh` would find work for it or for a view upstream. A view that can no
-/// longer run is stale too. Call it outside a transaction, which such a view would abort.
-pub fn is_stale(session: &Session, view: &Trickle) -> bool {
-    view.view.is_some()
-        && session
-            .read(|| is_stale_upstream(&Sources::new(session), view, &mut vec![]))
-            .unwrap_or(true)
-}
-
-fn is_stale_upstream(sources: &Sources, view: &Trickle, seen: &mut Vec<TableName>) -> Result<bool> {
-    if view.view.is_none() || seen.contains(&view.table()) {
-        return Ok(false);
-    }
-    seen.push(view.table());
-    if lag(sources, view)? == Lag::Stale {
-        return Ok(true);
-    }
-    for table in compiled(&sources.catalogs, &Definition::of(view)?)?
-        .plan
-        .source_tables()
-    {
-        if let Some(source) = sources.catalogs.intact(table)?
-            && is_stale_upstream(sources, &source, seen)?
-        {
-            return Ok(true);
+/// For each, whether `trickle_refresh` would find work for it or for a view upstream. A view that
+/// can no longer run is stale too. Call it outside a transaction, which such a view would abort.
+pub fn staleness(session: &Session, trickles: &[Trickle]) -> Vec<bool> {
+    let mut stale = vec![];
+    while stale.len() < trickles.len() {
+        let rest = &trickles[stale.len()..];
+        let outcome = session.read(|| {
+            let (sources, mut known) = (Sources::new(session), HashMap::new());
+            let views = Vec::from_iter(rest.iter().filter(|it| it.view.is_some()));
+            if stale.is_empty() {
+                sources.catalogs.examine(&views)?;
+            }
+            for trickle in rest {
+                stale.push(is_stale_upstream(&sources, trickle, &mut known)?);
+            }
+            Ok(())
+        });
+        if outcome.is_err() && stale.len() < trickles.len() {
+            stale.push(trickles[stale.len()].view.is_some());
         }
     }
-    Ok(false)
+    stale
+}
+
+fn is_stale_upstream(
+    sources: &Sources,
+    view: &Trickle,
+    known: &mut HashMap<TableName, bool>,
+) -> Result<bool> {
+    if view.view.is_none() {
+        return Ok(false);
+    } else if let Some(is_stale) = known.get(&view.table()) {
+        return Ok(*is_stale);
+    }
+    // It stands for the answer within a cycle.
+    known.insert(view.table(), false);
+    let definition = Definition::of(view)?;
+    let compiled = compiled(&sources.catalogs, &definition)?;
+    let mut is_stale = lag(sources, view, &definition, &compiled)? == Lag::Stale;
+    for table in compiled.plan.source_tables() {
+        if !is_stale && let Some(source) = sources.catalogs.intact(table)? {
+            is_stale = is_stale_upstream(sources, &source, known)?;
+        }
+    }
+    known.insert(view.table(), is_stale);
+    Ok(is_stale)
 }
 
 #[derive(PartialEq)]
@@ -47,13 +67,16 @@ enum Lag {
 }
 
 /// How far its own sources or definition have moved on since its last run.
-fn lag(sources: &Sources, view: &Trickle) -> Result<Lag> {
-    let definition = Definition::of(view)?;
-    let compiled = compiled(&sources.catalogs, &definition)?;
+fn lag(
+    sources: &Sources,
+    view: &Trickle,
+    definition: &Definition,
+    compiled: &Compiled,
+) -> Result<Lag> {
     let situation = Situation::new(
         sources,
-        &definition,
-        &compiled,
+        definition,
+        compiled,
         &view.database,
         Some(view),
         Access::Look,
@@ -73,7 +96,7 @@ fn lag(sources: &Sources, view: &Trickle) -> Result<Lag> {
 pub fn against_recompute(session: &Session, view: &Trickle) -> Result<(bool, String)> {
     let (sources, definition) = (Sources::new(session), Definition::of(view)?);
     let compiled = compiled(&sources.catalogs, &definition)?;
-    let lag = lag(&sources, view)?;
+    let lag = lag(&sources, view, &definition, &compiled)?;
     let excuse = if lag == Lag::Stale {
         "it is stale"
     } else if lag == Lag::TimeOfDay {

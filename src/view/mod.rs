@@ -3,6 +3,7 @@
 mod call;
 mod choice;
 mod compile;
+mod cost;
 mod definition;
 mod dependants;
 mod erase;
@@ -12,12 +13,14 @@ mod order;
 mod retry;
 mod run;
 mod signature;
+mod sizing;
 mod tables;
 mod tree;
+mod weigh;
 
 pub use call::{define, follow, refresh};
 pub use definition::{Options, StrategyOption, Threshold};
 pub use erase::erase;
 pub use explain::{Detail, explain};
-pub use inspect::{against_recompute, is_stale};
+pub use inspect::{against_recompute, staleness};
 pub use run::RunOptions;

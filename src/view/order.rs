@@ -8,11 +8,7 @@ use crate::error::{Error, Result};
 use crate::follow::{self, Origin, Pull};
 use crate::physical::Plan;
 use crate::sql::{TableName, join, mentions};
-use crate::store::{Catalogs, Mode, Retention, Trickle};
-
-pub fn is_refreshed(trickle: &Trickle) -> bool {
-    trickle.view.is_some() || trickle.follows.is_some()
-}
+use crate::store::{Catalogs, Mode, Trickle};
 
 /// Walks the views of one database. One transaction writes one database, so a view in another is
 /// read as it stands.
@@ -49,7 +45,7 @@ impl<'r, 'a> Order<'r, 'a> {
                 self.visit(&source)?;
             }
             self.waiting.pop();
-            return self.pull(&table, &definition, &Retention::default());
+            return self.pull(&table, &definition, &RunOptions::default());
         }
         let about_it = |error: Error| error.about(format!("view {}", view.name));
         let definition = Definition::of(view).map_err(about_it)?;
@@ -80,7 +76,7 @@ impl<'r, 'a> Order<'r, 'a> {
         &mut self,
         table: &TableName,
         definition: &follow::Definition,
-        retention: &Retention,
+        own: &RunOptions,
     ) -> Result<()> {
         let session = self.catalogs().session;
         let about_it =
@@ -107,7 +103,8 @@ impl<'r, 'a> Order<'r, 'a> {
             session,
             definition,
             f: self.options.f,
-            retention: retention.clone(),
+            retention: own.retention.clone(),
+            cluster_by: own.cluster_by.clone(),
             reads_all: self.options.strategy == Some(StrategyOption::Full),
         };
         let report = pull.run(
@@ -131,7 +128,7 @@ impl<'r, 'a> Order<'r, 'a> {
             return Ok(());
         }
         match self.catalogs().live(table)? {
-            Some((view, _)) if is_refreshed(&view) => self.run_with_upstream(&view),
+            Some((view, _)) if view.is_refreshed() => self.run_with_upstream(&view),
             _ => Ok(()),
         }
     }
@@ -145,6 +142,9 @@ impl<'r, 'a> Order<'r, 'a> {
             .iter()
             .filter(|source| source.table.is_none());
         let text = join(hidden.map(|source| &source.relation), " ");
+        if text.is_empty() {
+            return Ok(vec![]);
+        }
         let catalog = self.catalogs().of(self.database)?;
         let named = catalog
             .trickles()
@@ -177,8 +177,12 @@ pub fn as_view(follower: &follow::Definition, select: &str) -> Definition {
             p: Threshold::default(),
             fail_on_conflict: true,
             log_drops: true,
+            is_p_given: false,
+            is_unlogged: false,
         },
         settings: follower.settings.clone(),
         fallback: None,
+        sizes: vec![],
+        builtins: Default::default(),
     }
 }

@@ -5,15 +5,17 @@ use std::time::Instant;
 
 use super::choice::{Choice, Situation};
 use super::compile::{Compiled, compiled};
+use super::cost::{Costs, Run};
 use super::definition::{Definition, Record, StrategyOption};
 use super::retry::{Failed, Setbacks, note_setback};
+use super::sizing::{LARGE_ROWS, resize};
 use super::tables::{state_tables, tables};
 use crate::delta::{Carryover, Refresh, Work};
 use crate::error::{Error, Result, bail};
 use crate::physical::Plan;
 use crate::session::Session;
 use crate::source::{Access, Sources};
-use crate::sql::{TableName, find, join, list};
+use crate::sql::{TableName, find, join, large, list};
 use crate::store::{
     Freshness, Health, Report, Retention, Spec, Strategy, ViewRecord, Writer, refuse_unusable_name,
 };
@@ -23,6 +25,7 @@ use crate::store::{
 pub struct RunOptions {
     pub f: Option<Freshness>,
     pub retention: Retention,
+    pub cluster_by: Option<Vec<String>>,
     pub strategy: Option<StrategyOption>,
 }
 
@@ -66,14 +69,14 @@ impl<'a> Runner<'a> {
             ));
             known = None;
         }
-        let compiled = known.map_or_else(|| compiled(catalogs, &definition), Ok)?;
-        let (plan, stored) = (&compiled.plan, definition.options.strategy);
+        let mut compiled = known.map_or_else(|| compiled(catalogs, &definition), Ok)?;
+        let stored = definition.options.strategy;
         let strategy = self
             .options
             .strategy
             .filter(|_| stored != StrategyOption::Full)
             .unwrap_or(stored);
-        self.check(table, &definition, plan, strategy)?;
+        self.check(table, &definition, &compiled.plan, strategy)?;
         // Before a mirror is made for it.
         if view.is_none() {
             refuse_unusable_name(session, table)?;
@@ -98,7 +101,23 @@ impl<'a> Runner<'a> {
             choice = Choice::whole(Work::Refill, reason);
         }
 
-        let (survey, mut catalog) = (situation.survey, catalogs.of(&table.database)?);
+        let Situation {
+            survey, mut costs, ..
+        } = situation;
+        // What the passes go by is measured again once the data has grown.
+        let has_grown = survey.rows > 2 * costs.input_rows;
+        if matches!(
+            (&choice.work, has_grown),
+            (Some(Work::Create), _) | (Some(Work::Refill), true)
+        ) && survey.rows >= large(LARGE_ROWS)
+        {
+            let before = std::mem::replace(&mut compiled, resize(catalogs, &mut definition)?);
+            if compiled.signature != before.signature {
+                choice.work = Some(Work::Create);
+            }
+        }
+
+        let (plan, mut catalog) = (&compiled.plan, catalogs.of(&table.database)?);
         let mut writer = Writer::open(
             session,
             &mut catalog,
@@ -121,14 +140,37 @@ impl<'a> Runner<'a> {
         let (strategy, reason) = match &choice.work {
             None => (Strategy::Skipped, None),
             Some(work) => {
-                let refresh = Refresh::new(plan, &tables, work);
-                let carryover = session
+                let verb = match work {
+                    Work::Maintain(_) => "maintaining",
+                    _ => "computing",
+                };
+                session.log(|| format!("{}: {verb} it", table.name))?;
+                let refresh = Refresh::new(plan, &tables, work, &choice.advice);
+                let done = session
                     .scoped(|| crate::exec::run(session, refresh, &mut writer, &plan.columns));
                 let note =
                     |error| note_setback(self.setbacks, table, &compiled, work, strategy, error);
-                let carryover = carryover.map_err(note)?;
+                let (carryover, steps) = done.map_err(note)?;
+                let run = Run {
+                    plan,
+                    shares: choice.shares.as_deref().unwrap_or_default(),
+                    input_rows: survey.rows,
+                    is_logged: !definition.options.is_unlogged,
+                };
                 match work {
-                    Work::Maintain(_) => reported(plan, carryover),
+                    Work::Create => costs = Costs::of_build(&run, &steps),
+                    Work::Refill if has_grown || !costs.fits(plan, survey.rows) => {
+                        costs = Costs::of_build(&run, &steps)
+                    }
+                    _ if choice.shares.is_none() || !costs.fits(plan, survey.rows) => {}
+                    Work::Refill => costs.learn(&run, &steps, |_| true),
+                    _ => costs.learn(&run, &steps, |at| {
+                        choice.advice.recomputed.contains_key(&at)
+                    }),
+                }
+                writer.set_steps(steps);
+                match work {
+                    Work::Maintain(_) => reported(plan, carryover, choice.reason),
                     _ => (
                         Strategy::Full,
                         choice
@@ -143,6 +185,8 @@ impl<'a> Runner<'a> {
             settings: definition.settings.relative_to(&table.database),
             signature: compiled.signature.clone(),
             fingerprints: survey.contents,
+            sizes: definition.sizes,
+            builtins: compiled.builtins.clone(),
             // A view that asks to be incremental falls back only for a call that allows it.
             fallback: definition
                 .fallback
@@ -152,14 +196,18 @@ impl<'a> Runner<'a> {
             definition: definition.query,
             sources: survey.records,
             stages,
-            state: serde_json::to_value(record).map_err(|error| Error::new(error.to_string()))?,
+            state: json(record)?,
+            costs: json(costs)?,
         };
         self.sources.written(table, choice.work.is_some());
-        self.reports.push(
-            writer
-                .started_at(started)
-                .finish(strategy, reason, Some(record))?,
-        );
+        let report = writer
+            .started_at(started)
+            .finish(strategy, reason, Some(record))?;
+        session.log(|| {
+            let (strategy, ms) = (report.strategy.as_str(), report.elapsed.as_secs_f64() * 1e3);
+            format!("{}: {strategy}, {ms:.1} ms", report.name)
+        })?;
+        self.reports.push(report);
         Ok(())
     }
 
@@ -177,7 +225,10 @@ impl<'a> Runner<'a> {
             mode: options.mode,
             key: key.to_vec(),
             key_is_proven: !key.is_empty() && (key == compiled.key || compiled.plan.is_unique(key)),
+            inner_key: compiled.inner_key.clone(),
             is_view: true,
+            cluster_by: self.options.cluster_by.clone(),
+            is_logged: !options.is_unlogged,
             f: self.options.f,
             retention: self.options.retention.clone(),
             fail_on_conflict: options.fail_on_conflict,
@@ -218,13 +269,18 @@ impl<'a> Runner<'a> {
     }
 }
 
+fn json(value: impl serde::Serialize) -> Result<serde_json::Value> {
+    serde_json::to_value(value).map_err(|error| Error::new(error.to_string()))
+}
+
 /// How a run that took in changes is reported.
-fn reported(plan: &Plan, carryover: Carryover) -> (Strategy, Option<String>) {
+fn reported(plan: &Plan, carryover: Carryover, why: Option<String>) -> (Strategy, Option<String>) {
     let (strategy, reasons) = match carryover.recomputed.is_empty() {
         true => (Strategy::Incremental, carryover.reread),
         false if plan.is_recomputed_whole() => (Strategy::Full, carryover.recomputed),
         false => (Strategy::Partial, carryover.recomputed),
     };
+    let reasons = Vec::from_iter(why.into_iter().chain(reasons));
     (strategy, (!reasons.is_empty()).then(|| join(reasons, "; ")))
 }
 

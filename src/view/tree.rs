@@ -174,6 +174,9 @@ impl Tree<'_> {
         };
         let results = self.labels(op.defines());
         let title = match op {
+            Op::Accumulate {
+                is_partial: true, ..
+            } => format!("Subtotals {}", by("by")),
             Op::Accumulate { .. } => format!("Group {}", by("by")),
             Op::Aggregate { .. } => format!("{results} {}", by("by")),
             Op::Window { .. } => format!("Window {results} {}", by("per")),
@@ -194,6 +197,8 @@ impl Tree<'_> {
         let (how, keeps) = match stage.rule {
             Rule::Apply => ("applies the change", place.into()),
             Rule::Groups => ("merges the change into its groups", results),
+            Rule::Subtotals => ("adds the change's own subtotals", results),
+            Rule::Reread => ("reads its one row again", place.into()),
             Rule::Refold if matches!(op, Op::Window { .. }) => {
                 ("refolds the changed partitions", place.into())
             }

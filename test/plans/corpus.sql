@@ -57,6 +57,8 @@ SELECT id FROM sale WHERE qty > ALL (SELECT since FROM rate);
 /* Scalar and `LATERAL` subqueries */
 -- scalar_uncorrelated
 SELECT id FROM sale WHERE qty = (SELECT max(qty) FROM sale);
+-- scalar_many
+SELECT id, (SELECT count(*) FROM sale) AS a, (SELECT count(*) FROM visit) AS b, (SELECT sum(qty) FROM sale) AS c FROM shop;
 -- scalar_correlated
 SELECT id, (SELECT count(*) FROM visit WHERE visit.shop = shop.id) AS visits FROM shop;
 -- lateral_top
@@ -86,13 +88,17 @@ SELECT shop, arg_max(id, qty) AS best FROM sale GROUP BY shop;
 -- product
 SELECT product(kg) AS kg, bit_or(qty) AS bits FROM sale;
 
-/* Any other aggregate: `median`, quantiles, `list`, `string_agg`, `count(DISTINCT …)` */
+/* `count(DISTINCT …)` and the like */
+-- count_distinct
+SELECT count(DISTINCT qty) AS sizes FROM sale GROUP BY shop;
+-- distinct_beside_sum
+SELECT count(DISTINCT qty) AS sizes, sum(qty) AS total FROM sale;
+
+/* Any other aggregate: `median`, quantiles, `list`, `string_agg` */
 -- median
 SELECT shop, median(qty) AS middle FROM sale GROUP BY shop;
 -- ordered_list
 SELECT list(id ORDER BY qty, id) AS ids FROM sale;
--- count_distinct
-SELECT count(DISTINCT qty) AS sizes FROM sale GROUP BY shop;
 
 /* `ROLLUP`, `CUBE`, `GROUPING SETS` */
 -- rollup

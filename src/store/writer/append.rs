@@ -10,7 +10,8 @@ use super::Writer;
 use crate::error::{Result, bail};
 use crate::session::Scratch;
 use crate::sql::{Column, FRESHNESS, TableName, WEIGHT, list, names, shown, zset};
-use crate::store::table::{Summary, Table};
+use crate::store::change::{StoredChange, Summary};
+use crate::store::table::Table;
 
 impl<'a> Writer<'a> {
     /// Appends a batch that has exactly `columns`, which are the stored ones unless it is the first.
@@ -21,17 +22,18 @@ impl<'a> Writer<'a> {
         self.take_key()?;
         self.settle_key()?;
         self.undo_drops()?;
-        let base = self.base();
+        let base = self.base()?;
         if base.key.is_empty() && !self.rewrites() {
             if self.stamp_and_insert(select)? > 0 {
-                self.account(&Summary::of_new_rows(self.this_run().measure()?));
+                self.account(&Summary::of_new_rows(self.this_run()?.measure()?));
             }
             return Ok(());
         }
-        let batch = self
-            .session
-            .scratch(&zset::weighted(&columns, &format!("({select})"), 1))?;
-        let summary = base.summarize(&batch.name, true)?;
+        let batch = zset::weighted(&columns, &format!("({select})"), 1);
+        let StoredChange {
+            table: batch,
+            summary,
+        } = self.stored(&base, &batch)?;
         base.refuse_repeated_keys(&batch.name, &summary)?;
         if base.key.is_empty() || base.known_key(&batch.name, &summary)?.is_none() {
             return self.accept(&batch, &summary);
@@ -47,33 +49,35 @@ impl<'a> Writer<'a> {
     }
 
     pub(super) fn append_state(&mut self, select: &str) -> Result<()> {
-        self.audit_checksum(self.table().measure()?.1)?;
+        self.audit_checksum(self.table()?.measure()?.1)?;
         // A view that drops nothing equals its query, so an edit can be undone.
         if let Some(how) = self.repair.clone().filter(|_| self.spec.fail_on_conflict) {
             return self.rebuild(select, self.trickle.columns.clone(), &how);
         }
         self.settle_key()?;
         self.undo_drops()?;
-        let base = self.base();
-        let excess = base.diff(select, self.spec.key_is_proven)?;
+        let base = self.base()?;
+        let excess = self
+            .session
+            .scratch(&base.diff(select, self.spec.key_is_proven))?;
         let already_dropped = self.dropped_changes().map(|log| log.to_string());
         self.split(&excess, already_dropped)
     }
 
-    pub(super) fn append_change(&mut self, delta: &Scratch, inserts_only: bool) -> Result<()> {
-        let table = self.table();
+    pub(super) fn append_change(&mut self, change: &StoredChange) -> Result<()> {
+        let (table, delta) = (self.table()?, &change.table);
         let columns = &table.columns;
         let equals_query = self.spec.fail_on_conflict && self.trickle.dropped_f.is_none();
         let cannot_conflict = match table.key.is_empty() {
             true => !self.trickle.has_surplus,
             false => self.spec.key_is_proven && equals_query,
         };
-        if inserts_only && cannot_conflict && !self.rewrites() {
-            return self.accept(delta, &table.summarize(&delta.name, false)?);
+        if change.summary.removed == 0 && cannot_conflict && !self.rewrites() {
+            return self.accept(delta, &change.summary);
         }
         let mut terms = vec![zset::select(columns, &delta.name)];
         if self.rewrites() {
-            terms.push(zset::weighted(columns, &self.this_run().name, 1));
+            terms.push(zset::weighted(columns, &self.this_run()?.name, 1));
         }
         let surplus = self.dropped_changes().filter(|_| table.key.is_empty());
         if let Some(surplus) = &surplus {
@@ -94,7 +98,7 @@ impl<'a> Writer<'a> {
 
     /// Accepts what it can of `change` and rejects the rest, less what was `already_dropped`.
     fn split(&mut self, change: &Scratch, already_dropped: Option<String>) -> Result<()> {
-        let base = self.base();
+        let base = self.base()?;
         let columns = &base.columns;
         let summary = base.summarize(&change.name, true)?;
         base.refuse_repeated_keys(&change.name, &summary)?;
@@ -116,7 +120,7 @@ impl<'a> Writer<'a> {
     }
 
     fn with_new_keys(&self, change: &Scratch, summary: &Summary) -> Result<Scratch> {
-        let base = self.base();
+        let base = self.base()?;
         self.session.scratch(&format!(
             "SELECT * FROM {} AS d WHERE {WEIGHT} > 0 AND NOT EXISTS (FROM {} AS t WHERE {})",
             change.name,
@@ -127,7 +131,7 @@ impl<'a> Writer<'a> {
 
     /// Makes these the rows of this freshness.
     fn accept(&mut self, fresh: &Scratch, summary: &Summary) -> Result<()> {
-        let table = self.table();
+        let table = self.table()?;
         let rows = table.added_rows(&fresh.name, summary);
         if !self.rewrites() {
             if summary.added > 0 {
@@ -136,7 +140,8 @@ impl<'a> Writer<'a> {
             }
             return Ok(());
         }
-        let difference = self.this_run().without_key().diff(&rows, true)?;
+        let difference = self.this_run()?.without_key().diff(&rows, true);
+        let difference = self.session.scratch(&difference)?;
         if difference.rows > 0 {
             let delete = format!("DELETE FROM {} WHERE {}", table.name, self.at_this_f());
             self.session.execute(&delete)?;
@@ -153,7 +158,7 @@ impl<'a> Writer<'a> {
         if conflicts.rows == 0 {
             return Ok(());
         }
-        let table = self.table();
+        let table = self.table()?;
         if self.spec.fail_on_conflict {
             let named = if table.key.is_empty() {
                 &table.columns
@@ -233,21 +238,21 @@ impl<'a> Writer<'a> {
         format!("{FRESHNESS} = {}", self.trickle.f.sql())
     }
 
-    fn this_run(&self) -> Table<'a> {
-        let table = self.table();
-        table.at(format!("(FROM {} WHERE {})", table.name, self.at_this_f()))
+    fn this_run(&self) -> Result<Table<'a>> {
+        let table = self.table()?;
+        Ok(table.at(format!("(FROM {} WHERE {})", table.name, self.at_this_f())))
     }
 
     /// The rows from before this freshness.
-    fn base(&self) -> Table<'a> {
-        let table = self.table();
-        match self.rewrites() {
+    fn base(&self) -> Result<Table<'a>> {
+        let table = self.table()?;
+        Ok(match self.rewrites() {
             true => table.at(format!(
                 "(FROM {} WHERE NOT {})",
                 table.name,
                 self.at_this_f()
             )),
             false => table,
-        }
+        })
     }
 }

@@ -28,10 +28,11 @@ impl Writer<'_> {
         let mut kept = record.columns.clone();
         kept.retain(|column| columns.contains(column));
         if kept.is_empty()
+            || record.is_unlogged
             || [record.mode, self.spec.mode] != [Mode::Merge; 2]
             || self.catalog.dependants(&record.id).is_empty()
             || session.kind_of(&record.log())?.is_none()
-            || self.table().measure()?.1 != record.checksum
+            || self.table()?.measure()?.1 != record.checksum
         {
             return Ok(None);
         }

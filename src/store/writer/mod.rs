@@ -1,6 +1,7 @@
 //! The one writer, for inlets and views. A writer is one run of one Trickle.
 
 mod append;
+mod cluster;
 mod deletions;
 mod handover;
 mod merge;
@@ -10,12 +11,13 @@ mod undone;
 
 use std::time::Instant;
 
+use super::change::{Scrutiny, StoredChange, Summary};
 use super::objects::{SCHEMA, hidden};
-use super::table::{Checksum, Summary, Table, same_columns};
+use super::table::{Checksum, Table, named, same_columns};
 use super::trickle::random;
 use super::{
-    Audit, Catalog, Counts, FollowRecord, Freshness, Health, Mode, Report, Retention, Strategy,
-    Trickle, ViewRecord, random_id,
+    Audit, Catalog, Counts, FollowRecord, Freshness, Health, Mode, Report, Retention, StepTime,
+    Strategy, Trickle, ViewRecord, random_id,
 };
 use crate::error::{Result, bail};
 use crate::session::{RelationKind, Scratch, Session};
@@ -29,13 +31,37 @@ pub struct Spec {
     pub key: Vec<String>,
     /// Skips the checks that the key is unique.
     pub key_is_proven: bool,
+    /// Columns that are known to be unique, by which the rows of a bag can be found.
+    pub inner_key: Vec<String>,
     pub is_view: bool,
     /// `None` for the catalog's default.
     pub f: Option<Freshness>,
     /// Bounds that are not given stay as remembered.
     pub retention: Retention,
+    /// `None` for the remembered one.
+    pub cluster_by: Option<Vec<String>>,
+    /// Whether a merge Trickle keeps its changes.
+    pub is_logged: bool,
     pub fail_on_conflict: bool,
     pub log_drops: bool,
+}
+
+impl Default for Spec {
+    fn default() -> Self {
+        Self {
+            mode: Mode::Merge,
+            key: vec![],
+            key_is_proven: false,
+            inner_key: vec![],
+            is_view: false,
+            f: None,
+            retention: Retention::default(),
+            cluster_by: None,
+            is_logged: true,
+            fail_on_conflict: true,
+            log_drops: true,
+        }
+    }
 }
 
 pub struct Writer<'a> {
@@ -49,6 +75,9 @@ pub struct Writer<'a> {
     key_in_doubt: bool,
     audited: bool,
     collations_in_doubt: bool,
+    /// Whether the rows that are next accounted for were written in the table's order.
+    is_sorted: bool,
+    steps: Vec<StepTime>,
     /// What had to be repaired, for the report.
     repair: Option<String>,
     counts: Counts,
@@ -96,6 +125,8 @@ impl<'a> Writer<'a> {
             key_in_doubt: false,
             audited: false,
             collations_in_doubt: false,
+            is_sorted: false,
+            steps: vec![],
             repair: None,
             counts: Counts::default(),
             started,
@@ -105,6 +136,7 @@ impl<'a> Writer<'a> {
             Health::Intact => writer.restore_public_log()?,
             Health::Altered(how) => writer.adopt(how)?,
         }
+        writer.take_logging()?;
         Ok(writer)
     }
 
@@ -183,6 +215,8 @@ impl<'a> Writer<'a> {
     /// Writes the complete state, evaluating `select` once. `columns` are its user columns.
     pub fn replace_described(&mut self, select: &str, columns: Vec<Column>) -> Result<()> {
         let select = format!("SELECT {} FROM ({select})", names(&columns));
+        // The stored rows may be those of another query.
+        self.spec.inner_key.clear();
         if self.is_new() || self.trickle.mode != self.spec.mode {
             return self.create(&select, columns);
         }
@@ -203,19 +237,49 @@ impl<'a> Writer<'a> {
 
     /// Applies a consolidated Z-set to the table as it stands, also in a replay.
     pub fn apply(&mut self, delta: &Scratch, inserts_only: bool) -> Result<()> {
+        let by_key = self.prepare(inserts_only)?;
+        match delta.rows {
+            0 => Ok(()),
+            _ => self.apply_stored(&self.table()?.adopt_change(delta, by_key)?),
+        }
+    }
+
+    /// Evaluates the Z-set `select` for [`Self::apply_stored`]. Unless `is_net`, its rows may cancel.
+    pub fn store(
+        &mut self,
+        select: &str,
+        inserts_only: bool,
+        is_net: bool,
+    ) -> Result<StoredChange> {
+        let scrutiny = Scrutiny {
+            keys: self.prepare(inserts_only)?,
+            netting: !is_net && !inserts_only,
+        };
+        let name = self.session.scratch_prefix();
+        self.table()?.store_change(name, select, scrutiny)
+    }
+
+    pub fn apply_stored(&mut self, change: &StoredChange) -> Result<()> {
+        match self.spec.mode {
+            _ if change.table.rows == 0 => Ok(()),
+            Mode::Merge => self.merge_change(change),
+            Mode::Append => self.append_change(change),
+        }
+    }
+
+    /// Readies the table for a change, and says whether that must be looked at key by key.
+    fn prepare(&mut self, inserts_only: bool) -> Result<bool> {
         if self.is_new() || self.trickle.mode != self.spec.mode {
             bail!("a change cannot be applied before the whole state is written");
         }
         self.take_key()?;
         self.settle_key()?;
-        if delta.rows == 0 {
-            return Ok(());
-        }
-        let delta = self.table().conform(delta)?;
-        match self.spec.mode {
-            Mode::Merge => self.merge_change(&delta, inserts_only),
-            Mode::Append => self.append_change(&delta, inserts_only),
-        }
+        Ok(!inserts_only || !self.spec.key_is_proven)
+    }
+
+    /// Has the report say where the run's time went.
+    pub fn set_steps(&mut self, steps: Vec<StepTime>) {
+        self.steps = steps;
     }
 
     /// Counts the run's time from before the writer was opened.
@@ -241,6 +305,7 @@ impl<'a> Writer<'a> {
             }
             (self.trickle.view, self.trickle.doubt) = (Some(view), None);
         }
+        self.keep_clustered()?;
         let logged = self.counts.changed() || self.counts.dropped > 0;
         if logged || self.trickle.retention.time.is_some() || self.spec.retention.runs.is_some() {
             self.trickle.trim(self.session)?;
@@ -258,6 +323,7 @@ impl<'a> Writer<'a> {
             previous_f: self.previous_f,
             f: self.trickle.f,
             elapsed: self.started.elapsed(),
+            steps: self.steps,
         };
         self.catalog.record(self.trickle, report.clone());
         Ok(report)
@@ -280,8 +346,25 @@ impl<'a> Writer<'a> {
         }
     }
 
-    fn table(&self) -> Table<'a> {
-        self.trickle.stored(self.session)
+    fn table(&self) -> Result<Table<'a>> {
+        let (mut table, session) = (self.trickle.stored(self.session), self.session);
+        table.cluster = named(&table.columns, &self.trickle.cluster.by);
+        // An append view may hold rows that its query no longer has.
+        if self.trickle.mode == Mode::Merge {
+            table.inner_key = named(&table.columns, &self.spec.inner_key);
+        }
+        if table.key.iter().any(Column::is_text) {
+            let own = session
+                .shape(&self.trickle.table())?
+                .and_then(|it| it.collations);
+            let default = session
+                .settings()
+                .get("default_collation")
+                .map(String::from);
+            table.may_collate =
+                own != Some(String::new()) || default.is_some_and(|it| !it.is_empty());
+        }
+        Ok(table)
     }
 
     pub fn is_replay(&self) -> bool {
@@ -298,7 +381,7 @@ impl<'a> Writer<'a> {
 
     fn settle_key(&mut self) -> Result<()> {
         if std::mem::take(&mut self.key_in_doubt) {
-            self.table().refuse_duplicate_keys()?;
+            self.trickle.stored(self.session).refuse_duplicate_keys()?;
         }
         Ok(())
     }
@@ -308,6 +391,9 @@ impl<'a> Writer<'a> {
         let trickle = &mut self.trickle;
         trickle.rows = (trickle.rows + change.added).saturating_sub(change.removed);
         trickle.checksum.add(change.checksum);
+        if !std::mem::take(&mut self.is_sorted) {
+            trickle.cluster.unsorted += change.added;
+        }
         trickle.progress.advance(trickle.f, change);
         self.counts.inserted += change.added - change.updated;
         self.counts.deleted += change.removed - change.updated;

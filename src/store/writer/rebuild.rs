@@ -6,9 +6,10 @@ use crate::sql::{
     Column, FRESHNESS, TableName, find, is_reserved, list, literal, names, user_columns,
 };
 use crate::store::Mode;
+use crate::store::change::Summary;
 use crate::store::objects::rewrite;
 use crate::store::position::COLUMNS_CHANGED;
-use crate::store::table::{Summary, same_columns};
+use crate::store::table::same_columns;
 
 impl Writer<'_> {
     /// Makes `select` the whole table, with no history before it.
@@ -26,7 +27,9 @@ impl Writer<'_> {
                 format!("SELECT {names}, {f} AS {FRESHNESS} FROM ({select})")
             }
         };
-        let table = self.trickle.table();
+        self.take_cluster(&columns)?;
+        let (table, select) = (self.trickle.table(), self.trickle.sorted(&select));
+        (self.trickle.cluster.unsorted, self.is_sorted) = (0, true);
         if is_new {
             self.session
                 .execute(&format!("CREATE TABLE {table} AS {select}"))?;
@@ -44,7 +47,9 @@ impl Writer<'_> {
         self.counts.deleted += std::mem::take(&mut trickle.rows);
         self.key_in_doubt = !self.spec.key_is_proven;
         self.settle_key()?;
-        self.account(&Summary::of_new_rows(self.table().measure()?));
+        self.account(&Summary::of_new_rows(
+            self.trickle.stored(self.session).measure()?,
+        ));
         if self.spec.mode == Mode::Append {
             self.trickle
                 .create_log(self.session, &self.trickle.droplog())?;
@@ -207,7 +212,7 @@ impl Writer<'_> {
     /// Brings the record, and an append Trickle's dropped changes, in line with the table.
     fn take_columns(&mut self) -> Result<()> {
         self.trickle.columns = user_columns(self.session.columns(&self.trickle.table())?);
-        (self.trickle.rows, self.trickle.checksum) = self.table().measure()?;
+        (self.trickle.rows, self.trickle.checksum) = self.trickle.stored(self.session).measure()?;
         if self.trickle.mode == Mode::Append {
             self.restore_public_log()?;
             self.reshape_log(&self.trickle.droplog())?;

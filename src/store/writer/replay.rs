@@ -11,7 +11,11 @@ impl Writer<'_> {
     pub fn replayed_change(&self) -> Option<String> {
         let trickle = &self.trickle;
         if self.replays_creation() {
-            return Some(zset::weighted(&trickle.columns, &self.table().name, 1));
+            return Some(zset::weighted(
+                &trickle.columns,
+                &trickle.table().to_string(),
+                1,
+            ));
         }
         let log = format!("{} WHERE {FRESHNESS} = {}", trickle.log(), trickle.f.sql());
         self.is_replay()
@@ -20,7 +24,7 @@ impl Writer<'_> {
 
     /// A merge Trickle's state before any call at this freshness, as a relation.
     pub fn state_before(&self) -> String {
-        let table = self.table().name;
+        let table = self.trickle.table().to_string();
         if self.replays_creation() {
             return format!("(FROM {table} LIMIT 0)");
         }
@@ -35,7 +39,7 @@ impl Writer<'_> {
     /// Runs `work` with the table as it was before any call at this freshness.
     pub fn as_before<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let (session, trickle) = (self.session, &self.trickle);
-        let (name, columns) = (self.table().name, &trickle.columns);
+        let (name, columns) = (self.trickle.table().to_string(), &trickle.columns);
         if trickle.mode == Mode::Append {
             let this_run = format!("FROM {name} WHERE {FRESHNESS} = {}", trickle.f.sql());
             let rows = session.scratch(&this_run)?;

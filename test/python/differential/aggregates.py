@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from .expressions import EXACT, INEXACT, Scope, Value, listed, of_kind
 from .joins import Joins, Relation
 
@@ -14,7 +16,8 @@ CO_MOMENTS = (
 
 class Aggregates(Joins):
     def productions(self, depth: int) -> dict[str, float]:
-        return {"group_by": 8, "select": 2, "union_all": 0.5 * (depth > 0), "cte": depth > 0}
+        nested = {"union_all": 0.5 * (depth > 0), "cte": depth > 0}
+        return {"group_by": 8, "select": 2, "star": 2, **nested}
 
     def operand_count(self) -> int:
         return self.random.choices([1, 2, 3], [12, 6, 1])[0]
@@ -117,6 +120,30 @@ class Aggregates(Joins):
 
     def having(self, scope: Scope, keys: Scope, depth: int) -> str:
         return self.predicate([Value(self.exact_aggregate(scope), "int")])
+
+    def star(self, depth: int) -> Relation:
+        """Sums and extremes over an inner join, which can be taken below it."""
+        sides = [self.operand(0) for _ in range(self.random.randint(2, 3))]
+        fact, *others = (side.scope for side in sides)
+        scope = [replace(value, unique=False) for side in sides for value in side.scope]
+        tests = [f"{self.column(fact)} = {self.column(other)}" for other in others]
+        tests += [self.predicate(scope)] * self.chance(0.2)
+
+        def measure() -> Value:
+            if self.chance(0.6):
+                family = self.one("count", "sum", "sum", "avg", "extreme", "spread")
+                call: Value = getattr(self, f"aggregate_{family}")(scope)
+                return call
+            kinds = [self.one("int", "decimal") for _ in range(2)]
+            product = " * ".join(map(self.column, [fact, others[0]], kinds))
+            return Value(f"sum({product})", "decimal" if "decimal" in kinds else "int")
+
+        keys = [Value(self.column(self.random.choice([fact, *others])), "int")] * self.chance(0.8)
+        measures = [measure() for _ in range(self.random.randint(1, 3))]
+        rest = f"FROM {', '.join(side.sql for side in sides)} WHERE {' AND '.join(tests)}"
+        rest += f" GROUP BY {listed(keys)}" if keys else ""
+        items, columns = self.select_list([*(keys or [Value("count(*)", "int")]), *measures])
+        return Relation(f"SELECT {items} {rest}", columns)
 
     def group_by(self, depth: int) -> Relation:
         rows = self.rows(depth)

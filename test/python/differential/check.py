@@ -27,6 +27,7 @@ from .oracle import (
     scratch_database,
 )
 from .plain import Outsider
+from .tuning import ALL_IS_LARGE, UNLOGGED, thresholds
 
 
 class Mismatch(Exception):
@@ -57,6 +58,7 @@ class Playback:
         self.subject, self.twin, self.history, self.alone = subject, twin, history, alone
         self.views = {view.name: Progress(view) for view in history.views if view.kind != "sql"}
         self.script = [f"SET threads = {history.threads}; SET TimeZone = '{history.zone}'"]
+        self.script += [f"-- {ALL_IS_LARGE}=1"] * history.is_large
         self.clock = ""
         self.verdict: Mismatch | Undefined | None = None
         self.suffix = ""  # What renames have added to the name of the last view.
@@ -146,6 +148,9 @@ class Playback:
 
     def may_recompute(self, progress: Progress) -> bool:
         """Whether a source's history does not lead on from what the view has read."""
+        unlogged = (it for it in self.history.views if UNLOGGED in it.options)
+        if progress.sources_written and any(progress.view.reads(it.name) for it in unlogged):
+            return True
         for name, read_then in progress.read.items():
             now, count = self.twin.states[name].changes, len(read_then)
             if now[:count] != read_then or any(change.rewrites for change in now[count:]):
@@ -218,9 +223,10 @@ class Playback:
             summary = f"strategy {report['strategy']}: {report['reason']}"
             raise Mismatch(summary, f"{view.name}: expected {' or '.join(sorted(allowed))}")
         before, after = bag(progress.rows), bag(actual.rows)
-        check_counts(
-            report, (after - before).total(), (before - after).total(), "initial" in allowed
-        )
+        is_counted = report["inserted"] is not None
+        if is_counted or not (UNLOGGED in view.options and report["strategy"] != "incremental"):
+            added, removed = (after - before).total(), (before - after).total()
+            check_counts(report, added, removed, "initial" in allowed)
         sources = self.upstream(view, False) & set(self.twin.states)
         histories = {name: self.twin.states[name].changes for name in sources}
         self.views[view.name] = Progress(view, actual.rows, histories, clock=self.clock)
@@ -273,7 +279,7 @@ def check(
     twin = Twin(plain, family)
     members = [Playback(subject, twin, history, len(family) == 1) for history in family]
     writer = Playback(subject, twin, family[0], alone=False)
-    with scratch_database(plain), ExitStack() as stack:
+    with scratch_database(plain), thresholds(family[0].is_large), ExitStack() as stack:
         subject.execute(writer.script[0])
         plain.execute(f"SET TimeZone = '{family[0].zone}'")
         operator = None

@@ -25,6 +25,7 @@ from .joins import InnerJoins, Joins, Relation
 from .nested import Nested
 from .operations import EXPORTS, LAYOUTS, VIEWS
 from .plain import FORMATS
+from .tuning import tuned
 
 # The seeds of a profile take its grammars in turn.
 PROFILES: dict[str, list[type[Joins]]] = {
@@ -112,10 +113,11 @@ def generate(profile: str, seed: int, without: Collection[str] = ()) -> History:
     drawn = zip(steps(draw, batches, views), done, clocks, strict=True)
     played = tuple(replace(step, operations=before, clock=clock) for step, before, clock in drawn)
     history = History(profile, seed, tuple(sources), tuple(views), played, threads, layout)
+    history = tuned(history, family)
     if profile != "clock":
         return history
     # 'incremental' would refuse the clock in every row, so the check itself refuses a recompute.
-    views = [replace(view, strategy="p := 1") for view in views]
+    views = [replace(view, strategy="p := 1") for view in history.views]
     return replace(history, views=tuple(views), zone=transition.zone)
 
 
@@ -145,7 +147,11 @@ def queries(
         simpler = [(result.sql, part) for part in sorted(builder.parts, key=len)]
         simpler += sorted(builder.simpler, key=lambda pair: -len(pair[0]))
         options = ", mode := 'append'" if kind == "append" else ""
-        views.append(View(f"{name}_{len(views)}", result.sql, kind, options, tuple(simpler)))
+        shown = tuple(column.sql for column in result.columns)
+        view = View(
+            f"{name}_{len(views)}", result.sql, kind, options, tuple(simpler), columns=shown
+        )
+        views.append(view)
         tables.append(Relation(views[-1].name, result.columns))
         names = builder.names
     return views

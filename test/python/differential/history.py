@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 # A row holds SQL literals, so that NULL and NaN equal themselves as they do in a change.
 Row = tuple[str, ...]
@@ -23,6 +23,7 @@ class Source:
     key: tuple[str, ...]
     dated: bool  # Written at explicit freshness, which a replay needs.
     storage: str = ""  # "table" or a file format, unless it is a Trickle.
+    options: str = ""  # For its first write.
 
     def key_of(self, row: Row) -> Row:
         return tuple(v for (name, _), v in zip(self.columns, row, strict=True) if name in self.key)
@@ -63,6 +64,7 @@ class View:
     # Rewrites of the query that keep its answer well defined, tried when shrinking.
     simpler: tuple[tuple[str, str], ...] = ()
     strategy: str = "strategy := 'incremental'"
+    columns: tuple[str, ...] = ()
 
     def reads(self, name: str) -> bool:
         return re.search(rf"\b{name}\b", self.query) is not None
@@ -86,6 +88,7 @@ class History:
     threads: int = 1
     layout: str = ""  # Which files hold what, if there are operations.
     zone: str = "UTC"
+    is_large: bool = field(default=False, kw_only=True)
 
 
 def values(columns: Iterable[tuple[str, str]], rows: Iterable[Row]) -> str:
@@ -151,6 +154,7 @@ class SourceState:
             columns = (*columns, ("_duckstring_d", "BIGINT"))
 
         options = f", pk := {list(source.key)}" if source.key and self.runs == 1 else ""
+        options += source.options * (self.runs == 1)
         if source.dated:
             options += f", f := TIMESTAMPTZ '2020-01-{self.runs:02} 00:00:00+00'"
         return f"CALL trickle_{method}('{source.name}', $${values(columns, batch)}$${options})"

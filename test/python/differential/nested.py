@@ -15,7 +15,7 @@ class Nested(Aggregates):
             **{"select": 1.5, "subquery": 5, "group_by": 3, "grouping_sets": 1.2, "distinct": 1},
             **{"distinct_on": 1, "window": 3, "running": 1.5, "top_k": 1.5, "unnest": 0.8},
             **{"asof": 0.8, "friendly": 2, "set_operation": 2.5, "union_by_name": 0.5},
-            "cte": 1.5 * (depth > 0),
+            **{"cte": 1.5 * (depth > 0), "star": 0.7, "totals": 0.7},
         }
 
     def operand_count(self) -> int:
@@ -117,6 +117,13 @@ class Nested(Aggregates):
         result = self.exact_aggregate(rows.scope)
         result = self.one(result, result, result, f"{result} + 1", f"coalesce({result}, 0)")
         return f"(SELECT {result} {rows.sql})"
+
+    def totals(self, depth: int) -> Relation:
+        """Several scalar subqueries that are tied to no row."""
+        rows = self.scan(0)
+        count = self.random.randint(3, 5)
+        values = [Value(self.scalar_subquery([], 0), "int") for _ in range(count)]
+        return self.project([*values, *self.outputs(rows.scope)], rows.sql)
 
     def subquery_predicate(self, outer: Scope, depth: int) -> str:
         form = self.construct(exists=3, in_subquery=3, scalar=3, quantified=0.7)

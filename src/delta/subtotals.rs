@@ -1,0 +1,99 @@
+//! Counts and sums that may be spread over several rows of a group: `δ op(A) = fold(δA)`.
+//!
+//! New rows only add subtotals, so nothing is looked up. A group that loses a row is folded into
+//! one again, which leaves no trace of that row. Now and then every group is.
+
+use super::groups::folded;
+use super::rules::{Delta, StepBuilder};
+use super::select::{select, union_all};
+use crate::physical::Stage;
+use crate::sql::{WEIGHT, any, list, names, zset};
+
+impl StepBuilder<'_> {
+    pub fn subtotals(&mut self, stage: &Stage) -> Option<Delta> {
+        let change = self.delta(stage.rel.input())?;
+        let (table, layout) = (self.rows.table(stage), &stage.state.rows);
+        let (columns, keys) = (&layout.columns, stage.rel.op.keys());
+        if self.advice.is_due_for_upkeep && self.is_scattered(stage) {
+            let rows = self
+                .temp("fold all subtotals", regrouped(stage, table))
+                .name;
+            let refill = format!("DELETE FROM {table}; INSERT INTO {table} FROM {rows}");
+            self.execute("replace the subtotals", refill);
+        }
+        let sums = format!("({})", self.folded_subtotals(stage, &change));
+        let mut folded = zset::weighted(columns, &sums, 1);
+        if change.inserts_only {
+            let added = Delta::stored(self.change_temp("fold the change", columns, folded), true)?;
+            let rows = select(&names(columns), &added.relation);
+            self.execute("add the subtotals", format!("INSERT INTO {table} {rows}"));
+            return Some(added);
+        }
+        let sums = &columns[keys.len()..];
+        let moved = sums.iter().map(|sum| format!("{} <> 0", sum.quoted()));
+        folded = format!("{folded} WHERE {}", any(moved));
+        let folded = Delta::stored(self.temp("fold the change", folded), false)?.relation;
+        let keyed = select(&self.rows.leaf_columns(&stage.rel), &folded);
+        let touched = self.groups_in(&format!("({keyed})"), keys).onto(layout);
+        let old = touched.of_table(&format!("(SELECT *, rowid AS slot FROM {table})"));
+        let both = union_all([&old, &folded].map(|rows| select(&names(columns), rows)));
+        let new = format!("({})", regrouped(stage, &format!("({both})")));
+        let terms = [(1, "NULL", new), (-1, "slot", old)].map(|(weight, slot, rows)| {
+            let own = names(columns);
+            select(
+                &format!("{own}, CAST({weight} AS BIGINT) AS {WEIGHT}, {slot} AS slot"),
+                &rows,
+            )
+        });
+        let change = self.temp("fold the changed groups", union_all(terms)).name;
+        let delete = format!("DELETE FROM {table} WHERE rowid IN (SELECT slot FROM {change})");
+        self.execute("delete their subtotals", delete);
+        let rows = select(&names(columns), &change);
+        let insert = format!("INSERT INTO {table} {rows} WHERE {WEIGHT} > 0");
+        self.execute("insert their new ones", insert);
+        Some(Delta::query(select("*", &change), false))
+    }
+
+    /// The sums over a change, under the names of the stage's table.
+    fn folded_subtotals(&self, stage: &Stage, change: &Delta) -> String {
+        let (symbols, layout) = (&self.rows.plan.symbols, &stage.state.rows);
+        let keys = stage
+            .rel
+            .op
+            .keys()
+            .iter()
+            .map(|key| (*key, key.to_string()));
+        let merges = self.merges(stage);
+        let sums = merges.iter().map(|(col, merge)| {
+            (
+                *col,
+                symbols.cast(&format!("coalesce({}, 0)", merge.parts[0]), *col),
+            )
+        });
+        let item = |(col, sql)| format!("{sql} AS {}", layout.column(col).quoted());
+        folded(stage, change, keys.chain(sums).map(item))
+    }
+
+    fn is_scattered(&mut self, stage: &Stage) -> bool {
+        let keys = &stage.state.rows.columns[..stage.rel.op.keys().len()];
+        let test = format!(
+            "count(*) > 2 * approx_count_distinct(hash({}))",
+            names(keys)
+        );
+        self.ask("count the subtotals", &[test], self.rows.table(stage))[0]
+    }
+}
+
+/// One subtotal for each group of `subtotals` that has rows.
+fn regrouped(stage: &Stage, subtotals: &str) -> String {
+    let (keys, sums) = stage.state.rows.columns.split_at(stage.rel.op.keys().len());
+    let totals = sums
+        .iter()
+        .map(|sum| format!("CAST(sum({0}) AS {1}) AS {0}", sum.quoted(), sum.ty));
+    format!(
+        "SELECT {keys}, {} FROM {subtotals} GROUP BY {keys} HAVING sum({}) > 0",
+        list(totals),
+        sums[0].quoted(),
+        keys = names(keys),
+    )
+}
