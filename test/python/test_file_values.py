@@ -11,8 +11,8 @@ from support import call, literal
 MANY = 30_000
 
 
-def many(line):
-    return "".join(line.replace("#", str(number)) for number in range(-MANY, 0))
+def many(line, count=MANY):
+    return "".join(line.replace("#", str(number)) for number in range(-count, 0))
 
 
 def rows(column, *values, separator=","):
@@ -90,6 +90,14 @@ READ = {
         [{"a.csv": rows("v", "98765432109876543211", "0.5")}],
         ["98765432109876543211", "0.5"],
     ),
+    **{
+        f"a late {text}": (
+            [{"a.csv": "id,v\n" + many(f"#,{usual}\n", 150) + f"1,{text}\n"}],
+            [text],
+        )
+        for usual, texts in [(1.5, ["1_000", "01.5", "1e999"]), ("2025-04-19", ["2025-02-30"])]
+        for text in texts
+    },
     "phone numbers": ([{"a.csv": rows("v", "+44 700 900 123")}], ["+44 700 900 123"]),
     "addresses": ([{"a.csv": rows("v", "172.116.200.105")}], ["172.116.200.105"]),
     "a header alone, with an index": ([{"a.csv": ",id,v\n"}, {"a.csv": ",id,v\n0,1,x\n"}], ["x"]),

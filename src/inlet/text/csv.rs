@@ -5,7 +5,7 @@ use super::{Load, Syntax};
 use crate::error::{Result, bail};
 use crate::inlet::schema::has_values;
 use crate::session::Session;
-use crate::sql::{Column, any, find, join, list, literal};
+use crate::sql::{Column, all, any, find, join, list, literal};
 use crate::store::Writer;
 
 const HEAD_LINES: u32 = 200;
@@ -47,18 +47,24 @@ pub fn read(load: &mut Load, writer: &Writer) -> Result<()> {
             .iter()
             .zip(columns)
             .map(|(text, c)| format!("{text} AS {}", c.quoted()));
-        // An empty line is a NULL only where there is one column.
-        selects.push(format!(
-            "SELECT {} FROM {reader} WHERE CASE WHEN {} THEN true \
-             ELSE coalesce(trim(_duckstring_0) <> '', {}) END",
-            list(values.chain(folders.iter().map(Column::quoted))),
-            any(texts[1..].iter().map(|text| format!("{text} IS NOT NULL"))),
-            columns.len() == 1
-        ));
+        let values = list(values.chain(folders.iter().map(Column::quoted)));
+        // A filter slows the reader, and the strict one takes spaces only for a lone column.
+        let mut kept = Vec::from_iter(texts[1..].iter().map(|text| format!("{text} IS NOT NULL")));
+        kept.push(match leniency.is_empty() && columns.len() > 1 {
+            true => "true".into(),
+            false => "coalesce(trim(_duckstring_0) <> '', true)".into(),
+        });
+        selects.push(format!("SELECT {values} FROM {reader} WHERE {}", any(kept)));
     }
     session.scratch_as(load.rows.clone(), &join(selects, " UNION ALL BY NAME "))?;
-
     let layouts = || groups.iter().map(|((_, layout), _)| layout);
+    // An empty line is a NULL only where there is one column.
+    if layouts().any(|layout| layout.columns.len() > 1) {
+        let columns = layouts().flat_map(|layout| &layout.columns);
+        let is_empty = all(columns.map(|column| column.quoted() + " IS NULL"));
+        session.execute(&format!("DELETE FROM {} WHERE {is_empty}", load.rows))?;
+    }
+
     let syntax = match layouts()
         .map(|layout| layout.separator)
         .max_by_key(|it| *it == ';')
@@ -98,7 +104,8 @@ fn lines(file: &str) -> String {
     format!(
         "SELECT coalesce(line, ' ') AS line FROM system.main.read_csv({file}, auto_detect = false, \
          columns = {{line: 'VARCHAR'}}, delim = '\x01', quote = '', escape = '', \
-         strict_mode = false, parallel = false, hive_partitioning = false)"
+         strict_mode = false, parallel = false, hive_partitioning = false, \
+         buffer_size = 4194304)"
     )
 }
 

@@ -75,6 +75,8 @@ pub struct Reading {
     /// SQL for the value of [`TEXT`], and whether that is faithful if `pattern` matches.
     value: String,
     check: String,
+    /// A cheaper condition that implies both, and that the commonest texts meet.
+    shortcut: String,
 }
 
 impl Reading {
@@ -88,6 +90,7 @@ impl Reading {
             ),
             value: value.into(),
             check: format!("{value} IS NOT NULL"),
+            shortcut: "false".into(),
         }
     }
 
@@ -111,8 +114,17 @@ impl Reading {
         self.value.replace(TEXT, text)
     }
 
+    fn surely(self, shortcut: &str) -> Self {
+        let shortcut = shortcut.into();
+        Self { shortcut, ..self }
+    }
+
     pub fn fits(&self) -> String {
-        format!("({} AND {})", self.pattern, self.check.replace(TEXT, "v"))
+        let (shortcut, check) = (&self.shortcut, self.check.replace(TEXT, "v"));
+        format!(
+            "(CASE WHEN {shortcut} THEN true ELSE {} AND {check} END)",
+            self.pattern
+        )
     }
 }
 
@@ -191,9 +203,17 @@ fn numbers(syntax: Syntax, stored: Option<&Column>) -> Vec<Reading> {
         };
         let value = format!("TRY_CAST({text} AS DOUBLE)");
         let may_pad = stored.is_none_or(|column| column.decimal_scale().is_none());
+        let reading = Reading::new("DOUBLE", style, &pattern, &value);
+        // A cast also takes a sign, a leading zero, underscores and any exponent.
+        let is_plain = format!(
+            "{} AND v >= '1' AND strlen(v) <= 15 AND NOT contains(v, '_') AND {} BETWEEN 1 AND 1e15",
+            style == POINT,
+            reading.of("v")
+        );
         all.push(
-            Reading::new("DOUBLE", style, &pattern, &value)
-                .sure_up_to(15, &keeps_digits(&value, may_pad)),
+            reading
+                .sure_up_to(15, &keeps_digits(&value, may_pad))
+                .surely(&is_plain),
         );
     }
     // Too many digits for any of those; an IP address or a phone number.
@@ -216,8 +236,12 @@ fn numbers(syntax: Syntax, stored: Option<&Column>) -> Vec<Reading> {
 fn moments(syntax: Syntax, stored: Option<&Column>) -> Vec<Reading> {
     let mut all = vec![
         Reading::cast("TIME", CLOCK),
-        Reading::cast("DATE", ISO_DAY),
-        Reading::cast("TIMESTAMP", &format!("{ISO_DAY}([ T]{CLOCK}( UTC)?)?")),
+        Reading::cast("DATE", ISO_DAY)
+            .surely("v LIKE '____-__-__' AND TRY_CAST(v AS DATE) IS NOT NULL"),
+        Reading::cast("TIMESTAMP", &format!("{ISO_DAY}([ T]{CLOCK}( UTC)?)?")).surely(
+            "v LIKE '____-__-_____:__:__' AND v NOT LIKE '%Z' \
+                 AND TRY_CAST(v AS TIMESTAMP) IS NOT NULL",
+        ),
         Reading::cast("TIMESTAMP_NS", &format!("{ISO_DAY}([ T]{FINE_CLOCK})?")),
     ];
     if syntax == Syntax::JsonString
