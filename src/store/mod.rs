@@ -16,6 +16,7 @@ mod objects;
 mod position;
 mod report;
 mod retention;
+mod rewrite;
 mod settle;
 pub mod table;
 mod trickle;

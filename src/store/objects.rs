@@ -5,18 +5,12 @@ use super::window::History;
 use super::{Health, Mode, Trickle};
 use crate::error::{Result, bail};
 use crate::session::{RelationKind, Session};
-use crate::sql::{
-    Column, FRESHNESS, TableName, WEIGHT, all, fill, find, ident, list, literal, names,
-};
+use crate::sql::{Column, FRESHNESS, TableName, WEIGHT, all, fill, ident, list, literal, names};
 
 /// The hidden schema of each database.
 pub const SCHEMA: &str = "_duckstring";
 /// The number of the write that logged a row.
 pub(super) const SEQUENCE: &str = "_duckstring_sequence";
-
-/// Of a row of `duckdb_tables()`: the user has added no index or constraint, which a new table
-/// would lack.
-pub(super) const IS_PLAIN: &str = "index_count = 0 AND NOT contains(sql, ' NOT NULL')";
 
 /// A table or view in the hidden schema.
 pub fn hidden(database: &str, name: &str) -> TableName {
@@ -30,30 +24,6 @@ pub fn hidden(database: &str, name: &str) -> TableName {
 /// How a stored view or macro refers to `table`: with no database, since files get renamed.
 pub(super) fn portable(table: &TableName) -> String {
     format!("{}.{}", ident(&table.schema), ident(&table.name))
-}
-
-/// Replaces a table, keeping its comment and those of the columns that stay. Returns its rows.
-pub(super) fn rewrite(session: &Session, table: &TableName, select: &str) -> Result<u64> {
-    let commented = format!(
-        "WHERE {} AND comment IS NOT NULL",
-        table.matches("table_name")
-    );
-    let comments = session.query(&format!(
-        "SELECT comment, CAST(NULL AS VARCHAR) FROM system.main.duckdb_tables() {commented} \
-             UNION ALL SELECT comment, column_name FROM system.main.duckdb_columns() {commented}"
-    ))?;
-    let rows = session.execute(&format!("CREATE OR REPLACE TABLE {table} AS {select}"))?;
-    let columns = session.columns(table)?;
-    for row in comments {
-        let subject = match row.text(1).map(|name| find(&columns, name)) {
-            None => format!("TABLE {table}"),
-            Some(Some(column)) => format!("COLUMN {table}.{}", column.quoted()),
-            Some(None) => continue,
-        };
-        let comment = literal(row.text(0).unwrap_or_default());
-        session.execute(&format!("COMMENT ON {subject} IS {comment}"))?;
-    }
-    Ok(rows)
 }
 
 impl Trickle {
@@ -123,36 +93,6 @@ impl Trickle {
             );
         }
         Ok(())
-    }
-
-    /// `select` in the order of its `cluster_by`.
-    pub(super) fn sorted(&self, select: &str) -> String {
-        match &self.cluster.by[..] {
-            [] => select.into(),
-            by => format!(
-                "FROM ({select}) ORDER BY {}",
-                list(by.iter().map(|name| ident(name)))
-            ),
-        }
-    }
-
-    /// Makes `select`, which has its table's columns and may read it, all of that table's rows.
-    /// Returns how many they are.
-    pub(super) fn refill(&mut self, session: &Session, select: &str) -> Result<u64> {
-        let (table, select) = (self.table(), self.sorted(select));
-        self.cluster.unsorted = 0;
-        let is_plain = session.query(&format!(
-            "SELECT 1 FROM system.main.duckdb_tables() WHERE {} AND {IS_PLAIN}",
-            session.listing_of("table", &table)?
-        ))?;
-        if is_plain.is_empty() {
-            let rows = session.scratch(&select)?.name;
-            return session.execute(&format!(
-                "DELETE FROM {table}; INSERT INTO {table} FROM {rows}"
-            ));
-        }
-        let rows = rewrite(session, &table, &select)?;
-        self.mark_table(session).map(|()| rows)
     }
 
     pub(super) fn mark_table(&self, session: &Session) -> Result<()> {

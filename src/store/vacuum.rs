@@ -3,7 +3,8 @@
 //! DuckDB frees deleted rows only in a checkpoint that no older reader overlaps, and the caller's
 //! statement overlaps every checkpoint that our commits cause.
 
-use super::objects::{IS_PLAIN, SCHEMA, rewrite};
+use super::objects::SCHEMA;
+use super::rewrite::{IS_PLAIN, rewrite, sorted};
 use super::{Health, Trickle};
 use crate::error::Result;
 use crate::session::Session;
@@ -39,7 +40,11 @@ pub(super) fn vacuum(session: &Session, database: &str, trickles: &[Trickle]) ->
             && is_sparse(trickle.rows)
             && trickle.check(session)? == Health::Intact
         {
-            rewrite(session, &table, &trickle.sorted(&rows))?;
+            rewrite(
+                session,
+                &table,
+                &sorted(&rows, &trickle.columns, &trickle.cluster.by),
+            )?;
             trickle.mark_table(session)?;
         }
     }

@@ -90,6 +90,53 @@ def test_a_bad_cluster_by_writes_nothing(shop, by, message):
     assert [row["rows"] for row in call(shop, "FROM trickle_tables()")] == [100, 1000]
 
 
+@pytest.mark.parametrize("value", ["{}::DOUBLE", "{}::FLOAT", "[{}::DOUBLE]"])
+def test_sorting_changes_no_value(con, value):
+    rows = (
+        "SELECT i AS id, "
+        + value.format("(['-0.0', '1', '0.0'][i + 1])")
+        + " AS x FROM range(3) r(i)"
+    )
+    for options in ["", ", cluster_by := 'x'"]:
+        con.execute(f"CALL trickle_merge('t', {literal(rows)}, pk := 'id'{options})")
+    assert_same_rows(con, "FROM t", rows)
+    view(con, rows, ", cluster_by := 'x'")
+
+
+@pytest.mark.parametrize("inlet", ["merge", "upsert"])
+@pytest.mark.parametrize(
+    "added",
+    [
+        "SELECT 1",
+        "ALTER TABLE t ALTER v SET DEFAULT 7",
+        "SET enable_view_dependencies = true; CREATE VIEW mine AS FROM t",
+        "CREATE TRIGGER mine AFTER INSERT ON t FOR EACH STATEMENT INSERT INTO fired VALUES (1)",
+    ],
+)
+def test_replacing_most_rows_keeps_the_table_as_it_was_defined(con, large, inlet, added):
+    if "TRIGGER" in added and duckdb.__version__ < "2":
+        pytest.skip("triggers came with DuckDB 2.0")
+    rows = "SELECT i AS id, 'A' {} AS s, (i < {})::INT AS v FROM range(10) r(i)"
+    con.execute(f"CALL trickle_merge('t', {literal(rows.format('', 0))}, pk := 'id')")
+    con.execute(f"CREATE TABLE fired (n INT); {added}")
+    definition = "SELECT sql FROM duckdb_tables() WHERE table_name = 't'"
+    before = call(con, definition)
+    con.execute(f"CALL trickle_{inlet}('t', {literal(rows.format('COLLATE nocase', 8))})")
+    assert call(con, definition) == before
+    assert len(call(con, "FROM fired")) == ("TRIGGER" in added)
+    assert_same_rows(con, "FROM t", rows.format("", 8))
+
+
+def test_a_replay_of_a_view_without_a_changelog_is_a_change_to_its_readers(shop):
+    options, total = ", changelog := false, f := '2999-01-01'", "SELECT sum(amount) AS n FROM v"
+    for count in range(3):
+        rows = f"SELECT * REPLACE ((price + {count})::DECIMAL(9, 2) AS price) FROM item"
+        shop.execute(f"CALL trickle_merge('item', {literal(rows)})")
+        view(shop, JOINED, options)
+        view(shop, total, name="total")
+        assert_same_rows(shop, "SELECT id, product, amount FROM v__changelog", JOINED)
+
+
 def test_a_reader_of_a_view_without_a_changelog_gets_the_whole_state(shop):
     total = "SELECT sum(amount) AS total FROM v"
     view(shop, JOINED)

@@ -57,7 +57,17 @@ impl Writer<'_> {
             self.trickle.log()
         );
         let summary = table.summary(&logged, tally.totals(), true)?;
-        self.change_table(table, &logged, &summary)?;
+        let stored = self.trickle.rows;
+        // Only the log is sure to have the table's collations.
+        if stored > large(WORTH_REPLACING)
+            && 2 * summary.removed > stored
+            && !self.may_clash(table, &summary)
+            && self.trickle.is_plain(self.session)?
+        {
+            self.write_afresh(table, &logged, &summary)?;
+        } else {
+            self.change_table(table, &logged, &summary)?;
+        }
         self.account(&summary);
         Ok(())
     }
@@ -99,14 +109,14 @@ impl Writer<'_> {
         self.log(change)
     }
 
-    fn change_table(&mut self, table: &Table, delta: &str, summary: &Summary) -> Result<()> {
+    /// Whether a key that the change adds may be a stored one.
+    fn may_clash(&self, table: &Table, summary: &Summary) -> bool {
+        !table.key.is_empty() && !self.spec.key_is_proven && summary.added > summary.updated
+    }
+
+    fn change_table(&self, table: &Table, delta: &str, summary: &Summary) -> Result<()> {
         table.refuse_repeated_keys(delta, summary)?;
-        let is_keyed = !table.key.is_empty();
-        let may_clash = is_keyed && !self.spec.key_is_proven && summary.added > summary.updated;
         let rows = self.trickle.rows;
-        if is_keyed && !may_clash && rows > large(WORTH_REPLACING) && 2 * summary.removed > rows {
-            return self.write_afresh(table, delta, summary);
-        }
         if summary.removed == rows && rows > 0 {
             let deleted = self
                 .session
@@ -115,7 +125,9 @@ impl Writer<'_> {
         } else {
             table.retract(delta, summary)?;
         }
-        if may_clash && let Some(key) = table.known_key(delta, summary)? {
+        if self.may_clash(table, summary)
+            && let Some(key) = table.known_key(delta, summary)?
+        {
             return Err(duplicate_key_error(&key));
         }
         table.insert(delta, summary)
@@ -123,6 +135,7 @@ impl Writer<'_> {
 
     /// When most rows go, it costs less to copy those that stay.
     fn write_afresh(&mut self, table: &Table, delta: &str, summary: &Summary) -> Result<()> {
+        table.refuse_repeated_keys(delta, summary)?;
         let mut select = table.added_rows(delta, summary);
         if summary.removed != self.trickle.rows {
             select = format!(

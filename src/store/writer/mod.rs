@@ -7,62 +7,25 @@ mod handover;
 mod merge;
 mod rebuild;
 mod replay;
+mod spec;
 mod undone;
 
 use std::time::Instant;
 
+pub use spec::{Spec, refuse_unusable_name};
+
+use self::spec::{new_record, refuse_mismatch, spell_key};
 use super::change::{Scrutiny, StoredChange, Summary};
-use super::objects::{SCHEMA, hidden};
+use super::objects::hidden;
 use super::table::{Checksum, Table, named, same_columns};
 use super::trickle::random;
 use super::{
-    Audit, Catalog, Counts, FollowRecord, Freshness, Health, Mode, Report, Retention, StepTime,
-    Strategy, Trickle, ViewRecord, random_id,
+    Audit, Catalog, Counts, FollowRecord, Freshness, Health, Mode, Report, StepTime, Strategy,
+    Trickle, ViewRecord,
 };
 use crate::error::{Result, bail};
-use crate::session::{RelationKind, Scratch, Session};
-use crate::sql::{Column, TableName, find, list, names};
-
-/// What the caller wants the Trickle to be.
-#[derive(Clone, Debug)]
-pub struct Spec {
-    pub mode: Mode,
-    /// Empty for a bag. Any letter case.
-    pub key: Vec<String>,
-    /// Skips the checks that the key is unique.
-    pub key_is_proven: bool,
-    /// Columns that are known to be unique, by which the rows of a bag can be found.
-    pub inner_key: Vec<String>,
-    pub is_view: bool,
-    /// `None` for the catalog's default.
-    pub f: Option<Freshness>,
-    /// Bounds that are not given stay as remembered.
-    pub retention: Retention,
-    /// `None` for the remembered one.
-    pub cluster_by: Option<Vec<String>>,
-    /// Whether a merge Trickle keeps its changes.
-    pub is_logged: bool,
-    pub fail_on_conflict: bool,
-    pub log_drops: bool,
-}
-
-impl Default for Spec {
-    fn default() -> Self {
-        Self {
-            mode: Mode::Merge,
-            key: vec![],
-            key_is_proven: false,
-            inner_key: vec![],
-            is_view: false,
-            f: None,
-            retention: Retention::default(),
-            cluster_by: None,
-            is_logged: true,
-            fail_on_conflict: true,
-            log_drops: true,
-        }
-    }
-}
+use crate::session::{Scratch, Session};
+use crate::sql::{Column, TableName, names};
 
 pub struct Writer<'a> {
     session: &'a Session,
@@ -399,77 +362,4 @@ impl<'a> Writer<'a> {
         self.counts.deleted += change.removed - change.updated;
         self.counts.updated += change.updated;
     }
-}
-
-fn spell_key(key: &[String], columns: &[Column]) -> Result<Vec<String>> {
-    let mut spelt = Vec::new();
-    for name in key {
-        let Some(column) = find(columns, name) else {
-            let known = list(columns.iter().map(|column| &column.name));
-            let hint = if name.contains(',') {
-                "; write several as a list, like ['a', 'b']"
-            } else {
-                ""
-            };
-            bail!("the pk column {name} is not among its columns ({known}){hint}");
-        };
-        if spelt.contains(&column.name) {
-            bail!("pk names the column {name} twice");
-        }
-        spelt.push(column.name.clone());
-    }
-    Ok(spelt)
-}
-
-fn new_record(table: TableName, spec: &Spec, f: Freshness) -> Result<Trickle> {
-    Ok(Trickle {
-        id: random_id()?,
-        database: table.database,
-        schema: table.schema,
-        name: table.name,
-        mode: spec.mode,
-        created_f: f,
-        view: spec.is_view.then(ViewRecord::default),
-        ..Trickle::default()
-    })
-}
-
-fn refuse_mismatch(trickle: &Trickle, spec: &Spec, f: Freshness) -> Result<()> {
-    if trickle.view.is_some() != spec.is_view || (!spec.is_view && trickle.mode != spec.mode) {
-        bail!(
-            "{} is {}, which this call cannot write; choose another name, or trickle_drop it first",
-            trickle.name,
-            trickle.kind()
-        );
-    }
-    if f < trickle.f {
-        bail!(
-            "f ({f}) is earlier than the last run of {} ({}); give that f to replay it, or a later one",
-            trickle.name,
-            trickle.f
-        );
-    }
-    Ok(())
-}
-
-/// Fails unless a new Trickle can be put at `table`.
-pub fn refuse_unusable_name(session: &Session, table: &TableName) -> Result<()> {
-    if table.schema.eq_ignore_ascii_case(SCHEMA) {
-        bail!("the schema {SCHEMA} is reserved; choose another");
-    }
-    if ["temp", "system"].contains(&&*table.database) || !session.is_native(&table.database)? {
-        bail!(
-            "a Trickle must be stored in a DuckDB database, which {} is not",
-            table.database
-        );
-    }
-    let kind = match session.kind_of(table)? {
-        None => return Ok(()),
-        Some(RelationKind::Table) => "table",
-        Some(RelationKind::View) => "view",
-    };
-    bail!(
-        "{} already exists as a {kind} that is not a Trickle; choose another name, or drop it first",
-        table.name
-    )
 }

@@ -7,8 +7,8 @@ use crate::sql::{
 };
 use crate::store::Mode;
 use crate::store::change::Summary;
-use crate::store::objects::rewrite;
 use crate::store::position::COLUMNS_CHANGED;
+use crate::store::rewrite::{rewrite, sorted};
 use crate::store::table::same_columns;
 
 impl Writer<'_> {
@@ -28,7 +28,10 @@ impl Writer<'_> {
             }
         };
         self.take_cluster(&columns)?;
-        let (table, select) = (self.trickle.table(), self.trickle.sorted(&select));
+        let (table, select) = (
+            self.trickle.table(),
+            sorted(&select, &columns, &self.trickle.cluster.by),
+        );
         (self.trickle.cluster.unsorted, self.is_sorted) = (0, true);
         if is_new {
             self.session

@@ -1,0 +1,79 @@
+//! Writes a table anew, with what the user has added to it.
+
+use super::Trickle;
+use crate::error::Result;
+use crate::session::Session;
+use crate::sql::{Column, TableName, find, ident, list, literal};
+
+/// Of a row of `duckdb_tables()`: it has no index, constraint, trigger or default but its mark,
+/// which a new table would lack, and nothing forbids dropping it.
+pub(super) const IS_PLAIN: &str = "index_count = 0 AND NOT contains(sql, ' NOT NULL') \
+    AND len(string_split(sql, ' DEFAULT(')) <= 2 \
+    AND table_oid NOT IN (SELECT objid FROM system.main.duckdb_dependencies())";
+
+/// Replaces a table, keeping its comment and those of the columns that stay. Returns its rows.
+pub(super) fn rewrite(session: &Session, table: &TableName, select: &str) -> Result<u64> {
+    let commented = format!(
+        "WHERE {} AND comment IS NOT NULL",
+        table.matches("table_name")
+    );
+    let comments = session.query(&format!(
+        "SELECT comment, CAST(NULL AS VARCHAR) FROM system.main.duckdb_tables() {commented} \
+             UNION ALL SELECT comment, column_name FROM system.main.duckdb_columns() {commented}"
+    ))?;
+    let rows = session.execute(&format!("CREATE OR REPLACE TABLE {table} AS {select}"))?;
+    let columns = session.columns(table)?;
+    for row in comments {
+        let subject = match row.text(1).map(|name| find(&columns, name)) {
+            None => format!("TABLE {table}"),
+            Some(Some(column)) => format!("COLUMN {table}.{}", column.quoted()),
+            Some(None) => continue,
+        };
+        let comment = literal(row.text(0).unwrap_or_default());
+        session.execute(&format!("COMMENT ON {subject} IS {comment}"))?;
+    }
+    Ok(rows)
+}
+
+/// `select`, which has `columns`, in the order of those named in `by`.
+pub(super) fn sorted(select: &str, columns: &[Column], by: &[String]) -> String {
+    // DuckDB 1.5 rebuilds a bare column from its sort key, which loses the sign of a zero.
+    let term = |name: &String| match find(columns, name) {
+        Some(column) if column.ty.contains("FLOAT") || column.ty.contains("DOUBLE") => {
+            format!("create_sort_key({}, 'asc nulls last')", ident(name))
+        }
+        _ => ident(name),
+    };
+    match by {
+        [] => select.into(),
+        _ => format!("FROM ({select}) ORDER BY {}", list(by.iter().map(term))),
+    }
+}
+
+impl Trickle {
+    pub(super) fn is_plain(&self, session: &Session) -> Result<bool> {
+        let plain = session.query(&format!(
+            "SELECT 1 FROM system.main.duckdb_tables() WHERE {} AND {IS_PLAIN}",
+            session.listing_of("table", &self.table())?
+        ))?;
+        Ok(!plain.is_empty())
+    }
+
+    /// Makes `select` all of its table's rows, and returns how many they are. That may read the
+    /// table, and must have its types and collations.
+    pub(super) fn refill(&mut self, session: &Session, select: &str) -> Result<u64> {
+        let (table, select) = (
+            self.table(),
+            sorted(select, &self.columns, &self.cluster.by),
+        );
+        self.cluster.unsorted = 0;
+        if !self.is_plain(session)? {
+            let rows = session.scratch(&select)?.name;
+            return session.execute(&format!(
+                "DELETE FROM {table}; INSERT INTO {table} FROM {rows}"
+            ));
+        }
+        let rows = rewrite(session, &table, &select)?;
+        self.mark_table(session).map(|()| rows)
+    }
+}
