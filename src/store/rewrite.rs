@@ -6,10 +6,12 @@ use crate::session::Session;
 use crate::sql::{Column, TableName, find, ident, list, literal};
 
 /// Of a row of `duckdb_tables()`: it has no index, constraint, trigger or default but its mark,
-/// which a new table would lack, and nothing forbids dropping it.
+/// which a new table would lack, and nothing forbids dropping it. DuckDB 1.5 lists no view
+/// that depends on an altered table.
 pub(super) const IS_PLAIN: &str = "index_count = 0 AND NOT contains(sql, ' NOT NULL') \
     AND len(string_split(sql, ' DEFAULT(')) <= 2 \
-    AND table_oid NOT IN (SELECT objid FROM system.main.duckdb_dependencies())";
+    AND table_oid NOT IN (SELECT objid FROM system.main.duckdb_dependencies()) \
+    AND NOT current_setting('enable_view_dependencies')";
 
 /// Replaces a table, keeping its comment and those of the columns that stay. Returns its rows.
 pub(super) fn rewrite(session: &Session, table: &TableName, select: &str) -> Result<u64> {
