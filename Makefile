@@ -21,12 +21,20 @@ IN_PARALLEL := --no-print-directory -k -j$(JOBS) $(if $(filter output-sync,$(.FE
 # DuckDB's community CI cross-compiles for macOS by setting OSX_BUILD_ARCH.
 RUST_TARGET ?= $(if $(OSX_BUILD_ARCH),$(subst arm64,aarch64,$(OSX_BUILD_ARCH))-apple-darwin)
 
+# On Linux it builds as root in a container, which may have no wheel of DuckDB, and then tests on
+# the host, which can neither build that binary again nor write to target/.
+IS_BUILD_ONLY := $(filter 1,$(LINUX_CI_IN_DOCKER) $(SKIP_TESTS))
+IS_TEST_ONLY := $(filter 0,$(LINUX_CI_IN_DOCKER))
+ifdef IS_TEST_ONLY
+test_debug test_release: export CARGO_TARGET_DIR = $(CURDIR)/build/runner
+endif
+
 # $(call each,prefix-) names one target per DuckDB version.
 each = $(addprefix $(1),$(DUCKDB_VERSIONS))
 
-.PHONY: all debug release configure configure_ci set_duckdb_version install dist demo \
-	demo_flights test test_debug test_release test_unit test_sql test_python test_dbt test_s3 \
-	test_plans sql_runner environments soak bench lint clean
+.PHONY: all debug release configure configure_ci set_duckdb_version set_duckdb_tag \
+	set_duckdb_repository install dist demo demo_flights test test_debug test_release test_unit \
+	test_sql test_python test_dbt test_s3 test_plans sql_runner environments soak bench lint clean
 .SECONDARY:
 
 all: release
@@ -34,16 +42,21 @@ all: release
 # Building
 
 debug release:
+ifndef SKIP_BUILD
 	$(PYTHON) scripts/build_extension.py $@ $(if $(RUST_TARGET),--target $(RUST_TARGET))
+endif
 
-configure: $(DUCKDB_VERSIONS:%=$(VENV)/%/.duckdb)
+configure: $(if $(IS_BUILD_ONLY),,$(DUCKDB_VERSIONS:%=$(VENV)/%/.duckdb))
 
 environments: $(DUCKDB_VERSIONS:%=$(VENV)/%/.test) $(DUCKDB_VERSIONS:%=$(VENV)/dbt-%/.dbt) \
 	$(VENV)/s3/.s3 $(VENV)/lint/.lint
 
-# Community CI calls these before it builds. One binary on the stable C API serves every
-# DuckDB version, so there is nothing to fetch or select.
-configure_ci set_duckdb_version:
+# The host must make build/ before the container does, or it could not write there.
+configure_ci:
+	@mkdir -p build
+
+# One binary on the stable C API serves every DuckDB version, so there is nothing to select.
+set_duckdb_version set_duckdb_tag set_duckdb_repository:
 	@:
 
 install: $(PROFILE) configure
@@ -81,7 +94,11 @@ test: $(PROFILE) sql_runner
 		$(call each,test_sql-)
 
 test_debug test_release:
-	@$(MAKE) --no-print-directory test_sql PROFILE=$(@:test_%=%)
+ifdef IS_BUILD_ONLY
+	@echo "Skipping the tests"
+else
+	@$(MAKE) --no-print-directory test_sql PROFILE=$(@:test_%=%) $(if $(IS_TEST_ONLY),SKIP_BUILD=1)
+endif
 
 test_sql: sql_runner
 test_sql test_python test_dbt soak: $(PROFILE)

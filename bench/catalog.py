@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from . import bounds, clock, files, outside, overhead, shop, workloads
+from . import bounds, clock, files, marts, outside, overhead, shop, workloads
 from .measure import Result, Settings
 from .tpcds import tpcds
 from .tpch import tpch
@@ -25,6 +25,7 @@ GROUPS: dict[Group, list[str]] = {
     outside.mirror_beyond_memory: ["plain-beyond-memory"],
     clock.rolling_window: ["clock"],
     files.csv_load: ["csv-load"],
+    marts.dbt_project: ["dbt"],
     bounds.first_build: ["first-build"],
     bounds.long_life: ["long-life"],
     bounds.stored_rows: ["stored-rows"],

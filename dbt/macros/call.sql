@@ -2,18 +2,32 @@
 
 {% macro writer_options(writer) %}
   {% set accepted = {
-      'trickle_view': ['mode', 'strategy', 'p', 'fail_on_conflict', 'log_drops'],
+      'trickle_view': ['mode', 'strategy', 'p', 'changelog', 'fail_on_conflict', 'log_drops'],
       'trickle_merge': [],
       'trickle_append': ['fail_on_conflict', 'log_drops'],
+      'trickle_upsert': [],
   } %}
-  {% set options = {'pk': config.get('unique_key') or none} %}
+  {# The extension remembers some options, so those that a model leaves out are given as empty. #}
+  {% set options = {
+      'pk': config.get('unique_key') or none,
+      'cluster_by': config.get('cluster_by') or [],
+      'on_existing': 'take_over',
+  } %}
   {% for name in accepted[writer] + ['retain_t', 'retain_n'] %}
     {% do options.update({name: config.get(name)}) %}
   {% endfor %}
+  {% if writer == 'trickle_upsert' %}
+    {% do options.update(
+        sequence_by=config.get('sequence_by') or [], delete_when=config.get('delete_when') or '') %}
+  {% endif %}
 
   {% if writer != 'trickle_view' %}
     {# 'ignore' is what dbt fills in when the model says nothing. #}
-    {% set translated = {'ignore': none, 'append_new_columns': 'evolve', 'sync_all_columns': 'replace'} %}
+    {% set translated = {
+        'ignore': none,
+        'append_new_columns': 'evolve' if writer == 'trickle_merge' else 'fill',
+        'sync_all_columns': 'replace',
+    } %}
     {% set policy = config.get('on_schema_change') %}
     {% do options.update({'on_schema_change': translated.get(policy, policy)}) %}
   {% endif %}

@@ -17,7 +17,7 @@
     {# Until its readers have run again they hold on to the log, and the drop would be refused. #}
     {% set readers %}
       select [t.database, t.schema, t.name].array_to_string('.').lower()
-      from trickle_tables() t
+      from trickle_tables(check_stale := false) t
       where contains(lower(t.sources::varchar), lower({{ duckstring.literal(node.alias) }}))
     {% endset %}
     {% set waiting = run_query(readers).columns[0].values() | list %}
@@ -25,7 +25,8 @@
       {% do waiting.remove(duckstring.path_of(reader)) %}
     {% endfor %}
     {% if not waiting %}
-      {% do duckstring.drop_trickle(api.Relation.create(node.database, node.schema, node.alias)) %}
+      {% set name = api.Relation.create(node.database, node.schema, node.alias).render() %}
+      {% do run_query('call trickle_drop(' ~ duckstring.literal(name) ~ ', if_exists := true)') %}
     {% endif %}
   {% endfor %}
   {{ return('') }}

@@ -13,9 +13,16 @@
   {{ return(duckstring.materialize('trickle_append', sql, pre_hooks, post_hooks)) }}
 {% endmaterialization %}
 
+{# The model selects a batch, whose rows replace those with the same key. #}
+{% materialization trickle_upsert, adapter='duckdb' %}
+  {{ return(duckstring.materialize('trickle_upsert', sql, pre_hooks, post_hooks)) }}
+{% endmaterialization %}
+
 
 {% macro materialize(writer, query, pre_hooks, post_hooks) %}
-  {% set relation = this.incorporate(type='table') %}
+  {% if writer in duckstring.batch_materializations() %}
+    {% do duckstring.check_batch_model(writer) %}
+  {% endif %}
 
   {{ run_hooks(pre_hooks, inside_transaction=false) }}
   {{ run_hooks(pre_hooks, inside_transaction=true) }}
@@ -28,15 +35,18 @@
   {# The extension works on a connection of its own, which sees only committed data. #}
   {% do adapter.commit() %}
 
-  {% set run = duckstring.write_model(writer, relation, query) %}
-  {% do store_raw_result(
-      'main',
-      message=duckstring.summary(run),
-      code=run.strategy,
-      rows_affected=(run.inserted + run.updated + run.deleted) | int) %}
+  {% set flag = duckstring.rehearsal_flag() %}
+  {% if flag %}
+    {% set relation = duckstring.rehearse(flag, query) %}
+  {% else %}
+    {% set relation = this.incorporate(type='table') %}
+    {% do duckstring.report(duckstring.write_model(writer, relation, query)) %}
+  {% endif %}
 
   {{ run_hooks(post_hooks, inside_transaction=true) }}
-  {% do persist_docs(relation, model) %}
+  {% if not flag %}
+    {% do persist_docs(relation, model) %}
+  {% endif %}
   {% do adapter.commit() %}
   {{ run_hooks(post_hooks, inside_transaction=false) }}
 
@@ -44,9 +54,14 @@
 {% endmacro %}
 
 
-{# What dbt's log shows for the model, such as "incremental +3 ~1 -0". #}
-{% macro summary(run) %}
-  {% set text = '%s +%d ~%d -%d' % (run.strategy, run.inserted, run.updated, run.deleted) %}
+{# Sets what dbt's log shows for the model, such as "incremental +3 ~1 -0". #}
+{% macro report(run) %}
+  {% set is_counted = run.inserted is not none %}
+  {% set counts = ' +%d ~%d -%d' % (run.inserted, run.updated, run.deleted) if is_counted else '' %}
   {% set dropped = ', %d dropped' % run.dropped if run.dropped else '' %}
-  {{ return(text ~ dropped ~ (': ' ~ run.reason if run.reason else '')) }}
+  {% do store_raw_result(
+      'main',
+      message=run.strategy ~ counts ~ dropped ~ (': ' ~ run.reason if run.reason else ''),
+      code=run.strategy,
+      rows_affected=(run.inserted + run.updated + run.deleted) | int if is_counted else none) %}
 {% endmacro %}

@@ -153,7 +153,8 @@ impl<'a> Suspects<'a> {
             value.operands().first()?
         } else {
             value
-        };
+        }
+        .unveiled();
         let ty = self.symbols.ty(column.as_column()?);
         let is_timestamp = ty.starts_with("TIMESTAMP") && !ty.ends_with(']');
         let [low, high] = if is_timestamp && is_dated || ty == "DATE" && bound_type != "DATE" {

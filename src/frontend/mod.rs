@@ -6,11 +6,13 @@ mod limits;
 mod lower;
 pub mod parse;
 mod print;
+mod zoned_casts;
 
 use serde_json::Value;
 
 pub use catalog::{Answer, Assumptions, Catalog, Function, Macro, Parser, Question, Table};
 pub use lower::reader_of;
+pub use zoned_casts::veil_zoned_casts;
 
 use self::lower::{Check, Lowering, OTHER_TYPES, Reads};
 use self::parse::{parenthesised, parse_select, render_query};

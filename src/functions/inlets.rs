@@ -1,6 +1,8 @@
 //! `trickle_merge`, `trickle_append`, `trickle_upsert`, `trickle_delete` and `trickle_apply`.
 
-use super::options::{self, CONFLICTS, KEY, Parameters, REPORT_COLUMNS, RUN, warned_rows};
+use super::options::{
+    self, CONFLICTS, EXISTING, KEY, Parameters, REPORT_COLUMNS, RUN, warned_rows,
+};
 use crate::error::Result;
 use crate::inlet::{FeedOptions, Inlet, Listing, OnSchemaChange, Request, Source};
 use crate::session::{Arguments, Body, Row, Session, TableFunction, Type};
@@ -9,7 +11,7 @@ pub const SCHEMA: Parameters = &[("on_schema_change", Type::Text)];
 pub const FEED: Parameters = &[("sequence_by", Type::Any), ("delete_when", Type::Text)];
 
 pub fn merge() -> TableFunction {
-    declare("trickle_merge", &[RUN, KEY, SCHEMA], |s, a| {
+    declare("trickle_merge", &[RUN, KEY, EXISTING, SCHEMA], |s, a| {
         run(Inlet::Merge, s, a)
     })
 }
@@ -17,15 +19,24 @@ pub fn merge() -> TableFunction {
 pub fn append() -> TableFunction {
     declare(
         "trickle_append",
-        &[RUN, KEY, SCHEMA, CONFLICTS, &[("strategy", Type::Text)]],
+        &[
+            RUN,
+            KEY,
+            EXISTING,
+            SCHEMA,
+            CONFLICTS,
+            &[("strategy", Type::Text)],
+        ],
         |s, a| run(Inlet::Append, s, a),
     )
 }
 
 pub fn upsert() -> TableFunction {
-    declare("trickle_upsert", &[RUN, KEY, SCHEMA, FEED], |s, a| {
-        run(Inlet::Upsert, s, a)
-    })
+    declare(
+        "trickle_upsert",
+        &[RUN, KEY, EXISTING, SCHEMA, FEED],
+        |s, a| run(Inlet::Upsert, s, a),
+    )
 }
 
 pub fn delete() -> TableFunction {
@@ -33,7 +44,7 @@ pub fn delete() -> TableFunction {
 }
 
 pub fn apply() -> TableFunction {
-    declare("trickle_apply", &[RUN, KEY, SCHEMA], |s, a| {
+    declare("trickle_apply", &[RUN, KEY, EXISTING, SCHEMA], |s, a| {
         run(Inlet::Apply, s, a)
     })
 }

@@ -3,7 +3,7 @@
 use crate::error::{Result, bail};
 use crate::session::{Arguments, Row, Session, Type, Value};
 use crate::sql::literal;
-use crate::store::{Freshness, Report, Retention, Spec};
+use crate::store::{Freshness, OnExisting, Report, Retention, Spec};
 
 pub type Parameters = &'static [(&'static str, Type)];
 
@@ -15,6 +15,7 @@ pub const RUN: Parameters = &[
     ("cluster_by", Type::Any),
 ];
 pub const KEY: Parameters = &[("pk", Type::Any)];
+pub const EXISTING: Parameters = &[("on_existing", Type::Text)];
 pub const CONFLICTS: Parameters = &[("fail_on_conflict", Type::Bool), ("log_drops", Type::Bool)];
 
 pub const REPORT_COLUMNS: Parameters = &[
@@ -63,13 +64,21 @@ pub fn warned_rows(session: &Session, reports: impl IntoIterator<Item = Report>)
     reports.into_iter().map(row).collect()
 }
 
-/// Reads [`RUN`], [`KEY`] and [`CONFLICTS`] into the spec of a merge-mode inlet.
+/// Reads [`RUN`], [`KEY`], [`EXISTING`] and [`CONFLICTS`] into the spec of a merge-mode inlet.
 pub fn spec(session: &Session, arguments: &Arguments) -> Result<Spec> {
     let f = freshness(session, arguments, "f")?;
     if f.is_some_and(|f| !f.is_finite()) {
         bail!("f must lie in the years 1 to 9999");
     }
+    let policies = [
+        ("fail", OnExisting::Fail),
+        ("take_over", OnExisting::TakeOver),
+        ("replace", OnExisting::Replace),
+    ];
     Ok(Spec {
+        on_existing: arguments
+            .choice("on_existing", &policies)?
+            .unwrap_or_default(),
         key: arguments.names("pk")?.unwrap_or_default(),
         f,
         retention: retention(session, arguments)?,

@@ -2,7 +2,7 @@
 
 use super::options::Parameters;
 use crate::error::Result;
-use crate::session::{Arguments, Body, Row, Session, TableFunction, Type, Value};
+use crate::session::{Arguments, Body, Row, Session, TableFunction, Type, Value, parse_name};
 use crate::store::{Catalog, Health, Trickle};
 use crate::view::staleness;
 
@@ -26,7 +26,7 @@ pub fn function() -> TableFunction {
     TableFunction {
         name: "trickle_tables",
         positional: &[],
-        named: Vec::new(),
+        named: vec![("name", Type::Text), ("check_stale", Type::Bool)],
         body: Body::Rows {
             columns: COLUMNS,
             run,
@@ -34,28 +34,42 @@ pub fn function() -> TableFunction {
     }
 }
 
-fn run(session: &Session, _: &Arguments) -> Result<Vec<Row>> {
-    let trickles = session.read(|| {
-        let mut live = Vec::new();
-        for database in session.databases()? {
-            let catalog = Catalog::load(session, &database)?;
-            for trickle in catalog.trickles() {
-                if trickle.check(session)? != Health::Missing {
-                    live.push(trickle.clone());
-                }
-            }
-        }
-        Ok(live)
+fn run(session: &Session, arguments: &Arguments) -> Result<Vec<Row>> {
+    let name = arguments.text("name")?;
+    let trickles = session.read(|| match name {
+        Some(name) => named(session, name),
+        None => all(session),
     })?;
-    let stale = staleness(session, &trickles);
-    Ok(trickles
-        .iter()
-        .zip(stale)
-        .map(|(it, stale)| row(it, stale))
-        .collect())
+    let mut stale = match arguments.bool("check_stale")? {
+        Some(false) => vec![],
+        _ => staleness(session, &trickles),
+    }
+    .into_iter();
+    Ok(trickles.iter().map(|it| row(it, stale.next())).collect())
 }
 
-fn row(trickle: &Trickle, stale: bool) -> Row {
+fn named(session: &Session, name: &str) -> Result<Vec<Trickle>> {
+    let Some((table, _)) = session.resolve(&parse_name(name)?, &session.search_path())? else {
+        return Ok(vec![]);
+    };
+    let catalog = Catalog::load(session, &table.database)?;
+    Ok(Vec::from_iter(catalog.get_live(session, &table)?.cloned()))
+}
+
+fn all(session: &Session) -> Result<Vec<Trickle>> {
+    let mut live = Vec::new();
+    for database in session.databases()? {
+        let catalog = Catalog::load(session, &database)?;
+        for trickle in catalog.trickles() {
+            if trickle.check(session)? != Health::Missing {
+                live.push(trickle.clone());
+            }
+        }
+    }
+    Ok(live)
+}
+
+fn row(trickle: &Trickle, stale: Option<bool>) -> Row {
     let view = trickle.view.as_ref();
     let sources = view.iter().flat_map(|view| &view.sources);
     let sources = sources.filter(|source| source.clock.is_none());

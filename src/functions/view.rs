@@ -1,6 +1,8 @@
 //! `trickle_view` and `trickle_refresh`, and what every function that defines a view shares.
 
-use super::options::{self, CONFLICTS, KEY, Parameters, REPORT_COLUMNS, RUN, warned_rows};
+use super::options::{
+    self, CONFLICTS, EXISTING, KEY, Parameters, REPORT_COLUMNS, RUN, warned_rows,
+};
 use super::target;
 use crate::error::{Result, bail};
 use crate::session::{Arguments, Body, Row, Session, TableFunction, Type, Value, parse_name};
@@ -46,7 +48,7 @@ pub fn declare(
     own: Parameters,
     run: fn(&Session, &Arguments) -> Result<Vec<Row>>,
 ) -> TableFunction {
-    let named = [own, RUN, KEY, CONFLICTS, STRATEGY, SHAPE].concat();
+    let named = [own, RUN, KEY, CONFLICTS, STRATEGY, SHAPE, EXISTING].concat();
     TableFunction {
         name,
         positional,
@@ -86,6 +88,7 @@ pub fn define(
         retention: spec.retention,
         cluster_by: spec.cluster_by,
         strategy: None,
+        on_existing: spec.on_existing,
     };
     let reports = view::define(session, &name, &options, &run, write_query)?;
     session.warn_of_uncommitted();
@@ -99,6 +102,7 @@ fn run_refresh(session: &Session, arguments: &Arguments) -> Result<Vec<Row>> {
         retention: spec.retention,
         cluster_by: spec.cluster_by,
         strategy: policy(arguments)?,
+        on_existing: spec.on_existing,
     };
     let name = arguments.text("name")?;
     let find = || name.map(|name| target::recorded(session, name)).transpose();

@@ -31,7 +31,9 @@ impl FeedOptions {
         } = self.clone();
         Feed {
             sequence_by: sequence_by.unwrap_or_else(|| known.sequence_by.clone()),
-            delete_when: delete_when.or_else(|| known.delete_when.clone()),
+            delete_when: delete_when
+                .or_else(|| known.delete_when.clone())
+                .filter(|condition| !condition.is_empty()),
         }
     }
 

@@ -19,7 +19,9 @@ use self::text::Misfit;
 use crate::error::{Result, bail};
 use crate::session::{Session, parse_name};
 use crate::sql::{TableName, list, mentions, user_columns};
-use crate::store::{Catalog, Feed, Mode, Report, Spec, Strategy, Writer};
+use crate::store::{
+    Catalog, Feed, Freshness, Mode, OnExisting, Report, Spec, Strategy, Trickle, Writer,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Inlet {
@@ -60,16 +62,55 @@ impl Request {
                 None => session.resolve_target(&parts)?,
             };
             let mut catalog = Catalog::load(session, &table.database)?;
+            let taken_over = self.take_over(session, &mut catalog, &table)?;
             let mut writer = self.open(session, &mut catalog, table)?;
             let (strategy, reason) = match self.take(session, &mut writer, source()?)? {
                 // However many files an append reads, it only adds to the table.
                 _ if self.listing == Listing::Trusted => (Strategy::Incremental, None),
                 outcome => outcome,
             };
-            let report = writer.finish(strategy, reason, None)?;
+            let report = writer.finish(strategy, taken_over.or(reason), None)?;
             catalog.flush(session)?;
             Ok(report)
         })
+    }
+
+    /// Frees the name as `on_existing` says. The rows of a table that this inlet would add to
+    /// become a run just before this one, and the result says so.
+    fn take_over(
+        &self,
+        session: &Session,
+        catalog: &mut Catalog,
+        table: &TableName,
+    ) -> Result<Option<String>> {
+        let policy = self.spec.on_existing;
+        let has_table = catalog.vacate(session, table, policy, |known| self.can_write(known))?;
+        if !has_table || policy == OnExisting::Replace || self.inlet == Inlet::Merge {
+            return Ok(None);
+        }
+        let mut earlier = self.clone();
+        earlier.spec.f = Some(Freshness(self.spec.f.unwrap_or(catalog.next_f()).0 - 1));
+        let mut writer = earlier.open(session, catalog, table.clone())?;
+        let columns = user_columns(session.columns(table)?);
+        writer
+            .replace_described(&format!("FROM {table}"), columns)
+            .map_err(|error| error.about("the table that it takes over"))?;
+        let rows = writer
+            .finish(Strategy::Initial, None, None)?
+            .counts
+            .inserted;
+        Ok(Some(format!("it took over a table of {rows} rows")))
+    }
+
+    fn mode(&self) -> Mode {
+        match self.inlet {
+            Inlet::Append => Mode::Append,
+            _ => Mode::Merge,
+        }
+    }
+
+    fn can_write(&self, trickle: &Trickle) -> bool {
+        trickle.view.is_none() && trickle.mode == self.mode()
     }
 
     /// The same options for another inlet of the same mode.
@@ -87,14 +128,9 @@ impl Request {
         table: TableName,
     ) -> Result<Writer<'a>> {
         let mut spec = self.spec.clone();
-        spec.mode = if self.inlet == Inlet::Append {
-            Mode::Append
-        } else {
-            Mode::Merge
-        };
+        spec.mode = self.mode();
         let known = catalog.get_live(session, &table)?;
-        let known = known.filter(|known| known.view.is_none() && known.mode == spec.mode);
-        if let Some(known) = known {
+        if let Some(known) = known.filter(|known| self.can_write(known)) {
             let has = |name: &String| spec.key.iter().any(|k| k.eq_ignore_ascii_case(name));
             if spec.key.is_empty()
                 || (spec.key.len() == known.key.len() && known.key.iter().all(has))

@@ -52,6 +52,8 @@ pub enum Kind {
     Coalesce,
     /// A cast to `DATE`.
     Date,
+    /// A column whose least and greatest values DuckDB is not to know.
+    Veil,
     /// Its operands may read its parameters, which are not columns.
     Lambda,
     /// `a * b`.
@@ -167,6 +169,17 @@ impl Expr {
         }
     }
 
+    pub fn veiled(col: Col) -> Self {
+        Self::listed(Kind::Veil, "TRY(", vec![col.into()], ")")
+    }
+
+    pub fn unveiled(&self) -> &Self {
+        match self.kind() {
+            Some(Kind::Veil) => &self.operands()[0],
+            _ => self,
+        }
+    }
+
     pub fn as_column(&self) -> Option<Col> {
         match self {
             Self::Column(col) => Some(*col),
@@ -239,8 +252,8 @@ impl Expr {
     pub fn is_infallible(&self) -> bool {
         match self.kind() {
             _ if self.is_test() => self.operands().iter().all(Self::is_infallible),
+            None | Some(Kind::Veil) => true,
             Some(_) => !self.has_columns(),
-            None => true,
         }
     }
 

@@ -20,6 +20,10 @@ pub fn define(
 ) -> Result<Vec<Report>> {
     transaction(session, run, &|runner| {
         let table = session.resolve_target(name)?;
+        let is_view = |known: &Trickle| known.view.is_some();
+        let mut catalog = runner.sources.catalogs.of(&table.database)?;
+        catalog.vacate(session, &table, run.on_existing, is_view)?;
+        drop(catalog);
         let mut definition = Definition {
             query: write_query()?,
             options: options.clone(),

@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock, Mutex};
 use super::definition::{Definition, StrategyOption};
 use super::signature::Signature;
 use crate::error::{Cause, Result, no_rule, or_no_rule};
-use crate::frontend::{Accepted, Assumptions, Catalog};
+use crate::frontend::{Accepted, Assumptions, Catalog, veil_zoned_casts};
 use crate::lookup::{Builtins, Lookup};
 use crate::optimize::{Question, Sizes, optimize};
 use crate::session::{Settings, lock};
@@ -93,7 +93,8 @@ fn compile(
 ) -> Result<Compiled> {
     let cut = |plan, columns: &[Column], answers: &[bool]| {
         let mut sizes = Sizes::new(answers);
-        let plan = optimize(plan, &mut sizes)?;
+        let mut plan = optimize(plan, &mut sizes)?;
+        veil_zoned_casts(catalog, &mut plan)?;
         Ok((
             physical::Plan::cut(plan, columns.into(), equals_query),
             sizes.open,

@@ -17,7 +17,8 @@ use crate::session::Session;
 use crate::source::{Access, Sources};
 use crate::sql::{TableName, find, join, large, list};
 use crate::store::{
-    Freshness, Health, Report, Retention, Spec, Strategy, ViewRecord, Writer, refuse_unusable_name,
+    Freshness, Health, OnExisting, Report, Retention, Spec, Strategy, ViewRecord, Writer,
+    refuse_unusable_name,
 };
 
 /// The arguments that hold for one call only.
@@ -27,6 +28,7 @@ pub struct RunOptions {
     pub retention: Retention,
     pub cluster_by: Option<Vec<String>>,
     pub strategy: Option<StrategyOption>,
+    pub on_existing: OnExisting,
 }
 
 pub struct Runner<'a> {
@@ -79,7 +81,7 @@ impl<'a> Runner<'a> {
         self.check(table, &definition, &compiled.plan, strategy)?;
         // Before a mirror is made for it.
         if view.is_none() {
-            refuse_unusable_name(session, table)?;
+            refuse_unusable_name(session, table, self.options.on_existing)?;
         }
         let situation = Situation::new(
             &self.sources,
@@ -233,6 +235,7 @@ impl<'a> Runner<'a> {
             retention: self.options.retention.clone(),
             fail_on_conflict: options.fail_on_conflict,
             log_drops: options.log_drops,
+            on_existing: self.options.on_existing,
         }
     }
 

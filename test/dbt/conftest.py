@@ -26,3 +26,18 @@ def project(example):
     example.write("dbt_project.yml", "{name: shop, profile: shop, config-version: 2}")
     example.dbt("deps")
     return example
+
+
+@pytest.fixture(params=[1, 4], ids=["one_thread", "four_threads"])
+def shop(project, request):
+    """A project with a source `raw.orders` and a staging view of it."""
+    project.edit("profiles.yml", "threads: 4", f"threads: {request.param}")
+    project.sql("""
+        CREATE SCHEMA raw;
+        CREATE TABLE raw.orders AS
+        SELECT i AS id, i % 4 AS customer, 10 * i AS amount, i AS version,
+            TIMESTAMP '2026-01-01' + to_days(i) AS placed FROM range(40) r(i)""")
+    tables = "[{name: orders, config: {event_time: placed}}]"
+    project.write("models/sources.yml", f"sources: [{{name: raw, tables: {tables}}}]")
+    project.model("stg_orders", "from {{ source('raw', 'orders') }}", materialized="view")
+    return project

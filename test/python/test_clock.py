@@ -153,3 +153,27 @@ def test_the_range_reaches_the_scan_in_the_columns_own_type(con, refresh_at, ty,
     select = select.replace("now()", "TIMESTAMPTZ '2026-03-19 12:00:00+00'")
     plan = con.execute(f"EXPLAIN (FORMAT json) {select}").fetchall()[0][1].replace(" ", "")
     assert "x>" in plan and "x<" in plan
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "d <= now()",
+        "now() BETWEEN ts::DATE AND now()",
+        "coalesce(d, tz) < TIMESTAMPTZ '2026-03-08 03:00:00+00'",
+        "d IN (SELECT tz - INTERVAL 1 HOUR FROM u) IS NOT TRUE",
+        "EXISTS (FROM u WHERE u.tz - INTERVAL 3 HOUR > t.d)",
+        "late::TIMETZ < TIMETZ '12:00:00+00'",
+    ],
+)
+def test_a_date_begins_in_the_time_zone_however_few_rows_have_it(con, monkeypatch, condition):
+    """DuckDB 1.5's statistics put each of these on the wrong side, as they go by UTC."""
+    monkeypatch.setenv("DUCKSTRING_CLOCK", "2026-03-08 03:00:00+00")
+    con.execute("""
+        SET TimeZone = 'America/New_York';
+        CREATE TABLE t (d DATE, ts TIMESTAMP, tz TIMESTAMPTZ, late TIMESTAMPTZ);
+        CREATE TABLE u AS SELECT TIMESTAMPTZ '2026-03-08 06:00:00+00' AS tz""")
+    define(con, f"SELECT d FROM t WHERE {condition}", ", p := 1")
+    con.execute("INSERT INTO t VALUES ('2026-03-08', '2026-03-08', NULL, '2026-03-07 22:00:00')")
+    [run] = call(con, "CALL trickle_refresh()")
+    assert (run["strategy"], call(con, "FROM v")) == ("incremental", [])

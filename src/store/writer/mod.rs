@@ -67,7 +67,7 @@ impl<'a> Writer<'a> {
                 trickle
             }
             leftover => {
-                refuse_unusable_name(session, &table)?;
+                refuse_unusable_name(session, &table, spec.on_existing)?;
                 if let Some(leftover) = leftover {
                     catalog.remove(session, &leftover.id)?;
                 }

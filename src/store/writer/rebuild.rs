@@ -33,11 +33,13 @@ impl Writer<'_> {
             sorted(&select, &columns, &self.trickle.cluster.by),
         );
         (self.trickle.cluster.unsorted, self.is_sorted) = (0, true);
-        if is_new {
-            self.session
-                .execute(&format!("CREATE TABLE {table} AS {select}"))?;
-        } else {
-            rewrite(self.session, &table, &select)?;
+        match self.session.kind_of(&table)? {
+            None => self
+                .session
+                .execute(&format!("CREATE TABLE {table} AS {select}"))?,
+            Some(_) => rewrite(self.session, &table, &select)?,
+        };
+        if !is_new {
             self.trickle.drop_companions(self.session)?;
         }
         let trickle = &mut self.trickle;

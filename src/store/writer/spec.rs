@@ -4,7 +4,7 @@ use crate::error::{Result, bail};
 use crate::session::{RelationKind, Session};
 use crate::sql::{Column, TableName, find, list};
 use crate::store::objects::SCHEMA;
-use crate::store::{Freshness, Mode, Retention, Trickle, ViewRecord, random_id};
+use crate::store::{Freshness, Mode, OnExisting, Retention, Trickle, ViewRecord, random_id};
 
 /// What the caller wants the Trickle to be.
 #[derive(Clone, Debug)]
@@ -27,6 +27,7 @@ pub struct Spec {
     pub is_logged: bool,
     pub fail_on_conflict: bool,
     pub log_drops: bool,
+    pub on_existing: OnExisting,
 }
 
 impl Default for Spec {
@@ -43,6 +44,7 @@ impl Default for Spec {
             is_logged: true,
             fail_on_conflict: true,
             log_drops: true,
+            on_existing: OnExisting::Fail,
         }
     }
 }
@@ -99,7 +101,11 @@ pub(super) fn refuse_mismatch(trickle: &Trickle, spec: &Spec, f: Freshness) -> R
 }
 
 /// Fails unless a new Trickle can be put at `table`.
-pub fn refuse_unusable_name(session: &Session, table: &TableName) -> Result<()> {
+pub fn refuse_unusable_name(
+    session: &Session,
+    table: &TableName,
+    policy: OnExisting,
+) -> Result<()> {
     if table.schema.eq_ignore_ascii_case(SCHEMA) {
         bail!("the schema {SCHEMA} is reserved; choose another");
     }
@@ -111,6 +117,7 @@ pub fn refuse_unusable_name(session: &Session, table: &TableName) -> Result<()> 
     }
     let kind = match session.kind_of(table)? {
         None => return Ok(()),
+        Some(RelationKind::Table) if policy != OnExisting::Fail => return Ok(()),
         Some(RelationKind::Table) => "table",
         Some(RelationKind::View) => "view",
     };

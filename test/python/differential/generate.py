@@ -321,7 +321,7 @@ def operations(
             drawn[first].append(Operation("back_up", database))
             drawn[last].append(Operation("restore", database))
     for before in drawn[1:]:
-        kind = draw.construct(**on_databases, replace_table=1, rename_source=1)
+        kind = draw.construct(**on_databases, replace_table=1, take_over=1, rename_source=1)
         targets = databases if kind in on_databases else [source.name for source in sources]
         before.append(Operation(kind, draw.one(*targets)))
     return [tuple(before) for before in drawn]

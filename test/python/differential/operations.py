@@ -197,6 +197,17 @@ class Operator:
         self.run(f"DROP TABLE {home}.{name}")
         self.rename(home, "fresh", name)
 
+    def take_over(self, name: str) -> None:
+        """Starts a source afresh with all but one of its rows, at times over a plain copy."""
+        old, table = self.states[name], f"{self.homes[name]}.{name}"
+        if len(old.rows) % 2:
+            self.run(f"CREATE OR REPLACE TABLE {table} AS FROM {table}")
+        options = old.source.options
+        source = replace(old.source, name=table, options=f"{options}, on_existing := 'replace'")
+        state = self.states[name] = SourceState(source)
+        self.writer.write(Write(name, source.mode, tuple(old.rows[1:])), self.members)
+        state.source = replace(source, options=options)
+
     def rename_source(self, name: str) -> None:
         """The source goes by another name during this step's writes."""
         self.rename(self.homes[name], name, "aside")

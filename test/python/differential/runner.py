@@ -56,6 +56,9 @@ class Tester:
 
     def reconnect(self) -> None:
         self.plain = duckdb.connect(config={"threads": 1})
+        if self.options.profile == "clock" and duckdb.__version__.startswith("1.5."):
+            # Its statistics take a date for midnight in UTC, whatever the time zone.
+            self.plain.execute("SET disabled_optimizers = 'statistics_propagation'")
         self.subject = self.plain if self.options.generator_only else connect()
 
     def play(self, family: list[History]) -> list[Mismatch | Undefined | None]:

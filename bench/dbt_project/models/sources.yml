@@ -1,0 +1,3 @@
+sources:
+  - name: raw
+    tables: [{name: orders}, {name: visits}, {name: customers}]

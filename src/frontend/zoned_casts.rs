@@ -1,0 +1,79 @@
+//! Works round DuckDB 1.5, which works out a cast's least and greatest value as if in UTC when it
+//! gives a date or a time a zone. A condition near those values is then decided wrongly, and a
+//! small change is far more often near them than a whole table.
+
+use serde_json::Value;
+
+use super::Catalog;
+use crate::error::Result;
+use crate::ir::{Col, Columns, Expr, Plan, Rel, Symbols};
+use crate::sql::{list, literal};
+
+/// Veils the dates and times that reach such a cast, so that DuckDB knows no bounds for them.
+pub fn veil_zoned_casts(catalog: &dyn Catalog, plan: &mut Plan) -> Result<()> {
+    let is_utc = |zone: String| ["UTC", "Etc/UTC"].contains(&&*zone);
+    if !catalog.version().starts_with("v1.5.") || catalog.setting("TimeZone").is_none_or(is_utc) {
+        return Ok(());
+    }
+    let symbols = &plan.symbols;
+    let is_temporal = |col: Col| {
+        ["DATE", "TIME"]
+            .iter()
+            .any(|it| symbols.ty(col).contains(it))
+    };
+    let graph = plan.root.graph();
+    let mut exposed = Vec::from_iter(graph.iter().flat_map(|rel| rel.op.expressions()).cloned());
+    exposed.retain(|expr| expr.as_column().is_none() && expr.columns().any(is_temporal));
+    if exposed.is_empty() {
+        return Ok(());
+    }
+    let bound = exposed.iter().map(|expr| bound_plan(symbols, expr));
+    let mut bound = catalog
+        .evaluate(&format!("SELECT {}", list(bound)))?
+        .into_iter();
+    exposed.retain(|_| {
+        let json = bound.next().flatten().unwrap_or_default();
+        serde_json::from_str(&json).map_or(true, |it: Value| it["error"] == true || gives_zone(&it))
+    });
+    plan.root = plan.root.rewrite(|rel| {
+        rel.op
+            .expressions()
+            .iter()
+            .find(|it| exposed.contains(it))?;
+        let mut op = rel.op.clone();
+        for expr in op.expressions_mut() {
+            if exposed.contains(expr) {
+                *expr = expr.replaced(&mut |part| {
+                    part.as_column()
+                        .filter(|col| is_temporal(*col))
+                        .map(Expr::veiled)
+                });
+            }
+        }
+        Some(Rel::giving(op, rel.inputs.clone(), rel.columns.clone()))
+    });
+    Ok(())
+}
+
+/// SQL for the JSON of `expr` once DuckDB has bound it, which shows its implicit casts.
+fn bound_plan(symbols: &Symbols, expr: &Expr) -> String {
+    let null = |col: Col| format!("{} AS {col}", Expr::null(symbols.ty(col)));
+    let row = list(Columns::from_iter(expr.columns()).into_iter().map(null));
+    let select = literal(&format!("SELECT {expr} FROM (SELECT {row})"));
+    format!("CAST(system.main.json_serialize_plan({select}) AS VARCHAR)")
+}
+
+fn gives_zone(node: &Value) -> bool {
+    let (to, from) = (
+        &node["return_type"]["id"],
+        &node["child"]["return_type"]["id"],
+    );
+    let is_such_a_cast = node["expression_class"] == "BOUND_CAST"
+        && (to == "TIME WITH TIME ZONE" || to == "TIMESTAMP WITH TIME ZONE" && from == "DATE");
+    is_such_a_cast
+        || match node {
+            Value::Array(items) => items.iter().any(gives_zone),
+            Value::Object(fields) => fields.values().any(gives_zone),
+            _ => false,
+        }
+}

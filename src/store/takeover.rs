@@ -1,0 +1,58 @@
+//! Frees a name that a table, a view or another Trickle has.
+
+use super::{Catalog, Trickle};
+use crate::error::{Result, bail};
+use crate::session::{RelationKind, Session};
+use crate::sql::TableName;
+
+/// What a writer does about something else that has its Trickle's name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OnExisting {
+    #[default]
+    Fail,
+    TakeOver,
+    /// Even a Trickle that the writer could go on with.
+    Replace,
+}
+
+impl Catalog {
+    /// Unless `policy` is to fail, leaves at `table` only a Trickle that `suits` the writer, or a
+    /// plain table for its first run to replace. Says whether it is the latter.
+    pub fn vacate(
+        &mut self,
+        session: &Session,
+        table: &TableName,
+        policy: OnExisting,
+        suits: impl Fn(&Trickle) -> bool,
+    ) -> Result<bool> {
+        if policy == OnExisting::Fail {
+            return Ok(false);
+        }
+        let known = self.get_live(session, table)?;
+        let goes_on = policy == OnExisting::TakeOver && known.is_some_and(suits);
+        let Some(kind) = session.kind_of(table)?.filter(|_| !goes_on) else {
+            return Ok(false);
+        };
+        if session
+            .warn_of_uncommitted()
+            .is_some_and(|written| written.eq_ignore_ascii_case(&table.database))
+        {
+            bail!(
+                "it would replace {}, and cannot see your transaction's uncommitted writes to {}; \
+                 COMMIT and call again",
+                table.name,
+                table.database
+            );
+        }
+        if let Some(id) = known.map(|trickle| trickle.id.clone()) {
+            self.settle(session)?;
+            // A Trickle that has lost its table is removed without it.
+            self.amend(&id).0.is_lost = true;
+            self.remove(session, &id)?;
+        }
+        if kind == RelationKind::View {
+            session.drop_relation(table)?;
+        }
+        Ok(kind == RelationKind::Table)
+    }
+}
