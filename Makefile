@@ -130,6 +130,7 @@ soak-%: $(PROFILE) $(VENV)/%/.test
 
 lint: $(VENV)/lint/.lint
 	cargo fmt --all --check
+	cargo fmt --manifest-path bench/dbsp-peer/Cargo.toml --check
 	cargo clippy --workspace --all-targets $(CARGO_PROFILE) -- -D warnings
 	$(VENV)/lint/bin/ruff check
 	$(VENV)/lint/bin/ruff format --check

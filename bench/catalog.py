@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from . import bounds, clock, files, marts, outside, overhead, shop, workloads
+from . import bounds, clock, files, marts, outside, overhead, peer, shop, workloads
 from .measure import Result, Settings
 from .tpcds import tpcds
 from .tpch import tpch
@@ -39,8 +39,9 @@ GROUPS: dict[Group, list[str]] = {
     overhead.many_groups: ["fixed-groups"],
     tpch: ["tpch-scattered", "tpch-ends"],
     tpcds: ["tpcds"],
+    peer.dbsp: ["dbsp"],
 }
-ON_REQUEST = {"tpcds"}
+ON_REQUEST = {"tpcds", "dbsp"}
 
 
 def run_group(group: Group, settings: Settings) -> list[Result]:

@@ -36,9 +36,14 @@ class Project:
             "MARTS": materialized,
             "DUCKSTRING_EXTENSION": str(settings.extension),
             "DO_NOT_TRACK": "1",
+            # As after a plain `pip install`, dbt need not compile itself at each start.
+            "PYTHONDONTWRITEBYTECODE": "",
         }
         shutil.copytree(PROJECT, self.directory)
         shutil.copytree(ROOT / "dbt", self.directory / "dbt_packages/duckstring")
+
+    def connect(self) -> duckdb.DuckDBPyConnection:
+        return duckdb.connect(self.file).execute("SET enable_progress_bar = false")
 
     def add(self, verb: str, start: int, stop: int) -> str:
         numbers = f"FROM range({start}, {stop}) r(i)"
@@ -54,7 +59,7 @@ class Project:
                 (hash(i, 6) % 5000)::INT AS page, (hash(i, 7) % 600)::INT AS seconds {numbers}"""
 
     def load(self) -> None:
-        with duckdb.connect(self.file) as con:
+        with self.connect() as con:
             con.execute(f"""
                 CREATE SCHEMA raw; {self.add("CREATE TABLE {} AS", 0, self.rows)};
                 CREATE TABLE raw.customers AS SELECT i::INT AS id, 'region ' || i % 12 AS region
@@ -67,7 +72,7 @@ class Project:
         recent = (
             f"SELECT {start} - hash(i, {number}) % {self.rows // 50} FROM range({updated}) r(i)"
         )
-        with duckdb.connect(self.file) as con:
+        with self.connect() as con:
             con.execute(f"""
                 {self.add("INSERT INTO {}", start, start + new)};
                 UPDATE raw.orders SET cents = cents + 1 WHERE id IN ({recent});
@@ -102,7 +107,7 @@ def dbt_project(settings: Settings) -> Iterator[Result]:
             runs.append(project.reported())
             commands.append(Timing(command.ms, runs[-1].strategy))
         running[side], whole[side] = median(runs), median(commands)
-    with duckdb.connect(projects["duckstring"].file) as con:
+    with projects["duckstring"].connect() as con:
         con.execute(f"ATTACH '{projects['recompute'].file}' AS twin (READ_ONLY)")
         for mart, key in KEYS.items():
             check(con, f"shop.main.{mart}", f"FROM twin.{mart}", key)

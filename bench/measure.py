@@ -74,11 +74,13 @@ def at_most(
     label: str,
     value: float,
     base: float,
-    limit: float,
+    limit: float | None,
     section: str = "Other bounds",
     unit: str = "ms",
 ) -> Bound:
     measured = f"{value / base:.2f}× ({figure(value)} against {figure(base)} {unit})"
+    if limit is None:
+        return Bound(section, label, measured)
     return Bound(section, label, measured, f"at most {limit:g}×", value <= limit * base)
 
 

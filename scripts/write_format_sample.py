@@ -10,14 +10,16 @@ from pathlib import Path
 
 import duckdb
 
-SAMPLE = Path(__file__).resolve().parents[1] / "test/formats/sample.sql"
+FORMATS = Path(__file__).resolve().parents[1] / "test/formats"
+SCRIPTS = ["sample.sql", "sample_2.sql"]
 
 
 def write_sample(extension: Path, archive: Path) -> None:
     with tempfile.TemporaryDirectory() as directory, contextlib.chdir(directory):
         with duckdb.connect("sample.duckdb", config={"allow_unsigned_extensions": True}) as con:
             con.load_extension(str(extension))
-            for statement in con.extract_statements(SAMPLE.read_text()):
+            sql = "".join((FORMATS / script).read_text() for script in SCRIPTS)
+            for statement in con.extract_statements(sql):
                 con.execute(statement).fetchall()
         with tarfile.open(archive, "w:xz") as packed:
             packed.add("sample.duckdb")

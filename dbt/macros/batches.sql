@@ -7,11 +7,13 @@
 
 {# Only the root project can put this in place of dbt's. #}
 {% macro is_incremental() %}
-  {% if not execute or model.config.materialized not in duckstring.batch_materializations() %}
+  {# A unit test has no relation, and overrides this macro to make it true. #}
+  {% if not execute or model.resource_type == 'unit_test' %}
+    {{ return(false) }}
+  {% elif model.config.materialized not in duckstring.batch_materializations() %}
     {{ return(dbt.is_incremental()) }}
   {% endif %}
-  {# A unit test has no relation. #}
-  {% set existing = load_cached_relation(this) if model.resource_type == 'model' else none %}
+  {% set existing = load_cached_relation(this) %}
   {{ return(existing is not none and existing.is_table and not should_full_refresh()) }}
 {% endmacro %}
 

@@ -14,6 +14,7 @@
 //! So only fingerprints of rows with the same column types can be compared.
 
 use std::ffi::CStr;
+use std::ops::Range;
 
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -42,6 +43,17 @@ impl Scalar for Fingerprint {
 pub fn fingerprints(columns: &[&Vector], count: usize) -> Result<Vec<u128>> {
     let cells = Cells::of(columns, 0..count)?;
     Ok((0..count).map(|row| xxh3_128(cells.rows(row, 1))).collect())
+}
+
+/// One fingerprint for each stretch of rows, which depends on their order.
+pub fn of_stretches(
+    columns: &[&Vector],
+    count: usize,
+    stretches: &[Range<usize>],
+) -> Result<Vec<u128>> {
+    let cells = Cells::of(columns, 0..count)?;
+    let of = |rows: &Range<usize>| xxh3_128(cells.rows(rows.start, rows.len()));
+    Ok(stretches.iter().map(of).collect())
 }
 
 /// Row numbers in a vector. Only these are read: the others may hold no value at all.

@@ -1,6 +1,7 @@
 //! The SQL functions that generated SQL calls where native code wins: fingerprints, exact sums
 //! and ordered scans. Users' stored views and macros never need them.
 
+mod block_digest;
 mod checksum;
 mod ema;
 mod exact;
@@ -19,6 +20,7 @@ use crate::ffi::Registry;
 pub fn register(registry: &Registry) -> Result<()> {
     registry.scalar::<fingerprint::Fingerprint>()?;
     registry.aggregate::<checksum::Checksum>()?;
+    registry.scalar::<block_digest::BlockDigest>()?;
     registry.scalar::<row_set::Add>()?;
     registry.scalar::<row_set::Take>()?;
     registry.scalar::<row_set::Left>()?;

@@ -38,6 +38,7 @@ def test_eight_connections_write_refresh_and_read(tmp_path, threads, soak):
         call(own, UPSERT(5000 + turn, 2))
         event = f"SELECT {1000 + 8 * turn + number} AS id, 1 AS sku"
         call(own, f"COPY ({event}) TO 'trickle:events' (FORMAT trickle_append)")
+        call(own, f"INSERT INTO stock VALUES ({1000 + turn}, {number}, 0, '2200-01-01')")
 
     def refresh(own, number, turn):
         call(own, pipeline.writes(8 * turn + number)[1])
@@ -47,7 +48,7 @@ def test_eight_connections_write_refresh_and_read(tmp_path, threads, soak):
         assert scalar(own, "SELECT (SELECT sum(amount) FROM sales) = sum(total) FROM totals")
         assert scalar(own, "SELECT count(*) FROM trickle_window('totals')") == 4
         assert scalar(own, "SELECT ok FROM trickle_verify('totals')")
-        assert len(call(own, "FROM trickle_tables()")) == 7
+        assert len(call(own, "FROM trickle_tables()")) == len(pipeline.TRICKLES)
 
     def work(number):
         with con.cursor() as own:

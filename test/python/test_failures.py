@@ -63,7 +63,7 @@ def test_a_killed_process_keeps_exactly_the_calls_that_committed(path, soak):
             for name, step in reached.items():
                 assert_same_rows(con, data(name), pipeline.sources(step)[name])
             last_runs = "SELECT DISTINCT f FROM trickle_tables() WHERE definition IS NOT NULL"
-            assert len(call(con, last_runs)) in (1, 4), "a refresh committed some views only"
+            assert len(call(con, last_runs)) in (1, 5), "a refresh committed some views only"
             pipeline.assert_whole(con)
     with connect(path) as con:
         pipeline.assert_verified(con)

@@ -104,6 +104,22 @@ def test_checksum_is_the_wrapping_weighted_sum(con):
     assert one(con, f"_duckstring_checksum(f, w) FROM {rows} WHERE w > 9") == 0
 
 
+def test_a_block_digest_covers_each_of_its_rows_and_no_other(con):
+    def digests(value):
+        piece = f"_duckstring_block_digest(i // 100, {value}, 'long enough to be on the heap')"
+        pieces = f"SELECT i // 100 AS block, {piece} AS piece FROM range(5000) r(i)"
+        sums = f"SELECT block, _duckstring_checksum(piece, 1) FROM ({pieces}) WHERE piece <> 0"
+        return set(con.execute(f"{sums} GROUP BY block").fetchall())
+
+    before = digests("i")
+    assert len(before) == 50
+    # Row 2048 starts DuckDB's second batch.
+    for row in [0, 1, 99, 2047, 2048, 2099, 4999]:
+        for other in ["-1", "NULL"]:
+            changed = digests(f"if(i = {row}, {other}, i)") - before
+            assert [block for block, _ in changed] == [row // 100]
+
+
 def nearest(value):
     try:
         return float(value)

@@ -37,8 +37,9 @@ impl Blocks {
 impl Parts for Blocks {
     fn digests(&self) -> String {
         format!(
-            "SELECT {PART} AS part, _duckstring_checksum(_duckstring_fingerprint({}), 1) AS digest \
-             FROM ({}) GROUP BY {PART}",
+            "SELECT part, _duckstring_checksum(piece, 1) AS digest FROM (\
+             SELECT {PART} AS part, _duckstring_block_digest({PART}, {}) AS piece FROM ({})\
+             ) WHERE piece <> 0 GROUP BY part",
             names(&self.columns),
             self.rows
         )
