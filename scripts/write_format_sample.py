@@ -1,4 +1,4 @@
-"""Writes an archive of a database and published directories that use every kind of state."""
+"""Writes an archive of databases and published directories that use every kind of state."""
 
 from __future__ import annotations
 
@@ -11,19 +11,21 @@ from pathlib import Path
 import duckdb
 
 FORMATS = Path(__file__).resolve().parents[1] / "test/formats"
-SCRIPTS = ["sample.sql", "sample_2.sql"]
+DATABASES = ["sample", "later"]
 
 
 def write_sample(extension: Path, archive: Path) -> None:
     with tempfile.TemporaryDirectory() as directory, contextlib.chdir(directory):
-        with duckdb.connect("sample.duckdb", config={"allow_unsigned_extensions": True}) as con:
-            con.load_extension(str(extension))
-            sql = "".join((FORMATS / script).read_text() for script in SCRIPTS)
-            for statement in con.extract_statements(sql):
-                con.execute(statement).fetchall()
+        for name in DATABASES:
+            with duckdb.connect(
+                f"{name}.duckdb", config={"allow_unsigned_extensions": True}
+            ) as con:
+                con.load_extension(str(extension))
+                for statement in con.extract_statements((FORMATS / f"{name}.sql").read_text()):
+                    con.execute(statement).fetchall()
         with tarfile.open(archive, "w:xz") as packed:
-            packed.add("sample.duckdb")
-            packed.add("published")
+            for path in sorted(Path().iterdir()):
+                packed.add(path)
 
 
 if __name__ == "__main__":

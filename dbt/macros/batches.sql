@@ -21,10 +21,8 @@
 {# Refuses a model that would get other rows here than as an incremental one. #}
 {% macro check_batch_model(writer) %}
   {% set own = 'macro.duckstring.is_incremental' %}
-  {% set called = duckstring.macros_reached(model.depends_on.macros | reject('eq', own)) %}
-  {# For a call inside a macro, dbt may record any package's macro of that name. #}
-  {% set asks = (called | join(' ') ~ ' ').count('.is_incremental ') %}
-  {% if asks and own not in duckstring.macros_reached([context['is_incremental'].macro.unique_id]) %}
+  {% set is_overridden = own in duckstring.macros_reached([context['is_incremental'].macro.unique_id]) %}
+  {% if duckstring.asks_is_incremental() and not is_overridden %}
     {% do exceptions.raise_compiler_error(
         'is_incremental() is always false in a ' ~ writer ~ ' model until a file in the '
         ~ "project's macros folder has this line:\n"
@@ -35,7 +33,8 @@
     {% set strategy = config.get('incremental_strategy') %}
     {% if not config.get('unique_key') or strategy == 'append' %}
       {% do exceptions.raise_compiler_error(
-          "trickle_upsert replaces rows by unique_key. To only add rows, use materialized='trickle_append'.") %}
+          "trickle_upsert replaces rows by unique_key. To only add rows, use "
+          ~ "materialized='trickle_append' with no unique_key.") %}
     {% elif strategy not in [none, 'default', 'merge', 'delete+insert'] %}
       {% do exceptions.raise_compiler_error(
           "trickle_upsert replaces rows by unique_key, and has no incremental_strategy '" ~ strategy ~ "'.") %}
@@ -49,6 +48,15 @@
           ~ 'sequence_by and delete_when choose among rows.') %}
     {% endfor %}
   {% endif %}
+{% endmacro %}
+
+
+{# Whether the model calls the project's is_incremental(), itself or through a macro. #}
+{% macro asks_is_incremental() %}
+  {% set own = 'macro.duckstring.is_incremental' %}
+  {% set called = duckstring.macros_reached(model.depends_on.macros | reject('eq', own)) %}
+  {# For a call inside a macro, dbt may record any package's macro of that name. #}
+  {{ return('.is_incremental ' in called | join(' ') ~ ' ') }}
 {% endmacro %}
 
 

@@ -10,7 +10,8 @@
 
   {% if not should_full_refresh() %}
     {% set keeps_rows = same_kind or writer in duckstring.batch_materializations() %}
-    {% if has_table and not keeps_rows and 'append' in [mode, stored and stored.mode] %}
+    {% set has_history = 'append' in [mode, stored and stored.mode] or duckstring.asks_is_incremental() %}
+    {% if has_table and not keeps_rows and has_history %}
       {% do exceptions.raise_compiler_error(
           relation ~ ' was built with another materialization or mode, and may hold rows that '
           ~ 'its query no longer returns. Run with --full-refresh to replace it.') %}
@@ -21,7 +22,7 @@
     {# The strategy is stored, and 'full' keeps no state: put the model's own back. #}
     {% do duckstring.call_writer(writer, relation, query, options) %}
     {{ return(run) }}
-  {% elif same_kind and writer == 'trickle_merge' and duckstring.key_text(options.pk) == stored.key %}
+  {% elif same_kind and writer == 'trickle_merge' and duckstring.key_names(options.pk) == duckstring.key_names(stored.key) %}
     {% do options.update(on_schema_change='replace') %}
   {% else %}
     {% do options.update(on_existing='replace') %}
@@ -40,7 +41,7 @@
     select
       definition is not null as is_view,
       mode,
-      lower(coalesce(array_to_string(pk, ','), '')) as key
+      coalesce(array_to_string(pk, ','), '') as key
     from trickle_tables(name := {{ duckstring.literal(relation.render()) }}, check_stale := false)
   {% endset %}
   {% set rows = run_query(query).rows %}
@@ -48,6 +49,6 @@
 {% endmacro %}
 
 
-{% macro key_text(key) %}
-  {{ return((key if key is string else (key or []) | join(',')) | lower) }}
+{% macro key_names(key) %}
+  {{ return((key if key is string else (key or []) | join(',')).lower().split(',') | sort) }}
 {% endmacro %}

@@ -17,7 +17,7 @@ use self::source::Input;
 use self::taken::{Scope, Taking};
 use self::text::Misfit;
 use crate::error::{Result, bail};
-use crate::session::{Session, parse_name};
+use crate::session::{RelationKind, Session, parse_name};
 use crate::sql::{TableName, list, mentions, user_columns};
 use crate::store::{
     Catalog, Feed, Freshness, Mode, OnExisting, Report, Spec, Strategy, Trickle, Writer,
@@ -62,7 +62,7 @@ impl Request {
                 None => session.resolve_target(&parts)?,
             };
             let mut catalog = Catalog::load(session, &table.database)?;
-            let taken_over = self.take_over(session, &mut catalog, &table)?;
+            let taken_over = self.take_over(session, &mut catalog, &parts, &table)?;
             let mut writer = self.open(session, &mut catalog, table)?;
             let (strategy, reason) = match self.take(session, &mut writer, source()?)? {
                 // However many files an append reads, it only adds to the table.
@@ -81,15 +81,21 @@ impl Request {
         &self,
         session: &Session,
         catalog: &mut Catalog,
+        given: &[String],
         table: &TableName,
     ) -> Result<Option<String>> {
         let policy = self.spec.on_existing;
-        let has_table = catalog.vacate(session, table, policy, |known| self.can_write(known))?;
+        let left = catalog.vacate(session, given, table, policy, |it| self.can_write(it))?;
+        let has_table = left == Some(RelationKind::Table);
         if !has_table || policy == OnExisting::Replace || self.inlet == Inlet::Merge {
             return Ok(None);
         }
         let mut earlier = self.clone();
-        earlier.spec.f = Some(Freshness(self.spec.f.unwrap_or(catalog.next_f()).0 - 1));
+        let f = Freshness(self.spec.f.unwrap_or(catalog.next_f()).0 - 1);
+        if !f.is_finite() {
+            bail!("f leaves no time before it for the table's own rows; give a later one");
+        }
+        earlier.spec.f = Some(f);
         let mut writer = earlier.open(session, catalog, table.clone())?;
         let columns = user_columns(session.columns(table)?);
         writer

@@ -80,7 +80,10 @@ impl<'a> Taking<'a> {
         } else if writer.is_replay() {
             Scope::All("a replay reads every file")
         } else if !is_kept {
-            Scope::All("it was written by another call since these files were last read")
+            Scope::All(
+                "it was written by another call since these files were last read, \
+                 or under other options or settings",
+            )
         } else {
             taking.differing(writer)?
         };

@@ -17,22 +17,34 @@ pub enum OnExisting {
 
 impl Catalog {
     /// Unless `policy` is to fail, leaves at `table` only a Trickle that `suits` the writer, or a
-    /// plain table for its first run to replace. Says whether it is the latter.
+    /// plain table or view for its first run to replace. Says which of those two it is. `given` is
+    /// the name as the caller wrote it.
     pub fn vacate(
         &mut self,
         session: &Session,
+        given: &[String],
         table: &TableName,
         policy: OnExisting,
         suits: impl Fn(&Trickle) -> bool,
-    ) -> Result<bool> {
+    ) -> Result<Option<RelationKind>> {
         if policy == OnExisting::Fail {
-            return Ok(false);
+            return Ok(None);
         }
         let known = self.get_live(session, table)?;
         let goes_on = policy == OnExisting::TakeOver && known.is_some_and(suits);
         let Some(kind) = session.kind_of(table)?.filter(|_| !goes_on) else {
-            return Ok(false);
+            return Ok(None);
         };
+        let is_it = |it: TableName| it.to_string().eq_ignore_ascii_case(&table.to_string());
+        if !session.intended_name(given)?.is_some_and(is_it) {
+            bail!(
+                "it would replace {table}, which is not first on the search path; \
+                 give that full name, or the one to create"
+            );
+        }
+        if let Some(owner) = (self.trickles().iter()).find(|it| is_it(it.public_log())) {
+            bail!("it is the log of {}; choose another name", owner.name);
+        }
         if session
             .warn_of_uncommitted()
             .is_some_and(|written| written.eq_ignore_ascii_case(&table.database))
@@ -50,9 +62,6 @@ impl Catalog {
             self.amend(&id).0.is_lost = true;
             self.remove(session, &id)?;
         }
-        if kind == RelationKind::View {
-            session.drop_relation(table)?;
-        }
-        Ok(kind == RelationKind::Table)
+        Ok(Some(kind))
     }
 }

@@ -2,6 +2,7 @@
 //! another way.
 
 use super::definition::{Definition, Options, Record};
+use super::dependants::refuse_reading_itself;
 use super::order::Order;
 use super::retry::Setbacks;
 use super::run::{RunOptions, Runner};
@@ -22,7 +23,7 @@ pub fn define(
         let table = session.resolve_target(name)?;
         let is_view = |known: &Trickle| known.view.is_some();
         let mut catalog = runner.sources.catalogs.of(&table.database)?;
-        catalog.vacate(session, &table, run.on_existing, is_view)?;
+        let replaced = catalog.vacate(session, name, &table, run.on_existing, is_view)?;
         drop(catalog);
         let mut definition = Definition {
             query: write_query()?,
@@ -40,6 +41,9 @@ pub fn define(
             definition.settings = known.settings.with_search_path(&session.search_path());
         }
         runner.run(&table, definition, None)?;
+        if replaced.is_some() {
+            refuse_reading_itself(&runner.sources.catalogs, &table)?;
+        }
         Ok(table.database)
     })
 }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use super::compile::{Compiled, compiled};
 use super::definition::{Definition, StrategyOption};
 use super::order::as_view;
+use super::run::cycle;
 use crate::error::Result;
 use crate::follow::{self, Origin};
 use crate::ir::{self, Source};
-use crate::sql::mentions;
+use crate::sql::{TableName, mentions};
 use crate::store::{Catalogs, Health, SourceRecord, Trickle};
 
 pub struct Dependant {
@@ -53,6 +54,31 @@ pub fn dependants(catalogs: &Catalogs, first: &Trickle) -> Result<Vec<Dependant>
         }
     }
     Ok(found)
+}
+
+/// For a view that has just replaced a relation. The views upstream have no record yet of reading
+/// it, so their queries are asked.
+pub fn refuse_reading_itself(catalogs: &Catalogs, view: &TableName) -> Result<()> {
+    let Some((itself, _)) = catalogs.live(view)? else {
+        return Ok(());
+    };
+    let (mut seen, mut waiting) = (vec![], vec![(itself.clone(), vec![view.clone()])]);
+    while let Some((reader, chain)) = waiting.pop() {
+        let plan = plan_of(catalogs, &reader).map_err(|error| error.about(&reader.name))?;
+        for source in plan.iter().flat_map(|it| &it.plan.symbols.sources) {
+            if exposes(source, &itself) {
+                return Err(cycle(chain.iter().chain([view])));
+            }
+            if let Some(table) = source.table.as_ref().filter(|it| !seen.contains(*it))
+                && let Some((next, _)) = catalogs.live(table)?
+                && next.is_refreshed()
+            {
+                seen.push(table.clone());
+                waiting.push((next, [chain.clone(), vec![table.clone()]].concat()));
+            }
+        }
+    }
+    Ok(())
 }
 
 /// If `reader` reads `read`, whether it does so through a `trickle_` function.

@@ -96,7 +96,10 @@ def test_incremental_models_keep_their_rows_and_their_condition(shop):
     shop.model("keyless", NEWER.split("{%")[0], materialized="trickle_upsert")
     partial = {"unique_key": "id", "merge_update_columns": ["amount"]}
     shop.model("partial", NEWER.split("{%")[0], materialized="trickle_upsert", **partial)
-    log = shop.build("--select", *moved, "keyless", "partial", succeeds=False)
+    shop.model("twin_log", "{{ newer() }}", materialized="trickle")
+    log = shop.build("--select", *moved, "keyless", "partial", "twin_log", succeeds=False)
+    assert "--full-refresh" in log["twin_log"]
+    shop.model("twin_log", "{{ newer() }}", materialized="incremental")
     assert all(OVERRIDE in log[name] for name in moved)
     assert "trickle_append" in log["keyless"] and "merge_update_columns" in log["partial"]
 
@@ -134,7 +137,8 @@ def test_feeds_and_cost_options(shop):
     assert shop.sql("SELECT customer FROM by_customer") == [(n // 10,) for n in range(40)]
 
     shop.sql("""
-        DELETE FROM raw.events; INSERT INTO raw.events VALUES (1, 0, 'late'), (2, 2, NULL), (3, 0, 'late');
+        DELETE FROM raw.events;
+        INSERT INTO raw.events VALUES (1, 0, 'late'), (2, 2, NULL), (3, 0, 'late');
         ALTER TABLE raw.orders DROP amount; UPDATE raw.wide SET n = 1""")
     log = shop.build("--exclude", "by_customer")
     assert shop.sql("FROM fed") == [(1, 2, "new")]

@@ -25,7 +25,8 @@ def sources(step, size=300):
             FROM range(20) r(i)""",
         "events": f"SELECT i AS id, i % 5 AS sku FROM range({size + 3 * step}) r(i)",
         "stock": f"""SELECT i // 3 AS shelf, i % 20 AS sku, {step} * (i = {step})::INT AS moved,
-            make_date(2000 + 200 * (i % 2), 1, 1) AS expires FROM range({step}, {step + size}) r(i)""",
+            make_date(2000 + 200 * (i % 2), 1, 1) AS expires
+            FROM range({step}, {step + size}) r(i)""",
     }
 
 

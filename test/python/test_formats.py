@@ -21,10 +21,11 @@ def assert_verified(con):
         assert verdict["ok"], (trickle, verdict)
 
 
-@pytest.mark.parametrize(
-    "archive", [None, *RELEASED], ids=lambda path: path.name if path else "new"
-)
-def test_a_sample_opens_refreshes_and_verifies(archive, tmp_path, monkeypatch):
+def label(archive):
+    return archive.name if archive else "new"
+
+
+def unpack(archive, tmp_path, monkeypatch):
     if archive is None:
         archive = tmp_path / "new.tar.xz"
         write_sample(EXTENSION, archive)
@@ -32,6 +33,10 @@ def test_a_sample_opens_refreshes_and_verifies(archive, tmp_path, monkeypatch):
     with tarfile.open(archive) as packed:
         packed.extractall(filter="data")
 
+
+@pytest.mark.parametrize("archive", [None, *RELEASED], ids=label)
+def test_a_sample_opens_refreshes_and_verifies(archive, tmp_path, monkeypatch):
+    unpack(archive, tmp_path, monkeypatch)
     with connect("sample.duckdb") as con:
         assert_verified(con)
         assert_same_rows(
@@ -46,7 +51,7 @@ def test_a_sample_opens_refreshes_and_verifies(archive, tmp_path, monkeypatch):
 
         rebuilt = [run for run in call(con, "CALL trickle_refresh()") if run["strategy"] == "full"]
         assert {run["reason"] for run in rebuilt} <= {"its state had to be built afresh"}
-        assert bool(rebuilt) == (archive.name == "1.tar.xz")
+        assert bool(rebuilt) == (label(archive) == "1.tar.xz")
 
         call(con, "CALL trickle_append('shop.line', 'FROM orders(2)')")
         call(con, "CALL trickle_merge('visit', 'FROM visits(3)')")
@@ -63,3 +68,33 @@ def test_a_sample_opens_refreshes_and_verifies(archive, tmp_path, monkeypatch):
             if view["name"] not in LAGGING:
                 stored, query = f"{DATA} {view['name']}", f"{DATA} ({view['definition']})"
                 assert_same_rows(con, stored, query, rel_tol=1e-9)
+
+
+@pytest.mark.parametrize("archive", [None, *RELEASED[1:]], ids=label)
+def test_what_format_2_added_goes_on(archive, tmp_path, monkeypatch):
+    unpack(archive, tmp_path, monkeypatch)
+    with connect() as con:
+        call(con, "ATTACH 'later.duckdb' AS other (READ_ONLY); USE other")
+        stale = call(con, "SELECT name FROM trickle_tables() WHERE stale ORDER BY name")
+        assert stale == [{"name": "newest"}, {"name": "pending"}]
+
+    with connect("later.duckdb") as con:
+        # Another DuckDB has other settings, so the files may be read again once.
+        assert not call(con, "CALL trickle_refresh(name := 'fee')")[0]["changed"]
+        (tmp_path / "fees_2.csv").write_text("id;day;fee\n3;04/05/2026;1,234\n")
+        call(con, "INSERT INTO reading VALUES (400, 1, 30, '2200-01-01')")
+        late = "FROM (VALUES (1, 4, 'late'), (3, 2, 'di')) v(id, seq, name)"
+        call(con, "CALL trickle_upsert('account', ?)", [late])
+        runs = call(con, "CALL trickle_refresh()")
+        runs += call(con, "CALL trickle_publish('account', 'published/account')")
+        assert [run["strategy"] for run in runs] == ["incremental"] * 7
+
+        for view in call(con, "FROM trickle_tables() WHERE definition IS NOT NULL"):
+            assert_same_rows(con, f"FROM {view['name']}", view["definition"])
+        assert_same_rows(con, "FROM followed", "FROM reading")
+        assert call(con, "SELECT day::TEXT AS day, fee FROM fee WHERE id = 3") == [
+            {"day": "2026-05-04", "fee": 1.234}
+        ]
+        call(con, "CALL trickle_draw('drawn', 'published/account')")
+        assert call(con, "FROM drawn") == [{"id": 3, "seq": 2, "name": "di"}]
+        assert not call(con, "FROM trickle_versions('names') WHERE id = 2")

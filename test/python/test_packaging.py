@@ -59,3 +59,19 @@ def test_installs_from_a_clone(soak, tmp_path):
     run("make", "dist", f"DUCKDB_VERSIONS={VERSION}", cwd=clone, env=environment)
     for client in CLIENTS:
         run_readme_example(client, clone / "build/dist", tmp_path / client)
+
+
+def planned(*targets, **variables):
+    """The commands that make would run in a fresh checkout."""
+    environment = {"PATH": os.environ["PATH"], **variables}
+    return run("make", "--dry-run", "VENVS=build/absent", *targets, cwd=ROOT, env=environment)
+
+
+def test_the_community_ci_builds_in_a_container_and_tests_on_the_host():
+    setup = ["set_duckdb_version", "set_duckdb_tag", "set_duckdb_repository", "configure_ci"]
+    inside = planned(*setup, "configure", "release", "test_release", LINUX_CI_IN_DOCKER="1")
+    assert "build_extension.py release" in inside
+    assert "pip install" not in inside and "test/sql" not in inside
+
+    outside = planned("test_release", LINUX_CI_IN_DOCKER="0")
+    assert "test/sql" in outside and "build_extension.py" not in outside

@@ -2,6 +2,7 @@
 
 use super::{Writer, spell_key};
 use crate::error::{Result, bail};
+use crate::session::RelationKind;
 use crate::sql::{
     Column, FRESHNESS, TableName, find, is_reserved, list, literal, names, user_columns,
 };
@@ -37,7 +38,13 @@ impl Writer<'_> {
             None => self
                 .session
                 .execute(&format!("CREATE TABLE {table} AS {select}"))?,
-            Some(_) => rewrite(self.session, &table, &select)?,
+            Some(RelationKind::Table) => rewrite(self.session, &table, &select)?,
+            // The rows may come from the view that they replace.
+            Some(RelationKind::View) => {
+                let rows = self.session.scratch(&select)?.name;
+                self.session.drop_relation(&table)?;
+                (self.session).execute(&format!("CREATE TABLE {table} AS FROM {rows}"))?
+            }
         };
         if !is_new {
             self.trickle.drop_companions(self.session)?;

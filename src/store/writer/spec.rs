@@ -117,7 +117,7 @@ pub fn refuse_unusable_name(
     }
     let kind = match session.kind_of(table)? {
         None => return Ok(()),
-        Some(RelationKind::Table) if policy != OnExisting::Fail => return Ok(()),
+        Some(_) if policy != OnExisting::Fail => return Ok(()),
         Some(RelationKind::Table) => "table",
         Some(RelationKind::View) => "view",
     };

@@ -1,6 +1,4 @@
--- What format 2 added. It runs after sample.sql, in a schema of its own.
-CREATE SCHEMA later;
-USE later;
+-- A second database, with the kinds of state that format 2 added.
 CREATE TABLE reading AS
     SELECT i AS id, i % 7 AS meter, i % 11 AS level, make_date(1900 + 300 * (i % 2), 1, 1) AS due
     FROM range(400) r(i);
