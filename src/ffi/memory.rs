@@ -1,16 +1,22 @@
 //! Memory of our own, outside DuckDB's buffer manager.
 
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
-/// Zeros for random access, on huge pages where there are any. `None` if memory is short.
-pub fn zeroed_words(count: usize) -> Option<Box<[AtomicU64]>> {
-    let layout = std::alloc::Layout::array::<AtomicU64>(count.max(1)).ok()?;
-    // SAFETY: the size is not zero, all zeroes is an `AtomicU64`, and the box frees this layout.
+/// # Safety
+/// All zeroes is a value of it, and it is not empty.
+pub unsafe trait Zeroable {}
+unsafe impl Zeroable for AtomicU32 {}
+unsafe impl Zeroable for [AtomicU64; 3] {}
+
+/// At least one zero, on huge pages where there are any. `None` if memory is short.
+pub fn zeroed<T: Zeroable>(count: usize) -> Option<Box<[T]>> {
+    let layout = std::alloc::Layout::array::<T>(count.max(1)).ok()?;
+    // SAFETY: the size is not zero, all zeroes is a `T`, and the box frees this layout.
     unsafe {
         let start = std::ptr::NonNull::new(std::alloc::alloc_zeroed(layout))?.as_ptr();
         advise_huge_pages(start, layout.size());
-        let words = std::ptr::slice_from_raw_parts_mut(start.cast(), count.max(1));
-        Some(Box::from_raw(words))
+        let items = std::ptr::slice_from_raw_parts_mut(start.cast(), count.max(1));
+        Some(Box::from_raw(items))
     }
 }
 
@@ -28,15 +34,15 @@ fn advise_huge_pages(start: *mut u8, length: usize) {
 #[cfg(not(target_os = "linux"))]
 fn advise_huge_pages(_: *mut u8, _: usize) {}
 
-/// Starts fetching `word` into the cache, where the processor can be asked to.
+/// Starts fetching `item` into the cache, where the processor can be asked to.
 #[inline(always)]
-pub fn prefetch(word: &AtomicU64) {
+pub fn prefetch<T>(item: &T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 has SSE, and a prefetch reads nothing.
     unsafe {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T0>(word.as_ptr().cast());
+        _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(item).cast());
     }
     #[cfg(not(target_arch = "x86_64"))]
-    std::hint::black_box(word.load(std::sync::atomic::Ordering::Relaxed));
+    std::hint::black_box(item);
 }

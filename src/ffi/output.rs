@@ -53,7 +53,7 @@ impl Output<'_> {
         unsafe { self.data.cast::<T>().add(position).write_unaligned(value) }
     }
 
-    fn set_null(&mut self, row: usize) {
+    pub fn set_null(&mut self, row: usize) {
         let position = self.position(row);
         // SAFETY: the row is checked, and the mask is made before it is read.
         unsafe {

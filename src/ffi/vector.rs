@@ -179,8 +179,11 @@ impl<'a> Vector<'a> {
             DUCKDB_TYPE_DUCKDB_TYPE_DOUBLE => self.double(row).map(Value::Double),
             DUCKDB_TYPE_DUCKDB_TYPE_TIMESTAMP_TZ => self.bigint(row).map(Value::Timestamp),
             DUCKDB_TYPE_DUCKDB_TYPE_VARCHAR => {
-                let text = self.bytes(row).map(String::from_utf8_lossy);
-                text.map(|text| Value::Text(text.into()))
+                let text = self.bytes(row).map(|text| String::from_utf8(text.into()));
+                let text = text
+                    .transpose()
+                    .map_err(|it| crate::error::Error::new(it.to_string()))?;
+                text.map(Value::Text)
             }
             DUCKDB_TYPE_DUCKDB_TYPE_LIST => {
                 let (elements, span) = (self.all_elements(), self.span(row).unwrap_or_default());
@@ -237,6 +240,19 @@ impl<'a> Vector<'a> {
     pub fn fixed<const WIDTH: usize>(&self, row: usize) -> Option<&'a [u8; WIDTH]> {
         debug_assert_eq!(self.layout.width(), WIDTH);
         self.is_valid(row).then(|| &self.data.as_chunks().0[row])
+    }
+
+    /// [`Self::fixed`] of every row, unless one is NULL.
+    pub fn without_nulls<const WIDTH: usize>(&self) -> Option<&'a [[u8; WIDTH]]> {
+        debug_assert_eq!(self.layout.width(), WIDTH);
+        let (full, rest) = (self.rows / 64, self.rows / 64 * 64..self.rows);
+        let is_whole = self
+            .validity
+            .iter()
+            .take(full)
+            .all(|word| *word == u64::MAX)
+            && rest.into_iter().all(|row| self.is_valid(row));
+        is_whole.then_some(self.data.as_chunks().0)
     }
 
     #[inline(always)]

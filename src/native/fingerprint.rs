@@ -14,7 +14,6 @@
 //! So only fingerprints of rows with the same column types can be compared.
 
 use std::ffi::CStr;
-use std::ops::Range;
 
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -43,17 +42,6 @@ impl Scalar for Fingerprint {
 pub fn fingerprints(columns: &[&Vector], count: usize) -> Result<Vec<u128>> {
     let cells = Cells::of(columns, 0..count)?;
     Ok((0..count).map(|row| xxh3_128(cells.rows(row, 1))).collect())
-}
-
-/// One fingerprint for each stretch of rows, which depends on their order.
-pub fn of_stretches(
-    columns: &[&Vector],
-    count: usize,
-    stretches: &[Range<usize>],
-) -> Result<Vec<u128>> {
-    let cells = Cells::of(columns, 0..count)?;
-    let of = |rows: &Range<usize>| xxh3_128(cells.rows(rows.start, rows.len()));
-    Ok(stretches.iter().map(of).collect())
 }
 
 /// Row numbers in a vector. Only these are read: the others may hold no value at all.
@@ -116,11 +104,11 @@ struct ColumnWriter<'a, R> {
 impl<R: Rows> ColumnWriter<'_, R> {
     fn write(self, column: &Vector) -> Result<()> {
         match column.layout() {
-            Layout::Fixed(1) => self.fill::<1>(|row| column.fixed(row).copied()),
-            Layout::Fixed(2) => self.fill::<2>(|row| column.fixed(row).copied()),
-            Layout::Fixed(4) => self.fill::<4>(|row| column.fixed(row).copied()),
-            Layout::Fixed(8) => self.fill::<8>(|row| column.fixed(row).copied()),
-            Layout::Fixed(_) => self.fill::<16>(|row| column.fixed(row).copied()),
+            Layout::Fixed(1) => self.copy::<1>(column),
+            Layout::Fixed(2) => self.copy::<2>(column),
+            Layout::Fixed(4) => self.copy::<4>(column),
+            Layout::Fixed(8) => self.copy::<8>(column),
+            Layout::Fixed(_) => self.copy::<16>(column),
             Layout::Float => self.fill(|row| column.fixed(row).copied().map(canonical_float)),
             Layout::Double => self.fill(|row| column.fixed(row).copied().map(canonical_double)),
             Layout::Bytes => self.fill(|row| column.bytes(row).map(digest)),
@@ -160,6 +148,13 @@ impl<R: Rows> ColumnWriter<'_, R> {
             }
         }
         Ok(())
+    }
+
+    fn copy<const WIDTH: usize>(self, column: &Vector) {
+        match column.without_nulls::<WIDTH>() {
+            Some(values) => self.fill(|row| Some(values[row])),
+            None => self.fill::<WIDTH>(|row| column.fixed(row).copied()),
+        }
     }
 
     #[inline]

@@ -11,6 +11,7 @@ mod row_set;
 mod tally;
 mod variant;
 
+pub use block_digest::BLOCK_BITS;
 pub use row_set::RowSet;
 pub use tally::{Tally, Totals, Wanted};
 
@@ -21,6 +22,7 @@ pub fn register(registry: &Registry) -> Result<()> {
     registry.scalar::<fingerprint::Fingerprint>()?;
     registry.aggregate::<checksum::Checksum>()?;
     registry.scalar::<block_digest::BlockDigest>()?;
+    registry.scalar::<block_digest::Blend>()?;
     registry.scalar::<row_set::Add>()?;
     registry.scalar::<row_set::Take>()?;
     registry.scalar::<row_set::Left>()?;

@@ -1,5 +1,7 @@
 //! A plain table, a set of files or a table function, whose change is found with a mirror.
 
+use std::collections::HashMap;
+
 use super::compared::Compared;
 use super::{Access, Position, Source, Sources, Status};
 use crate::error::Result;
@@ -42,28 +44,45 @@ impl<'a> Mirrored<'a> {
         if access == Access::Look && can_compare {
             wanted.clone_from(&held);
         }
+        // Any other source is read in all columns or in none.
+        let has_blocks = is_steady && find(&source.columns, "rowid").is_none();
         let parts = || -> Result<Box<dyn Parts>> {
             if let Origin::Files(files) = &source.origin
                 && let Some(listing) = Listing::of(session, files, &wanted)?
             {
                 return Ok(Box::new(listing));
             }
-            Ok(Box::new(
-                match is_steady && find(&source.columns, "rowid").is_none() {
-                    true => Blocks::of_table(&source.relation, &wanted),
-                    false => Blocks::of_copy(session, &source.relation, &wanted)?,
-                },
-            ))
+            Ok(Box::new(match has_blocks {
+                true => Blocks::of_table(session, &source.relation, &wanted),
+                false => Blocks::of_copy(session, &source.relation, &wanted)?,
+            }))
         };
+        let (own, checked) = (
+            if has_blocks { &columns } else { &wanted },
+            sources.checked(&mirror),
+        );
         let mut is_behind = false;
         session.scoped(|| {
             if access == Access::Look {
-                is_behind = !can_compare || mirror.differs_from(session, &*parts()?)?;
-            } else if held != wanted || !sources.is_caught_up(&mirror) {
-                let trusts_digests = access == Access::CatchUp;
-                mirror.catch_up(session, &*parts()?, &wanted, &readers, trusts_digests)?;
-                sources.note_caught_up(&mirror, database, source);
+                is_behind = !can_compare
+                    || !own.iter().all(|it| held.contains(it))
+                    || mirror.differs_from(session, &*parts()?, own)?;
+                return Ok(());
+            } else if held == wanted && own.iter().all(|it| checked.contains(it)) {
+                return Ok(());
             }
+            let mut now_checked = &wanted;
+            if held != wanted || access == Access::Reread {
+                mirror.reload(session, &*parts()?, &wanted, &readers)?;
+            } else if checked.is_empty() {
+                mirror.catch_up(session, &*parts()?, own, &readers)?;
+                now_checked = own;
+            } else {
+                // Where two views of one call read it, more may follow.
+                let rest = wanted.iter().filter(|it| !checked.contains(it)).cloned();
+                mirror.catch_up(session, &*parts()?, &Vec::from_iter(rest), &readers)?;
+            }
+            sources.note_checked(&mirror, now_checked, database, source);
             Ok(())
         })?;
         Ok(Self {
@@ -115,13 +134,13 @@ impl Source for Mirrored<'_> {
 /// The mirrors of one database, as this transaction has left them.
 pub(super) struct Mirrors {
     all: Vec<Mirror>,
-    /// The ids of those that are up to date, and whether our own writes leave them so.
-    caught_up: Vec<(String, bool)>,
+    /// By id, the columns that are up to date, and whether our own writes leave them so.
+    checked: HashMap<String, (Vec<Column>, bool)>,
 }
 
 impl Mirrors {
     pub fn note_write(&mut self) {
-        self.caught_up.retain(|(_, stays)| *stays);
+        self.checked.retain(|_, (_, stays)| *stays);
     }
 }
 
@@ -138,7 +157,7 @@ impl Sources<'_> {
             }
             let mirrors = Mirrors {
                 all: catalog.mirrors(session)?,
-                caught_up: vec![],
+                checked: HashMap::new(),
             };
             loaded.insert(database.into(), mirrors);
         }
@@ -165,20 +184,27 @@ impl Sources<'_> {
         Mirror::new(database, name, source.collations.clone())
     }
 
-    fn is_caught_up(&self, mirror: &Mirror) -> bool {
+    fn checked(&self, mirror: &Mirror) -> Vec<Column> {
         let loaded = self.mirrors.borrow();
-        let mut caught_up = loaded.values().flat_map(|mirrors| &mirrors.caught_up);
-        caught_up.any(|(id, _)| *id == mirror.id)
+        let known = loaded.values().find_map(|it| it.checked.get(&mirror.id));
+        known
+            .map(|(columns, _)| columns.clone())
+            .unwrap_or_default()
     }
 
-    fn note_caught_up(&self, mirror: &Mirror, database: &str, source: &ir::Source) {
+    fn note_checked(
+        &self,
+        mirror: &Mirror,
+        columns: &[Column],
+        database: &str,
+        source: &ir::Source,
+    ) {
         if let Some(mirrors) = self.mirrors.borrow_mut().get_mut(database) {
             mirrors.all.retain(|known| known.id != mirror.id);
             mirrors.all.push(mirror.clone());
             let may_read_trickles = source.table.is_none() && source.origin == Origin::Other;
-            mirrors
-                .caught_up
-                .push((mirror.id.clone(), !may_read_trickles));
+            let checked = (columns.into(), !may_read_trickles);
+            mirrors.checked.insert(mirror.id.clone(), checked);
         }
     }
 }

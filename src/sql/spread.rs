@@ -66,6 +66,10 @@ impl Spread {
         all
     }
 
+    pub fn ranges(&self) -> &[(i64, i64)] {
+        &self.ranges
+    }
+
     pub fn forget_ranges(&mut self) {
         self.ranges.clear();
     }

@@ -22,5 +22,5 @@ CALL trickle_erase('account', 'SELECT 2 AS id');
 CALL trickle_publish('account', 'published/account');
 
 -- A change that the mirror has logged, and that only one of its views has read.
-UPDATE reading SET level = 20 WHERE id = 399;
+UPDATE reading SET level = 20, meter = 1 WHERE id = 399;
 CALL trickle_refresh(name := 'levels');

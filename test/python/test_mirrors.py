@@ -124,6 +124,53 @@ def test_views_share_a_mirror_that_goes_with_the_last(con):
     assert not call(con, HIDDEN)
 
 
+def test_a_view_checks_only_its_own_columns(con):
+    queries = {"total": BY_SHOP, "notes": "SELECT note, count(*) AS n FROM sale GROUP BY note"}
+
+    def stale():
+        return [row["name"] for row in call(con, "FROM trickle_tables() WHERE stale")]
+
+    def strategies(*names):
+        return [refresh(con, name, queries[name]) for name in names]
+
+    con.execute(f"CREATE TABLE sale AS {SALES}")
+    for name, query in queries.items():
+        define(con, name, query)
+    con.execute("UPDATE sale SET note = 'x' WHERE id = 3")
+    assert stale() == ["notes"]
+    assert strategies("total", "notes", "total") == ["skipped", "incremental", "skipped"]
+
+    # One view takes in a note with its block, and the note then changes back.
+    con.execute("UPDATE sale SET qty = 99, note = 'y' WHERE id = 500")
+    con.execute("UPDATE sale SET note = 'z' WHERE id = 9000")
+    assert strategies("total") == ["incremental"]
+    con.execute("UPDATE sale SET note = 'n0' WHERE id = 500")
+    assert strategies("notes", "total") == ["incremental", "skipped"]
+
+    con.execute("UPDATE sale SET qty = 98 WHERE id = 1; UPDATE sale SET note = '' WHERE id = 700")
+    assert [run["strategy"] for run in call(con, "CALL trickle_refresh()")] == ["incremental"] * 2
+    assert stale() == []
+    assert strategies("notes", "total") == ["skipped"] * 2
+
+
+def test_changes_in_many_row_groups(tmp_path):
+    queries = {"total": BY_SHOP, "notes": "SELECT note, count(*) AS n FROM sale GROUP BY note"}
+    changes = [
+        "UPDATE sale SET qty = qty + 1, note = 'x' WHERE id % 50000 = {n}",
+        "DELETE FROM sale WHERE id BETWEEN 122000 + {n} * 9000 AND 131000 + {n} * 9000",
+        "DELETE FROM sale WHERE id <= {n} * 100; INSERT INTO sale VALUES (-{n}, 1, 1, 'new')",
+        "DELETE FROM sale WHERE id > 380000 - {n} * 20000; CHECKPOINT",
+    ]
+    with connect(tmp_path / "db.duckdb") as con:
+        con.execute(f"CREATE TABLE sale AS {SALES.replace('20000', '500000')}; CHECKPOINT")
+        for name, query in queries.items():
+            define(con, name, query)
+        for n, change in enumerate(changes * 2):
+            con.execute(change.format(n=n))
+            for name in sorted(queries, reverse=n % 2):
+                assert refresh(con, name, queries[name]) == "incremental"
+
+
 def test_a_column_whose_type_changes_and_changes_back(con):
     con.execute(f"CREATE TABLE sale AS {SALES}")
     define(con, "eager", BY_SHOP)

@@ -104,20 +104,43 @@ def test_checksum_is_the_wrapping_weighted_sum(con):
     assert one(con, f"_duckstring_checksum(f, w) FROM {rows} WHERE w > 9") == 0
 
 
-def test_a_block_digest_covers_each_of_its_rows_and_no_other(con):
-    def digests(value):
-        piece = f"_duckstring_block_digest(i // 100, {value}, 'long enough to be on the heap')"
-        pieces = f"SELECT i // 100 AS block, {piece} AS piece FROM range(5000) r(i)"
-        sums = f"SELECT block, _duckstring_checksum(piece, 1) FROM ({pieces}) WHERE piece <> 0"
-        return set(con.execute(f"{sums} GROUP BY block").fetchall())
+def block_digests(con, values, rows="range(5000) r(i)"):
+    pieces = f"SELECT i // 128 AS block, _duckstring_block_digest(i, {values}) AS piece FROM {rows}"
+    sums = f"SELECT block, _duckstring_checksum(piece, 1) FROM ({pieces}) WHERE piece <> 0"
+    return dict(con.execute(f"{sums} GROUP BY block").fetchall())
 
-    before = digests("i")
-    assert len(before) == 50
-    # Row 2048 starts DuckDB's second batch.
-    for row in [0, 1, 99, 2047, 2048, 2099, 4999]:
-        for other in ["-1", "NULL"]:
-            changed = digests(f"if(i = {row}, {other}, i)") - before
-            assert [block for block, _ in changed] == [row // 100]
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "({} % 100)::TINYINT",
+        "{}::INTEGER",
+        "{}::DOUBLE",
+        "{}::HUGEINT << 70",
+        "{}::VARCHAR",
+        "'long enough to be on the heap' || {}",
+        "[{}]",
+    ],
+)
+def test_a_block_digest_covers_each_of_its_rows_and_no_other(con, form):
+    def changed_blocks(value, rows="range(5000) r(i)"):
+        after = block_digests(con, f"{form.format(value)}, 7", rows)
+        return [block for block in before if before[block] != after[block]]
+
+    before = block_digests(con, f"{form.format('i')}, 7")
+    assert len(before) == 40
+    for row in [0, 1, 127, 2047, 2048, 4999]:
+        assert changed_blocks(f"if(i = {row}, i + 1, i)") == [row // 128]
+        assert changed_blocks(f"if(i = {row}, NULL, i)") == [row // 128]
+        assert changed_blocks("i", f"range(5000) r(i) WHERE i <> {row}") == [row // 128]
+    assert changed_blocks("if(i IN (130, 131), 261 - i, i)") == [1]
+    assert changed_blocks("i", "(FROM range(5000) r(i) ORDER BY hash(i))") == []
+
+
+def test_the_digests_of_columns_blend_to_that_of_all(con):
+    a, b, both, swapped = (block_digests(con, it)[3] for it in ["i", "-i", "i, -i", "-i, i"])
+    assert one(con, f"_duckstring_blend('{a}'::UHUGEINT, '{b}'::UHUGEINT)") == both != swapped
+    assert one(con, f"_duckstring_blend('{a}'::UHUGEINT, NULL)") is None
 
 
 def nearest(value):

@@ -1,54 +1,93 @@
 //! A table's parts are blocks of rowids. A checkpoint may move rows between them, which makes more
 //! blocks differ and hides no change.
 
+use super::sync::Reading;
 use super::{PART, Parts, as_stored, stored};
 use crate::error::Result;
+use crate::native::BLOCK_BITS;
 use crate::session::Session;
-use crate::sql::{Column, names};
+use crate::sql::{Column, Spread, join, list, names};
 
-/// Rows to a block, as a power of two.
-const BLOCK_BITS: u32 = 7;
+const ROWID: &str = "_duckstring_rowid";
 
-pub struct Blocks {
+pub struct Blocks<'a> {
+    session: &'a Session,
+    /// A query for its columns and [`ROWID`].
     rows: String,
     columns: Vec<Column>,
 }
 
-impl Blocks {
+impl<'a> Blocks<'a> {
     /// `table` must have real rowids, and the same rows throughout the transaction.
-    pub fn of_table(table: &str, columns: &[Column]) -> Self {
-        Self::new(&as_stored(columns), table, columns)
+    pub fn of_table(session: &'a Session, table: &str, columns: &[Column]) -> Self {
+        Self::new(session, &as_stored(columns), table, columns)
     }
 
     /// Reads any relation, once.
-    pub fn of_copy(session: &Session, relation: &str, columns: &[Column]) -> Result<Self> {
+    pub fn of_copy(session: &'a Session, relation: &str, columns: &[Column]) -> Result<Self> {
         let copy = session.scratch(&format!("SELECT {} FROM {relation}", as_stored(columns)))?;
-        Ok(Self::new("*", &copy.name, columns))
+        Ok(Self::new(session, "*", &copy.name, columns))
     }
 
-    fn new(items: &str, table: &str, columns: &[Column]) -> Self {
+    fn new(session: &'a Session, items: &str, table: &str, columns: &[Column]) -> Self {
         Self {
-            rows: format!("SELECT {items}, rowid >> {BLOCK_BITS} AS {PART} FROM {table}"),
+            session,
+            rows: format!("(SELECT {items}, rowid AS {ROWID} FROM {table})"),
             columns: columns.iter().map(stored).collect(),
         }
     }
+
+    /// Stores the rows of the blocks in `wanted`. A scan skips the rest only by ranges.
+    fn copy_of(&self, wanted: &str) -> Result<String> {
+        let mut blocks = Spread::default();
+        for row in self
+            .session
+            .query(&format!("SELECT CAST(part AS BIGINT) FROM {wanted}"))?
+        {
+            blocks.include(row.count(0) as i64);
+        }
+        let within = |(first, last): &(i64, i64)| {
+            let (low, high) = (first << BLOCK_BITS, (last + 1) << BLOCK_BITS);
+            format!(
+                "FROM {} WHERE {ROWID} >= {low} AND {ROWID} < {high}",
+                self.rows
+            )
+        };
+        let ranges = join(blocks.ranges().iter().map(within), " UNION ALL ");
+        let rows = format!("FROM ({ranges}) WHERE {ROWID} >> {BLOCK_BITS} IN {wanted}");
+        Ok(self.session.scratch(&rows)?.name)
+    }
 }
 
-impl Parts for Blocks {
-    fn digests(&self) -> String {
-        format!(
-            "SELECT part, _duckstring_checksum(piece, 1) AS digest FROM (\
-             SELECT {PART} AS part, _duckstring_block_digest({PART}, {}) AS piece FROM ({})\
-             ) WHERE piece <> 0 GROUP BY part",
-            names(&self.columns),
-            self.rows
-        )
+/// A query for each block of `rows`, with a digest of each of the named sets of columns.
+fn summed(rows: &str, sets: &[(String, String)]) -> String {
+    let pieces = sets
+        .iter()
+        .map(|(name, columns)| format!("_duckstring_block_digest({ROWID}, {columns}) AS {name}"));
+    let sums = sets
+        .iter()
+        .map(|(name, _)| format!("_duckstring_checksum({name}, 1) AS {name}"));
+    format!(
+        "SELECT {ROWID} >> {BLOCK_BITS} AS part, {} FROM (SELECT {ROWID}, {} FROM {rows}) \
+         WHERE {} <> 0 GROUP BY part",
+        list(sums),
+        list(pieces),
+        sets[0].0
+    )
+}
+
+impl Parts for Blocks<'_> {
+    fn digests(&self, columns: &[Column]) -> String {
+        summed(&self.rows, &[("digest".into(), names(columns))])
     }
 
-    fn rows(&self, wanted: Option<&str>) -> Result<String> {
-        Ok(match wanted {
-            Some(wanted) => format!("FROM ({}) WHERE {PART} IN {wanted}", self.rows),
-            None => self.rows.clone(),
+    fn read(&self, wanted: Option<&str>) -> Result<Reading> {
+        let rows = wanted.map_or(Ok(self.rows.clone()), |wanted| self.copy_of(wanted))?;
+        let each = self.columns.iter().map(|it| (it.quoted(), it.quoted()));
+        let names = names(&self.columns);
+        Ok(Reading {
+            rows: format!("SELECT {names}, {ROWID} >> {BLOCK_BITS} AS {PART} FROM {rows}"),
+            digests: summed(&rows, &Vec::from_iter(each)),
         })
     }
 

@@ -1,6 +1,7 @@
 //! The files of a path or glob, each with a digest of its size, its time and how it is read.
 
-use super::{PART, Parts, as_stored};
+use super::sync::Reading;
+use super::{PART, Parts, as_stored, stored};
 use crate::error::{Result, bail};
 use crate::ir::{Files, Shared};
 use crate::session::{Scratch, Session};
@@ -102,12 +103,13 @@ impl<'a> Listing<'a> {
 }
 
 impl Parts for Listing<'_> {
-    fn digests(&self) -> String {
-        format!("SELECT part, digest FROM {}", self.table)
+    fn digests(&self, columns: &[Column]) -> String {
+        let (each, table) = (list(columns.iter().map(|_| "digest")), &self.table);
+        format!("SELECT part, _duckstring_blend({each}) AS digest FROM {table}")
     }
 
     /// A filter on `filename` skips files, while types and formats still come from the whole glob.
-    fn rows(&self, wanted: Option<&str>) -> Result<String> {
+    fn read(&self, wanted: Option<&str>) -> Result<Reading> {
         let (table, reader) = (&self.table, &self.files.reader);
         let is_wanted = wanted.map_or("true".into(), |wanted| format!("part IN {wanted}"));
         let listed = format!("SELECT filename, {is_wanted} FROM {table} ORDER BY size, filename");
@@ -119,11 +121,15 @@ impl Parts for Listing<'_> {
             read.extend(others.first());
         }
         let read = list(read.iter().filter_map(|row| row.text(0)).map(literal));
-        Ok(format!(
+        let rows = format!(
             "FROM (SELECT {}, _duckstring_fingerprint(filename) AS {PART} FROM {reader} \
              WHERE filename IN ({read})) SEMI JOIN (FROM {table} WHERE {is_wanted}) ON {PART} = part",
             as_stored(self.columns)
-        ))
+        );
+        let digest = |column| format!("digest AS {}", stored(column).quoted());
+        let each = list(self.columns.iter().map(digest));
+        let digests = format!("SELECT part, {each} FROM {table} WHERE {is_wanted}");
+        Ok(Reading { rows, digests })
     }
 
     fn may_shift(&self) -> bool {

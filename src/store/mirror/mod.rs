@@ -33,13 +33,21 @@ pub struct Mirror {
     /// Tells its source from every other.
     pub source: String,
     pub collations: String,
-    /// Each with the first sequence number that a reader of it may have.
-    columns: Vec<(Column, u64)>,
+    columns: Vec<Held>,
     /// Counts the times that its tables were made; 0 while it has none.
     generation: u64,
     totals: Totals,
     /// The first sequence number that the log can be read from.
     earliest: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Held {
+    column: Column,
+    /// The first sequence number that a reader of it may have.
+    since: u64,
+    /// That of the last change to one of its values, or to which rows there are.
+    changed: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -119,7 +127,7 @@ impl Mirror {
     }
 
     pub fn columns(&self) -> Vec<Column> {
-        Vec::from_iter(self.columns.iter().map(|(column, _)| column.clone()))
+        Vec::from_iter(self.columns.iter().map(|held| held.column.clone()))
     }
 
     /// Its rows, fit to follow `FROM`.
@@ -138,13 +146,11 @@ impl Mirror {
 
     pub fn changes_since(&self, then: &MirrorPosition, columns: &[Column]) -> Changes {
         let (then, now) = (then.totals, self.totals);
-        let was_held = |column: &Column| {
-            let mut held = self.columns.iter();
-            held.any(|(held, since)| held == column && *since <= then.sequence)
-        };
-        if !columns.iter().all(was_held) {
+        let is_read = |held: &&Held| columns.contains(&held.column) && held.since <= then.sequence;
+        let read = Vec::from_iter(self.columns.iter().filter(is_read));
+        if read.len() < columns.len() {
             Changes::Unreadable("its mirror had other columns".into())
-        } else if then.touched == now.touched {
+        } else if read.iter().all(|held| held.changed <= then.sequence) {
             Changes::None
         } else if then.sequence < self.earliest {
             Changes::Unreadable("more rows have changed than it has".into())

@@ -1,6 +1,9 @@
 //! Brings a mirror in line with its source. Digests only choose the parts whose rows are compared.
+//!
+//! A part is always taken in whole, with a digest of each column. So a reader may check only its own
+//! columns, and leave the parts that differ in others to those who read them.
 
-use super::{Mirror, MirrorPosition, PART, stored};
+use super::{Held, Mirror, MirrorPosition, PART, stored};
 use crate::error::Result;
 use crate::session::{Scratch, Session};
 use crate::sql::{Column, WEIGHT, find, list, names, zset};
@@ -14,10 +17,11 @@ const FEW_PARTS: u64 = 64;
 
 /// A source, divided so that a change to one part leaves the digests of the others alone.
 pub trait Parts {
-    /// A query for each part's `part` and `digest`. A NULL digest has the part read next time too.
-    fn digests(&self) -> String;
-    /// A query for the rows, as a mirror stores them, of the parts in `wanted`, or else of all.
-    fn rows(&self, wanted: Option<&str>) -> Result<String>;
+    /// A query for each part's `part`, and the `digest` that blends those of these stored `columns`.
+    /// A NULL digest has the part read next time too.
+    fn digests(&self, columns: &[Column]) -> String;
+    /// Reads the parts in `wanted`, of which there is at least one, or else all.
+    fn read(&self, wanted: Option<&str>) -> Result<Reading>;
     /// Whether the parts' rows may only have moved from one to another.
     fn may_shift(&self) -> bool;
     /// Fails if a part that has rows in the table `changed` is being written.
@@ -26,56 +30,94 @@ pub trait Parts {
     }
 }
 
+/// Queries for some parts of a source.
+pub struct Reading {
+    /// Their rows, as a mirror stores them.
+    pub rows: String,
+    /// Each `part`, and under each column's name its digest.
+    pub digests: String,
+}
+
 /// The parts whose digests differ from the stored ones.
 struct Suspects {
-    /// `part`, its present `digest`, and whether it `was` and `is` there.
+    /// `part`, and whether it `was_there` and `is_there`.
     table: Scratch,
     stored: u64,
-    present: u64,
+    /// Those that are there.
+    present: Option<Reading>,
+    /// Whether each was and is there.
+    all_stay: bool,
+}
+
+impl Suspects {
+    fn read(session: &Session, source: &dyn Parts, table: Scratch) -> Result<Self> {
+        let counts = session.query_row(&format!(
+            "SELECT count(*) FILTER (was_there), count(*) FILTER (is_there) FROM {}",
+            table.name
+        ))?;
+        let (stored, present) = (counts.count(0), counts.count(1));
+        let wanted = format!("(SELECT part FROM {} WHERE is_there)", table.name);
+        let reading = (present > 0).then(|| source.read(Some(&wanted)));
+        Ok(Self {
+            stored,
+            present: reading.transpose()?,
+            all_stay: stored == table.rows && present == table.rows,
+            table,
+        })
+    }
 }
 
 impl Mirror {
-    /// Whether `source`, which has the mirror's columns, has other rows. Nothing is written.
-    pub fn differs_from(&self, session: &Session, source: &dyn Parts) -> Result<bool> {
-        let Some(suspects) = self.suspects(session, source)? else {
+    /// Whether `source`, which has the mirror's columns, has other rows in the `checked` ones.
+    /// Nothing is written.
+    pub fn differs_from(
+        &self,
+        session: &Session,
+        source: &dyn Parts,
+        checked: &[Column],
+    ) -> Result<bool> {
+        let checked = Vec::from_iter(checked.iter().map(stored));
+        let Some(suspects) = self.suspects(session, source, &checked)? else {
             return Ok(false);
         };
-        let moves = self.moves(session, source, &suspects)?;
-        let net = zset::consolidate(&self.stored_columns(), &moves.name);
+        let suspects = Suspects::read(session, source, suspects)?;
+        let net = zset::consolidate(&checked, &self.moves(session, &suspects)?.name);
         Ok(!session.query(&format!("{net} LIMIT 1"))?.is_empty())
     }
 
-    /// Takes in the change to `source`, which has `columns`. The log is kept for `readers`. Unless
-    /// `trusts_digests`, every row is compared.
+    /// Takes in at least the change to the `checked` columns of `source`, which has the mirror's.
+    /// The log is kept for `readers`.
     pub fn catch_up(
         &mut self,
         session: &Session,
         source: &dyn Parts,
-        columns: &[Column],
+        checked: &[Column],
         readers: &[MirrorPosition],
-        trusts_digests: bool,
     ) -> Result<()> {
-        if !trusts_digests || self.columns() != columns {
-            return self.reload(session, source, columns, readers);
-        }
-        let Some(suspects) = self.suspects(session, source)? else {
+        let checked = Vec::from_iter(checked.iter().map(stored));
+        let Some(suspects) = self.suspects(session, source, &checked)? else {
             return Ok(());
         };
         let parts = self.table("parts");
-        if source.may_shift() && suspects.stored > FEW_PARTS {
-            let stored = session.query_row(&format!("SELECT count(*) FROM {parts}"))?;
-            if 2 * suspects.stored > stored.count(0) {
-                return self.reload(session, source, columns, readers);
+        if source.may_shift() && suspects.rows > FEW_PARTS {
+            let row = session.query_row(&format!(
+                "SELECT count(*), (SELECT count(*) FROM {} WHERE was_there) FROM {parts}",
+                suspects.name
+            ))?;
+            if row.count(1) > FEW_PARTS.max(row.count(0) / 2) {
+                return self.reload(session, source, &self.columns(), readers);
             }
         }
-        let (moves, suspected) = (
-            self.moves(session, source, &suspects)?,
-            &suspects.table.name,
-        );
+        let suspects = Suspects::read(session, source, suspects)?;
+        let moves = self.moves(session, &suspects)?;
+        let changed = self.changed_columns(session, &suspects)?;
         session.execute(&format!(
-            "DELETE FROM {parts} WHERE part IN (SELECT part FROM {suspected}); \
-             INSERT INTO {parts} SELECT part, digest FROM {suspected} WHERE is_there"
+            "DELETE FROM {parts} WHERE part IN (SELECT part FROM {})",
+            suspects.table.name
         ))?;
+        if let Some(Reading { digests, .. }) = &suspects.present {
+            session.execute(&format!("INSERT INTO {parts} {digests}"))?;
+        }
         if moves.rows == 0 {
             return Ok(());
         }
@@ -85,7 +127,7 @@ impl Mirror {
             0 => zset::select(&self.stored_columns(), &moves.name),
             _ => zset::consolidate(&self.stored_columns(), &moves.name),
         };
-        self.log(session, &change, readers)?;
+        self.log(session, &change, &changed, readers)?;
         self.save(session)
     }
 
@@ -105,47 +147,58 @@ impl Mirror {
     }
 
     fn stored_columns(&self) -> Vec<Column> {
-        Vec::from_iter(self.columns.iter().map(|(column, _)| stored(column)))
+        Vec::from_iter(self.columns.iter().map(|held| stored(&held.column)))
     }
 
     fn with_part(&self) -> Vec<Column> {
         [self.stored_columns(), vec![Column::new(PART, "BIGINT")]].concat()
     }
 
-    fn suspects(&self, session: &Session, source: &dyn Parts) -> Result<Option<Suspects>> {
+    /// The table of [`Suspects`], unless there are none.
+    fn suspects(
+        &self,
+        session: &Session,
+        source: &dyn Parts,
+        checked: &[Column],
+    ) -> Result<Option<Scratch>> {
         let table = session.scratch(&format!(
-            "SELECT coalesce(n.part, o.part) AS part, n.digest, o.part IS NOT NULL AS was_there, \
-             n.part IS NOT NULL AS is_there FROM ({}) AS n FULL JOIN {} AS o ON n.part = o.part \
-             WHERE (n.digest = o.digest) IS NOT TRUE",
-            source.digests(),
+            "SELECT coalesce(n.part, o.part) AS part, o.part IS NOT NULL AS was_there, \
+             n.part IS NOT NULL AS is_there FROM ({}) AS n \
+             FULL JOIN (SELECT part, _duckstring_blend({}) AS digest FROM {}) AS o \
+             ON n.part = o.part WHERE (n.digest = o.digest) IS NOT TRUE",
+            source.digests(checked),
+            names(checked),
             self.table("parts")
         ))?;
-        if table.rows == 0 {
-            return Ok(None);
-        }
-        let counts = session.query_row(&format!(
-            "SELECT count(*) FILTER (was_there), count(*) FILTER (is_there) FROM {}",
-            table.name
+        Ok((table.rows > 0).then_some(table))
+    }
+
+    /// For each column, whether it differs in any of these parts.
+    fn changed_columns(&self, session: &Session, of: &Suspects) -> Result<Vec<bool>> {
+        let columns = self.stored_columns();
+        let Some(Reading { digests, .. }) = of.present.as_ref().filter(|_| of.all_stay) else {
+            return Ok(vec![true; columns.len()]);
+        };
+        let is_same = |it: &Column| format!("bool_and((n.{0} = o.{0}) IS TRUE)", it.quoted());
+        let row = session.query_row(&format!(
+            "SELECT {} FROM ({digests}) AS n JOIN {} AS o USING (part)",
+            list(columns.iter().map(is_same)),
+            self.table("parts")
         ))?;
-        Ok(Some(Suspects {
-            table,
-            stored: counts.count(0),
-            present: counts.count(1),
-        }))
+        Ok(Vec::from_iter(
+            (0..columns.len()).map(|at| row.bool(at) != Some(true)),
+        ))
     }
 
     /// The change to the mirror's table, with the `slot` of one stored copy of each row.
-    fn moves(&self, session: &Session, source: &dyn Parts, of: &Suspects) -> Result<Scratch> {
+    fn moves(&self, session: &Session, of: &Suspects) -> Result<Scratch> {
         let (columns, suspected) = (self.with_part(), &of.table.name);
         let names = names(&columns);
-        let mut sides = vec![];
-        if of.present > 0 {
-            let wanted = format!("(SELECT part FROM {suspected} WHERE is_there)");
-            sides.push(format!(
-                "SELECT {names}, CAST(1 AS BIGINT) AS {WEIGHT}, CAST(NULL AS BIGINT) AS slot FROM ({})",
-                source.rows(Some(&wanted))?
-            ));
-        }
+        let mut sides = Vec::from_iter(of.present.iter().map(|Reading { rows, .. }| {
+            format!(
+                "SELECT {names}, CAST(1 AS BIGINT) AS {WEIGHT}, CAST(NULL AS BIGINT) AS slot FROM ({rows})"
+            )
+        }));
         if of.stored == 0 {
             return session.scratch(&sides[0]);
         }
@@ -181,8 +234,9 @@ impl Mirror {
         Ok(())
     }
 
-    /// Makes its tables afresh, and logs what differs in the columns that stay.
-    fn reload(
+    /// Makes its tables afresh for these `columns`, and logs what differs in those that stay. It
+    /// trusts no digest.
+    pub fn reload(
         &mut self,
         session: &Session,
         source: &dyn Parts,
@@ -193,8 +247,9 @@ impl Mirror {
         self.generation += 1;
         let [table, parts, log] = self.tables();
         let all = Vec::from_iter(columns.iter().map(stored));
-        session.execute(&format!("CREATE TABLE {parts} AS {}", source.digests()))?;
-        let rows = session.execute(&format!("CREATE TABLE {table} AS {}", source.rows(None)?))?;
+        let Reading { rows, digests } = source.read(None)?;
+        session.execute(&format!("CREATE TABLE {parts} AS {digests}"))?;
+        let rows = session.execute(&format!("CREATE TABLE {table} AS {rows}"))?;
         session.execute(&format!(
             "CREATE TABLE {log} AS SELECT {}, CAST(0 AS BIGINT) AS {WEIGHT}, \
              CAST(0 AS BIGINT) AS {SEQUENCE} FROM {table} LIMIT 0",
@@ -210,24 +265,34 @@ impl Mirror {
             ))?;
             let change =
                 zset::difference(&kept, &table.to_string(), &old.table("mirror").to_string());
-            self.log(session, &change, readers)?;
+            self.log(session, &change, &vec![true; old.columns.len()], readers)?;
         }
         // Whoever read a column that is new may have done so before it last changed.
         if kept.len() < all.len() {
             self.totals.sequence += 1;
         }
-        let since = |column: &Column| {
-            let held = old.columns.iter().find(|(held, _)| held == column);
-            held.map_or(self.totals.sequence, |(_, since)| *since)
+        let held = |column: &Column| {
+            let known = self.columns.iter().find(|held| held.column == *column);
+            known.cloned().unwrap_or(Held {
+                column: column.clone(),
+                since: self.totals.sequence,
+                changed: self.totals.sequence,
+            })
         };
-        self.columns = columns.iter().map(|it| (it.clone(), since(it))).collect();
+        self.columns = columns.iter().map(held).collect();
         self.totals.rows = rows;
         old.drop_tables(session)?;
         self.save(session)
     }
 
-    /// Adds `change` to the log, and deletes what no reader needs.
-    fn log(&mut self, session: &Session, change: &str, readers: &[MirrorPosition]) -> Result<()> {
+    /// Adds `change` to the log, and deletes what no reader needs. `changed` has one for each column.
+    fn log(
+        &mut self,
+        session: &Session,
+        change: &str,
+        changed: &[bool],
+        readers: &[MirrorPosition],
+    ) -> Result<()> {
         let (log, now) = (self.table("changes"), self.totals);
         let sequence = now.sequence + 1;
         let insert =
@@ -245,6 +310,9 @@ impl Mirror {
             self.earliest
         ))?;
         let (added, removed) = (sums.count(0), sums.count(1));
+        for (held, _) in self.columns.iter_mut().zip(changed).filter(|(_, is)| **is) {
+            held.changed = sequence;
+        }
         self.totals.sequence = sequence;
         self.totals.rows = now.rows + added - removed;
         self.totals.removed += removed;
