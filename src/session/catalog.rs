@@ -24,7 +24,7 @@ impl Session {
     /// Those list a nested schema by its last part, so names alone may match two.
     pub fn listing_of(&self, kind: &str, relation: &TableName) -> Result<String> {
         Ok(match self.oid_of(relation)? {
-            Some(oid) => format!("{kind}_oid = {oid}"),
+            Some(oid) => format!("{} AND {kind}_oid = {oid}", relation.in_database()),
             None => relation.matches(&format!("{kind}_name")),
         })
     }

@@ -10,8 +10,8 @@ use crate::sql::TableName;
 #[derive(Default)]
 pub(super) struct Memo {
     pub shapes: HashMap<TableName, Shape>,
-    /// Of every table, by its oid.
-    pub definitions: Option<HashMap<u64, Definition>>,
+    /// By the oid of each table.
+    pub definitions: HashMap<u64, Definition>,
     pub is_built_in: HashMap<(Vec<String>, SearchPath), bool>,
 }
 

@@ -115,10 +115,10 @@ impl Session {
         Ok(Some(collations))
     }
 
-    /// DuckDB prints every table to list one, so all are taken and remembered.
+    /// DuckDB prints every table to list one, so all of its database are taken and remembered.
     fn definition(&self, table: &TableName) -> Result<Definition> {
         let oid = self.oid_of(table)?;
-        let known = |memo: &mut Memo| memo.definitions.as_ref()?.get(&oid?).cloned();
+        let known = |memo: &mut Memo| memo.definitions.get(&oid?).cloned();
         if let Some(definition) = self.with_memo(known) {
             return Ok(definition);
         }
@@ -127,7 +127,8 @@ impl Session {
         let rows = self.query(&format!(
             "SELECT table_oid, {is_wanted}, contains(sql, ' DEFAULT({MARK}'), \
              CASE WHEN contains(sql, ' COLLATE ') THEN regexp_extract_all(sql, {collated}) END \
-             FROM system.main.duckdb_tables()"
+             FROM system.main.duckdb_tables() WHERE {}",
+            table.in_database()
         ))?;
         let definition = |row: &Row| {
             let collations = match &row.0[3] {
@@ -137,7 +138,10 @@ impl Session {
             (row.bool(2) == Some(true), collations)
         };
         let all = rows.iter().map(|row| (row.count(0), definition(row)));
-        self.with_memo(|memo| memo.definitions.replace(all.collect()));
+        self.with_memo(|memo| {
+            memo.definitions.extend(all);
+            Some(())
+        });
         let wanted = rows.iter().find(|row| row.bool(1) == Some(true));
         Ok(wanted.map(definition).unwrap_or_default())
     }

@@ -80,6 +80,12 @@ pub struct TableName {
 }
 
 impl TableName {
+    /// The condition that keeps `duckdb_tables()` and the like to its database. Without one, a
+    /// process's first listing parses all of DuckDB's own views.
+    pub fn in_database(&self) -> String {
+        format!("lower(database_name) = lower({})", literal(&self.database))
+    }
+
     /// The condition that finds it in `duckdb_tables()` and the like, whose name column differs.
     pub fn matches(&self, name_column: &str) -> String {
         let [database, schema, name] =

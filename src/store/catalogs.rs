@@ -97,6 +97,15 @@ impl<'a> Catalogs<'a> {
         ))
     }
 
+    /// [`Self::examine`] for `view` and the Trickles that it read at its last run.
+    pub fn examine_with_sources(&self, view: &Trickle) -> Result<()> {
+        let mut all = vec![view.clone()];
+        for source in self.recorded_sources(view)? {
+            all.extend(self.of(&source.database)?.get(&source).cloned());
+        }
+        self.examine(&Vec::from_iter(&all))
+    }
+
     /// Notes that this transaction has just written a Trickle.
     pub fn written(&self, table: &TableName) {
         self.health

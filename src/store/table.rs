@@ -227,7 +227,7 @@ impl<'a> Table<'a> {
             return Ok(());
         }
         let mut deleted = 0;
-        for matching in self.searches(summary) {
+        for matching in self.searches(delta, summary) {
             deleted += self.delete(delta, &matching)?;
         }
         self.refuse_unmatched(summary, deleted)
@@ -245,10 +245,11 @@ impl<'a> Table<'a> {
     }
 
     /// Conditions that each find some of the retracted rows, and let the scan skip the most.
-    fn searches(&self, summary: &Summary) -> Vec<String> {
+    fn searches(&self, delta: &str, summary: &Summary) -> Vec<String> {
         let ordered = self.cluster.iter().filter(|column| !column.is_nested());
         let ordered = ordered.map(|column| self.equal(summary, column));
-        let matching = all([self.matching(summary)].into_iter().chain(ordered));
+        let matching = [self.matching(summary)].into_iter().chain(ordered);
+        let matching = all(self.sieve(delta, summary).into_iter().chain(matching));
         let leading = self.cluster.first().or(self.unique().first());
         let leading = leading.unwrap_or(&self.columns[0]);
         let ranges = self
@@ -259,6 +260,14 @@ impl<'a> Table<'a> {
         }
         let within = |range| format!("{matching} AND t.{} {range}", leading.quoted());
         ranges.iter().map(within).collect()
+    }
+
+    /// A condition on one column of a bag, which spares the scan hashing all of them in most rows.
+    fn sieve(&self, delta: &str, summary: &Summary) -> Option<String> {
+        let is_plain = |it: &&Column| !it.is_nested() && !self.spread(summary, it).has_null;
+        let name = self.columns.iter().find(is_plain)?.quoted();
+        (self.unique().is_empty() && self.columns.len() > 2)
+            .then(|| format!("t.{name} IN (SELECT {name} FROM {delta} WHERE {WEIGHT} < 0)"))
     }
 
     fn delete(&self, delta: &str, matching: &str) -> Result<u64> {

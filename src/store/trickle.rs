@@ -1,6 +1,7 @@
 //! The catalog's record of one Trickle. Its JSON is part of the stored format.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -55,7 +56,7 @@ pub struct Trickle {
     #[serde(default)]
     pub is_unlogged: bool,
     #[serde(flatten)]
-    pub view: Option<ViewRecord>,
+    pub view: Option<Arc<ViewRecord>>,
     /// Free for an inlet that must remember how far it has read its source.
     pub bookmark: serde_json::Value,
     #[serde(default)]

@@ -84,6 +84,7 @@ pub fn refresh(
     transaction(session, run, &|runner| {
         if let Some((catalog, view)) = target()? {
             runner.sources.catalogs.adopt(catalog);
+            runner.sources.catalogs.examine_with_sources(&view)?;
             if view.follows.is_none() {
                 Record::of(&view)?;
             } else if runner.sources.catalogs.live(&view.table())?.is_none() {

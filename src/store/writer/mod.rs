@@ -266,7 +266,7 @@ impl<'a> Writer<'a> {
                 self.session
                     .drop_relation(&hidden(&self.trickle.database, stage))?;
             }
-            (self.trickle.view, self.trickle.doubt) = (Some(view), None);
+            (self.trickle.view, self.trickle.doubt) = (Some(view.into()), None);
         }
         self.keep_clustered()?;
         let logged = self.counts.changed() || self.counts.dropped > 0;

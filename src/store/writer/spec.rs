@@ -4,7 +4,7 @@ use crate::error::{Result, bail};
 use crate::session::{RelationKind, Session};
 use crate::sql::{Column, TableName, find, list};
 use crate::store::objects::SCHEMA;
-use crate::store::{Freshness, Mode, OnExisting, Retention, Trickle, ViewRecord, random_id};
+use crate::store::{Freshness, Mode, OnExisting, Retention, Trickle, random_id};
 
 /// What the caller wants the Trickle to be.
 #[derive(Clone, Debug)]
@@ -77,7 +77,7 @@ pub(super) fn new_record(table: TableName, spec: &Spec, f: Freshness) -> Result<
         name: table.name,
         mode: spec.mode,
         created_f: f,
-        view: spec.is_view.then(ViewRecord::default),
+        view: spec.is_view.then(Default::default),
         ..Trickle::default()
     })
 }
