@@ -10,6 +10,7 @@
 mod clock;
 mod groups;
 mod join;
+mod leaders;
 mod linear;
 mod matching;
 mod operators;

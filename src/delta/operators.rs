@@ -33,7 +33,14 @@ pub(super) fn operate(symbols: &Symbols, stage: &Stage, input: &str) -> String {
                 .iter()
                 .map(|(col, call)| format!("{} AS {col}", call.sql(keys)));
             let passed = stage.rel.input().columns.iter().map(Col::to_string);
-            select(&list(passed.chain(results).chain(position(stage))), &summed)
+            let all_rows = select(&list(passed.chain(results).chain(position(stage))), &summed);
+            let bounds = calls
+                .iter()
+                .filter_map(|(col, call)| call.last_rank.map(|last| format!("{col} <= {last}")));
+            match &Vec::from_iter(bounds)[..] {
+                [] => all_rows,
+                bounds => format!("SELECT * FROM ({all_rows}) WHERE {}", all(bounds)),
+            }
         }
         Op::Top { order, count } => {
             // Ties go by the other columns, so that the same rows stay in from run to run.

@@ -216,6 +216,7 @@ impl StepBuilder<'_> {
             Rule::Reread => ("read its row again", Some(self.recomputed(stage))),
             Rule::Refold => ("refold the changed groups", self.refold(stage)),
             Rule::Resume => ("compute its change", self.resume(stage)),
+            Rule::Leaders => ("rank the new rows beside them", self.leaders(stage)),
             Rule::Top => ("merge the first rows", self.top(stage)),
         };
         self.apply(stage, what, change)

@@ -98,11 +98,7 @@ fn draft(mut node: Value, blanks: &mut Vec<Value>) -> Draft {
         return Draft::Done(col.into());
     }
     if let Some(value) = ast::integer(&node).filter(|value| *value >= 0) {
-        return Draft::Done(Expr::term(
-            Kind::Integer(value),
-            vec![value.to_string()],
-            vec![],
-        ));
+        return Draft::Done(Expr::integer(value));
     }
     if let Some(how) = comparison(ast::kind(&node)).filter(|_| ast::class(&node) == "COMPARISON") {
         return Draft::Compare(

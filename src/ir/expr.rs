@@ -124,6 +124,10 @@ impl Expr {
         Self::term(Kind::Other, vec![sql.into()], vec![])
     }
 
+    pub fn integer(value: i64) -> Self {
+        Self::term(Kind::Integer(value), vec![value.to_string()], vec![])
+    }
+
     /// See [`formula!`].
     pub fn formula(template: &'static str, named: &[(&str, Expr)]) -> Self {
         let (mut text, mut operands) = (vec![], vec![]);

@@ -11,11 +11,13 @@ impl Symbols {
     }
 
     /// [`Self::infer_key`], which here also knows that each partition has one first row. The key
-    /// that users see is promised not to change, so this one only finds stored rows.
+    /// that users see is promised not to change, so this one only finds stored rows. Its values
+    /// have one spelling.
     pub fn inner_key(&self, rel: &Rel, candidates: &[Col]) -> Option<Vec<Col>> {
         let mut proof = Proof::new(self);
         proof.counts_rows = true;
-        proof.least_key(rel, candidates)
+        let key = proof.least_key(rel, candidates);
+        key.filter(|key| !key.iter().any(|col| self.has_spellings(*col)))
     }
 
     /// Whether `rel` only maps and filters a stage that has at most one row.
@@ -127,9 +129,9 @@ impl<'a> Proof<'a> {
             Op::Window { keys, calls }
                 if self.counts_rows
                     && keys.iter().all(|key| known.contains(key))
-                    && calls.iter().any(|(col, call)| {
-                        call.function == "row_number" && known.contains(col)
-                    }) =>
+                    && calls
+                        .iter()
+                        .any(|(col, call)| call.numbers_rows() && known.contains(col)) =>
             {
                 true
             }
@@ -183,8 +185,7 @@ fn first_row(rel: &Rel, condition: &Expr) -> Option<Col> {
     let Op::Window { calls, .. } = &rel.core().op else {
         return None;
     };
-    let is_number =
-        |(col, call): &(Col, WindowCall)| *col == origin && call.function == "row_number";
+    let is_number = |(col, call): &(Col, WindowCall)| *col == origin && call.numbers_rows();
     let is_one = matches!(
         (how, bound.as_integer()?),
         (Comparison::Equal, _) | (Comparison::LessOrEqual, 1) | (Comparison::Less, 2)

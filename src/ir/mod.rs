@@ -24,7 +24,7 @@ pub use rel::{Cardinality, Rel, RelId, unique};
 pub use symbols::{Files, Origin, Shared, Source, Symbols};
 pub use trace::Trace;
 pub use types::{NULL_TYPE, stored_type};
-pub use window::{Extent, Frame, Modifiers, Ordering, Resume, WindowCall, over};
+pub use window::{Extent, Frame, Modifiers, Ordering, RankBound, Resume, WindowCall, over};
 
 #[derive(Clone, Debug)]
 pub struct Plan {

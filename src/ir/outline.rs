@@ -214,10 +214,9 @@ impl<'a> Outline<'a> {
                         self.order(&call.order),
                         self.expr(&call.frame.clause)
                     );
-                    self.defined(
-                        *col,
-                        format!("{} over ({})", self.expr(&call.head), over.trim()),
-                    )
+                    let bound = call.last_rank.map(|last| format!(" up to {last}"));
+                    let (head, bound) = (self.expr(&call.head), bound.unwrap_or_default());
+                    self.defined(*col, format!("{head} over ({}){bound}", over.trim()))
                 });
                 format!("Window by ({keys}) {}", list(calls))
             }

@@ -2,7 +2,7 @@
 //! the rows in a window.
 
 use crate::error::Result;
-use crate::ir::{Expr, Frame, Op, Rel, Symbols, WindowCall, formula};
+use crate::ir::{Comparison, Expr, Frame, Op, Rel, Symbols, WindowCall};
 
 pub fn run(root: &Rel, symbols: &mut Symbols) -> Result<Rel> {
     Ok(root.rewrite(|rel| {
@@ -31,9 +31,12 @@ pub fn run(root: &Rel, symbols: &mut Symbols) -> Result<Rel> {
             place,
             WindowCall::new("row_number", vec![], &order, Frame::default()),
         )];
-        let number = |n: u64| Expr::constant(n.to_string());
-        let after = (offset > 0).then(|| formula!("{place} > {n}", place, n = number(offset)));
-        let until = end.map(|end| formula!("{place} <= {n}", place, n = number(end)));
+        let test = |how, n: u64| {
+            let n = Expr::integer(n.try_into().unwrap_or(i64::MAX));
+            Expr::compare(place.into(), how, n)
+        };
+        let after = (offset > 0).then(|| test(Comparison::Greater, offset));
+        let until = end.map(|end| test(Comparison::LessOrEqual, end));
         Some(
             rows.under(Op::Window { keys, calls })
                 .filter(after.into_iter().chain(until).collect()),

@@ -8,6 +8,7 @@ mod filters;
 mod grouping_sets;
 mod holistic;
 mod keep;
+mod leaders;
 mod limits;
 mod prune;
 mod quantifiers;
@@ -51,6 +52,7 @@ const SIZED_PASSES: &[fn(&Rel, &mut Symbols, &mut Sizes) -> Rel] = &[
     |root, _, _| pruned(root),
     holistic::run,
     subtotals::run,
+    |root, _, _| leaders::run(root),
 ];
 
 pub fn optimize(mut plan: Plan, sizes: &mut Sizes) -> Result<Plan> {

@@ -10,7 +10,8 @@ use std::collections::{HashMap, HashSet};
 pub use state::{Layout, State, Tail};
 
 use crate::ir::{
-    self, Col, Columns, Notation, Obstacle, Op, Outline, Rel, RelId, SourceId, Symbols,
+    self, Col, Columns, Expr, Notation, Obstacle, Op, Outline, RankBound, Rel, RelId, SourceId,
+    Symbols,
 };
 use crate::sql::{Column, TableName};
 
@@ -40,6 +41,8 @@ pub enum Rule {
     Refold,
     /// Each partition carries on from its tail.
     Resume,
+    /// New rows are ranked beside each partition's first.
+    Leaders,
     /// New rows are merged with the kept ones.
     Top,
 }
@@ -73,6 +76,28 @@ fn joins_single_rows(rel: &Rel, symbols: &Symbols) -> bool {
     matches!(rel.op, Op::Join(_)) && rel.inputs.iter().all(|it| symbols.is_stored_row(it))
 }
 
+/// Whether a window gives only its first rows, and those alone decide its results.
+fn has_only_leaders(rel: &Rel) -> bool {
+    matches!(&rel.op, Op::Window { calls, .. }
+        if calls.iter().any(|(_, call)| call.last_rank.is_some())
+            && calls.iter().all(|(_, call)| call.is_rank() && call.order == calls[0].1.order))
+}
+
+/// Whether `root` has one row for each of the window under its maps and filters.
+fn shows_every_leader(root: &Rel) -> bool {
+    let Op::Window { calls, .. } = &root.core().op else {
+        return false;
+    };
+    let passes_all = |bound: RankBound| {
+        let mut ranks = calls.iter().filter(|(col, _)| *col == bound.rank);
+        bound.is_only_bound
+            && ranks.any(|(_, call)| call.last_rank.is_some_and(|n| n <= bound.last))
+    };
+    let mut expressions = root.tree().into_iter().flat_map(|it| it.op.expressions());
+    let mut bounds = root.rank_bounds().into_iter();
+    bounds.all(|it| it.is_some_and(passes_all)) && !expressions.any(Expr::expands)
+}
+
 /// The joins that are the input of several operators.
 fn shared_joins(root: &Rel) -> HashSet<RelId> {
     let (mut seen, mut shared) = (HashSet::new(), HashSet::new());
@@ -99,6 +124,7 @@ impl Plan {
                     is_partial: true, ..
                 } => Rule::Subtotals,
                 Op::Accumulate { .. } => Rule::Groups,
+                Op::Window { .. } if has_only_leaders(rel) => Rule::Leaders,
                 Op::Window { .. } if state.tail.is_some() => Rule::Resume,
                 Op::Aggregate { .. } | Op::Window { .. } => Rule::Refold,
                 Op::Top { .. } => Rule::Top,
@@ -109,12 +135,16 @@ impl Plan {
             let is_last = plan.root.core().id() == rel.id()
                 && plan.root.obstacle().is_none()
                 && !plan.root.reads_clock();
-            if view_equals_query
-                && is_last
-                && obstacle.is_none()
-                && matches!(rule, Rule::Refold | Rule::Resume)
-            {
-                state.move_into_view(rel, &plan, &columns);
+            if view_equals_query && is_last && obstacle.is_none() {
+                match rule {
+                    Rule::Refold | Rule::Resume => {
+                        state.move_into_view(rel.op.keys(), &plan, &columns)
+                    }
+                    Rule::Leaders if shows_every_leader(&plan.root) => {
+                        state.move_into_view(&rel.input().columns, &plan, &columns)
+                    }
+                    _ => {}
+                }
             }
             Stage {
                 id: StageId(at),
@@ -213,10 +243,9 @@ impl Plan {
         self.names_of(self.symbols.infer_key(&self.root, &self.outputs))
     }
 
-    /// The same for an [inner key](Symbols::inner_key), whose values have one spelling.
+    /// The same for an [inner key](Symbols::inner_key).
     pub fn inner_key(&self) -> Vec<String> {
-        let key = self.symbols.inner_key(&self.root, &self.outputs);
-        self.names_of(key.filter(|key| !key.iter().any(|col| self.symbols.has_spellings(*col))))
+        self.names_of(self.symbols.inner_key(&self.root, &self.outputs))
     }
 
     fn names_of(&self, key: Option<Vec<Col>>) -> Vec<String> {

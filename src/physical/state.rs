@@ -56,7 +56,9 @@ impl Layout {
 impl State {
     pub(super) fn of(rel: &Rel, symbols: &Symbols) -> Self {
         let rows = Layout::of('s', &rel.columns, symbols);
-        let key = symbols.infer_key(rel, &rel.columns).unwrap_or_default();
+        let key = symbols.infer_key(rel, &rel.columns);
+        let key = key.or_else(|| symbols.inner_key(rel, &rel.columns));
+        let key = key.unwrap_or_default();
         Self {
             key: key.iter().map(|col| rows.column(*col).clone()).collect(),
             rows,
@@ -65,10 +67,10 @@ impl State {
         }
     }
 
-    /// Does so if the view, which only maps and filters `rel`, shows its keys.
-    pub(super) fn move_into_view(&mut self, rel: &Rel, plan: &ir::Plan, columns: &[Column]) {
+    /// Does so if the view, which only maps and filters the stage, shows the `needed` columns.
+    pub(super) fn move_into_view(&mut self, needed: &[Col], plan: &ir::Plan, columns: &[Column]) {
         let holds = Vec::from_iter(plan.outputs.iter().map(|col| plan.root.origin(*col)));
-        if rel.op.keys().iter().all(|key| holds.contains(&Some(*key))) {
+        if needed.iter().all(|col| holds.contains(&Some(*col))) {
             self.rows = Layout {
                 columns: columns.into(),
                 holds,
@@ -79,15 +81,16 @@ impl State {
 }
 
 impl Tail {
-    /// A window has one if all its calls can resume in one order. Rows seldom arrive at the end of
-    /// a descending order, so none is kept for that.
+    /// A window has one if all its calls can resume in one order, and it gives its last rows. Rows
+    /// seldom arrive at the end of a descending order, so none is kept for that.
     fn of(rel: &Rel, symbols: &Symbols) -> Option<Self> {
         let Op::Window { calls, .. } = &rel.op else {
             return None;
         };
         let (order, mut rows) = (&calls.first()?.1.order, 1);
         for (_, call) in calls {
-            if let Resume::Lookback(needed) = call.resume.filter(|_| call.order == *order)? {
+            let can_resume = call.order == *order && call.last_rank.is_none();
+            if let Resume::Lookback(needed) = call.resume.filter(|_| can_resume)? {
                 rows = needed.max(rows);
             }
         }

@@ -207,6 +207,10 @@ impl Tree<'_> {
                 "resumes at the tail; a late or removed row refolds its partition",
                 format!("each partition's tail, and {place}"),
             ),
+            Rule::Leaders => (
+                "ranks new rows beside the kept ones; reads a partition again if a kept row goes",
+                place.into(),
+            ),
             Rule::Top => (
                 "merges new rows; reads its input again if a kept row goes",
                 "those rows".into(),

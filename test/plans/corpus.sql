@@ -126,13 +126,17 @@ SELECT id, lag(qty) OVER (PARTITION BY shop ORDER BY id) AS before FROM sale;
 -- moving_sum
 SELECT id, sum(qty) OVER (ORDER BY id ROWS 2 PRECEDING) AS recent FROM sale;
 
-/* Any other window, `DISTINCT ON` */
--- partition_total
-SELECT id, sum(qty) OVER (PARTITION BY shop) AS total FROM sale;
+/* The first ranks of each partition: `row_number`, `rank` or `dense_rank` under `=`, `<` or `<=`, and `DISTINCT ON` */
 -- qualify
 SELECT id FROM sale QUALIFY rank() OVER (PARTITION BY shop ORDER BY qty DESC) = 1;
 -- distinct_on
 SELECT DISTINCT ON (shop) shop, price FROM rate ORDER BY shop, since DESC;
+-- latest
+FROM rate QUALIFY row_number() OVER (PARTITION BY shop ORDER BY since DESC) = 1;
+
+/* Any other window */
+-- partition_total
+SELECT id, sum(qty) OVER (PARTITION BY shop) AS total FROM sale;
 
 /* `ORDER BY … LIMIT`, with or without `OFFSET` */
 -- top

@@ -165,6 +165,7 @@ impl Lowering<'_> {
             order: self.orderings(ast::items(node, "orders"), rel, scope)?,
             frame: self.frame(node, rel, scope)?,
             resume: None,
+            last_rank: None,
         })
     }
 

@@ -15,7 +15,7 @@ class Nested(Aggregates):
             **{"select": 1.5, "subquery": 5, "group_by": 3, "grouping_sets": 1.2, "distinct": 1},
             **{"distinct_on": 1, "window": 3, "running": 1.5, "top_k": 1.5, "unnest": 0.8},
             **{"asof": 0.8, "friendly": 2, "set_operation": 2.5, "union_by_name": 0.5},
-            **{"cte": 1.5 * (depth > 0), "star": 0.7, "totals": 0.7},
+            **{"cte": 1.5 * (depth > 0), "star": 0.7, "totals": 0.7, "leaders": 1.5},
         }
 
     def operand_count(self) -> int:
@@ -261,6 +261,23 @@ class Nested(Aggregates):
             if self.chance(0.5):
                 calls = []
         return self.project([*values, *calls], rest)
+
+    def leaders(self, depth: int) -> Relation:
+        """The first ranks of each partition, with or without the columns that decide them."""
+        rows = self.rows(depth)
+        values, x = self.exact_outputs(rows.scope), Value(self.column(rows.scope), "int")
+        keys = self.some(of_kind(rows.scope, "int", "text"), 1, 2) if self.chance(0.85) else []
+        function = self.one("row_number", "row_number", "rank", "dense_rank")
+        order = self.order([x, *values] if function == "row_number" else [x])
+        window = f"OVER ({f'PARTITION BY {listed(keys)} ' * bool(keys)}ORDER BY {order})"
+        rank = f"{function}() {window}"
+        if self.chance(0.6):
+            values = [*values, x, *keys]
+        for extra in self.one([], [], [], [rank], [f"rank() {window}"], [f"count(*) {window}"]):
+            values.append(Value(extra, "int"))
+        test = self.one("{} = 1", "{} = 1", "{} <= 2", "{} < 4", "2 >= {}", "{} = 2", "{} < 1")
+        test += self.one("", "", "", " AND {} > 1", f" AND {x.sql} IS NOT NULL")
+        return self.project(values, f"{rows.sql} QUALIFY {test.replace('{}', rank)}")
 
     def running(self, depth: int) -> Relation:
         """Running frames along `n`, which mostly grows: new rows land at the tail or late."""
