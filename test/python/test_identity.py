@@ -349,3 +349,14 @@ def test_a_definition_that_duckdb_reprints_is_the_same_one(tmp_path, body, kind,
         refresh(con, "total", query, "incremental")
         con.execute(f"CREATE OR REPLACE {kind} {body} WHERE id > 1")
         refresh(con, "total", query, "full", "an SQL view or macro")
+
+
+def test_a_zero_whose_sign_a_checkpoint_changes_is_put_right(tmp_path):
+    query = "SELECT v, 0::DOUBLE * v AS zero FROM t"
+    with connect(tmp_path / "db.duckdb") as con:
+        con.execute("CREATE TABLE t AS SELECT unnest([-1, 1]) AS v")
+        call(con, f"CALL trickle_view('zeros', {literal(query)})")
+    with connect(tmp_path / "db.duckdb") as con:
+        [run] = call(con, "CALL trickle_refresh()")
+        assert run["strategy"] == ("full" if duckdb.__version__.startswith("1.5.") else "skipped")
+        assert_same_rows(con, "FROM zeros", query)

@@ -39,6 +39,12 @@ class Mismatch(Exception):
         self.script: list[str] = []
 
 
+def may_lose_a_sign(rows: Rows) -> bool:
+    """DuckDB 1.5 compresses 0.0 and -0.0 in one column as if they were one value."""
+    columns = (set(map(repr, column)) for column in zip(*rows, strict=True))
+    return duckdb.__version__.startswith("1.5.") and any({"0.0", "-0.0"} <= it for it in columns)
+
+
 @dataclass
 class Progress:
     """What is known of one view."""
@@ -220,6 +226,8 @@ class Playback:
         if expected:
             self.check_rows(progress, actual, expected)
         if report["strategy"] not in allowed:
+            if "by hand" in (report["reason"] or "") and may_lose_a_sign(progress.rows):
+                raise Undefined("a checkpoint changed the sign of a zero")
             summary = f"strategy {report['strategy']}: {report['reason']}"
             raise Mismatch(summary, f"{view.name}: expected {' or '.join(sorted(allowed))}")
         before, after = bag(progress.rows), bag(actual.rows)
