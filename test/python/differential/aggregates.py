@@ -161,7 +161,8 @@ class Aggregates(Joins):
         sql = f"SELECT {items} {rows.sql}"
         if keys:
             sql += " GROUP BY " + {
-                "all": "ALL",
+                # With the clock for its only key, GROUP BY ALL is recomputed.
+                "all": "ALL" if any("." in key.sql for key in keys) else listed(keys),
                 "ordinals": ", ".join(str(n + 1) for n in range(len(keys))),
                 "aliases": listed(columns[: len(keys)]),
             }.get(style, listed(keys))
