@@ -74,7 +74,8 @@ PLAN = """\
 best_seller: merge view, key region, category
 └─ Filter rank() <= 3
    └─ Stage 2: Window rank() per region
-      │ · refolds the changed partitions
+      │ · ranks new rows beside the kept ones; reads a partition again if
+      │   a kept row goes
       │ · keeps its result in the view's own table
       └─ Compute sum(revenue), avg(revenue)
          └─ Stage 1: Group by region, category
