@@ -7,11 +7,13 @@ mod ema;
 mod exact;
 mod fingerprint;
 mod handles;
+mod pattern;
 mod row_set;
 mod tally;
 mod variant;
 
 pub use block_digest::BLOCK_BITS;
+pub use pattern::compiled_pattern;
 pub use row_set::RowSet;
 pub use tally::{Tally, Totals, Wanted};
 
@@ -23,6 +25,7 @@ pub fn register(registry: &Registry) -> Result<()> {
     registry.aggregate::<checksum::Checksum>()?;
     registry.scalar::<block_digest::BlockDigest>()?;
     registry.scalar::<block_digest::Blend>()?;
+    registry.scalar::<pattern::Matches>()?;
     registry.scalar::<row_set::Add>()?;
     registry.scalar::<row_set::Take>()?;
     registry.scalar::<row_set::Left>()?;

@@ -238,3 +238,26 @@ def test_an_untidy_file_may_have_values_of_several_lines(load):
     assert load({"a.csv": text}) == ["x", "y\n1,2,3\n"]
     with pytest.raises(duckdb.Error, match="line 8 .*quote"):
         load({"a.csv": text + '3,"3" nail"\n'})
+
+
+@pytest.mark.parametrize("inlet", ["merge", "follow"])
+@pytest.mark.parametrize(
+    "values, cause",
+    [
+        (["4.50", "3", "Total"], "Total"),
+        (["kg", "4.50", "3"], "kg"),
+        (["$4.50", "$3"], "$4.50"),
+        (["4.50", "(20.25)"], "(20.25)"),
+        (["2026-03-14", "2026-02-30"], "2026-02-30"),
+        (["1"] * MANY + ["٣"], "٣"),
+        (["north", "12", "south"], None),
+        (["007", "12"], None),
+    ],
+)
+def test_a_first_load_says_what_keeps_figures_text(con, tmp_path, inlet, values, cause):
+    (tmp_path / "a.csv").write_text(rows("v", *values), encoding="utf-8")
+    run = call(con, f"CALL trickle_{inlet}('t', {literal(tmp_path / 'a.csv')}, pk := 'id')")[0]
+    assert run["reason"] == (cause and f"the column v is text, because of '{cause}'")
+    assert [row["v"] for row in call(con, "SELECT v FROM t ORDER BY id")] == values
+    run = call(con, f"CALL trickle_{inlet}('t', {literal(tmp_path / 'a.csv')})")[0]
+    assert "because of" not in (run["reason"] or "")

@@ -1,12 +1,11 @@
 //! Chooses the one reading of each field that fits all of its values, or says why there is none.
 
-use std::collections::{BTreeSet, HashSet};
-
-use super::reading::{COMMA, Field, GROUPED, POINT, Reading, Syntax, readings};
+use super::reading::{COMMA, FIGURE, Field, GROUPED, POINT, Reading, Syntax, readings};
 use crate::error::{Error, Result};
 use crate::inlet::schema::{is_number, is_temporal};
+use crate::native::compiled_pattern;
 use crate::session::Session;
-use crate::sql::{any, join, list, literal};
+use crate::sql::{any, literal};
 use crate::store::Writer;
 
 /// What becomes of a column whose texts do not fit its stored type.
@@ -27,8 +26,8 @@ pub fn values(
 ) -> Result<Vec<String>> {
     let may_replace = misfit == Misfit::Retype;
     let (remembered, mut found) = (writer.trickle().styles.clone(), Vec::new());
-    for texts in Texts::screen(session, fields)? {
-        let (field, stored) = (texts.field, texts.field.stored.as_ref());
+    for field in fields {
+        let (texts, stored) = (Texts::of(session, field)?, field.stored.as_ref());
         let own = stored.and(remembered.get(&field.name.to_lowercase()));
         let is_dated = stored.is_some_and(is_temporal);
         let mut all = readings(field, stored);
@@ -51,6 +50,12 @@ pub fn values(
     for (texts, own, fitting) in &found {
         let field = texts.field;
         let Some(mut reading) = fitting.first() else {
+            if let Some(value) = texts.odd_one_out()? {
+                let name = &field.name;
+                writer.remark(format!(
+                    "the column {name} is text, because of '{value:.100}'"
+                ));
+            }
             values.push(field.text.clone());
             continue;
         };
@@ -104,57 +109,50 @@ fn date_option(ty: &str) -> &'static str {
 struct Texts<'a> {
     session: &'a Session,
     field: &'a Field,
-    /// The patterns that its first few texts match; `None` if it has no texts.
-    matched: Option<HashSet<String>>,
+    /// The first few, which rule out most readings.
+    sample: Vec<String>,
 }
 
 impl<'a> Texts<'a> {
-    /// Rules out most readings of many fields at once, since compiling the patterns is what costs.
-    fn screen(session: &'a Session, fields: &'a [Field]) -> Result<Vec<Self>> {
-        let mut all = Vec::new();
-        for fields in fields.chunks(100) {
-            let each = |field: &Field| {
-                [
-                    readings(field, field.stored.as_ref()),
-                    readings(field, None),
-                ]
-                .concat()
-            };
-            let patterns = BTreeSet::from_iter(fields.iter().flat_map(each).map(|it| it.pattern));
-            let first = |(at, field): (usize, &Field)| {
-                format!(
-                    "(SELECT {at} AS n, v FROM {} WHERE v IS NOT NULL LIMIT 100)",
-                    field.values
-                )
-            };
-            let rows = session.query(&format!(
-                "SELECT n, {} FROM ({}) GROUP BY n",
-                list(
-                    patterns
-                        .iter()
-                        .map(|pattern| format!("bool_and({pattern})"))
-                ),
-                join(fields.iter().enumerate().map(first), " UNION ALL ")
-            ))?;
-            for (at, field) in fields.iter().enumerate() {
-                let matched = rows
-                    .iter()
-                    .find(|row| row.count(0) == at as u64)
-                    .map(|row| {
-                        let matched = patterns
-                            .iter()
-                            .zip(1..)
-                            .filter(|(_, at)| row.bool(*at) == Some(true));
-                        matched.map(|(pattern, _)| pattern.clone()).collect()
-                    });
-                all.push(Self {
-                    session,
-                    field,
-                    matched,
-                });
-            }
+    fn of(session: &'a Session, field: &'a Field) -> Result<Self> {
+        let rows = session.query(&format!(
+            "FROM {} WHERE v IS NOT NULL LIMIT 100",
+            field.values
+        ))?;
+        let sample = rows
+            .iter()
+            .filter_map(|row| row.text(0))
+            .map(Into::into)
+            .collect();
+        Ok(Self {
+            session,
+            field,
+            sample,
+        })
+    }
+
+    fn sampled_matches(&self, pattern: &str) -> Result<usize> {
+        let pattern = compiled_pattern(pattern)?;
+        Ok(self
+            .sample
+            .iter()
+            .filter(|it| pattern.is_match(it.as_bytes()))
+            .count())
+    }
+
+    /// What keeps a new column of figures from having a type, such as a total or a currency sign.
+    fn odd_one_out(&self) -> Result<Option<String>> {
+        let is_new = self.field.stored.is_none() && !self.field.is_json();
+        match is_new && 2 * self.sampled_matches(FIGURE)? > self.sample.len() {
+            true => self.unreadable(&readings(self.field, None)),
+            false => Ok(None),
         }
-        Ok(all)
+    }
+
+    /// A text that none of `all` fits, or else one that the first does not.
+    fn unreadable(&self, all: &[Reading]) -> Result<Option<String>> {
+        let by_any = self.first(&format!("NOT ({})", any(all.iter().map(Reading::fits))))?;
+        Ok(by_any.or(self.first(&format!("NOT {}", all[0].fits()))?))
     }
 
     /// The first text `v` that meets `condition`.
@@ -176,14 +174,15 @@ impl<'a> Texts<'a> {
     /// The first reading that fits every text, and then the first in each other style.
     fn fitting(&self, all: &[Reading]) -> Result<Vec<Reading>> {
         let mut fitting: Vec<Reading> = Vec::new();
-        let Some(matched) = &self.matched else {
+        if self.sample.is_empty() {
             return Ok(vec![Reading::blank(self.field)]);
-        };
-        for reading in all.iter().filter(|it| matched.contains(&it.pattern)) {
+        }
+        for reading in all {
             let is_rival = |it: &Reading| {
                 !it.style.is_empty() && !reading.style.is_empty() && it.style != reading.style
             };
             if fitting.iter().all(is_rival)
+                && self.sampled_matches(&reading.pattern)? == self.sample.len()
                 && self.first(&format!("NOT {}", reading.fits()))?.is_none()
             {
                 fitting.push(reading.clone());
@@ -208,10 +207,7 @@ impl<'a> Texts<'a> {
 
     /// Why none of the readings for the stored type fits.
     fn misfit(&self, all: &[Reading], style: Option<&String>) -> Result<Error> {
-        let unreadable = self.first(&format!("NOT ({})", any(all.iter().map(Reading::fits))))?;
-        let value = unreadable
-            .or(self.first(&format!("NOT {}", all[0].fits()))?)
-            .unwrap_or_default();
+        let value = self.unreadable(all)?.unwrap_or_default();
         let stored = self.field.stored.as_ref().map_or("", |column| &column.ty);
         let style = style.map_or(String::new(), |style| format!(" ({style})"));
         let option = match value.contains(|c: char| c.is_ascii_digit()) && !value.starts_with('#') {

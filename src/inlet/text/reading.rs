@@ -52,12 +52,16 @@ pub const GROUPED: &str = "grouped";
 
 /// Stands for the text in a reading's SQL.
 const TEXT: &str = "\0";
+/// What people take for a number or a date, with any currency sign or brackets.
+pub const FIGURE: &str = r" *[-(]?(\$|€|£|¥)? ?-?\d[-\d.,:/ T]*(\$|€|£|%)?\)? *";
 const WHOLE: &str = r"-?(0|[1-9]\d*)";
 const EXPONENT: &str = r"(e[-+]?(30[0-8]|[0-2]?\d?\d))?";
 const CLOCK: &str = r"\d\d?:\d\d(:\d\d(\.\d{1,6}0*)?)?";
 const FINE_CLOCK: &str = r"\d\d?:\d\d(:\d\d(\.\d{1,9}0*)?)?";
 const ZONE: &str = r"(Z|[-+]\d\d(:?\d\d)?| UTC| [A-Z]\w+/[\w/]+)";
 const ISO_DAY: &str = r"(\d{4}[-/]\d\d?[-/]\d\d?|-?infinity)";
+const SURE_MOMENT: &str =
+    r"[12]\d{3}-(0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])[ T]([01]\d|2[0-3])(:[0-5]\d){2}";
 /// Dates that have one reading, and their formats once their separators are slashes.
 const PLAIN_DAY: &str = concat!(
     r"\d{4}([-/]\d\d?[-/]\d\d?|\.\d\d\.\d\d)",
@@ -75,8 +79,8 @@ pub struct Reading {
     /// SQL for the value of [`TEXT`], and whether that is faithful if `pattern` matches.
     value: String,
     check: String,
-    /// A cheaper condition that implies both, and that the commonest texts meet.
-    shortcut: String,
+    /// A pattern for common texts that need no check.
+    sure: Option<&'static str>,
 }
 
 impl Reading {
@@ -84,13 +88,10 @@ impl Reading {
         Self {
             ty,
             style,
-            pattern: format!(
-                "regexp_full_match(v, {})",
-                literal(&format!(" *({pattern}) *"))
-            ),
+            pattern: format!(" *({pattern}) *"),
             value: value.into(),
             check: format!("{value} IS NOT NULL"),
-            shortcut: "false".into(),
+            sure: None,
         }
     }
 
@@ -114,17 +115,11 @@ impl Reading {
         self.value.replace(TEXT, text)
     }
 
-    fn surely(self, shortcut: &str) -> Self {
-        let shortcut = shortcut.into();
-        Self { shortcut, ..self }
-    }
-
     pub fn fits(&self) -> String {
-        let (shortcut, check) = (&self.shortcut, self.check.replace(TEXT, "v"));
-        format!(
-            "(CASE WHEN {shortcut} THEN true ELSE {} AND {check} END)",
-            self.pattern
-        )
+        let when = |it: &str| format!("WHEN _duckstring_matches(v, {}) THEN", literal(it));
+        let sure = self.sure.map_or(String::new(), |it| when(it) + " true");
+        let (pattern, check) = (when(&self.pattern), self.check.replace(TEXT, "v"));
+        format!("CASE {sure} {pattern} {check} ELSE false END")
     }
 }
 
@@ -204,17 +199,7 @@ fn numbers(syntax: Syntax, stored: Option<&Column>) -> Vec<Reading> {
         let value = format!("TRY_CAST({text} AS DOUBLE)");
         let may_pad = stored.is_none_or(|column| column.decimal_scale().is_none());
         let reading = Reading::new("DOUBLE", style, &pattern, &value);
-        // A cast also takes a sign, a leading zero, underscores and any exponent.
-        let is_plain = format!(
-            "{} AND v >= '1' AND strlen(v) <= 15 AND NOT contains(v, '_') AND {} BETWEEN 1 AND 1e15",
-            style == POINT,
-            reading.of("v")
-        );
-        all.push(
-            reading
-                .sure_up_to(15, &keeps_digits(&value, may_pad))
-                .surely(&is_plain),
-        );
+        all.push(reading.sure_up_to(15, &keeps_digits(&value, may_pad)));
     }
     // Too many digits for any of those; an IP address or a phone number.
     all.push(Reading::cast("VARCHAR", r"-?\d+(\.\d+)?"));
@@ -224,7 +209,7 @@ fn numbers(syntax: Syntax, stored: Option<&Column>) -> Vec<Reading> {
             .then(|| Reading::cast("VARCHAR", r"\d{1,3}([. ]\d{3}){2,}")),
     );
     for &(style, mark, other) in styles {
-        let gap = format!(r"[{other} \x{{a0}}\x{{202f}}]");
+        let gap = format!("([{other} ]|\u{a0}|\u{202f})");
         let pattern = format!(r"({WHOLE}|-?[1-9]\d{{0,2}}({gap}\d{{3}})+)({mark}\d+)?");
         let plain = format!("replace(regexp_replace({TEXT}, '{gap}', '', 'g'), ',', '.')");
         let value = format!("TRY_CAST({plain} AS DOUBLE)");
@@ -236,12 +221,11 @@ fn numbers(syntax: Syntax, stored: Option<&Column>) -> Vec<Reading> {
 fn moments(syntax: Syntax, stored: Option<&Column>) -> Vec<Reading> {
     let mut all = vec![
         Reading::cast("TIME", CLOCK),
-        Reading::cast("DATE", ISO_DAY)
-            .surely("v LIKE '____-__-__' AND TRY_CAST(v AS DATE) IS NOT NULL"),
-        Reading::cast("TIMESTAMP", &format!("{ISO_DAY}([ T]{CLOCK}( UTC)?)?")).surely(
-            "v LIKE '____-__-_____:__:__' AND v NOT LIKE '%Z' \
-                 AND TRY_CAST(v AS TIMESTAMP) IS NOT NULL",
-        ),
+        Reading::cast("DATE", ISO_DAY),
+        Reading {
+            sure: Some(SURE_MOMENT),
+            ..Reading::cast("TIMESTAMP", &format!("{ISO_DAY}([ T]{CLOCK}( UTC)?)?"))
+        },
         Reading::cast("TIMESTAMP_NS", &format!("{ISO_DAY}([ T]{FINE_CLOCK})?")),
     ];
     if syntax == Syntax::JsonString

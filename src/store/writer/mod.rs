@@ -43,6 +43,7 @@ pub struct Writer<'a> {
     steps: Vec<StepTime>,
     /// What had to be repaired, for the report.
     repair: Option<String>,
+    remarks: Vec<String>,
     counts: Counts,
     started: Instant,
 }
@@ -91,6 +92,7 @@ impl<'a> Writer<'a> {
             is_sorted: false,
             steps: vec![],
             repair: None,
+            remarks: vec![],
             counts: Counts::default(),
             started,
         };
@@ -129,6 +131,11 @@ impl<'a> Writer<'a> {
 
     pub fn remember_style(&mut self, column: String, style: &str) {
         self.trickle.styles.insert(column, style.into());
+    }
+
+    /// Adds to the report's reason.
+    pub fn remark(&mut self, remark: String) {
+        self.remarks.push(remark);
     }
 
     pub fn set_follows(&mut self, record: FollowRecord) {
@@ -274,6 +281,7 @@ impl<'a> Writer<'a> {
             self.trickle.trim(self.session)?;
         }
         let reasons = [self.undone()?, reason].into_iter().flatten();
+        let reasons = reasons.chain(self.remarks);
         let reason = reasons.reduce(|first, second| format!("{first}; {second}"));
         let repair = self
             .repair
