@@ -40,32 +40,30 @@ pub fn known_settings() -> Vec<(String, Option<String>)> {
     }
 }
 
-/// How many extension files this process has loaded, ours among them.
+/// The names of the extension files that this process has loaded, ours among them.
 #[cfg(target_os = "linux")]
-pub fn extensions_in_process() -> Option<usize> {
-    use std::ffi::{CStr, c_int, c_void};
+pub fn extensions_in_process() -> Option<Vec<String>> {
+    use std::ffi::{c_int, c_void};
 
-    unsafe extern "C" fn add(library: *mut libc::dl_phdr_info, _: usize, n: *mut c_void) -> c_int {
-        // SAFETY: the loader describes a library, and `n` is the count below.
-        unsafe {
-            let path = (*library).dlpi_name;
-            if !path.is_null()
-                && CStr::from_ptr(path)
-                    .to_bytes()
-                    .ends_with(b".duckdb_extension")
-            {
-                *n.cast::<usize>() += 1;
-            }
-        }
+    unsafe extern "C" fn add(library: *mut libc::dl_phdr_info, _: usize, to: *mut c_void) -> c_int {
+        // SAFETY: the loader describes a library, and `to` is the list below.
+        let (path, names) = unsafe {
+            (
+                borrowed_text((*library).dlpi_name),
+                &mut *to.cast::<Vec<String>>(),
+            )
+        };
+        let file = path.rsplit('/').next().unwrap_or_default();
+        names.extend(file.strip_suffix(".duckdb_extension").map(String::from));
         0
     }
-    let mut count = 0_usize;
-    // SAFETY: the count outlives the iteration.
-    unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut count).cast()) };
-    Some(count)
+    let mut names = Vec::<String>::new();
+    // SAFETY: the list outlives the iteration.
+    unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut names).cast()) };
+    Some(names)
 }
 
 #[cfg(not(target_os = "linux"))]
-pub fn extensions_in_process() -> Option<usize> {
+pub fn extensions_in_process() -> Option<Vec<String>> {
     None
 }

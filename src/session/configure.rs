@@ -142,7 +142,7 @@ impl Session {
     }
 
     /// Those of core extensions are known ahead. Listing the others takes milliseconds, so it is
-    /// done again only once another extension has been loaded.
+    /// done again only once another extension has been loaded. Each costs every call a lookup.
     fn extension_settings(&self) -> Result<Arc<[String]>> {
         let extensions = extensions_in_process();
         if let Some(listed) = &*lock(&self.instance.extension_settings)
@@ -152,7 +152,7 @@ impl Session {
         }
         let known = known_settings();
         let mut names = Vec::new();
-        if extensions == Some(1) {
+        if extensions.as_ref().is_some_and(|all| all.len() == 1) {
             // Beside us there are only built-in extensions, which load when a database opens.
             let mut built_in = HashSet::new();
             for (name, extension) in known.iter().filter(|(_, owner)| owner.is_some()) {
@@ -163,9 +163,16 @@ impl Session {
         } else {
             let rows = self.query("SELECT name FROM system.main.duckdb_settings()")?;
             names.extend(rows.iter().filter_map(|row| row.text(0).map(String::from)));
-            names.retain(|name| !known.iter().any(|(k, _)| k.eq_ignore_ascii_case(name)));
-            let core = known.iter().filter(|(_, owner)| owner.is_some());
-            names.extend(core.map(|(name, _)| name.clone()));
+            // Another instance may have loaded an extension that this one is yet to.
+            let may_load =
+                |owner: &String| extensions.as_ref().is_none_or(|all| all.contains(owner));
+            for (name, owner) in known {
+                let is_listed = names
+                    .extract_if(.., |it| it.eq_ignore_ascii_case(&name))
+                    .count()
+                    > 0;
+                names.extend(owner.filter(|it| is_listed || may_load(it)).map(|_| name));
+            }
         }
         names.retain(|name| !MEANING.iter().any(|kept| kept.eq_ignore_ascii_case(name)));
         let names: Arc<[String]> = names.into();

@@ -24,8 +24,8 @@ pub struct Instance {
 
 pub struct ExtensionSettings {
     pub names: Arc<[String]>,
-    /// How many extensions the process had when the names were listed.
-    pub extensions: Option<usize>,
+    /// The extensions that the process had when the names were listed.
+    pub extensions: Option<Vec<String>>,
 }
 
 impl Instance {
