@@ -21,6 +21,7 @@ impl Change {
             relation: String::new(),
             inserts_only: false,
             consolidated: true,
+            has_updates: true,
             tick: Some(tick),
         }
     }

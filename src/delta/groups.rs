@@ -3,12 +3,12 @@
 //! Sums are exact, so a retraction leaves no trace. Where `⊕` cannot tell the answer, as when a
 //! group's minimum goes, that group alone is read again.
 
-use super::operators::fit_to_sum;
+use super::operators::{fit_to_sum, grouped};
 use super::rules::{Delta, StepBuilder};
 use super::select::{select, union_all};
 use crate::ir::{Accumulator, Col, Comparison, Op};
 use crate::physical::Stage;
-use crate::sql::{Column, WEIGHT, all, any, clause, large, list, zset};
+use crate::sql::{Column, WEIGHT, all, any, large, list, zset};
 
 /// Each division adds about 1e-16 of relative error to a product.
 const MAX_DIVISIONS: u64 = 10_000;
@@ -16,9 +16,9 @@ const MAX_DIVISIONS: u64 = 10_000;
 const MANY_GROUPS: u64 = 200_000;
 
 /// How one accumulator takes in a change.
-pub(super) struct Merge {
+struct Merge {
     /// The aggregates over the change, known afterwards as [`part`]s 0 and 1.
-    pub parts: Vec<String>,
+    parts: Vec<String>,
     merged: String,
     /// When `merged` cannot be trusted.
     doubt: Option<String>,
@@ -43,39 +43,52 @@ fn contest(extreme: Col, greatest: bool) -> (String, String) {
     (replaced, threatened)
 }
 
-/// The select list `items` over the groups of a change to the input of `stage`.
-pub(super) fn folded(stage: &Stage, change: &Delta, items: impl Iterator<Item = String>) -> String {
-    let rows = select(
-        &list(items),
-        &fit_to_sum(stage.rel.input(), &change.relation),
-    );
-    let keys = clause("GROUP BY", stage.rel.op.keys());
-    format!("{rows} {keys} HAVING count(*) > 0")
+/// The groups of a change to the input of `stage`, with `results`.
+pub(super) fn folded(
+    stage: &Stage,
+    change: &Delta,
+    results: impl Iterator<Item = String>,
+) -> String {
+    let rows = fit_to_sum(stage.rel.input(), &change.relation);
+    format!(
+        "{} HAVING count(*) > 0",
+        grouped(&stage.rel.op, results, &rows)
+    )
+}
+
+/// The columns that tell the groups of `stage` apart.
+fn identity(stage: &Stage) -> Vec<Col> {
+    let op = &stage.rel.op;
+    op.keys().iter().copied().chain(op.mask()).collect()
 }
 
 impl StepBuilder<'_> {
-    pub fn merges(&self, stage: &Stage) -> Vec<(Col, Merge)> {
-        let Op::Accumulate { accumulators, .. } = &stage.rel.op else {
-            unreachable!("only accumulators are merged");
-        };
-        let merge = |(col, it): &(Col, Accumulator)| (*col, self.merge(*col, *it, accumulators));
-        accumulators.iter().map(merge).collect()
+    /// What one row of a change adds to a count or an exact sum; NULL for nothing.
+    pub fn term_of(&self, col: Col, accumulator: Accumulator) -> String {
+        let symbols = &self.rows.plan.symbols;
+        match accumulator {
+            Accumulator::Rows => WEIGHT.into(),
+            Accumulator::Count(x) => format!("CASE WHEN {x} IS NOT NULL THEN {WEIGHT} END"),
+            Accumulator::Sum(x) if symbols.ty(x) == symbols.ty(col) => format!("{x} * {WEIGHT}"),
+            Accumulator::Sum(x) => format!("{} * {WEIGHT}", symbols.cast(&x.to_string(), col)),
+            other => unreachable!("{other:?} is no plain sum"),
+        }
     }
 
     pub fn groups(&mut self, stage: &Stage) -> Option<Delta> {
-        let Op::Accumulate {
-            keys, accumulators, ..
-        } = &stage.rel.op
-        else {
+        let Op::Accumulate { accumulators, .. } = &stage.rel.op else {
             unreachable!("only accumulators are merged");
         };
+        let keys = &identity(stage);
         let (table, change) = (self.rows.table(stage), self.delta(stage.rel.input())?);
-        let merges = self.merges(stage);
+        let merge = |(col, it): &(Col, Accumulator)| (*col, self.merge(*col, *it, accumulators));
+        let merges = Vec::from_iter(accumulators.iter().map(merge));
         // A group without keys has its row even when it is empty.
-        let survives = if keys.is_empty() {
-            "true".into()
-        } else {
-            format!("{} > 0", accumulators[0].0)
+        let has_rows = format!("{} > 0", accumulators[0].0);
+        let survives = match stage.rel.op.mask() {
+            Some(mask) => format!("({has_rows} OR bit_count({mask}) = {})", keys.len() - 1),
+            None if keys.is_empty() => "true".into(),
+            None => has_rows,
         };
         let is_doubtful = |(col, merge): &&(Col, Merge)| {
             merge.doubt.is_some()
@@ -89,17 +102,19 @@ impl StepBuilder<'_> {
             .filter(is_doubtful)
             .filter_map(|(_, merge)| merge.doubt.as_ref())
             .collect();
-        let step = self.touched_groups(stage, &change, &merges, &any(&doubts))?;
+        let step = self.touched_groups(stage, &change, &merges, &doubts)?;
         let step = self.temp("merge the change into its groups", step);
         if step.rows == 0 {
             return None;
         }
 
         let columns = list(&stage.rel.columns);
-        let mut new = format!(
-            "{} WHERE {survives} AND NOT doubtful",
-            select(&columns, &step.name)
-        );
+        let sure = if doubts.is_empty() {
+            ""
+        } else {
+            " AND NOT doubtful"
+        };
+        let mut new = vec![format!("{} WHERE {survives}{sure}", step.name)];
         let doubtful = format!(
             "(SELECT * FROM {} WHERE {survives} AND doubtful)",
             step.name
@@ -115,8 +130,9 @@ impl StepBuilder<'_> {
                 "read them again",
                 select(&columns, &self.refolded(stage, &groups)),
             );
-            new = union_all([new, select(&columns, &reread.name)]);
+            new.push(reread.name);
         }
+        let new = |items: &str| Vec::from_iter(new.iter().map(|rows| select(items, rows)));
         self.execute(
             "delete the old groups",
             format!(
@@ -126,7 +142,7 @@ impl StepBuilder<'_> {
         );
         self.execute(
             "insert the new groups",
-            format!("INSERT INTO {table} {new}"),
+            format!("INSERT INTO {table} {}", union_all(new(&columns))),
         );
 
         let before = stage.rel.columns.iter().map(|col| {
@@ -145,10 +161,8 @@ impl StepBuilder<'_> {
             list(before),
             step.name
         );
-        Some(Delta::query(
-            union_all([before, format!("SELECT *, 1 FROM ({new})")]),
-            false,
-        ))
+        let both = [before].into_iter().chain(new(&format!("{columns}, 1")));
+        Some(Delta::query(union_all(both), false))
     }
 
     /// One row for each touched group: its keys, its old and new accumulators, and its place.
@@ -157,10 +171,10 @@ impl StepBuilder<'_> {
         stage: &Stage,
         change: &Delta,
         merges: &[(Col, Merge)],
-        doubt: &str,
+        doubts: &[&String],
     ) -> Option<String> {
         let symbols = &self.rows.plan.symbols;
-        let keys = stage.rel.op.keys();
+        let keys = &identity(stage);
         let parts = merges.iter().flat_map(|(col, merge)| {
             merge
                 .parts
@@ -168,8 +182,7 @@ impl StepBuilder<'_> {
                 .enumerate()
                 .map(|(at, sql)| format!("{sql} AS {}", part(*col, at)))
         });
-        let items = keys.iter().map(Col::to_string).chain(parts);
-        let mut folded = format!("({})", folded(stage, change, items));
+        let mut folded = format!("({})", folded(stage, change, parts));
         let parts = merges
             .iter()
             .flat_map(|(col, merge)| (0..merge.parts.len()).map(|at| part(*col, at)));
@@ -213,10 +226,11 @@ impl StepBuilder<'_> {
                 symbols.cast(&merge.merged, *col)
             )
         });
-        let columns = list(keys.iter().map(Col::to_string).chain(results));
-        Some(format!(
-            "SELECT {columns}, slot, coalesce({doubt}, true) AS doubtful FROM {paired}"
-        ))
+        let doubtful =
+            (!doubts.is_empty()).then(|| format!("coalesce({}, true) AS doubtful", any(doubts)));
+        let columns = keys.iter().map(Col::to_string).chain(results);
+        let columns = list(columns.chain(["slot".into()]).chain(doubtful));
+        Some(select(&columns, &paired))
     }
 
     fn merge(&self, col: Col, accumulator: Accumulator, siblings: &[(Col, Accumulator)]) -> Merge {
@@ -242,14 +256,11 @@ impl StepBuilder<'_> {
                 .0
         };
         match accumulator {
-            Accumulator::Rows => summed(format!("CAST(sum({WEIGHT}) AS BIGINT)")),
-            Accumulator::Count(x) => summed(format!(
-                "CAST(sum(CASE WHEN {x} IS NULL THEN 0 ELSE {WEIGHT} END) AS BIGINT)"
+            Accumulator::Rows | Accumulator::Count(_) => summed(format!(
+                "CAST(sum({}) AS BIGINT)",
+                self.term_of(col, accumulator)
             )),
-            Accumulator::Sum(x) => summed(format!(
-                "sum({} * {WEIGHT})",
-                self.rows.plan.symbols.cast(&x.to_string(), col)
-            )),
+            Accumulator::Sum(_) => summed(format!("sum({})", self.term_of(col, accumulator))),
             Accumulator::ExactSum(x) => exact(format!("_duckstring_exact_sum({x}, {WEIGHT})")),
             Accumulator::ExactDot(x, y) => {
                 exact(format!("_duckstring_exact_dot({x}, {y}, {WEIGHT})"))

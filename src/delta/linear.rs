@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::operators::row_by_row;
 use super::rules::{Change, Delta, Spreads, StepBuilder, with_weight};
 use super::select::{select, union_all};
-use crate::ir::Rel;
+use crate::ir::{Op, Rel};
 use crate::sql::{WEIGHT, list};
 
 impl StepBuilder<'_> {
@@ -43,6 +43,14 @@ impl StepBuilder<'_> {
     }
 
     pub fn row_by_row(&mut self, rel: &Rel) -> Option<Delta> {
+        if matches!(&rel.op, Op::Map(computed) if computed.is_empty())
+            && rel.input().op.keeps_state()
+        {
+            let change = self.change_to_stage(rel.input())?;
+            let columns = self.rows.stage_columns(rel.input(), &rel.columns);
+            let rows = select(&format!("{columns}, {WEIGHT}"), &change.relation);
+            return Some(Delta::query(rows, change.inserts_only));
+        }
         let change = self.delta(rel.input())?;
         Some(Delta::query(
             row_by_row(rel, &change.relation, Some(WEIGHT)),

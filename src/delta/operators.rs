@@ -1,7 +1,9 @@
 //! Each operator as SQL over its inputs, by its definition.
 
 use super::select::select;
-use crate::ir::{Accumulator, Col, Comparison, Expr, Frame, MatchKind, Op, Rel, Symbols, over};
+use crate::ir::{
+    Accumulator, Col, Comparison, Expr, Frame, GroupForm, MatchKind, Op, Rel, Symbols, over,
+};
 use crate::physical::Stage;
 use crate::sql::{all, clause, list};
 
@@ -11,10 +13,7 @@ pub(super) const POSITION: &str = "_duckstring_position";
 /// A stage's operator applied to `input`, by its definition.
 pub(super) fn operate(symbols: &Symbols, stage: &Stage, input: &str) -> String {
     let (keys, summed) = (stage.rel.op.keys(), fit_to_sum(stage.rel.input(), input));
-    let grouped = |results: Vec<String>| {
-        let columns = list(keys.iter().map(Col::to_string).chain(results));
-        format!("{} {}", select(&columns, &summed), clause("GROUP BY", keys))
-    };
+    let grouped = |results: Vec<String>| grouped(&stage.rel.op, results, &summed);
     let sql = match &stage.rel.op {
         Op::Accumulate { accumulators, .. } => {
             let typed = |sql: Expr, col| symbols.cast(&sql.to_string(), col);
@@ -54,6 +53,27 @@ pub(super) fn operate(symbols: &Symbols, stage: &Stage, input: &str) -> String {
         op => unreachable!("{op:?} keeps no state"),
     };
     format!("({sql})")
+}
+
+/// The keys of the groups that `op` makes of `rows`, any mask, and `results`.
+pub(super) fn grouped(op: &Op, results: impl IntoIterator<Item = String>, rows: &str) -> String {
+    let (mut items, by) = (
+        Vec::from_iter(op.keys().iter().map(Col::to_string)),
+        op.keys(),
+    );
+    let by = match op {
+        Op::Accumulate {
+            form: GroupForm::Sets { mask, sets },
+            ..
+        } => {
+            items.push(format!("GROUPING({}) AS {mask}", list(by)));
+            let sets = sets.iter().map(|set| format!("({})", list(set)));
+            format!("GROUP BY GROUPING SETS ({})", list(sets))
+        }
+        _ => clause("GROUP BY", by),
+    };
+    items.extend(results);
+    format!("{} {by}", select(&list(items), rows))
 }
 
 /// The select item that numbers a resumable stage's rows.

@@ -194,15 +194,23 @@ impl<'a> RowQueries<'a> {
 
     /// The select list that reads a source or a stage, or a change to one.
     pub fn leaf_columns(&self, leaf: &Rel) -> String {
-        let item = |col: &Col, name: &str| format!("{} AS {col}", ident(name));
-        if let Op::Scan { names, .. } = &leaf.op {
-            return list(names.iter().map(|(col, name)| item(col, name)));
+        match &leaf.op {
+            Op::Scan { names, .. } => list(
+                names
+                    .iter()
+                    .map(|(col, name)| format!("{} AS {col}", ident(name))),
+            ),
+            _ => self.stage_columns(leaf, &leaf.columns),
         }
+    }
+
+    /// The same for only some `columns` of a stage.
+    pub fn stage_columns(&self, leaf: &Rel, columns: &[Col]) -> String {
         let layout = &self.stage(leaf).state.rows;
         list(
-            leaf.columns
+            columns
                 .iter()
-                .map(|col| item(col, &layout.column(*col).name)),
+                .map(|col| format!("{} AS {col}", layout.column(*col).quoted())),
         )
     }
 

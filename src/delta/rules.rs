@@ -21,6 +21,8 @@ pub struct Change {
     pub inserts_only: bool,
     /// False if it spans several runs, so that it may hold rows that came and went.
     pub consolidated: bool,
+    /// Whether a key may be both added and removed. Only then do many rows cancel on fewer columns.
+    pub has_updates: bool,
     /// Set for the clock, which no plan scans.
     pub tick: Option<Tick>,
 }
@@ -31,7 +33,7 @@ pub(super) struct Delta {
     /// What may follow `FROM`.
     pub relation: String,
     pub inserts_only: bool,
-    /// Its size, once it only reads a table of its own with nothing left to cancel.
+    /// Its size, once it only reads a table of its own with little or nothing left to cancel.
     pub stored_rows: Option<u64>,
 }
 
@@ -237,8 +239,15 @@ impl StepBuilder<'_> {
     /// The change to `rel` in a table, so that it is known if it is empty and DuckDB plans
     /// joins to it by its true size.
     pub fn stored_delta(&mut self, rel: &Rel) -> Option<Delta> {
-        let delta = self.delta(rel)?;
-        self.store(&self.typed(&rel.columns), delta)
+        let (delta, columns) = (self.delta(rel)?, self.typed(&rel.columns));
+        let is_scanned_as_is = match &rel.core().op {
+            Op::Scan { source, .. } if !rel.reads_clock() => {
+                let change = self.sources[source.0].as_ref();
+                change.is_some_and(|it| !it.has_updates)
+            }
+            _ => false,
+        };
+        self.store_netted_if(!is_scanned_as_is, &columns, delta)
     }
 
     /// The change to `rel`, with `outputs` under the names in `columns`. Its rows may cancel.
@@ -257,10 +266,14 @@ impl StepBuilder<'_> {
     }
 
     pub fn store(&mut self, columns: &[Column], delta: Delta) -> Option<Delta> {
-        let select = match delta.inserts_only {
+        self.store_netted_if(true, columns, delta)
+    }
+
+    fn store_netted_if(&mut self, nets: bool, columns: &[Column], delta: Delta) -> Option<Delta> {
+        let select = match nets && !delta.inserts_only {
             _ if delta.stored_rows.is_some() => return Some(delta),
-            true => select("*", &delta.relation),
-            false => zset::consolidate(columns, &delta.relation),
+            true => zset::consolidate(columns, &delta.relation),
+            false => select("*", &delta.relation),
         };
         let temp = self.shared_change("store an input's change", columns, select);
         Delta::stored(temp, delta.inserts_only)

@@ -24,6 +24,8 @@ pub enum Work {
 /// What is known of the data. It changes which steps are taken, and never their result.
 #[derive(Clone, Debug, Default)]
 pub struct Advice {
+    /// How many rows of the sources have changed.
+    pub changed_rows: u64,
     /// About how many rows each stage has.
     pub stage_rows: Vec<u64>,
     /// The stages that cost less to recompute, each with the reason. The last step follows them.

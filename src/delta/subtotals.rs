@@ -1,13 +1,17 @@
 //! Counts and sums that may be spread over several rows of a group: `δ op(A) = fold(δA)`.
 //!
-//! New rows only add subtotals, so nothing is looked up. A group that loses a row is folded into
+//! New rows only add subtotals, so nothing is looked up, and a few are not even folded. A group that loses a row is folded into
 //! one again, which leaves no trace of that row. Now and then every group is.
 
 use super::groups::folded;
 use super::rules::{Delta, StepBuilder};
-use super::select::{select, union_all};
+use super::select::{renaming, select, union_all};
+use crate::ir::{Accumulator, Col, Op};
 use crate::physical::Stage;
-use crate::sql::{WEIGHT, any, list, names, zset};
+use crate::sql::{WEIGHT, any, list, names};
+
+/// Among this many times as many subtotals, new rows seldom share a group.
+const TOO_FEW_TO_FOLD: u64 = 4;
 
 impl StepBuilder<'_> {
     pub fn subtotals(&mut self, stage: &Stage) -> Option<Delta> {
@@ -21,8 +25,7 @@ impl StepBuilder<'_> {
             let refill = format!("DELETE FROM {table}; INSERT INTO {table} FROM {rows}");
             self.execute("replace the subtotals", refill);
         }
-        let sums = format!("({})", self.folded_subtotals(stage, &change));
-        let mut folded = zset::weighted(columns, &sums, 1);
+        let mut folded = self.subtotals_of(stage, &change);
         if change.inserts_only {
             let added = Delta::stored(self.change_temp("fold the change", columns, folded), true)?;
             let rows = select(&names(columns), &added.relation);
@@ -31,7 +34,7 @@ impl StepBuilder<'_> {
         }
         let sums = &columns[keys.len()..];
         let moved = sums.iter().map(|sum| format!("{} <> 0", sum.quoted()));
-        folded = format!("{folded} WHERE {}", any(moved));
+        folded = format!("FROM ({folded}) WHERE {}", any(moved));
         let folded = Delta::stored(self.temp("fold the change", folded), false)?.relation;
         let keyed = select(&self.rows.leaf_columns(&stage.rel), &folded);
         let touched = self.groups_in(&format!("({keyed})"), keys).onto(layout);
@@ -54,24 +57,38 @@ impl StepBuilder<'_> {
         Some(Delta::query(select("*", &change), false))
     }
 
-    /// The sums over a change, under the names of the stage's table.
-    fn folded_subtotals(&self, stage: &Stage, change: &Delta) -> String {
+    /// What a change adds to the stage's table, as a change to that.
+    fn subtotals_of(&self, stage: &Stage, change: &Delta) -> String {
+        let Op::Accumulate {
+            keys, accumulators, ..
+        } = &stage.rel.op
+        else {
+            unreachable!("subtotals are accumulators");
+        };
         let (symbols, layout) = (&self.rows.plan.symbols, &stage.state.rows);
-        let keys = stage
-            .rel
-            .op
-            .keys()
-            .iter()
-            .map(|key| (*key, key.to_string()));
-        let merges = self.merges(stage);
-        let sums = merges.iter().map(|(col, merge)| {
-            (
-                *col,
-                symbols.cast(&format!("coalesce({}, 0)", merge.parts[0]), *col),
-            )
-        });
-        let item = |(col, sql)| format!("{sql} AS {}", layout.column(col).quoted());
-        folded(stage, change, keys.chain(sums).map(item))
+        let is_few = TOO_FEW_TO_FOLD * self.advice.changed_rows < self.advice.rows_of(stage);
+        let is_folded = !change.inserts_only || !is_few;
+        let sum = |(col, accumulator): &(Col, Accumulator)| {
+            let term = format!("coalesce({}, 0)", self.term_of(*col, *accumulator));
+            let sum = match is_folded {
+                true => symbols.cast(&format!("sum({term})"), *col),
+                false => term,
+            };
+            format!("{sum} AS {}", layout.column(*col).quoted())
+        };
+        let (keys, sums) = (
+            renaming(keys, &layout.columns),
+            accumulators.iter().map(sum),
+        );
+        let weight = format!("CAST(1 AS BIGINT) AS {WEIGHT}");
+        let (sums, rows) = match is_folded {
+            true => (
+                names(&layout.columns[stage.rel.op.keys().len()..]),
+                format!("({})", folded(stage, change, sums)),
+            ),
+            false => (list(sums), change.relation.clone()),
+        };
+        select(&format!("{keys}, {sums}, {weight}"), &rows)
     }
 
     fn is_scattered(&mut self, stage: &Stage) -> bool {

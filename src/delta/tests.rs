@@ -22,6 +22,7 @@ fn plan() -> Plan {
 }
 
 static ADVICE: Advice = Advice {
+    changed_rows: 0,
     stage_rows: vec![],
     recomputed: std::collections::BTreeMap::new(),
     is_due_for_upkeep: false,
@@ -42,6 +43,7 @@ fn change_to_t(inserts_only: bool) -> Work {
             relation: "dt".into(),
             inserts_only,
             consolidated: true,
+            has_updates: !inserts_only,
             tick: None,
         }),
         None,

@@ -1,30 +1,44 @@
 //! `ORDER BY … LIMIT`: `top(A') = top(stored + δA⁺)`, unless a stored row is retracted. Then
-//! the input is read again for the rows that move up.
+//! the input is read again for the rows that move up, as is one that costs less to read than that
+//! does to find out.
 
 use super::restriction::Restriction;
-use super::rules::{Outcome, StepBuilder};
+use super::rules::{Delta, Outcome, StepBuilder};
 use super::select::{select, union_all};
 use crate::physical::Stage;
-use crate::sql::{WEIGHT, zset};
+use crate::sql::{WEIGHT, large, zset};
+
+/// A stage of fewer rows is read in the time of one statement.
+const FEW_ROWS: u64 = 50_000;
 
 impl StepBuilder<'_> {
     pub fn top(&mut self, stage: &Stage) -> Option<Outcome> {
-        let change = self.stored_delta(stage.rel.input())?;
+        let (input, everything) = (stage.rel.input(), Restriction::default());
+        let earlier = self.rows.plan.stage_of(input.core());
+        let merged = match earlier {
+            Some(earlier) if self.advice.rows_of(earlier) < large(FEW_ROWS) => None,
+            _ => {
+                let change = self.stored_delta(input)?;
+                self.merged_with_kept(stage, &change)
+            }
+        };
+        let rows = merged.unwrap_or_else(|| self.refolded(stage, &everything));
+        Some(Outcome::of(self.against_stored(stage, &rows, &everything)))
+    }
+
+    /// None if a kept row goes.
+    fn merged_with_kept(&mut self, stage: &Stage, change: &Delta) -> Option<String> {
         let (stored, typed) = (self.rows.all(&stage.rel), self.typed(&stage.rel.columns));
         let lost = format!(
             "{stored} AS kept JOIN {} AS gone ON {} WHERE {WEIGHT} < 0",
             change.relation,
             zset::same_row(&typed, "kept", "gone"),
         );
-        let everything = Restriction::default();
-        let rows = if !change.inserts_only && self.has_rows("look whether a kept row goes", &lost) {
-            self.refolded(stage, &everything)
-        } else {
-            let candidates = [select("*", &stored), zset::expand(&typed, &change.relation)];
-            self.rows
-                .of_stage(stage, &format!("({})", union_all(candidates)))
-        };
-        let change = self.against_stored(stage, &rows, &everything);
-        Some(Outcome::of(change))
+        if !change.inserts_only && self.has_rows("look whether a kept row goes", &lost) {
+            return None;
+        }
+        let candidates = [select("*", &stored), zset::expand(&typed, &change.relation)];
+        let candidates = format!("({})", union_all(candidates));
+        Some(self.rows.of_stage(stage, &candidates))
     }
 }

@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::{Col, Columns, Comparison, Expr, Kind, MatchKind, Op, Rel, RelId, Symbols, WindowCall};
+use super::{
+    Col, Columns, Comparison, Expr, GroupForm, Kind, MatchKind, Op, Rel, RelId, Symbols, WindowCall,
+};
 
 impl Symbols {
     /// A minimal set of `candidates` that is unique in `rel`, preferring early ones.
@@ -120,9 +122,7 @@ impl<'a> Proof<'a> {
                 };
                 !key.is_empty() && key.iter().all(is_known)
             }
-            Op::Accumulate {
-                is_partial: true, ..
-            } => false,
+            Op::Accumulate { form, .. } if *form != GroupForm::Whole => false,
             Op::Aggregate { keys, .. } | Op::Accumulate { keys, .. } => {
                 keys.iter().all(|key| known.contains(key))
             }

@@ -18,7 +18,7 @@ pub use aggregate::{Accumulator, AggregateCall, CallParts};
 pub use clock::{Moment, Moved, Pace, Tick};
 pub(crate) use expr::formula;
 pub use expr::{Col, Columns, Comparison, Equality, Expr, Kind, equalities};
-pub use op::{MatchKind, Obstacle, Op, SourceId};
+pub use op::{GroupForm, MatchKind, Obstacle, Op, SourceId};
 pub use outline::{Notation, Outline};
 pub use rel::{Cardinality, Rel, RelId, unique};
 pub use symbols::{Files, Origin, Shared, Source, Symbols};

@@ -45,12 +45,19 @@ pub enum Op {
         keys: Vec<Col>,
         calls: Vec<AggregateCall>,
     },
+    /// An aggregate for each set. `groupings` are the `GROUPING(…)` calls, each with the keys that
+    /// it asks about. The passes leave none.
+    GroupingSets {
+        keys: Vec<Col>,
+        sets: Vec<Vec<Col>>,
+        calls: Vec<AggregateCall>,
+        groupings: Vec<(Col, Vec<Col>)>,
+    },
     /// One row of accumulators per group. The first counts the group's rows.
     Accumulate {
         keys: Vec<Col>,
         accumulators: Vec<(Col, Accumulator)>,
-        /// A group may then be spread over several rows, whose accumulators add up.
-        is_partial: bool,
+        form: GroupForm,
     },
     Window {
         keys: Vec<Col>,
@@ -71,13 +78,6 @@ pub enum Op {
     },
     /// A [`Op::Match`], or with no kind a [`Op::Join`], whose right input may read the left row.
     Lateral(Option<MatchKind>, Vec<Expr>),
-    /// `groupings` are the `GROUPING(…)` calls, each with the keys that it asks about.
-    GroupingSets {
-        keys: Vec<Col>,
-        sets: Vec<Vec<Col>>,
-        calls: Vec<AggregateCall>,
-        groupings: Vec<(Col, Vec<Col>)>,
-    },
     /// `INTERSECT` or `EXCEPT` of two inputs that both have its columns.
     SetOperation {
         intersects: bool,
@@ -89,6 +89,20 @@ pub enum Op {
         order: Vec<Ordering>,
         count: Option<u64>,
         offset: u64,
+    },
+}
+
+/// How the groups of an [`Op::Accumulate`] follow from its keys.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum GroupForm {
+    Whole,
+    /// A group may be spread over several rows, whose accumulators add up.
+    Partial,
+    /// The groups of each of `sets`, which all differ. The keys outside a group's set are NULL,
+    /// and `mask` is the `GROUPING` of all keys.
+    Sets {
+        mask: Col,
+        sets: Vec<Vec<Col>>,
     },
 }
 
@@ -142,11 +156,11 @@ impl Op {
     pub fn keeps_state(&self) -> bool {
         use Op::*;
         match self {
-            Aggregate { .. } | Accumulate { .. } | Window { .. } | Top { .. } | Keep => true,
+            Aggregate { .. } | GroupingSets { .. } | Accumulate { .. } => true,
+            Window { .. } | Top { .. } | Keep => true,
             Scan { .. } | Unit(_) | Opaque { .. } => false,
             Map(_) | Expand { .. } | Filter(_) | Join(_) | Match(..) | Union => false,
-            Subquery { .. } | Lateral(..) | GroupingSets { .. } => false,
-            SetOperation { .. } | Limit { .. } => false,
+            Subquery { .. } | Lateral(..) | SetOperation { .. } | Limit { .. } => false,
         }
     }
 
@@ -159,6 +173,17 @@ impl Op {
             | Self::GroupingSets { keys, .. }
             | Self::Limit { keys, .. } => keys,
             _ => &[],
+        }
+    }
+
+    /// The column that tells apart the groups of different grouping sets.
+    pub fn mask(&self) -> Option<Col> {
+        match self {
+            Self::Accumulate {
+                form: GroupForm::Sets { mask, .. },
+                ..
+            } => Some(*mask),
+            _ => None,
         }
     }
 
@@ -181,7 +206,11 @@ impl Op {
                 .into_iter()
                 .chain(firsts(groupings))
                 .collect(),
-            Self::Accumulate { accumulators, .. } => firsts(accumulators).collect(),
+            Self::Accumulate { accumulators, .. } => self
+                .mask()
+                .into_iter()
+                .chain(firsts(accumulators))
+                .collect(),
             Self::Window { calls, .. } => firsts(calls).collect(),
             _ => vec![],
         }

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 
-use super::{AggregateCall, Col, Expr, MatchKind, Op, Ordering, Rel, RelId, Symbols};
+use super::{AggregateCall, Col, Expr, GroupForm, MatchKind, Op, Ordering, Rel, RelId, Symbols};
 use crate::sql::{join, list};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,6 +92,10 @@ impl<'a> Outline<'a> {
         format!("{} := {value}", self.column(col))
     }
 
+    fn sets(&self, sets: &[Vec<Col>]) -> String {
+        list(sets.iter().map(|set| format!("({})", self.columns(set))))
+    }
+
     fn calls(&self, calls: &[AggregateCall]) -> String {
         list(
             calls
@@ -178,7 +182,7 @@ impl<'a> Outline<'a> {
                 groupings,
                 ..
             } => {
-                let sets = list(sets.iter().map(|set| format!("({})", self.columns(set))));
+                let sets = self.sets(sets);
                 let masks = groupings.iter().map(|(col, asked)| {
                     format!(
                         ", {}",
@@ -192,20 +196,21 @@ impl<'a> Outline<'a> {
                 )
             }
             Op::Accumulate {
-                accumulators,
-                is_partial,
-                ..
+                accumulators, form, ..
             } => {
                 let described = |a: &super::Accumulator| a.described().spelt(&|c| self.column(c));
                 let items = accumulators
                     .iter()
                     .map(|(col, a)| self.defined(*col, described(a)));
-                let name = if *is_partial {
-                    "Subtotals"
-                } else {
-                    "Accumulate"
+                let groups = match form {
+                    GroupForm::Whole => format!("Accumulate by ({keys})"),
+                    GroupForm::Partial => format!("Subtotals by ({keys})"),
+                    GroupForm::Sets { mask, sets } => {
+                        let mask = self.defined(*mask, format!("grouping({keys})"));
+                        format!("Accumulate by {} {mask},", self.sets(sets))
+                    }
                 };
-                format!("{name} by ({keys}) {}", list(items))
+                format!("{groups} {}", list(items))
             }
             Op::Window { calls, .. } => {
                 let calls = calls.iter().map(|(col, call)| {

@@ -98,6 +98,7 @@ impl Symbols {
                     copies.retain(|col| keys.iter().all(|other| other[at].contains(col)));
                 }
             }
+            _ if rel.op.mask().is_some() => return None,
             Op::Aggregate { keys, .. } | Op::Accumulate { keys, .. } | Op::Window { keys, .. } => {
                 for copies in &key {
                     keys.iter().find(|col| copies.contains(col))?;

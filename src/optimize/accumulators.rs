@@ -2,7 +2,9 @@
 
 use super::running::exact_mean;
 use super::sizes::{GroupSize, Sizes};
-use crate::ir::{Accumulator, AggregateCall, CallParts, Col, Expr, Op, Rel, Symbols, formula};
+use crate::ir::{
+    Accumulator, AggregateCall, CallParts, Col, Expr, GroupForm, Op, Rel, Symbols, formula,
+};
 
 /// Exact sums of floats are slow to build and large to keep, so smaller groups are read again.
 const WORTH_EXACT_SUMS: u64 = 8;
@@ -13,15 +15,32 @@ pub fn run(root: &Rel, symbols: &mut Symbols, sizes: &mut Sizes) -> Rel {
             return None;
         };
         let groups = accumulated(rel.input(), keys, calls, symbols)?;
-        let sums_floats = matches!(&groups.core().op, Op::Accumulate { accumulators, .. }
-            if accumulators.iter().any(|(_, it)| matches!(it, Accumulator::ExactSum(_))));
+        let sums_floats = kept_by(&groups).any(|it| matches!(it, Accumulator::ExactSum(_)));
         let is_small = GroupSize::Under(WORTH_EXACT_SUMS);
         (!sums_floats || !sizes.has_groups(rel.input(), keys, is_small)).then_some(groups)
     })
 }
 
+/// The accumulators of what [`accumulated`] returned.
+pub fn kept_by(groups: &Rel) -> impl Iterator<Item = Accumulator> {
+    let Op::Accumulate { accumulators, .. } = &groups.core().op else {
+        unreachable!("groups are formulas over accumulators");
+    };
+    accumulators.iter().map(|(_, it)| *it)
+}
+
 /// The groups of `input` with the results of `calls`; none if one needs its whole group.
 pub fn accumulated(
+    input: &Rel,
+    keys: &[Col],
+    calls: &[AggregateCall],
+    symbols: &mut Symbols,
+) -> Option<Rel> {
+    accumulated_as(GroupForm::Whole, input, keys, calls, symbols)
+}
+
+pub fn accumulated_as(
+    form: GroupForm,
     input: &Rel,
     keys: &[Col],
     calls: &[AggregateCall],
@@ -43,7 +62,7 @@ pub fn accumulated(
     let groups = group.input.under(Op::Accumulate {
         keys: keys.into(),
         accumulators: group.accumulators,
-        is_partial: false,
+        form,
     });
     Some(groups.map(results))
 }

@@ -9,8 +9,8 @@ use crate::ir::{Expr, MatchKind, Op, Rel, Symbols, equalities};
 pub fn run(root: &Rel, symbols: &mut Symbols) -> Result<Rel> {
     Ok(root.rewrite(|rel| match &rel.op {
         Op::Match(kind @ (MatchKind::Semi | MatchKind::Anti | MatchKind::Exists(_)), on) => {
-            let (right, on) = distinct_keys(rel, on, symbols)?;
-            Some(rel.input().matched(kind.clone(), &right, on))
+            let right = distinct_keys(rel, on, symbols)?;
+            Some(rel.input().matched(kind.clone(), &right, on.clone()))
         }
         Op::Match(MatchKind::Single(_), on) => {
             let (left, right) = (rel.input(), &rel.inputs[1]);
@@ -22,7 +22,9 @@ pub fn run(root: &Rel, symbols: &mut Symbols) -> Result<Rel> {
     }))
 }
 
-fn distinct_keys(rel: &Rel, on: &[Expr], symbols: &mut Symbols) -> Option<(Rel, Vec<Expr>)> {
+/// The distinct keys of the right input of `rel`, if they are fewer than its rows and decide
+/// whether `on` has a match.
+pub fn distinct_keys(rel: &Rel, on: &[Expr], symbols: &mut Symbols) -> Option<Rel> {
     let mut right = rel.inputs[1].clone();
     let equal = equalities(on, &rel.input().columns, &right.columns);
     let mut keys = Vec::from_iter(equal.iter().flat_map(|equality| equality.far.columns()));
@@ -40,7 +42,7 @@ fn distinct_keys(rel: &Rel, on: &[Expr], symbols: &mut Symbols) -> Option<(Rel, 
     if keys.is_empty() {
         keys.push(symbols.define(&mut right, Expr::constant("true"), "BOOLEAN"));
     }
-    Some((right.distinct(&keys), on.into()))
+    Some(right.distinct(&keys))
 }
 
 #[cfg(test)]

@@ -1,9 +1,16 @@
-//! `ROLLUP`, `CUBE` and `GROUPING SETS` become the union of one aggregate per set.
+//! `ROLLUP`, `CUBE` and `GROUPING SETS` of sums and counts become one set of accumulators. A group
+//! of any other aggregate may have to be read again, so those become the union of one per set.
 
+use std::collections::BTreeSet;
+
+use super::accumulators::{accumulated, accumulated_as, kept_by};
 use crate::error::Result;
-use crate::ir::{Col, Expr, Op, Rel, Symbols};
+use crate::ir::{Accumulator, Col, Expr, GroupForm, Op, Rel, Symbols, formula};
 
-pub fn run(root: &Rel, symbols: &mut Symbols) -> Result<Rel> {
+/// `GROUPING` gives a BIGINT.
+const MAX_MASKED_KEYS: usize = 62;
+
+pub fn split(root: &Rel, symbols: &mut Symbols) -> Result<Rel> {
     Ok(root.rewrite(|rel| {
         let Op::GroupingSets {
             keys,
@@ -15,6 +22,9 @@ pub fn run(root: &Rel, symbols: &mut Symbols) -> Result<Rel> {
             return None;
         };
         let input = rel.input().subquery(false);
+        if can_share_a_stage(rel, symbols) {
+            return Some(rel.over(vec![input]));
+        }
         let branch = |set: &Vec<Col>| {
             let absent = keys.iter().filter(|key| !set.contains(key));
             let nulls = absent.map(|key| (*key, Expr::null(symbols.ty(*key))));
@@ -36,22 +46,89 @@ pub fn run(root: &Rel, symbols: &mut Symbols) -> Result<Rel> {
     }))
 }
 
+fn can_share_a_stage(rel: &Rel, symbols: &mut Symbols) -> bool {
+    use Accumulator::*;
+    let Op::GroupingSets {
+        keys, sets, calls, ..
+    } = &rel.op
+    else {
+        return false;
+    };
+    let is_sum = |it| matches!(it, Rows | Count(_) | Sum(_) | ExactSum(_) | ExactDot(..));
+    let distinct = BTreeSet::from_iter(sets.iter().map(BTreeSet::from_iter));
+    sets.len() > 1
+        && distinct.len() == sets.len()
+        && keys.len() <= MAX_MASKED_KEYS
+        && rel.outer.is_empty()
+        && accumulated(rel.input(), keys, calls, symbols).is_some_and(|it| kept_by(&it).all(is_sum))
+}
+
+/// Takes those that [`split`] has left.
+pub fn accumulate(root: &Rel, symbols: &mut Symbols) -> Result<Rel> {
+    Ok(root.rewrite(|rel| {
+        let Op::GroupingSets {
+            keys,
+            sets,
+            calls,
+            groupings,
+        } = &rel.op
+        else {
+            return None;
+        };
+        let mask = symbols.new_column("grouping set", "BIGINT");
+        let form = GroupForm::Sets {
+            mask,
+            sets: sets.clone(),
+        };
+        let groups = accumulated_as(form, rel.input(), keys, calls, symbols);
+        let with_bit = |before: Expr, asked: &Col| {
+            let after = keys.iter().rev().take_while(|key| *key != asked).count();
+            let after = Expr::integer(after as i64);
+            formula!(
+                "{before} * 2 + (({mask} >> {after}) & 1)",
+                before,
+                mask,
+                after
+            )
+        };
+        let grouping = |(col, asked): &(Col, Vec<Col>)| {
+            let bits = asked.iter().fold(Expr::integer(0), with_bit);
+            (*col, bits.cast("BIGINT"))
+        };
+        let groups = groups.expect("its calls are sums and counts");
+        Some(groups.map(groupings.iter().map(grouping).collect()))
+    }))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::ir::fixture::{aggregate, scan, shape};
 
-    #[test]
-    fn a_rollup_is_a_union_whose_total_has_a_null_key() {
-        let symbols = &mut Symbols::default();
+    fn rollup(symbols: &mut Symbols, function: &str) -> Rel {
         let (t, [id, k]) = scan(symbols, "t");
-        let rollup = t.under(Op::GroupingSets {
+        t.under(Op::GroupingSets {
             keys: vec![k],
             sets: vec![vec![k], vec![]],
-            calls: vec![aggregate(symbols, "sum", id, "HUGEINT")],
+            calls: vec![aggregate(symbols, function, id, "HUGEINT")],
             groupings: vec![],
-        });
-        let union = run(&rollup, symbols).unwrap();
+        })
+    }
+
+    #[test]
+    fn a_rollup_of_sums_is_one_stage_whose_keys_may_repeat() {
+        let symbols = &mut Symbols::default();
+        let rollup = rollup(symbols, "sum");
+        let rel = accumulate(&split(&rollup, symbols).unwrap(), symbols).unwrap();
+        assert_eq!(shape(symbols, &rel), "Map(Accumulate(Subquery(t)))");
+        assert_eq!(symbols.infer_key(&rel, &rollup.columns), None);
+    }
+
+    #[test]
+    fn a_rollup_of_extremes_is_a_union_whose_total_has_a_null_key() {
+        let symbols = &mut Symbols::default();
+        let rollup = rollup(symbols, "max");
+        let union = split(&rollup, symbols).unwrap();
         let expected = "Union(Aggregate(Subquery(t)), Map(Aggregate(Subquery(t))))";
         assert_eq!(shape(symbols, &union), expected);
         assert_eq!(union.inputs[1].columns, rollup.columns);

@@ -9,6 +9,7 @@ mod grouping_sets;
 mod holistic;
 mod keep;
 mod leaders;
+mod left_joins;
 mod limits;
 mod prune;
 mod quantifiers;
@@ -28,7 +29,7 @@ use crate::ir::{Plan, Rel, Symbols};
 type Pass = fn(&Rel, &mut Symbols) -> Result<Rel>;
 
 const PASSES: &[Pass] = &[
-    grouping_sets::run,
+    grouping_sets::split,
     set_operations::run,
     running::run,
     decorrelate::run,
@@ -44,10 +45,12 @@ const PASSES: &[Pass] = &[
     single_rows::run,
     // An aggregate that nothing reads must not decide how its neighbours are maintained.
     prune::run,
+    grouping_sets::accumulate,
 ];
 
 /// The passes that go by the data. What those after `pruned` share between stages stays shared.
 const SIZED_PASSES: &[fn(&Rel, &mut Symbols, &mut Sizes) -> Rel] = &[
+    left_joins::run,
     accumulators::run,
     |root, _, _| pruned(root),
     holistic::run,

@@ -76,7 +76,9 @@ fn narrow(rel: &Rel, wanted: &Columns, read_state: &mut ReadState) -> Rel {
         Op::Scan { names, .. } => names.retain(|(col, _)| kept.contains(col)),
         // An unnest stays for the rows that it makes.
         Op::Map(computed) => computed.retain(|(col, expr)| expr.expands() || kept.contains(col)),
-        Op::Aggregate { calls, .. } => calls.retain(|call| kept.contains(&call.output)),
+        Op::Aggregate { calls, .. } | Op::GroupingSets { calls, .. } => {
+            calls.retain(|call| kept.contains(&call.output))
+        }
         Op::Accumulate { .. } => kept.extend(&rel.columns),
         Op::Window { calls, .. } => {
             let mut used = kept.clone();
@@ -100,6 +102,7 @@ fn narrow(rel: &Rel, wanted: &Columns, read_state: &mut ReadState) -> Rel {
     let mut inputs = Vec::from_iter(inputs);
     match &op {
         Op::Window { calls, .. } if calls.is_empty() => inputs.remove(0).narrowed(&columns),
+        Op::Map(computed) if computed.is_empty() => inputs.remove(0).narrowed(&columns),
         _ => Rel::giving(op, inputs, columns),
     }
 }

@@ -5,7 +5,7 @@
 //! summed or counted, alone or times a column of another input.
 
 use super::sizes::{GroupSize, Sizes};
-use crate::ir::{Accumulator, Col, Columns, Expr, Kind, Op, Rel, Symbols, formula};
+use crate::ir::{Accumulator, Col, Columns, Expr, GroupForm, Kind, Op, Rel, Symbols, formula};
 
 /// How many rows a subtotal must stand for.
 const WORTH_KEEPING: u64 = 8;
@@ -179,14 +179,14 @@ impl Side<'_> {
         let subtotals = self.rel().under(Op::Accumulate {
             keys,
             accumulators: subtotals,
-            is_partial: true,
+            form: GroupForm::Partial,
         });
         let rows = self.rebuilt(self.groups.input(), &subtotals).map(terms);
-        rows.under(Op::Accumulate {
-            keys: self.groups.op.keys().into(),
-            accumulators: weighed,
-            is_partial: false,
-        })
+        let mut groups = self.groups.op.clone();
+        if let Op::Accumulate { accumulators, .. } = &mut groups {
+            *accumulators = weighed;
+        }
+        rows.under(groups)
     }
 
     /// `rel` over `subtotals`, with every column that can still be had.
@@ -272,7 +272,7 @@ mod tests {
             matches!(
                 rel.op,
                 Op::Accumulate {
-                    is_partial: true,
+                    form: GroupForm::Partial,
                     ..
                 }
             )

@@ -10,8 +10,8 @@ use std::collections::{HashMap, HashSet};
 pub use state::{Layout, State, Tail};
 
 use crate::ir::{
-    self, Col, Columns, Expr, Notation, Obstacle, Op, Outline, RankBound, Rel, RelId, SourceId,
-    Symbols,
+    self, Col, Columns, Expr, GroupForm, Notation, Obstacle, Op, Outline, RankBound, Rel, RelId,
+    SourceId, Symbols,
 };
 use crate::sql::{Column, TableName};
 
@@ -98,6 +98,16 @@ fn shows_every_leader(root: &Rel) -> bool {
     bounds.all(|it| it.is_some_and(passes_all)) && !expressions.any(Expr::expands)
 }
 
+/// Whether `root` has one row for each of its core.
+fn only_maps(root: &Rel) -> bool {
+    match &root.op {
+        Op::Map(computed) => {
+            !computed.iter().any(|(_, it)| it.expands()) && only_maps(root.input())
+        }
+        op => op.keeps_state(),
+    }
+}
+
 /// The joins that are the input of several operators.
 fn shared_joins(root: &Rel) -> HashSet<RelId> {
     let (mut seen, mut shared) = (HashSet::new(), HashSet::new());
@@ -121,7 +131,8 @@ impl Plan {
             let (mut state, obstacle) = (State::of(rel, &plan.symbols), rel.input().obstacle());
             let rule = match rel.op {
                 Op::Accumulate {
-                    is_partial: true, ..
+                    form: GroupForm::Partial,
+                    ..
                 } => Rule::Subtotals,
                 Op::Accumulate { .. } => Rule::Groups,
                 Op::Window { .. } if has_only_leaders(rel) => Rule::Leaders,
@@ -142,6 +153,9 @@ impl Plan {
                     }
                     Rule::Leaders if shows_every_leader(&plan.root) => {
                         state.move_into_view(&rel.input().columns, &plan, &columns)
+                    }
+                    Rule::Top if only_maps(&plan.root) => {
+                        state.move_into_view(&rel.columns, &plan, &columns)
                     }
                     _ => {}
                 }

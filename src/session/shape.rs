@@ -29,6 +29,22 @@ pub struct Shape {
     pub collations: Option<String>,
 }
 
+/// A row of `duckdb_tables()`.
+pub struct Listed {
+    pub table: TableName,
+    pub oid: u64,
+    pub has_comment: bool,
+    /// Its `CREATE TABLE`, if it is marked.
+    pub marked_sql: Option<String>,
+    collations: String,
+}
+
+impl Listed {
+    fn definition(&self) -> Definition {
+        (self.marked_sql.is_some(), self.collations.clone())
+    }
+}
+
 impl Session {
     /// The columns of a table or view.
     pub fn columns(&self, relation: &TableName) -> Result<Vec<Column>> {
@@ -115,35 +131,54 @@ impl Session {
         Ok(Some(collations))
     }
 
-    /// DuckDB prints every table to list one, so all of its database are taken and remembered.
     fn definition(&self, table: &TableName) -> Result<Definition> {
         let oid = self.oid_of(table)?;
         let known = |memo: &mut Memo| memo.definitions.get(&oid?).cloned();
         if let Some(definition) = self.with_memo(known) {
             return Ok(definition);
         }
+        let is_wanted = |it: &Listed| match oid {
+            Some(oid) => it.oid == oid,
+            None => {
+                it.table.schema.eq_ignore_ascii_case(&table.schema)
+                    && it.table.name.eq_ignore_ascii_case(&table.name)
+            }
+        };
+        let wanted = self.tables(&table.database)?.into_iter().find(is_wanted);
+        Ok(wanted.map(|it| it.definition()).unwrap_or_default())
+    }
+
+    /// The tables of `database`. DuckDB prints every table to list one, so all are remembered.
+    pub fn tables(&self, database: &str) -> Result<Vec<Listed>> {
         let collated = literal(r#"(("[^"]*")+|\w+)[ (]VARCHAR COLLATE [\w."]+"#);
-        let is_wanted = self.listing_of("table", table)?;
         let rows = self.query(&format!(
-            "SELECT table_oid, {is_wanted}, contains(sql, ' DEFAULT({MARK}'), \
+            "SELECT schema_name, table_name, table_oid, comment IS NOT NULL, \
+             CASE WHEN contains(sql, ' DEFAULT({MARK}') THEN sql END, \
              CASE WHEN contains(sql, ' COLLATE ') THEN regexp_extract_all(sql, {collated}) END \
-             FROM system.main.duckdb_tables() WHERE {}",
-            table.in_database()
+             FROM system.main.duckdb_tables() WHERE lower(database_name) = lower({})",
+            literal(database)
         ))?;
-        let definition = |row: &Row| {
-            let collations = match &row.0[3] {
+        let listed = |row: &Row| Listed {
+            table: TableName {
+                database: database.into(),
+                schema: row.text(0).unwrap_or_default().into(),
+                name: row.text(1).unwrap_or_default().into(),
+            },
+            oid: row.count(2),
+            has_comment: row.bool(3) == Some(true),
+            marked_sql: row.text(4).map(Into::into),
+            collations: match &row.0[5] {
                 Value::List(found) => list(found.iter().filter_map(Value::as_text)),
                 _ => String::new(),
-            };
-            (row.bool(2) == Some(true), collations)
+            },
         };
-        let all = rows.iter().map(|row| (row.count(0), definition(row)));
+        let tables = Vec::from_iter(rows.iter().map(listed));
         self.with_memo(|memo| {
+            let all = tables.iter().map(|it| (it.oid, it.definition()));
             memo.definitions.extend(all);
             Some(())
         });
-        let wanted = rows.iter().find(|row| row.bool(1) == Some(true));
-        Ok(wanted.map(definition).unwrap_or_default())
+        Ok(tables)
     }
 
     /// The names and types, and the positions of the columns that have a default.

@@ -68,6 +68,7 @@ impl Status {
                 relation,
                 consolidated,
                 inserts_only,
+                has_updates,
                 rows_touched,
                 rows_before,
             } => Self::Changed {
@@ -75,6 +76,7 @@ impl Status {
                     relation,
                     inserts_only,
                     consolidated,
+                    has_updates,
                     tick: None,
                 },
                 rows_touched,

@@ -12,8 +12,9 @@ use super::table::{Table, same_columns};
 use super::{Mode, Trickle};
 use crate::error::Result;
 use crate::session::{MARK, Session, lock};
-use crate::sql::{FRESHNESS, TableName, find, literal, user_columns};
+use crate::sql::{FRESHNESS, TableName, find, user_columns};
 
+const TAG_START: &str = "'duckstring ";
 const REMEMBERED_TABLES: usize = 65_536;
 
 /// By instance, the oid of the catalog, which is new each time a file is attached, and id.
@@ -37,7 +38,7 @@ pub(super) struct Marked {
 
 /// The text by which a mark names its owner.
 pub(super) fn tag(owner: &str) -> String {
-    format!("'duckstring {owner}'")
+    format!("{TAG_START}{owner}'")
 }
 
 /// Gives `table` a default that is NULL, like no default, and that names `owner`.
@@ -51,28 +52,26 @@ pub(super) fn mark(session: &Session, table: &TableName, owner: &str) -> Result<
 
 /// The marked tables of `database`, and whether its catalog has the comment that an export omits.
 pub(super) fn marked_tables(session: &Session, database: &str) -> Result<(Vec<Marked>, bool)> {
-    let rows = session.query(&format!(
-        "SELECT schema_name, table_name, table_oid, regexp_extract(sql, {}, 1) \
-         FROM system.main.duckdb_tables() WHERE lower(database_name) = lower({}) \
-         AND (contains(sql, ' DEFAULT({MARK}') \
-         OR (schema_name = '{SCHEMA}' AND table_name = 'catalog' AND comment IS NOT NULL))",
-        literal(&format!(r"{} IS NULL", tag("([0-9a-z ]+)"))),
-        literal(database)
-    ))?;
-    let marked = rows.iter().map(|row| {
-        let text = |column| row.text(column).unwrap_or_default().to_string();
-        Marked {
-            table: TableName {
-                database: database.into(),
-                schema: text(0),
-                name: text(1),
-            },
-            oid: row.count(2),
-            owner: text(3),
+    let (mut marked, mut has_comment) = (vec![], false);
+    for listed in session.tables(database)? {
+        let (table, oid) = (listed.table, listed.oid);
+        if table.schema == SCHEMA {
+            has_comment |= table.name == "catalog" && listed.has_comment;
+        } else if let Some(sql) = listed.marked_sql {
+            let owner = owner_in(&sql).unwrap_or_default().into();
+            marked.push(Marked { table, oid, owner });
         }
-    });
-    let (catalog, tables): (Vec<_>, _) = marked.partition(|marked| marked.table.schema == SCHEMA);
-    Ok((tables, !catalog.is_empty()))
+    }
+    Ok((marked, has_comment))
+}
+
+/// What the first [`tag`] of a mark in `sql` says.
+fn owner_in(sql: &str) -> Option<&str> {
+    let is_plain = |c: char| c.is_ascii_digit() || c.is_ascii_lowercase() || c == ' ';
+    sql.split(TAG_START).skip(1).find_map(|rest| {
+        let (owner, _) = rest.split_once("' IS NULL")?;
+        owner.chars().all(is_plain).then_some(owner)
+    })
 }
 
 /// Gives the records of one database their present names, and notes what they have lost.

@@ -37,11 +37,13 @@ pub enum Changes {
     /// Why not, as a clause: "retention has removed the changes since it was last read".
     Unreadable(String),
     Delta {
-        /// A query in parentheses: user columns, the weight and, in append mode, the freshness.
+        /// A query in parentheses: the reader's columns, the weight and, in append mode, the freshness.
         relation: String,
-        /// Whether each distinct row occurs at most once.
+        /// Whether each distinct row of the table occurs at most once.
         consolidated: bool,
         inserts_only: bool,
+        /// False if it is known that no key is both added and removed.
+        has_updates: bool,
         /// An update counts once.
         rows_touched: u64,
         rows_before: u64,
@@ -164,17 +166,17 @@ impl Trickle {
         } else if (then.added, then.removed) == (now.added, now.removed) {
             Changes::None
         } else {
-            self.delta(then, &now)
+            self.delta(then, &now, columns)
         })
     }
 
-    fn delta(&self, then: &Position, now: &Position) -> Changes {
+    fn delta(&self, then: &Position, now: &Position, columns: &[Column]) -> Changes {
         let keyed = !self.key.is_empty();
         if self.mode == Mode::Append {
             let relation = format!(
                 "(SELECT {}, CAST(1 AS BIGINT) AS {WEIGHT}, {FRESHNESS} FROM {} \
                  WHERE {FRESHNESS} > {})",
-                names(&self.columns),
+                names(columns),
                 self.table(),
                 then.f.sql()
             );
@@ -182,17 +184,20 @@ impl Trickle {
                 relation,
                 consolidated: keyed,
                 inserts_only: true,
+                has_updates: false,
                 rows_touched: now.rows.saturating_sub(then.rows),
                 rows_before: then.rows,
             };
         }
-        let log = zset::select(&self.columns, &self.log().to_string());
+        let log = zset::select(columns, &self.log().to_string());
         let inserts_only = now.removed == then.removed;
+        let consolidated = now.sequence == then.sequence + 1 || (keyed && inserts_only);
         let touched = |at: &Position| at.added + at.removed - at.updated;
         Changes::Delta {
             relation: format!("({log} WHERE {SEQUENCE} > {})", then.sequence),
-            consolidated: now.sequence == then.sequence + 1 || (keyed && inserts_only),
+            consolidated,
             inserts_only,
+            has_updates: !keyed || !consolidated || now.updated != then.updated,
             rows_touched: touched(now).saturating_sub(touched(then)),
             rows_before: then.rows,
         }

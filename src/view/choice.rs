@@ -95,7 +95,7 @@ impl<'a> Situation<'a> {
             return Ok(Choice::whole(Work::Refill, "strategy is 'full'".into()));
         }
         let switches_on_size = strategy == StrategyOption::Auto && !plan.is_recomputed_whole();
-        let (mut changes, mut too_large) = (vec![], None);
+        let (mut changes, mut too_large, mut changed_rows) = (vec![], None, 0);
         let mut shares = vec![0.0; self.survey.statuses.len()];
         for (at, status) in self.survey.statuses.iter().enumerate() {
             changes.push(match status {
@@ -111,6 +111,7 @@ impl<'a> Situation<'a> {
                     rows_touched,
                     rows,
                 } if !self.adds_no_key(SourceId(at), change)? => {
+                    changed_rows += rows_touched;
                     shares[at] = *rows_touched as f64 / (*rows).max(1) as f64;
                     if switches_on_size {
                         let reason =
@@ -139,6 +140,7 @@ impl<'a> Situation<'a> {
             None => (Way::Maintain(Default::default()), None),
         };
         let mut advice = Advice {
+            changed_rows,
             stage_rows: self.costs.stage_rows(plan, self.survey.rows),
             is_due_for_upkeep: self.own_writes().is_multiple_of(large(UPKEEP_EVERY).max(1)),
             ..Advice::default()

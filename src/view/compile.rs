@@ -4,6 +4,8 @@
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, Mutex};
 
+use serde_json::json;
+
 use super::definition::{Definition, StrategyOption};
 use super::signature::Signature;
 use crate::error::{Cause, Result, no_rule, or_no_rule};
@@ -11,7 +13,7 @@ use crate::frontend::{Accepted, Assumptions, Catalog, veil_zoned_casts};
 use crate::lookup::{Builtins, Lookup};
 use crate::optimize::{Question, Sizes, optimize};
 use crate::session::{Settings, lock};
-use crate::sql::{Column, list};
+use crate::sql::{Column, digest, list};
 use crate::store::{Catalogs, Mode};
 use crate::{delta, ir, physical};
 
@@ -34,6 +36,8 @@ pub struct Compiled {
     pub is_as_written: bool,
     pub signature: Signature,
     pub builtins: Builtins,
+    /// See [`Definition::accepted`].
+    pub accepted: String,
     assumptions: Assumptions,
 }
 
@@ -53,13 +57,12 @@ pub fn compiled(catalogs: &Catalogs, definition: &Definition) -> Result<Arc<Comp
         StrategyOption::Full => Some("strategy is 'full'".into()),
         _ => definition.fallback.clone(),
     };
-    let equals_query = definition.options.mode == Mode::Merge;
     let key = (
         session.instance(),
         definition.query.clone(),
         definition.settings.clone(),
         as_written,
-        equals_query,
+        definition.options.mode == Mode::Merge,
         definition.sizes.clone(),
     );
     let known = lock(&PLANS).get(&key).cloned();
@@ -68,13 +71,7 @@ pub fn compiled(catalogs: &Catalogs, definition: &Definition) -> Result<Arc<Comp
     {
         return Ok(known);
     }
-    let fresh = Arc::new(compile(
-        &catalog,
-        &key.1,
-        key.3.as_deref(),
-        equals_query,
-        &key.5,
-    )?);
+    let fresh = Arc::new(compile(&catalog, definition, key.3.as_deref())?);
     let mut plans = lock(&PLANS);
     if plans.len() >= MAX_PLANS {
         plans.clear();
@@ -86,11 +83,11 @@ pub fn compiled(catalogs: &Catalogs, definition: &Definition) -> Result<Arc<Comp
 /// `as_written` is a reason to leave the query whole.
 fn compile(
     catalog: &Lookup,
-    text: &str,
+    definition: &Definition,
     as_written: Option<&str>,
-    equals_query: bool,
-    sizes: &[bool],
 ) -> Result<Compiled> {
+    let (text, sizes) = (&definition.query, &definition.sizes);
+    let equals_query = definition.options.mode == Mode::Merge;
     let cut = |plan, columns: &[Column], answers: &[bool]| {
         let mut sizes = Sizes::new(answers);
         let mut plan = optimize(plan, &mut sizes)?;
@@ -102,7 +99,10 @@ fn compile(
     };
     let bound = |plan: &ir::Plan, columns: &[Column], answers: &[bool]| {
         let (stages, question) = cut(plan.clone(), columns, answers)?;
-        try_binding(catalog, &stages).map(|()| (stages, question))
+        if trials_digest(catalog, &stages) != definition.accepted {
+            try_binding(catalog, &stages)?;
+        }
+        Ok((stages, question))
     };
     let tried = |plan: ir::Plan, columns: &[Column]| -> Result<_> {
         let stages = match or_no_rule(bound(&plan, columns, sizes))? {
@@ -147,6 +147,10 @@ fn compile(
     let assumptions = query.assumptions();
     Ok(Compiled {
         signature: Signature::of(&plan, &assumptions, catalog)?,
+        accepted: match is_as_written {
+            true => String::new(),
+            false => trials_digest(catalog, &plan),
+        },
         logical,
         plan,
         key,
@@ -157,6 +161,10 @@ fn compile(
         builtins: catalog.builtins_used(),
         assumptions,
     })
+}
+
+fn trials_digest(catalog: &dyn Catalog, plan: &physical::Plan) -> String {
+    digest(&json!([catalog.version(), delta::trials(plan)]).to_string())
 }
 
 /// Has DuckDB bind our rewriting, which must give the types that the plan expects.

@@ -107,6 +107,8 @@ pub struct Definition {
     /// The answers to what the passes asked about the data.
     pub sizes: Vec<bool>,
     pub builtins: Builtins,
+    /// A digest of the rewriting that DuckDB was last seen to accept.
+    pub accepted: String,
 }
 
 impl Definition {
@@ -119,6 +121,7 @@ impl Definition {
             fallback: state.fallback,
             sizes: state.sizes,
             builtins: state.builtins,
+            accepted: state.accepted,
         })
     }
 
@@ -145,6 +148,8 @@ pub struct Record {
     pub sizes: Vec<bool>,
     #[serde(default)]
     pub builtins: Builtins,
+    #[serde(default)]
+    pub accepted: String,
 }
 
 impl Record {

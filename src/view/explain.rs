@@ -172,6 +172,7 @@ fn steps(
             relation: ident(&format!("δ {}", source.label)),
             inserts_only: trickle.as_ref().is_some_and(|it| it.mode == Mode::Append),
             consolidated: false,
+            has_updates: true,
             tick: None,
         })
     };

@@ -184,5 +184,6 @@ pub fn as_view(follower: &follow::Definition, select: &str) -> Definition {
         fallback: None,
         sizes: vec![],
         builtins: Default::default(),
+        accepted: String::new(),
     }
 }

@@ -189,6 +189,7 @@ impl<'a> Runner<'a> {
             fingerprints: survey.contents,
             sizes: definition.sizes,
             builtins: compiled.builtins.clone(),
+            accepted: compiled.accepted.clone(),
             // A view that asks to be incremental falls back only for a call that allows it.
             fallback: definition
                 .fallback

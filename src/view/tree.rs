@@ -1,6 +1,6 @@
 //! A plan as a tree for people to read: each operator, how it is maintained and what it keeps.
 
-use crate::ir::{Col, Comparison, Expr, Kind, MatchKind, Obstacle, Op, Rel};
+use crate::ir::{Col, Comparison, Expr, GroupForm, Kind, MatchKind, Obstacle, Op, Rel};
 use crate::physical::{Plan, Rule, Stage, StageId};
 use crate::sql::{join, list};
 
@@ -175,8 +175,16 @@ impl Tree<'_> {
         let results = self.labels(op.defines());
         let title = match op {
             Op::Accumulate {
-                is_partial: true, ..
+                form: GroupForm::Partial,
+                ..
             } => format!("Subtotals {}", by("by")),
+            Op::Accumulate {
+                form: GroupForm::Sets { sets, .. },
+                ..
+            } => {
+                let set = |set: &Vec<Col>| format!("({})", self.labels(set.iter().copied()));
+                format!("Group by {}", list(sets.iter().map(set)))
+            }
             Op::Accumulate { .. } => format!("Group {}", by("by")),
             Op::Aggregate { .. } => format!("{results} {}", by("by")),
             Op::Window { .. } => format!("Window {results} {}", by("per")),

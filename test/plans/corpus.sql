@@ -103,6 +103,8 @@ SELECT list(id ORDER BY qty, id) AS ids FROM sale;
 /* `ROLLUP`, `CUBE`, `GROUPING SETS` */
 -- rollup
 SELECT shop, grouping(shop) AS level, sum(qty) AS total FROM sale GROUP BY ROLLUP (shop);
+-- rollup_of_extremes
+SELECT shop, max(qty) AS most FROM sale GROUP BY ROLLUP (shop);
 -- grouping_sets
 SELECT shop, qty, count(*) AS n FROM sale GROUP BY GROUPING SETS (shop, qty);
 

@@ -237,6 +237,60 @@ def test_large_data_gets_subtotals_and_small_data_does_not(shop):
         assert view(shop, query)["strategy"] == "incremental"
 
 
+def test_a_summed_left_join_counts_the_keys_of_a_large_right_side(shop):
+    query = """SELECT item.product, count(id) AS n, sum(quantity) AS total, max(id) AS last
+               FROM item LEFT JOIN line ON item.product = line.product + 1 GROUP BY ALL"""
+    lines(shop, 0, 120_000)
+    view(shop, query)
+    assert "Anti join" in explained(shop) and "Left join" not in explained(shop)
+    assert call(shop, "FROM trickle_tables() WHERE name = 'v'")[0]["pk"] == ["product"]
+    for change in [
+        "upsert('line', 'SELECT -1 AS id, -1 AS product, 3 AS quantity')",
+        "upsert('line', 'SELECT -1 AS id, NULL::INT AS product, 3 AS quantity')",
+        "delete('line', 'SELECT id FROM line WHERE product = 7')",
+        "delete('item', 'SELECT 9 AS product')",
+    ]:
+        shop.execute(f"CALL trickle_{change}")
+        assert view(shop, query)["strategy"] == "incremental"
+
+
+@pytest.mark.parametrize(
+    "sets, stages",
+    [
+        ("ROLLUP (a, b, c)", 1),
+        ("CUBE (a, b, c)", 1),
+        ("GROUPING SETS ((a, b), (c))", 1),
+        ("GROUPING SETS ((a, b, c), (), ())", 3),
+    ],
+)
+@pytest.mark.parametrize(
+    "value", ["id % 3", "'same'", "[id % 2, NULL]", "(id % 2)::TEXT::ENUM ('0', '1')"]
+)
+def test_grouping_sets_of_sums_share_a_stage(con, sets, stages, value):
+    keys = f"nullif(product % 3, 1) AS a, {value} AS b, a AS c"
+    query = f"""SELECT a, b, c, grouping(c, a) AS level, count(*) AS n, sum(1) AS m, avg(id) AS mean
+                FROM (SELECT id, {keys} FROM line) GROUP BY {sets}"""
+    lines(con, 0, 0)
+    view(con, query, ", p := 1")
+    assert explained(con).count("merges the change") == stages
+    for gone in ["id < 25", "true"]:
+        lines(con, 0, 30)
+        assert view(con, query, ", p := 1")["strategy"] == "incremental"
+        con.execute(f"CALL trickle_delete('line', 'SELECT id FROM line WHERE {gone}')")
+        assert view(con, query, ", p := 1")["strategy"] == "incremental"
+
+
+@pytest.mark.parametrize("shown, tables", [("id, quantity", 0), ("id", 1)])
+def test_the_first_rows_live_in_a_view_that_shows_them_whole(shop, shown, tables):
+    query = f"SELECT {shown}, id + 1 AS next FROM line ORDER BY quantity DESC, id DESC LIMIT 3"
+    view(shop, query)
+    assert len(call(shop, "FROM duckdb_tables() WHERE table_name LIKE 'stage%'")) == tables
+    lines(shop, 1000, 1007)
+    assert view(shop, query)["strategy"] == "incremental"
+    shop.execute("CALL trickle_delete('line', 'SELECT 999 AS id')")
+    assert view(shop, query)["strategy"] == "incremental"
+
+
 @pytest.mark.parametrize(
     "keys, calls, rereads",
     [

@@ -164,6 +164,7 @@ impl Mirror {
                 ),
                 consolidated: now.sequence == then.sequence + 1,
                 inserts_only: now.removed == then.removed,
+                has_updates: true,
                 rows_touched: now.touched - then.touched,
                 rows_before: then.rows,
             }

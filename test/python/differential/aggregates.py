@@ -17,7 +17,7 @@ CO_MOMENTS = (
 class Aggregates(Joins):
     def productions(self, depth: int) -> dict[str, float]:
         nested = {"union_all": 0.5 * (depth > 0), "cte": depth > 0}
-        return {"group_by": 8, "select": 2, "star": 2, **nested}
+        return {"group_by": 8, "select": 2, "star": 2, "parents": 1.5, "cube": 1, **nested}
 
     def operand_count(self) -> int:
         return self.random.choices([1, 2, 3], [12, 6, 1])[0]
@@ -121,6 +121,36 @@ class Aggregates(Joins):
     def having(self, scope: Scope, keys: Scope, depth: int) -> str:
         return self.predicate([Value(self.exact_aggregate(scope), "int")])
 
+    def merged(self, scope: Scope, *more: str) -> Value:
+        """An aggregate that accumulators stand in for."""
+        family = self.one("count", "sum", "sum", "avg", "spread", *more)
+        call: Value = getattr(self, f"aggregate_{family}")(scope)
+        return call
+
+    def parents(self, depth: int) -> Relation:
+        """Aggregates over a left join, which can be split."""
+        left, right = self.operand(depth), self.operand(0)
+        scope = [replace(value, unique=False) for value in (*left.scope, *right.scope)]
+        tests = [self.equality(left.scope, right.scope) for _ in range(1 + self.chance(0.2))]
+        tests += [self.predicate(right.scope)] * self.chance(0.2)
+        key = Value(self.column(left.scope if self.chance(0.8) else right.scope), "int")
+        measures = [self.merged(scope, "extreme") for _ in range(self.random.randint(1, 3))]
+        rest = f"FROM {left.sql} LEFT JOIN {right.sql} ON {' AND '.join(tests)}"
+        rest += f" WHERE {self.predicate(scope)}" * self.chance(0.2)
+        items, columns = self.select_list([key, *measures])
+        return Relation(f"SELECT {items} {rest} GROUP BY {key.sql}", columns)
+
+    def cube(self, depth: int) -> Relation:
+        """Grouping sets of sums and counts, which share one stage."""
+        rows = self.rows(depth)
+        columns = [v for v in dict.fromkeys(of_kind(rows.scope, "int", "text")) if "." in v.sql]
+        keys = self.some(columns, 1, 3)
+        level = Value(f"grouping({listed(self.some(keys, 1, 3))})", "int")
+        measures = [self.merged(rows.scope) for _ in range(self.random.randint(1, 2))]
+        items, columns = self.select_list([*keys, level, *measures])
+        grouping = f"{self.one('ROLLUP', 'CUBE')} ({listed(keys)})"
+        return Relation(f"SELECT {items} {rows.sql} GROUP BY {grouping}", columns)
+
     def star(self, depth: int) -> Relation:
         """Sums and extremes over an inner join, which can be taken below it."""
         sides = [self.operand(0) for _ in range(self.random.randint(2, 3))]
@@ -131,9 +161,7 @@ class Aggregates(Joins):
 
         def measure() -> Value:
             if self.chance(0.6):
-                family = self.one("count", "sum", "sum", "avg", "extreme", "spread")
-                call: Value = getattr(self, f"aggregate_{family}")(scope)
-                return call
+                return self.merged(scope, "extreme")
             kinds = [self.one("int", "decimal") for _ in range(2)]
             product = " * ".join(map(self.column, [fact, others[0]], kinds))
             return Value(f"sum({product})", "decimal" if "decimal" in kinds else "int")

@@ -16,6 +16,7 @@ class Nested(Aggregates):
             **{"distinct_on": 1, "window": 3, "running": 1.5, "top_k": 1.5, "unnest": 0.8},
             **{"asof": 0.8, "friendly": 2, "set_operation": 2.5, "union_by_name": 0.5},
             **{"cte": 1.5 * (depth > 0), "star": 0.7, "totals": 0.7, "leaders": 1.5},
+            **{"parents": 0.5, "cube": 0.5},
         }
 
     def operand_count(self) -> int:
