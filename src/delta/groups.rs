@@ -86,7 +86,10 @@ impl StepBuilder<'_> {
         // A group without keys has its row even when it is empty.
         let has_rows = format!("{} > 0", accumulators[0].0);
         let survives = match stage.rel.op.mask() {
-            Some(mask) => format!("({has_rows} OR bit_count({mask}) = {})", keys.len() - 1),
+            Some(mask) => {
+                let of_total = (1_u64 << stage.rel.op.keys().len()) - 1;
+                format!("({has_rows} OR {mask} = {of_total})")
+            }
             None if keys.is_empty() => "true".into(),
             None => has_rows,
         };

@@ -1,7 +1,8 @@
 //! Counts and sums that may be spread over several rows of a group: `δ op(A) = fold(δA)`.
 //!
-//! New rows only add subtotals, so nothing is looked up, and a few are not even folded. A group that loses a row is folded into
-//! one again, which leaves no trace of that row. Now and then every group is.
+//! New rows only add subtotals, so nothing is looked up, and a few are not even folded. A group
+//! that loses a row is folded into one again, which leaves no trace of that row. Now and then every
+//! group is.
 
 use super::groups::folded;
 use super::rules::{Delta, StepBuilder};

@@ -1,6 +1,5 @@
 //! `ORDER BY … LIMIT`: `top(A') = top(stored + δA⁺)`, unless a stored row is retracted. Then
-//! the input is read again for the rows that move up, as is one that costs less to read than that
-//! does to find out.
+//! the input is read again for the rows that move up. A small stage is always read again.
 
 use super::restriction::Restriction;
 use super::rules::{Delta, Outcome, StepBuilder};

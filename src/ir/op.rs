@@ -53,7 +53,7 @@ pub enum Op {
         calls: Vec<AggregateCall>,
         groupings: Vec<(Col, Vec<Col>)>,
     },
-    /// One row of accumulators per group. The first counts the group's rows.
+    /// Accumulators for each group. The first counts the group's rows.
     Accumulate {
         keys: Vec<Col>,
         accumulators: Vec<(Col, Accumulator)>,

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Columns, Expr, MatchKind, Op, Rel, RelId, SourceId, Symbols};
+use super::{Columns, Expr, GroupForm, MatchKind, Op, Rel, RelId, SourceId, Symbols};
 
 /// How a relation's rows derive from the rows of one keyed table.
 #[derive(Clone, Debug, PartialEq)]
@@ -98,7 +98,14 @@ impl Symbols {
                     copies.retain(|col| keys.iter().all(|other| other[at].contains(col)));
                 }
             }
-            _ if rel.op.mask().is_some() => return None,
+            Op::Accumulate {
+                form: GroupForm::Sets { sets, .. },
+                ..
+            } => {
+                for copies in &mut key {
+                    copies.retain(|col| sets.iter().all(|set| set.contains(col)));
+                }
+            }
             Op::Aggregate { keys, .. } | Op::Accumulate { keys, .. } | Op::Window { keys, .. } => {
                 for copies in &key {
                     keys.iter().find(|col| copies.contains(col))?;

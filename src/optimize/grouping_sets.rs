@@ -10,6 +10,7 @@ use crate::ir::{Accumulator, Col, Expr, GroupForm, Op, Rel, Symbols, formula};
 /// `GROUPING` gives a BIGINT.
 const MAX_MASKED_KEYS: usize = 62;
 
+/// Splits those that cannot share a stage.
 pub fn split(root: &Rel, symbols: &mut Symbols) -> Result<Rel> {
     Ok(root.rewrite(|rel| {
         let Op::GroupingSets {

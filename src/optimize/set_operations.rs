@@ -34,7 +34,12 @@ pub fn run(root: &Rel, symbols: &mut Symbols) -> Result<Rel> {
         };
         let mut kept = counts.filter(vec![formula!("{copies} > 0", copies)]);
         if keeps_duplicates {
-            let repeat = Expr::listed(Kind::Unnest, "unnest(range(", vec![copies], "))");
+            let repeat = Expr::listed(
+                Kind::Unnest,
+                "unnest(system.main.range(",
+                vec![copies],
+                "))",
+            );
             symbols.define(&mut kept, repeat, "BIGINT");
         }
         Some(kept)

@@ -142,7 +142,7 @@ impl Session {
     }
 
     /// Those of core extensions are known ahead. Listing the others takes milliseconds, so it is
-    /// done again only once another extension has been loaded. Each costs every call a lookup.
+    /// done again only once another extension has been loaded. Every call looks up each name.
     fn extension_settings(&self) -> Result<Arc<[String]>> {
         let extensions = extensions_in_process();
         if let Some(listed) = &*lock(&self.instance.extension_settings)

@@ -31,11 +31,11 @@ pub fn consolidate(columns: &[Column], relation: &str) -> String {
 /// Each row of positive weight, as many times as its weight.
 ///
 /// DuckDB 1.5 takes grouped rows to be distinct even after an unnest, and drops a left join to
-/// them. The cross join hides the grouping from it.
+/// them. The cross join hides the grouping from it. Users may have a macro called `range`.
 pub fn expand(columns: &[Column], relation: &str) -> String {
     let names = names(columns);
     format!(
-        "SELECT {names} FROM (SELECT {names}, unnest(range({WEIGHT})) AS _duckstring_copy \
+        "SELECT {names} FROM (SELECT {names}, unnest(system.main.range({WEIGHT})) AS _duckstring_copy \
          FROM {relation} WHERE {WEIGHT} > 0), (SELECT 1 AS _duckstring_once)"
     )
 }

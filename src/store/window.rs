@@ -216,7 +216,7 @@ impl<'a> History<'a> {
             zset::negated(&self.columns, "later"),
         ];
         let events = format!(
-            "SELECT {names}, {FRESHNESS}, {WEIGHT} > 0 AS comes, unnest(range(abs({WEIGHT}))) \
+            "SELECT {names}, {FRESHNESS}, {WEIGHT} > 0 AS comes, unnest(system.main.range(abs({WEIGHT}))) \
              FROM (FROM later UNION ALL BY NAME SELECT *, {floor} AS {FRESHNESS} FROM ({}))",
             zset::sum(&self.columns, &first)
         );

@@ -194,7 +194,7 @@ SELECT id FROM sale WHERE (shop, qty) NOT IN (SELECT shop, since FROM rate);
 -- subquery_in_on
 SELECT region, qty FROM shop LEFT JOIN sale ON EXISTS (FROM rate WHERE rate.shop = shop.id AND since = qty);
 
-/* `GROUP BY ALL` with a subquery in the select list, or the clock for its only key; more than 64 grouping sets, or several that are all empty; a recursive `unnest` of structs; a lateral `VALUES` */
+/* `GROUP BY ALL` with a subquery in the select list, or the clock for its only key; more than 64 grouping sets, or several that are all empty; a constant key of grouping sets that also occurs inside an expression; a recursive `unnest` of structs; a lateral `VALUES` */
 -- group_by_all_with_subquery
 SELECT (SELECT max(id) FROM shop) AS last, count(*) AS n FROM sale GROUP BY ALL;
 

@@ -169,6 +169,16 @@ def test_history_is_cleaned_where_it_shows_the_key_and_trimmed_elsewhere(people)
     assert {run["strategy"] for run in call(people, "CALL trickle_refresh()")} == {"skipped"}
 
 
+@pytest.mark.parametrize(
+    "by, is_trimmed", [("who, ROLLUP (note)", False), ("CUBE (who, note)", True)]
+)
+def test_grouping_sets_show_a_key_that_is_in_all_of_them(people, by, is_trimmed):
+    query = f"SELECT who, note, count(*) AS n FROM person GROUP BY {by}"
+    people.execute(f"CALL trickle_view('levels', '{query}')")
+    assert ("trimmed" in erase(people, "ann")["levels"]["reason"]) == is_trimmed
+    assert_same_rows(people, "FROM levels", query)
+
+
 def test_append_views_lose_the_rows_without_a_conflict(people):
     people.execute("CALL trickle_erase('visit', 'SELECT 1 AS n')")
     stamped = "SELECT * REPLACE (day(_duckstring_f) AS _duckstring_f) FROM"

@@ -252,6 +252,9 @@ def test_an_untidy_file_may_have_values_of_several_lines(load):
         (["1"] * MANY + ["٣"], "٣"),
         (["north", "12", "south"], None),
         (["007", "12"], None),
+        (["555-1234", "555-9999"], None),
+        (["1.5", "1", "2026-01-01"], "2026-01-01"),
+        (["10:30", "11:30", "1"], "1"),
     ],
 )
 def test_a_first_load_says_what_keeps_figures_text(con, tmp_path, inlet, values, cause):

@@ -97,6 +97,20 @@ def cases(*all_cases):
     return pytest.mark.parametrize("case", all_cases, ids=ids)
 
 
+@cases(
+    "SELECT 'all' AS kind, pier, count(*) AS n FROM boat GROUP BY ROLLUP (kind, pier)",
+    "SELECT 1 AS one, grouping(one) AS level, max(crew) AS most FROM boat GROUP BY CUBE (one)",
+    "SELECT 1 AS one, pier, count(*) + 1 AS n FROM boat GROUP BY one, ROLLUP (pier)",
+    Case(
+        "SELECT 1 AS one, count(*) + 1 AS n FROM boat GROUP BY ROLLUP (one)",
+        "full",
+        "also a key of grouping sets",
+    ),
+)
+def test_a_constant_as_a_key_of_grouping_sets(con, case):
+    check(con, case)
+
+
 NEVER = "boat LEFT JOIN haul ON crates > 500"
 
 
@@ -343,3 +357,13 @@ def test_the_first_rows_of_a_table_whose_greatest_were_deleted(tmp_path, is_tric
         call(con, f"CALL trickle_view('best', '{query}', strategy := 'incremental')")
         expected = [(2,), (3,)] if "OFFSET" in limit else [(3,), (4,)]
         assert sorted(con.execute("FROM best").fetchall()) == expected
+
+
+@cases(
+    "SELECT boat FROM boat ORDER BY boat LIMIT 2",
+    "SELECT pier FROM boat EXCEPT ALL SELECT pier FROM haul",
+    "SELECT boat.boat, crates FROM boat LEFT JOIN haul USING (pier)",
+)
+def test_a_macro_called_range_is_not_taken_for_the_built_in(con, case):
+    con.execute("CREATE MACRO range(x) AS []")
+    check(con, case)

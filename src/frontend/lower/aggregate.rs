@@ -27,6 +27,8 @@ struct Needs {
     calls: Vec<(Value, AggregateCall)>,
     /// Each `GROUPING(…)`, with the keys it asks about.
     groupings: Vec<(Col, Vec<Col>)>,
+    /// The keys that some grouping set lacks, and so makes NULL.
+    partial_keys: Vec<Col>,
 }
 
 /// Whether an aggregate's result is the same, or as valid, for any order of its rows.
@@ -153,8 +155,19 @@ impl Lowering<'_> {
             }
             keys.push((key, col));
         }
-        let mut needs = Needs::default();
+        let columns = |set: &Vec<usize>| unique(set.iter().map(|at| keys[*at].1));
+        let sets = Vec::from_iter(grouping.sets.iter().map(columns));
+        let mut partial = keys.clone();
+        partial.retain(|(_, col)| !sets.iter().all(|set| set.contains(col)));
+        let mut needs = Needs {
+            partial_keys: partial.iter().map(|(_, col)| *col).collect(),
+            ..Needs::default()
+        };
         for expr in clauses.expressions() {
+            if let Some((_, col)) = partial.iter().find(|(key, _)| ast::same(key, expr)) {
+                ast::replace(expr, ast::column(*col));
+                continue;
+            }
             if scope.is_ordered
                 && let Some(function) = order_taker(expr)
             {
@@ -170,8 +183,6 @@ impl Lowering<'_> {
                 None,
             ));
         }
-        let columns = |set: &Vec<usize>| unique(set.iter().map(|at| keys[*at].1));
-        let sets = Vec::from_iter(grouping.sets.iter().map(columns));
         if !rel.outer.is_empty() && (sets.is_empty() || sets.contains(&vec![])) {
             self.find_results_of_nothing(&mut calls)?;
         }
@@ -203,6 +214,11 @@ impl Lowering<'_> {
         };
         let col = if let Some(col) = key(node).filter(|_| ast::class(node) != "CONSTANT") {
             col
+        } else if key(node).is_some_and(|col| needs.partial_keys.contains(&col)) {
+            // DuckDB takes it for the key in most places, but not in all.
+            return Err(no_rule(
+                "a constant that is also a key of grouping sets has no delta rule",
+            ));
         } else if ast::kind(node) == "GROUPING_FUNCTION" {
             let asked: Option<Vec<Col>> = ast::children(node).into_iter().map(key).collect();
             let col = self.symbols.new_column("grouping()", "BIGINT");

@@ -1,6 +1,6 @@
 //! Chooses the one reading of each field that fits all of its values, or says why there is none.
 
-use super::reading::{COMMA, FIGURE, Field, GROUPED, POINT, Reading, Syntax, readings};
+use super::reading::{COMMA, DECORATED, Field, GROUPED, POINT, Reading, Syntax, readings};
 use crate::error::{Error, Result};
 use crate::inlet::schema::{is_number, is_temporal};
 use crate::native::compiled_pattern;
@@ -142,9 +142,19 @@ impl<'a> Texts<'a> {
 
     /// What keeps a new column of figures from having a type, such as a total or a currency sign.
     fn odd_one_out(&self) -> Result<Option<String>> {
-        let is_new = self.field.stored.is_none() && !self.field.is_json();
-        match is_new && 2 * self.sampled_matches(FIGURE)? > self.sample.len() {
-            true => self.unreadable(&readings(self.field, None)),
+        if self.field.stored.is_some() || self.field.is_json() {
+            return Ok(None);
+        }
+        let (mut all, mut most) = (readings(self.field, None), self.sampled_matches(DECORATED)?);
+        for at in 0..all.len() {
+            let matches = self.sampled_matches(&all[at].pattern)?;
+            if matches > most {
+                all.swap(0, at);
+                most = matches;
+            }
+        }
+        match 2 * most >= self.sample.len() {
+            true => self.unreadable(&all),
             false => Ok(None),
         }
     }

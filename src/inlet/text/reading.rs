@@ -52,8 +52,9 @@ pub const GROUPED: &str = "grouped";
 
 /// Stands for the text in a reading's SQL.
 const TEXT: &str = "\0";
-/// What people take for a number or a date, with any currency sign or brackets.
-pub const FIGURE: &str = r" *[-(]?(\$|€|£|¥)? ?-?\d[-\d.,:/ T]*(\$|€|£|%)?\)? *";
+/// A number with a currency sign, a percent sign or an accountant's brackets.
+pub const DECORATED: &str =
+    r" *(-?(\$|€|£|¥) ?-?[\d., ]+|-?[\d., ]+(\$|€|£|%)|\((\$|€|£)?[\d., ]+\)) *";
 const WHOLE: &str = r"-?(0|[1-9]\d*)";
 const EXPONENT: &str = r"(e[-+]?(30[0-8]|[0-2]?\d?\d))?";
 const CLOCK: &str = r"\d\d?:\d\d(:\d\d(\.\d{1,6}0*)?)?";
