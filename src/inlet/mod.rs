@@ -1,8 +1,8 @@
 //! Inlets: snapshots, batches and change sets become runs of a Trickle.
 
-mod feed;
-mod keyed;
-mod schema;
+pub mod feed;
+pub mod keyed;
+pub mod schema;
 mod source;
 mod taken;
 mod text;
@@ -10,10 +10,9 @@ mod text;
 pub use feed::FeedOptions;
 pub use keyed::keys_to_erase;
 pub use schema::OnSchemaChange;
-pub use source::{Source, can_list, names_files};
+pub use source::{Input, Source, can_list, names_files};
 pub use taken::Listing;
 
-use self::source::Input;
 use self::taken::{Scope, Taking};
 use self::text::Misfit;
 use crate::error::{Result, bail};
