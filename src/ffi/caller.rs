@@ -6,7 +6,7 @@ use std::thread::{self, ThreadId};
 use super::barrier::lock;
 use super::context::Context;
 use super::database::{Access, Database, Lease};
-use super::layout::Written;
+use super::layout::Transaction;
 use crate::error::{Result, bail};
 
 /// It may be kept for any time, but answers only during a callback: that is what keeps the
@@ -91,9 +91,14 @@ impl Caller {
             .unwrap_or(true)
     }
 
-    /// Always `None` on a release whose layout is not known.
-    pub fn written(&self) -> Result<Option<Written>> {
+    /// On a release whose layout is not known, it seems to be in autocommit and to have only read.
+    pub fn transaction(&self) -> Result<Transaction> {
         let fields = self.0.database.transaction_fields;
-        self.read(|context| Ok(fields.and_then(|fields| fields.written(context))))
+        self.read(|context| Ok(fields.map(|it| it.read(context)).unwrap_or_default()))
+    }
+
+    /// How many connections to its database are from [`Self::connect`].
+    pub fn leases(&self) -> u64 {
+        lock(&self.0.database.leased).len() as u64
     }
 }

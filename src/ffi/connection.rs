@@ -227,6 +227,15 @@ impl Outcome {
         Ok(Some(chunk))
     }
 
+    pub fn count_rows(mut self) -> Result<u64> {
+        let mut rows = 0;
+        while let Some(chunk) = self.next_chunk()? {
+            // SAFETY: the chunk is live.
+            rows += unsafe { ffi::duckdb_data_chunk_get_size(chunk.0) };
+        }
+        Ok(rows)
+    }
+
     pub fn rows(mut self) -> Result<Vec<Row>> {
         let mut rows = Vec::new();
         while let Some(chunk) = self.next_chunk()? {

@@ -1,8 +1,12 @@
 //! What a connection sees, read without running SQL on it: its settings and its catalog.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::OnceLock;
+
 use duckdb::ffi;
 
 use super::barrier::{borrowed_text, c_string, handle};
+use super::connection::Connection;
 use super::exceptions::attempt;
 use super::library::is_tested_release;
 use super::value::ValueHandle;
@@ -20,6 +24,9 @@ handle!(
     duckdb_destroy_catalog_entry
 );
 
+const TABLE: ffi::duckdb_catalog_entry_type =
+    ffi::duckdb_catalog_entry_type_DUCKDB_CATALOG_ENTRY_TYPE_TABLE;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RelationKind {
     Table,
@@ -34,6 +41,46 @@ pub struct Entry {
     pub version: usize,
     /// Its `table_oid` or `view_oid`, on the releases whose layout is known.
     pub oid: Option<u64>,
+}
+
+/// The word of a `CatalogEntry` that says which commit made it.
+static COMMIT_WORD: OnceLock<Option<usize>> = OnceLock::new();
+
+/// Whether an [`Entry::version`] is never that of an earlier version, which lay at the same address.
+pub fn has_exact_versions() -> bool {
+    matches!(COMMIT_WORD.get(), Some(Some(_)))
+}
+
+/// Finds [`COMMIT_WORD`]: until its commit, an entry has its transaction's id there.
+///
+/// # Safety
+/// This DuckDB is a tested release.
+pub(super) unsafe fn find_commit_word(connection: &Connection) {
+    const TRANSACTION_IDS: std::ops::Range<u64> = 1 << 62..(1 << 62) + (1 << 40);
+    const ENTRY_WORDS: usize = 24;
+    let search = || {
+        connection
+            .run("BEGIN; CREATE TEMP TABLE probe (x INTEGER)")
+            .ok()?;
+        let entry = connection
+            .context()
+            .handle("temp", "main", "probe")
+            .ok()??;
+        // SAFETY: a table's entry is longer than this.
+        (0..ENTRY_WORDS).find(|at| TRANSACTION_IDS.contains(&unsafe { entry.word(*at) }))
+    };
+    COMMIT_WORD.get_or_init(|| {
+        let found = search();
+        connection.run("ROLLBACK").ok().and(found)
+    });
+}
+
+impl EntryHandle {
+    /// # Safety
+    /// This DuckDB is a tested release, where the handle holds a reference to a `CatalogEntry`.
+    unsafe fn word(&self, index: usize) -> u64 {
+        unsafe { (*self.0.cast::<*const u64>()).add(index).read_volatile() }
+    }
 }
 
 /// The catalog methods find nothing unless the connection is in a transaction.
@@ -78,35 +125,46 @@ impl Context {
         Ok(self.catalog(database)?.as_ref().map(is_native))
     }
 
-    /// Finds nothing in a foreign database. In another, it starts the transaction there.
-    pub fn entry(&self, database: &str, schema: &str, name: &str) -> Result<Option<Entry>> {
-        const TABLE: ffi::duckdb_catalog_entry_type =
-            ffi::duckdb_catalog_entry_type_DUCKDB_CATALOG_ENTRY_TYPE_TABLE;
+    fn handle(&self, database: &str, schema: &str, name: &str) -> Result<Option<EntryHandle>> {
         let catalog = self.catalog(database)?.filter(is_native);
         let Some(catalog) = catalog.filter(|_| !schema.is_empty()) else {
             return Ok(None);
         };
         let parts = (c_string(schema)?, c_string(name)?);
         let (schema, name) = (parts.0.as_ptr(), parts.1.as_ptr());
-        // SAFETY: the transaction keeps the entry alive. Tables and views share one namespace.
-        unsafe {
-            let entry = attempt!(duckdb_catalog_get_entry(
+        // SAFETY: the catalog and the context are live. Tables and views share one namespace.
+        let entry = unsafe {
+            attempt!(duckdb_catalog_get_entry(
                 catalog.0, self.0, TABLE, schema, name
-            ));
-            let entry = EntryHandle(entry?);
+            ))
+        }?;
+        Ok((!entry.is_null()).then(|| EntryHandle(entry)))
+    }
+
+    /// Finds nothing in a foreign database. In another, it starts the transaction there.
+    pub fn entry(&self, database: &str, schema: &str, name: &str) -> Result<Option<Entry>> {
+        let Some(entry) = self.handle(database, schema, name)? else {
+            return Ok(None);
+        };
+        // SAFETY: the transaction keeps the entry alive. Its first field is the oid.
+        unsafe {
             let kind = match ffi::duckdb_catalog_entry_get_type(entry.0) {
                 TABLE => RelationKind::Table,
                 ffi::duckdb_catalog_entry_type_DUCKDB_CATALOG_ENTRY_TYPE_VIEW => RelationKind::View,
                 _ => return Ok(None),
             };
             let name = ffi::duckdb_catalog_entry_get_name(entry.0);
-            // The handle holds a reference to a `CatalogEntry`, whose first field is the oid.
-            let oid = || *(*entry.0.cast::<*const u64>()).add(1);
+            let commit = COMMIT_WORD
+                .get()
+                .copied()
+                .flatten()
+                .map(|at| entry.word(at));
             Ok(Some(Entry {
-                oid: is_tested_release().then(oid),
+                oid: is_tested_release().then(|| entry.word(1)),
                 name: borrowed_text(name),
                 kind,
-                version: name as usize,
+                version: BuildHasherDefault::<DefaultHasher>::new().hash_one((name, commit))
+                    as usize,
             }))
         }
     }

@@ -16,6 +16,7 @@ use duckdb::ffi;
 
 use super::barrier::lock;
 use super::connection::Connection;
+use super::context::find_commit_word;
 use super::layout::{InterruptFlag, TransactionFields};
 use super::library::is_tested_release;
 use crate::error::{Error, Result};
@@ -51,6 +52,7 @@ impl Database {
         if is_tested_release() {
             let probed = unsafe { Connection::open(database) }?;
             transaction_fields = unsafe { TransactionFields::find(&probed) };
+            unsafe { find_commit_word(&probed) };
             let address = unsafe { **database.cast::<*const usize>() };
             proved = InterruptFlag::find(&probed, address).map(|flag| (address, flag));
         }

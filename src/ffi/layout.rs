@@ -68,12 +68,13 @@ impl InterruptFlag {
     }
 }
 
-/// The one stored database that a transaction has written to.
-#[derive(Clone, Debug)]
-pub struct Written {
-    pub database: String,
-    /// False when the transaction is only that of the running statement.
-    pub is_after_begin: bool,
+/// The transaction that a connection's statement runs in.
+#[derive(Clone, Debug, Default)]
+pub struct Transaction {
+    /// Whether it was opened by `BEGIN`, and is not only that of the running statement.
+    pub is_explicit: bool,
+    /// The one stored database that it has written to.
+    pub written: Option<String>,
 }
 
 #[derive(Clone, Copy)]
@@ -123,18 +124,23 @@ impl TransactionFields {
         }
     }
 
-    pub fn written(self, context: &Context) -> Option<Written> {
+    pub fn read(self, context: &Context) -> Transaction {
         let context = client_context(context);
         // SAFETY: the fields were proved on another context of this library. The transaction keeps
         // its database alive, which is a catalog entry, and an entry's handle is one reference.
         unsafe {
-            let transaction = context.follow(self.auto_commit + 1)?;
-            let mut entry = transaction.follow(self.modified_database)?.0;
-            let name = ffi::duckdb_catalog_entry_get_name((&raw mut entry).cast());
-            Some(Written {
-                database: borrowed_text(name),
-                is_after_begin: context.flag(self.auto_commit) == 0,
-            })
+            let transaction = context.follow(self.auto_commit + 1);
+            let name = |mut entry: Object| {
+                borrowed_text(ffi::duckdb_catalog_entry_get_name(
+                    (&raw mut entry.0).cast(),
+                ))
+            };
+            Transaction {
+                is_explicit: context.flag(self.auto_commit) == 0,
+                written: transaction
+                    .and_then(|it| it.follow(self.modified_database))
+                    .map(name),
+            }
         }
     }
 }

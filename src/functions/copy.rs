@@ -36,6 +36,7 @@ fn format(
 }
 
 fn check(session: &Session, path: &str, arguments: &Arguments) -> Result<()> {
+    session.require_autocommit("this")?;
     target(path)?;
     request(Inlet::Merge, session, arguments).map(drop)
 }

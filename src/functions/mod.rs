@@ -27,13 +27,20 @@ pub fn register(registry: &Registry) -> Result<()> {
     for format in copy::formats() {
         registry.copy_function(format)?;
     }
-    let functions = [
+    // What these write follows from nothing else that is stored.
+    let writers = [
         inlets::merge(),
         inlets::append(),
         inlets::upsert(),
         inlets::delete(),
         inlets::apply(),
         follow::function(),
+        draw::function(),
+        erase::function(),
+        repair::function(),
+        drop::function(),
+    ];
+    let others = [
         view::view(),
         builders::join_function(),
         builders::accumulate_function(),
@@ -42,16 +49,15 @@ pub fn register(registry: &Registry) -> Result<()> {
         window::window(),
         window::as_of(),
         window::versions(),
-        erase::function(),
         tables::function(),
         history::function(),
         verify::function(),
-        repair::function(),
-        drop::function(),
         publish::function(),
-        draw::function(),
     ];
-    functions
+    for function in writers {
+        registry.table_function(function, true)?;
+    }
+    others
         .into_iter()
-        .try_for_each(|function| registry.table_function(function))
+        .try_for_each(|function| registry.table_function(function, false))
 }

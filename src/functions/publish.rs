@@ -2,8 +2,9 @@
 
 use super::options::Parameters;
 use super::target;
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::session::{Arguments, Body, Row, Session, TableFunction, Type, Value};
+use crate::store::Health;
 use crate::transfer::{self, Directory};
 
 const COLUMNS: Parameters = &[
@@ -31,6 +32,7 @@ pub fn function() -> TableFunction {
 fn run(session: &Session, arguments: &Arguments) -> Result<Vec<Row>> {
     let name = arguments.required_text("name")?;
     let directory = Directory::new(session, arguments.required_text("directory")?)?;
+    take_in_edits(session, name)?;
     let find = || Ok(target::intact(session, name)?.1);
     let (trickle, published) = transfer::publish(session, &directory, find)?;
     let parts = &published.parts;
@@ -43,4 +45,21 @@ fn run(session: &Session, arguments: &Arguments) -> Result<Vec<Row>> {
         parts.iter().map(|part| part.bytes).sum::<u64>().into(),
         trickle.f.into(),
     ])])
+}
+
+/// Publishing writes to the database only if an inlet was changed by hand.
+fn take_in_edits(session: &Session, name: &str) -> Result<()> {
+    session.write(|| {
+        let (mut catalog, trickle) = target::recorded(session, name)?;
+        let Health::Altered(how) = trickle.health(session)? else {
+            return Ok(());
+        };
+        if trickle.view.is_some() {
+            bail!("{how}; trickle_refresh it first");
+        }
+        let adopted = catalog.adopt_edits(session, &trickle.table(), &how, None);
+        adopted
+            .and_then(|()| catalog.flush(session))
+            .map_err(|error| error.about(format!("{how}, which could not be taken in")))
+    })
 }

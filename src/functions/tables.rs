@@ -20,6 +20,7 @@ const COLUMNS: Parameters = &[
     ("definition", Type::Text),
     ("follows", Type::Text),
     ("erased_f", Type::Timestamp),
+    ("edited_f", Type::Timestamp),
 ];
 
 pub fn function() -> TableFunction {
@@ -86,12 +87,13 @@ fn row(trickle: &Trickle, stale: Option<bool>) -> Row {
                 .collect(),
         ),
         trickle.rows.into(),
-        trickle.f.into(),
+        trickle.latest_f().into(),
         trickle.floor_f.into(),
         stale.into(),
         Value::List(sources.map(|source| source.label.as_str().into()).collect()),
         view.map(|view| view.definition.as_str()).into(),
         trickle.follows.as_ref().map(|it| it.source.as_str()).into(),
         trickle.erasure.map(|it| it.f).into(),
+        trickle.edits.last().copied().into(),
     ])
 }

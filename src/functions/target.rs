@@ -39,6 +39,6 @@ pub fn intact(session: &Session, name: &str) -> Result<(Catalog, Trickle)> {
     match trickle.check(session)? {
         Health::Intact => Ok((catalog, trickle)),
         Health::Missing => bail!("its table was dropped or replaced, so it is no longer a Trickle"),
-        Health::Altered(how) => bail!("{how}; its next write starts its history again"),
+        Health::Altered(how) => bail!("{how}; its next write or trickle_repair takes that in"),
     }
 }

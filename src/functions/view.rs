@@ -90,8 +90,9 @@ pub fn define(
         strategy: None,
         on_existing: spec.on_existing,
     };
+    session.refuse_uncommitted_writes()?;
     let reports = view::define(session, &name, &options, &run, write_query)?;
-    session.warn_of_uncommitted();
+
     Ok(warned_rows(session, reports))
 }
 
@@ -106,8 +107,9 @@ fn run_refresh(session: &Session, arguments: &Arguments) -> Result<Vec<Row>> {
     };
     let name = arguments.text("name")?;
     let find = || name.map(|name| target::recorded(session, name)).transpose();
+    session.refuse_uncommitted_writes()?;
     let reports = view::refresh(session, &run, &find)?;
-    session.warn_of_uncommitted();
+
     Ok(warned_rows(session, reports))
 }
 

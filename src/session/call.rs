@@ -11,6 +11,7 @@ use super::link::{Link, no_thread};
 use super::memo::Memo;
 use super::names::Macro;
 use super::settings::Settings;
+use super::transaction::Transaction;
 use crate::error::{Error, Result, bail};
 use crate::ffi::{Caller, Outcome, Row, StandIn, catch};
 use crate::sql::{Column, TableName, join};
@@ -50,6 +51,7 @@ pub struct Session {
     pub(super) memo: RefCell<Memo>,
     /// A second connection, for statements that are expected to fail.
     pub(super) prober: OnceCell<Link>,
+    pub(super) transaction: RefCell<Transaction>,
     warnings: RefCell<Vec<String>>,
     scratch_made: Cell<u64>,
     scratch_live: RefCell<Vec<Scratch>>,
@@ -66,6 +68,7 @@ impl Session {
             macros: OnceCell::new(),
             memo: RefCell::default(),
             prober: OnceCell::new(),
+            transaction: RefCell::default(),
             warnings: RefCell::default(),
             scratch_made: Cell::new(0),
             scratch_live: RefCell::default(),
@@ -126,7 +129,7 @@ impl Session {
         Ok(())
     }
 
-    fn run(&self, sql: &str) -> Result<Outcome> {
+    pub(super) fn run(&self, sql: &str) -> Result<Outcome> {
         self.check_interrupt()?;
         self.link.run(sql)
     }
@@ -134,7 +137,7 @@ impl Session {
     /// Returns the number of rows changed.
     pub fn execute(&self, sql: &str) -> Result<u64> {
         self.forget_memo();
-        Ok(self.run(sql)?.rows_changed()?.unwrap_or(0))
+        self.count_changes(sql)
     }
 
     /// For small results of text, INTEGER or wider, DOUBLE, BOOLEAN, TIMESTAMPTZ and their lists.
@@ -174,6 +177,10 @@ impl Session {
                 .query_row(&format!("SELECT count(*) FROM {name}"))?
                 .count(0),
         };
+        if rows == 0 {
+            let left_empty = &mut self.transaction.borrow_mut().left_empty;
+            left_empty.insert(name.to_ascii_lowercase());
+        }
         let scratch = Scratch { name, rows };
         self.scratch_live.borrow_mut().push(scratch.clone());
         Ok(scratch)
@@ -220,8 +227,10 @@ impl Session {
             return work();
         }
         self.forget_memo();
-        self.link
-            .transaction(|| work().and_then(|value| self.check_interrupt().map(|()| value)))
+        let work = || work().and_then(|value| self.check_interrupt().map(|()| value));
+        let result = self.link.transaction(work);
+        self.transaction.take();
+        result
     }
 }
 

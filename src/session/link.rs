@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use super::names::DEFAULT_SCHEMA;
 use crate::error::{Error, Result};
-use crate::ffi::{Caller, Lease, Outcome, Written, catch};
+use crate::ffi::{Caller, Lease, Outcome, catch};
 
 /// A transaction that nothing holds back starts in microseconds.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -21,15 +21,21 @@ pub struct Link {
     /// Empty once it was left behind.
     connection: RefCell<Option<Lease>>,
     in_transaction: Cell<bool>,
-    pub callers_writes: Option<Written>,
+    /// The database in which a transaction that outlasts ours has written.
+    written: Option<String>,
 }
 
 impl Link {
     pub fn open(caller: &Caller) -> Result<Self> {
+        Self::beside(caller, caller.transaction()?.written)
+    }
+
+    /// For use while a transaction that has `written` to a database waits for it.
+    pub fn beside(caller: &Caller, written: Option<String>) -> Result<Self> {
         Ok(Self {
             connection: RefCell::new(Some(caller.connect()?)),
             in_transaction: Cell::new(false),
-            callers_writes: caller.written()?,
+            written,
         })
     }
 
@@ -53,7 +59,7 @@ impl Link {
     /// Lends the connection for a statement, which may start a transaction of its own.
     pub fn statement<T>(&self, work: impl FnOnce(&Lease) -> Result<T>) -> Result<T> {
         let work = || work(&*self.connection()?);
-        match self.callers_writes {
+        match self.written {
             Some(_) => self.transaction(work),
             None => work(),
         }
@@ -81,7 +87,7 @@ impl Link {
     /// Opens a transaction, which ends with the connection unless it is committed.
     pub fn begin(&self) -> Result<()> {
         self.in_transaction.set(true);
-        let Some(Written { database, .. }) = self.callers_writes.clone() else {
+        let Some(database) = self.written.clone() else {
             return self.run("BEGIN").map(drop);
         };
         let connection = self.connection.take().ok_or_else(held_back)?;

@@ -1,10 +1,12 @@
 //! A call's own connection, with its caller's settings and names.
 
 mod arguments;
+mod autocommit;
 mod call;
 mod catalog;
 mod configure;
 mod copy;
+mod inserts;
 mod instance;
 mod link;
 mod lookup;
@@ -17,7 +19,7 @@ mod settings;
 mod shape;
 mod table_function;
 mod test_clock;
-mod uncommitted;
+mod transaction;
 
 pub use arguments::Arguments;
 pub use call::{Scratch, Session};
@@ -28,4 +30,4 @@ pub use settings::Settings;
 pub use shape::MARK;
 pub use table_function::{Body, TableFunction};
 
-pub use crate::ffi::{RelationKind, Row, Type, Value, lock, version as duckdb_version};
+pub use crate::ffi::{OpenFile, RelationKind, Row, Type, Value, lock, version as duckdb_version};

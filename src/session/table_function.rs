@@ -32,14 +32,19 @@ pub enum Body {
 
 struct Registered {
     function: TableFunction,
+    needs_autocommit: bool,
     instance: Arc<Instance>,
 }
 
 impl Registry<'_> {
-    pub fn table_function(&self, function: TableFunction) -> Result<()> {
+    /// One that `needs_autocommit` is refused between `BEGIN` and `COMMIT`.
+    pub fn table_function(&self, function: TableFunction, needs_autocommit: bool) -> Result<()> {
         let instance = self.instance.clone();
-        self.functions
-            .table_source(Registered { function, instance })
+        self.functions.table_source(Registered {
+            function,
+            needs_autocommit,
+            instance,
+        })
     }
 }
 
@@ -88,9 +93,15 @@ impl TableSource for Registered {
 
     fn rows(&self, caller: &Caller, arguments: &Arguments) -> Result<Rows> {
         match self.function.body {
-            Body::Rows { run, .. } => Session::open(&self.instance, caller)?
-                .supervise(|session| run(session, arguments))
-                .map(Rows::Values),
+            Body::Rows { run, .. } => {
+                let mut session = Session::open(&self.instance, caller)?;
+                if self.needs_autocommit {
+                    session.require_autocommit("this")?;
+                }
+                session
+                    .supervise(|session| run(session, arguments))
+                    .map(Rows::Values)
+            }
             Body::Query(select) => {
                 let (connection, select) = self.query(select, caller, arguments)?;
                 Ok(Rows::Query(connection, select))

@@ -9,14 +9,17 @@ use std::sync::{Arc, Mutex};
 use serde_json::{Map, Value as Json};
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::audit::Written;
 use super::objects::{SCHEMA, hidden};
 use super::vacuum::vacuum;
-use super::{Freshness, Health, Mirror, Report, SourceRecord, Trickle, identity, import, settle};
+use super::{
+    Freshness, Health, Mirror, Position, Report, SourceRecord, Trickle, identity, import, settle,
+};
 use crate::error::{Error, Result, bail};
 use crate::session::{Session, lock};
 use crate::sql::{TableName, fill, ident, join, list, literal};
 
-const FORMAT: i64 = 2;
+const FORMAT: i64 = 3;
 /// With a sequence number, it names the field of a record that holds that write's token.
 const TOKEN: &str = "token_";
 /// The catalog is compacted when it has this many rows more than four per Trickle.
@@ -42,6 +45,8 @@ pub struct Catalog {
     stored_rows: usize,
     last_serial: i64,
     runs: Vec<(String, Report)>,
+    /// Where each Trickle that has run stood before, by id.
+    loaded: BTreeMap<String, Position>,
     forgotten: Vec<String>,
     /// The ids of the mirrors that its views read when it was loaded.
     mirrored: BTreeSet<String>,
@@ -87,7 +92,7 @@ impl Catalog {
         let was_foreign =
             exists && identity::locate(session, &mut trickles, is_format_1, last_serial)?;
         trickles.sort_by(|a, b| (&a.schema, &a.name).cmp(&(&b.schema, &b.name)));
-        let after_latest = trickles.iter().map(|trickle| trickle.f.next());
+        let after_latest = trickles.iter().map(|trickle| trickle.latest_f().next());
         Ok(Self {
             database: database.into(),
             exists,
@@ -101,6 +106,7 @@ impl Catalog {
             stored_rows: rows.len(),
             last_serial,
             runs: Vec::new(),
+            loaded: BTreeMap::new(),
             forgotten: Vec::new(),
         })
     }
@@ -223,16 +229,25 @@ impl Catalog {
         Ok(())
     }
 
-    pub(super) fn record(&mut self, trickle: Trickle, report: Report) {
+    pub(super) fn record(
+        &mut self,
+        session: &Session,
+        trickle: Trickle,
+        report: Report,
+    ) -> Result<()> {
         self.runs.push((trickle.id.clone(), report));
-        match self
-            .trickles
-            .iter_mut()
-            .find(|known| known.id == trickle.id)
-        {
-            Some(known) => *known = trickle,
+        let known = self.trickles.iter_mut().find(|it| it.id == trickle.id);
+        trickle.note_run(session, known.as_deref())?;
+        match known {
+            Some(known) => {
+                let before = std::mem::replace(known, trickle);
+                self.loaded
+                    .entry(before.id.clone())
+                    .or_insert(before.position());
+            }
             None => self.trickles.push(trickle),
         }
+        Ok(())
     }
 
     /// The record `id` and the report of its run in this call, to be changed. Its earlier
@@ -264,12 +279,30 @@ impl Catalog {
         if !self.mirrored.is_subset(&read) {
             Mirror::remove_all(session, &self.database, |id| !read.contains(id))?;
         }
+        let (runs, loaded) = (&self.runs, &self.loaded);
+        Trickle::close_audits(session, &mut self.trickles, |trickle| {
+            let (now, then) = (trickle.position(), loaded.get(&trickle.id));
+            match then {
+                _ if runs.iter().all(|(id, _)| *id != trickle.id) || then == Some(&now) => {
+                    Written::Not
+                }
+                Some(then)
+                    if now.sequence == then.sequence + 1
+                        && now.rows > then.rows
+                        && now.removed == then.removed =>
+                {
+                    Written::InsertsOnly
+                }
+                _ => Written::WithDeletions,
+            }
+        })?;
         let crowded = self.stored_rows > SPARE_ROWS + 4 * self.trickles.len();
         if self.is_outdated || !self.forgotten.is_empty() || (crowded && !self.runs.is_empty()) {
             self.compact(session)?;
         }
         if crowded && !self.runs.is_empty() {
-            vacuum(session, &self.database, &self.trickles)?;
+            let written = Vec::from_iter(self.runs.iter().map(|(id, _)| id.clone()));
+            vacuum(session, &self.database, &mut self.trickles, &written)?;
         }
         let mut rows = Vec::new();
         for trickle in &self.trickles {
@@ -278,7 +311,9 @@ impl Catalog {
             if !runs.is_empty() && !self.was_foreign {
                 identity::note_written(session, trickle)?;
             }
-            if !self.stored.contains_key(&trickle.id) && runs.is_empty() {
+            let sealed = serde_json::json!(trickle.sealed);
+            let is_stored = |it: &Arc<Fields>| it.get("sealed").unwrap_or(&Json::Null) == &sealed;
+            if runs.is_empty() && !self.stored.get(&trickle.id).is_some_and(is_stored) {
                 runs.push("NULL".into());
             }
             for run in runs {

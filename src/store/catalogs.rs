@@ -1,19 +1,12 @@
 //! What one transaction has found out about the Trickles of every database, so that it looks only once.
 
 use std::cell::{RefCell, RefMut};
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 
-use super::{Audit, Catalog, Health, Trickle};
+use super::{Catalog, Freshness, Health, Trickle};
 use crate::error::Result;
 use crate::session::Session;
 use crate::sql::TableName;
-
-/// A refresh looks at every table of every view, so each look may cost only a millisecond.
-const AUDIT: Audit = Audit {
-    checksummed_rows: 2_000,
-    counted_rows: 50_000,
-};
 
 pub struct Catalogs<'a> {
     pub session: &'a Session,
@@ -74,24 +67,52 @@ impl<'a> Catalogs<'a> {
 
     /// Finds the health of many at once, which costs less than asking for each.
     pub fn examine(&self, trickles: &[&Trickle]) -> Result<()> {
-        let (mut known, mut unaudited) = (self.health.borrow_mut(), vec![]);
-        for trickle in trickles {
-            if let Entry::Vacant(entry) = known.entry(trickle.table()) {
-                match trickle.check(self.session)? {
-                    Health::Intact => unaudited.push(*trickle),
-                    health => drop(entry.insert(health)),
-                }
-            }
+        let mut known = self.health.borrow_mut();
+        let mut unknown = HashMap::new();
+        for trickle in trickles
+            .iter()
+            .filter(|it| !known.contains_key(&it.table()))
+        {
+            unknown.entry(trickle.table()).or_insert(*trickle);
         }
-        let healths = Trickle::audit_all(self.session, &unaudited, AUDIT)?;
-        known.extend(unaudited.iter().map(|it| it.table()).zip(healths));
+        let (tables, unknown): (Vec<_>, Vec<_>) = unknown.into_iter().unzip();
+        known.extend(
+            tables
+                .into_iter()
+                .zip(Trickle::health_of_all(self.session, &unknown)?),
+        );
         Ok(())
     }
 
-    /// [`Self::examine`] for the views and followers of `database`.
+    /// Takes in what was done by hand to the inlets and followers among `tables`, for a run at `f`
+    /// that writes to `database`. Returns whether there was anything.
+    pub fn adopt_edits<'t>(
+        &self,
+        tables: impl Iterator<Item = &'t TableName>,
+        database: &str,
+        f: Option<Freshness>,
+    ) -> Result<bool> {
+        let mut has_adopted = false;
+        for table in tables.filter(|it| it.database.eq_ignore_ascii_case(database)) {
+            if let Some((trickle, Health::Altered(how))) = self.live(table)?
+                && trickle.view.is_none()
+            {
+                let adopted = self.of(database)?.adopt_edits(self.session, table, &how, f);
+                adopted.map_err(|error| error.about(format!("source {}", table.name)))?;
+                self.written(table);
+                has_adopted = true;
+            }
+        }
+        Ok(has_adopted)
+    }
+
+    /// [`Self::examine`] for the views and followers of `database`, and the Trickles that they read there.
     pub fn examine_refreshed(&self, database: &str) -> Result<()> {
         let catalog = self.of(database)?;
-        let is_refreshed = |it: &&Trickle| !it.is_lost && it.is_refreshed();
+        let views = catalog.trickles().iter().flat_map(|it| &it.view);
+        let read = HashSet::<_>::from_iter(views.flat_map(|it| &it.sources).flat_map(|it| &it.id));
+        let is_refreshed =
+            |it: &&Trickle| !it.is_lost && (it.is_refreshed() || read.contains(&it.id));
         self.examine(&Vec::from_iter(
             catalog.trickles().iter().filter(is_refreshed),
         ))

@@ -25,7 +25,7 @@ impl Table<'_> {
             return Ok(None);
         };
         let row = self.session.query_row(&format!(
-            "SELECT _duckstring_checksum(digest, 1), bool_and(_duckstring_row_add({}, digest, slot)) \
+"SELECT _duckstring_checksum(digest, 1), bool_and(_duckstring_row_add({}, digest, slot)) \
              FROM (SELECT {} AS digest, rowid AS slot FROM {})",
             set.handle(), self.fingerprint(), self.name
         ))?;

@@ -8,9 +8,6 @@ use crate::error::Result;
 use crate::session::Session;
 use crate::sql::{FRESHNESS, WEIGHT, find, user_columns};
 
-/// DuckDB's time to plan a union grows faster than its length.
-const AUDITS_AT_ONCE: usize = 16;
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Health {
     Intact,
@@ -18,13 +15,6 @@ pub enum Health {
     Missing,
     /// How, as a clause: "its columns were altered by hand".
     Altered(String),
-}
-
-/// The sizes up to which a table is read whole, or only counted, to notice edits by hand.
-#[derive(Clone, Copy)]
-pub struct Audit {
-    pub checksummed_rows: u64,
-    pub counted_rows: u64,
 }
 
 impl Trickle {
@@ -51,63 +41,23 @@ impl Trickle {
         Ok(Health::Intact)
     }
 
-    /// Looks for rows edited by hand. Counting takes up to 2 ms per million rows.
-    pub fn audit(&self, session: &Session, audit: Audit) -> Result<Health> {
-        Ok(Self::audit_all(session, &[self], audit)?.remove(0))
-    }
-
-    /// [`Self::audit`] for each, in few statements.
-    pub fn audit_all(session: &Session, trickles: &[&Self], audit: Audit) -> Result<Vec<Health>> {
-        let measure = |(at, trickle): (usize, &&Self)| {
-            let checksum = match trickle.rows {
-                rows if rows <= audit.checksummed_rows => {
-                    format!(
-                        "_duckstring_checksum({}, 1)",
-                        trickle.stored(session).fingerprint()
-                    )
-                }
-                rows if rows <= audit.counted_rows => "NULL".into(),
-                _ => return None,
-            };
-            Some(format!(
-                "SELECT {at}, count(*), {checksum} FROM {}",
-                trickle.table()
-            ))
-        };
-        let measures = Vec::from_iter(trickles.iter().enumerate().filter_map(measure));
-        let mut healths = vec![Health::Intact; trickles.len()];
-        for measures in measures.chunks(AUDITS_AT_ONCE) {
-            for row in session.query(&measures.join(" UNION ALL "))? {
-                let (at, rows) = (row.count(0) as usize, row.count(1));
-                let trickle = trickles[at];
-                let differs = trickle.rows <= audit.checksummed_rows
-                    && Checksum::read(&row, 2) != trickle.checksum;
-                healths[at] = match rows == trickle.rows && differs {
-                    true => Health::Altered("its rows were changed by hand".into()),
-                    false => trickle.judge_row_count(rows),
-                };
-            }
-        }
-        Ok(healths)
-    }
-
     /// Notices any row edited by hand, by reading the whole table.
     pub fn check_contents(&self, session: &Session) -> Result<Health> {
-        let whole = Audit {
-            checksummed_rows: u64::MAX,
-            counted_rows: u64::MAX,
-        };
-        self.audit(session, whole)
+        Ok(self.judge(self.stored(session).measure()?))
     }
 
-    fn judge_row_count(&self, rows: u64) -> Health {
-        if rows == self.rows {
-            return Health::Intact;
+    /// Given the number of rows in its table, and their checksum.
+    pub(super) fn judge(&self, (rows, checksum): (u64, Checksum)) -> Health {
+        if rows != self.rows {
+            Health::Altered(format!(
+                "its rows were changed by hand (the table has {rows}, its history accounts for {})",
+                self.rows
+            ))
+        } else if checksum != self.checksum {
+            Health::Altered("its rows were changed by hand".into())
+        } else {
+            Health::Intact
         }
-        Health::Altered(format!(
-            "its rows were changed by hand (the table has {rows}, its history accounts for {})",
-            self.rows
-        ))
     }
 
     /// What is wrong with the table or its changelog, if anything.

@@ -1,10 +1,12 @@
 //! What is stored: the catalog, the one writer, changelogs and the windows read from them.
 //! docs/stored-format.md describes the layout.
 
+mod audit;
 mod catalog;
 mod catalogs;
 mod change;
 mod diff;
+mod edits;
 mod erasure;
 mod freshness;
 mod health;
@@ -15,9 +17,11 @@ mod mirror;
 mod objects;
 mod position;
 mod report;
+mod reshape;
 mod retention;
 mod rewrite;
 mod settle;
+mod storage;
 pub mod table;
 mod takeover;
 mod trickle;
@@ -29,7 +33,7 @@ pub use catalog::Catalog;
 pub use catalogs::Catalogs;
 pub use erasure::{Erasure, Keys};
 pub use freshness::Freshness;
-pub use health::{Audit, Health};
+pub use health::Health;
 pub use mirror::{
     Blocks, Listing, Mirror, MirrorPosition, PART, Parts, list_files, refuse_emptied,
 };

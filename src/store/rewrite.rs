@@ -1,7 +1,8 @@
 //! Writes a table anew, with what the user has added to it.
 
 use super::Trickle;
-use crate::error::Result;
+use super::table::{Checksum, Table, expect_rows};
+use crate::error::{Result, bail};
 use crate::session::Session;
 use crate::sql::{Column, TableName, find, ident, list, literal};
 
@@ -37,6 +38,44 @@ pub(super) fn rewrite(session: &Session, table: &TableName, select: &str) -> Res
     Ok(rows)
 }
 
+/// The rows of a table in our snapshot, before we wrote to it.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Baseline {
+    /// None for a table that this transaction made.
+    columns: Vec<Column>,
+    totals: (u64, Checksum),
+}
+
+impl Baseline {
+    pub fn measure(session: &Session, table: &TableName) -> Result<Self> {
+        let columns = session.columns(table)?;
+        let totals = Table::new(session, &table.to_string(), &columns, &[]).measure()?;
+        Ok(Self { columns, totals })
+    }
+
+    /// Call it before `table` is replaced by one made of its rows, which would lose what others
+    /// have committed since our snapshot. We fail if they have, and from now on they do.
+    /// The table gains a column, so select the others by name.
+    pub fn exclude_writers(&self, session: &Session, table: &TableName) -> Result<()> {
+        if self.columns.is_empty() {
+            return Ok(());
+        }
+        session.execute(&format!(
+            "ALTER TABLE {table} ADD COLUMN _duckstring_lock BOOLEAN"
+        ))?;
+        let measure = Table::new(session, &table.to_string(), &self.columns, &[]).measuring();
+        let latest = session.query_latest(&table.database, &measure)?;
+        if latest.map(|row| (row.count(0), Checksum::read(&row, 1))) != Some(self.totals) {
+            bail!(
+                "another connection changed {} during this call, which has to write that table \
+                 anew; call again when nothing else writes to it",
+                table.name
+            );
+        }
+        Ok(())
+    }
+}
+
 /// `select`, which has `columns`, in the order of those named in `by`.
 pub(super) fn sorted(select: &str, columns: &[Column], by: &[String]) -> String {
     // DuckDB 1.5 rebuilds a bare column from its sort key, which loses the sign of a zero.
@@ -53,6 +92,31 @@ pub(super) fn sorted(select: &str, columns: &[Column], by: &[String]) -> String 
 }
 
 impl Trickle {
+    /// What its table held when this transaction began.
+    pub(super) fn baseline(&self) -> Baseline {
+        self.baseline.clone().unwrap_or_else(|| Baseline {
+            columns: self.columns.clone(),
+            totals: (self.rows, self.checksum),
+        })
+    }
+
+    /// [`Baseline::exclude_writers`]. A view keeps no row that others write.
+    pub(super) fn exclude_writers(&self, session: &Session) -> Result<()> {
+        match self.view {
+            None => self.baseline().exclude_writers(session, &self.table()),
+            Some(_) => Ok(()),
+        }
+    }
+
+    /// Writes its table anew, in its order and without the rows that were deleted.
+    pub(super) fn compact(&mut self, session: &Session) -> Result<()> {
+        if self.is_plain(session)? {
+            self.exclude_writers(session)?;
+        }
+        let rows = format!("SELECT {} FROM {}", list(self.stored_names()), self.table());
+        expect_rows(&self.table(), self.refill(session, &rows)?, self.rows)
+    }
+
     pub(super) fn is_plain(&self, session: &Session) -> Result<bool> {
         let plain = session.query(&format!(
             "SELECT 1 FROM system.main.duckdb_tables() WHERE {} AND {IS_PLAIN}",
@@ -71,9 +135,8 @@ impl Trickle {
         self.cluster.unsorted = 0;
         if !self.is_plain(session)? {
             let rows = session.scratch(&select)?.name;
-            return session.execute(&format!(
-                "DELETE FROM {table}; INSERT INTO {table} FROM {rows}"
-            ));
+            session.execute(&format!("DELETE FROM {table}"))?;
+            return session.execute(&format!("INSERT INTO {table} FROM {rows}"));
         }
         let rows = rewrite(session, &table, &select)?;
         self.mark_table(session).map(|()| rows)

@@ -70,6 +70,17 @@ pub fn key_match(session: &Session, keys: &str, key: &[Column]) -> Result<String
     Ok(table.matching(&table.summarize(&weighted, false)?))
 }
 
+/// Fails, so that nothing is committed, unless `table` was given the rows that were meant for it.
+pub fn expect_rows(table: &impl std::fmt::Display, found: u64, expected: u64) -> Result<()> {
+    if found != expected {
+        bail!(
+            "the write to {table} does not add up: DuckDB counts {found} rows where there should be \
+             {expected}, so nothing was changed; call again, and report it if this repeats"
+        );
+    }
+    Ok(())
+}
+
 /// Whether the names, their letter case, the types and the order all agree.
 pub fn same_columns(left: &[Column], right: &[Column]) -> bool {
     let same = |(a, b): (&Column, &Column)| a.name == b.name && a.has_type_of(b);
@@ -103,6 +114,10 @@ impl Checksum {
 
     pub fn add(&mut self, other: Self) {
         self.0 = self.0.wrapping_add(other.0);
+    }
+
+    pub fn minus(self, other: Self) -> Self {
+        Self(self.0.wrapping_sub(other.0))
     }
 }
 
@@ -177,10 +192,14 @@ impl<'a> Table<'a> {
 
     /// The number of rows and their checksum.
     pub fn measure(&self) -> Result<(u64, Checksum)> {
-        let (fingerprint, name) = (self.fingerprint(), &self.name);
-        let sql = format!("SELECT count(*), _duckstring_checksum({fingerprint}, 1) FROM {name}");
-        let row = self.session.query_row(&sql)?;
+        let row = self.session.query_row(&self.measuring())?;
         Ok((row.count(0), Checksum::read(&row, 1)))
+    }
+
+    /// The query for [`Self::measure`].
+    pub fn measuring(&self) -> String {
+        let (fingerprint, name) = (self.fingerprint(), &self.name);
+        format!("SELECT count(*), _duckstring_checksum({fingerprint}, 1) FROM {name}")
     }
 
     /// The columns that tell its rows apart; none for a bag.
@@ -315,8 +334,8 @@ impl<'a> Table<'a> {
     pub fn insert(&self, delta: &str, summary: &Summary) -> Result<()> {
         if summary.added > 0 {
             let (names, rows) = (names(&self.columns), self.added_rows(delta, summary));
-            self.session
-                .execute(&format!("INSERT INTO {} ({names}) {rows}", self.name))?;
+            let insert = format!("INSERT INTO {} ({names}) {rows}", self.name);
+            expect_rows(&self.name, self.session.execute(&insert)?, summary.added)?;
         }
         Ok(())
     }

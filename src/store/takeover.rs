@@ -45,17 +45,7 @@ impl Catalog {
         if let Some(owner) = (self.trickles().iter()).find(|it| is_it(it.public_log())) {
             bail!("it is the log of {}; choose another name", owner.name);
         }
-        if session
-            .warn_of_uncommitted()
-            .is_some_and(|written| written.eq_ignore_ascii_case(&table.database))
-        {
-            bail!(
-                "it would replace {}, and cannot see your transaction's uncommitted writes to {}; \
-                 COMMIT and call again",
-                table.name,
-                table.database
-            );
-        }
+        session.require_autocommit(&format!("replacing {}", table.name))?;
         if let Some(id) = known.map(|trickle| trickle.id.clone()) {
             self.settle(session)?;
             // A Trickle that has lost its table is removed without it.

@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::audit::Sealed;
 use super::import::Doubt;
 use super::position::Progress;
+use super::rewrite::Baseline;
 use super::table::Checksum;
 use super::{Erasure, Freshness, MirrorPosition, Position, Retention};
 use crate::error::{Error, Result};
@@ -79,6 +81,14 @@ pub struct Trickle {
     pub(super) progress: Progress,
     #[serde(default)]
     pub(super) doubt: Option<Doubt>,
+    /// The freshness at which each edit by hand was taken in, in order.
+    #[serde(default)]
+    pub edits: Vec<Freshness>,
+    #[serde(default)]
+    pub(super) sealed: Option<Sealed>,
+    /// Set once this transaction has written it.
+    #[serde(skip)]
+    pub(super) baseline: Option<Baseline>,
     /// Whether no table has its mark.
     #[serde(skip)]
     pub(super) is_lost: bool,
@@ -159,6 +169,11 @@ impl Trickle {
             schema: self.schema.clone(),
             name: name.into(),
         }
+    }
+
+    /// That of its last run, or of an edit by hand that a view has taken in since.
+    pub fn latest_f(&self) -> Freshness {
+        self.edits.last().map_or(self.f, |edit| self.f.max(*edit))
     }
 
     pub fn key_columns(&self) -> Vec<Column> {

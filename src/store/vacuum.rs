@@ -4,7 +4,7 @@
 //! statement overlaps every checkpoint that our commits cause.
 
 use super::objects::SCHEMA;
-use super::rewrite::{IS_PLAIN, rewrite, sorted};
+use super::rewrite::{IS_PLAIN, rewrite};
 use super::{Health, Trickle};
 use crate::error::Result;
 use crate::session::Session;
@@ -13,7 +13,13 @@ use crate::sql::{TableName, literal};
 /// A smaller table is scanned in about the time that any statement takes.
 const MIN_SLOTS: u64 = 200_000;
 
-pub(super) fn vacuum(session: &Session, database: &str, trickles: &[Trickle]) -> Result<()> {
+/// `written` has the ids of the Trickles that this transaction has run.
+pub(super) fn vacuum(
+    session: &Session,
+    database: &str,
+    trickles: &mut [Trickle],
+    written: &[String],
+) -> Result<()> {
     let large = session.query(&format!(
         "SELECT schema_name, table_name, estimated_size FROM system.main.duckdb_tables() \
          WHERE database_name = {} AND estimated_size > {MIN_SLOTS} AND {IS_PLAIN}",
@@ -36,16 +42,11 @@ pub(super) fn vacuum(session: &Session, database: &str, trickles: &[Trickle]) ->
             ) {
                 rewrite(session, &table, &rows)?;
             }
-        } else if let Some(trickle) = trickles.iter().find(|trickle| trickle.table() == table)
+        } else if let Some(trickle) = trickles.iter_mut().find(|it| it.table() == table)
             && is_sparse(trickle.rows)
-            && trickle.check(session)? == Health::Intact
+            && (written.contains(&trickle.id) || trickle.health(session)? == Health::Intact)
         {
-            rewrite(
-                session,
-                &table,
-                &sorted(&rows, &trickle.columns, &trickle.cluster.by),
-            )?;
-            trickle.mark_table(session)?;
+            trickle.compact(session)?;
         }
     }
     Ok(())

@@ -31,9 +31,9 @@ pub fn window(
         bail!("previous_f ({previous_f}) is later than f ({f})");
     }
     let history = History::direct(trickle);
-    let f = f.unwrap_or(trickle.f);
-    let spans_erasure = |since| trickle.erasure.is_some_and(|it| since < it.f && it.f <= f);
-    let since = previous_f.filter(|since| *since >= trickle.floor_f && !spans_erasure(*since));
+    let f = f.unwrap_or(trickle.latest_f());
+    let spans_gap = |since| history.gaps().any(|gap| since < gap && gap <= f);
+    let since = previous_f.filter(|since| *since >= trickle.floor_f && !spans_gap(*since));
     let change = match since {
         Some(since) => history.shown(&history.change(&since.sql(), &f.sql()), "false"),
         None => history.shown(&history.at_one(&history.state_at(f)?), "true"),
@@ -116,6 +116,14 @@ impl<'a> History<'a> {
             rows: format!("(SELECT {renamed}{stamp} FROM {table} AS t)"),
             log: format!("(SELECT {renamed}, {WEIGHT}, {FRESHNESS} FROM {log} AS t)"),
         }
+    }
+
+    /// When rows changed in a way that the log may not tell: by an erasure, or by hand.
+    fn gaps(&self) -> impl Iterator<Item = Freshness> {
+        let erasure = self.trickle.erasure.map(|it| it.f);
+        erasure
+            .into_iter()
+            .chain(self.trickle.edits.iter().copied())
     }
 
     fn user_names(&self) -> String {
@@ -239,16 +247,15 @@ impl<'a> History<'a> {
     pub fn window_macro(&self, floor: &str) -> String {
         let since = "CAST(previous_f AS TIMESTAMPTZ)";
         let until = "coalesce(CAST(f AS TIMESTAMPTZ), TIMESTAMPTZ 'infinity')";
-        let or_erased = self.trickle.erasure.map_or(String::new(), |erasure| {
-            format!(" OR ({since} < {0} AND {0} <= {until})", erasure.f.sql())
-        });
+        let spans = |gap: Freshness| format!(" OR ({since} < {0} AND {0} <= {until})", gap.sql());
+        let or_gap = String::from_iter(self.gaps().map(spans));
         let is_full = fill(
             include_str!("../../sql/is_full_read.sql"),
             &[
                 ("since", since),
                 ("until", until),
                 ("floor", floor),
-                ("or_erased", &or_erased),
+                ("or_gap", &or_gap),
             ],
         );
         format!(

@@ -17,7 +17,7 @@ use crate::session::Session;
 use crate::source::{Access, Sources};
 use crate::sql::{TableName, find, join, large, list};
 use crate::store::{
-    Freshness, Health, OnExisting, Report, Retention, Spec, Strategy, ViewRecord, Writer,
+    Freshness, OnExisting, Report, Retention, Spec, Strategy, ViewRecord, Writer,
     refuse_unusable_name,
 };
 
@@ -57,7 +57,7 @@ impl<'a> Runner<'a> {
     ) -> Result<()> {
         let (started, session, catalogs) =
             (Instant::now(), self.sources.session, &self.sources.catalogs);
-        let (view, health) = catalogs.live(table)?.unzip();
+        let view = catalogs.live(table)?.map(|(view, _)| view);
         if let Some(inlet) = view.as_ref().filter(|known| known.view.is_none()) {
             bail!(
                 "{} is {}, not a view; choose another name, or trickle_drop it first",
@@ -72,6 +72,14 @@ impl<'a> Runner<'a> {
             known = None;
         }
         let mut compiled = known.map_or_else(|| compiled(catalogs, &definition), Ok)?;
+        if catalogs.adopt_edits(
+            compiled.plan.source_tables(),
+            &table.database,
+            self.options.f,
+        )? {
+            // Their keys can be relied on again.
+            compiled = super::compile::compiled(catalogs, &definition)?;
+        }
         let stored = definition.options.strategy;
         let strategy = self
             .options
@@ -126,9 +134,7 @@ impl<'a> Runner<'a> {
             table.clone(),
             self.spec(&definition, &compiled),
         )?;
-        if matches!(health, Some(Health::Altered(_))) {
-            writer.audit(true)?;
-        }
+
         if matches!(choice.work, Some(Work::Create)) {
             writer.expect_other_collations();
         }

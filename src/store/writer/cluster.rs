@@ -42,7 +42,7 @@ impl Writer<'_> {
         if trickle.cluster.by.is_empty() {
             trickle.cluster.unsorted = 0;
         } else if is_new || trickle.cluster.unsorted > bound {
-            trickle.refill(self.session, &format!("FROM {}", trickle.table()))?;
+            trickle.compact(self.session)?;
         }
         Ok(())
     }

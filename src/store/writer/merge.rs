@@ -9,7 +9,7 @@ use crate::sql::{WEIGHT, large, names};
 use crate::store::Mode;
 use crate::store::change::{Scrutiny, StoredChange, Summary};
 use crate::store::objects::SEQUENCE;
-use crate::store::table::{Table, duplicate_key_error};
+use crate::store::table::{Table, duplicate_key_error, expect_rows};
 
 /// A table of fewer rows is compared and changed in place for little more than it is replaced.
 const WORTH_REPLACING: u64 = 100_000;
@@ -22,6 +22,8 @@ impl Writer<'_> {
             return self.overwrite(select);
         }
         let table = self.table()?;
+        let stored = self.trickle.table();
+        self.session.pin_rowids(&stored, &stored.database)?;
         let (set, checksum) = match table.fingerprints(self.trickle.rows)? {
             Some((set, checksum)) => (Some(set), checksum),
             None => (None, table.measure()?.1),
@@ -57,6 +59,7 @@ impl Writer<'_> {
             self.trickle.log()
         );
         let summary = table.summary(&logged, tally.totals(), true)?;
+        expect_rows(&self.trickle.log(), rows, summary.added + summary.removed)?;
         let stored = self.trickle.rows;
         // Only the log is sure to have the table's collations.
         if stored > large(WORTH_REPLACING)
@@ -74,10 +77,11 @@ impl Writer<'_> {
 
     /// Replaces the rows without a look at what differs.
     fn overwrite(&mut self, select: &str) -> Result<()> {
-        self.trickle.refill(self.session, select)?;
+        let written = self.trickle.refill(self.session, select)?;
         self.key_in_doubt = !self.spec.key_is_proven;
         self.settle_key()?;
         (self.trickle.rows, self.trickle.checksum) = self.table()?.measure()?;
+        expect_rows(&self.trickle.table(), self.trickle.rows, written)?;
         self.trickle.progress.changed_f = self.trickle.f;
         self.counts.is_unknown = true;
         self.forget_history();
@@ -156,7 +160,10 @@ impl Writer<'_> {
         self.account(&change.summary);
         match self.trickle.is_unlogged {
             true => self.forget_history(),
-            false => drop(self.add_to_log(&change.table.name, self.trickle.progress.sequence)?),
+            false => {
+                let logged = self.add_to_log(&change.table.name, self.trickle.progress.sequence)?;
+                expect_rows(&self.trickle.log(), logged, change.table.rows)?;
+            }
         }
         Ok(())
     }

@@ -20,12 +20,12 @@ use super::objects::hidden;
 use super::table::{Checksum, Table, named, same_columns};
 use super::trickle::random;
 use super::{
-    Audit, Catalog, Counts, FollowRecord, Freshness, Health, Mode, Report, StepTime, Strategy,
-    Trickle, ViewRecord,
+    Catalog, Counts, FollowRecord, Freshness, Health, Mode, Report, StepTime, Strategy, Trickle,
+    ViewRecord,
 };
 use crate::error::{Result, bail};
 use crate::session::{Scratch, Session};
-use crate::sql::{Column, TableName, names};
+use crate::sql::{Column, TableName, WEIGHT, names};
 
 pub struct Writer<'a> {
     session: &'a Session,
@@ -36,7 +36,7 @@ pub struct Writer<'a> {
     previous_f: Option<Freshness>,
     /// Whether the stored rows may break the key: it is new, or they were edited by hand.
     key_in_doubt: bool,
-    audited: bool,
+
     collations_in_doubt: bool,
     /// Whether the rows that are next accounted for were written in the table's order.
     is_sorted: bool,
@@ -56,12 +56,15 @@ impl<'a> Writer<'a> {
         spec: Spec,
     ) -> Result<Self> {
         let started = Instant::now();
+        if !spec.is_view {
+            session.require_autocommit(&format!("loading {}", table.name))?;
+        }
         let f = spec.f.unwrap_or(catalog.next_f());
         catalog.settle(session)?;
         let known = catalog.get(&table).cloned();
         let health = known
             .as_ref()
-            .map_or(Ok(Health::Missing), |t| t.check(session))?;
+            .map_or(Ok(Health::Missing), |t| t.health(session))?;
         let mut trickle = match known {
             Some(trickle) if health != Health::Missing => {
                 refuse_mismatch(&trickle, &spec, f)?;
@@ -77,6 +80,8 @@ impl<'a> Writer<'a> {
             }
         };
         let previous_f = (health != Health::Missing).then_some(trickle.f);
+        trickle.baseline = Some(previous_f.map_or_else(Default::default, |_| trickle.baseline()));
+        let is_behind_edit = trickle.latest_f() > trickle.f && trickle.latest_f() >= f;
         trickle.f = f;
         trickle.progress.next_token = (random()? >> 1).max(1);
         trickle.retention = spec.retention.or(&trickle.retention);
@@ -87,7 +92,7 @@ impl<'a> Writer<'a> {
             trickle,
             previous_f,
             key_in_doubt: false,
-            audited: false,
+
             collations_in_doubt: false,
             is_sorted: false,
             steps: vec![],
@@ -98,6 +103,9 @@ impl<'a> Writer<'a> {
         };
         match health {
             Health::Missing => {}
+            Health::Intact if is_behind_edit => {
+                writer.adopt("its rows were changed by hand".into())?
+            }
             Health::Intact => writer.restore_public_log()?,
             Health::Altered(how) => writer.adopt(how)?,
         }
@@ -147,21 +155,32 @@ impl<'a> Writer<'a> {
         self.previous_f.is_none()
     }
 
-    /// Looks for rows edited by hand, as closely as the table's size allows, and starts the
-    /// history again from them. `scanning` says that this run reads the whole table anyway.
-    pub fn audit(&mut self, scanning: bool) -> Result<()> {
-        if self.is_new() || std::mem::replace(&mut self.audited, true) {
-            return Ok(());
+    pub fn audit(&mut self, _: bool) -> Result<()> {
+        Ok(())
+    }
+
+    /// Takes in what was done to the table by hand.
+    fn adopt(&mut self, how: String) -> Result<()> {
+        let (f, trickle) = (self.trickle.f, &mut self.trickle);
+        let has_its_key = !self.spec.is_view && self.spec.key == trickle.key;
+        let reason = trickle.adopt_edits(self.session, &how, self.previous_f.unwrap_or(f), f)?;
+        if has_its_key {
+            self.spec.key.clone_from(&trickle.key);
         }
-        // A few milliseconds at most, unless the run itself takes far longer.
-        let audit = Audit {
-            checksummed_rows: 50_000,
-            counted_rows: if scanning { u64::MAX } else { 1_000_000 },
-        };
-        match self.trickle.audit(self.session, audit)? {
-            Health::Altered(how) => self.adopt(how),
-            _ => Ok(()),
-        }
+        (self.key_in_doubt, self.repair) = (true, Some(reason));
+        self.reshape_deletions()?;
+        self.restore_public_log()
+    }
+
+    /// Removes from an edited append view the rows that its query does not give.
+    fn remove_edited_rows(&mut self, select: &str) -> Result<()> {
+        let bag = self.table()?.without_key();
+        let excess = format!("FROM ({}) WHERE {WEIGHT} < 0", bag.diff(select, true));
+        let excess = self.stored(&bag, &excess)?;
+        bag.take_in(&excess)?;
+        self.account(&excess.summary);
+        self.trickle.progress.sever("its rows were changed by hand");
+        Ok(())
     }
 
     /// A run that only reads the whole table, and takes it as it stands if it was edited by hand.
@@ -190,7 +209,7 @@ impl<'a> Writer<'a> {
         if self.is_new() || self.trickle.mode != self.spec.mode {
             return self.create(&select, columns);
         }
-        self.audit(true)?;
+
         if !same_columns(&columns, &self.trickle.columns) || self.collates_otherwise(&select)? {
             // Rows that outlived a dropped change exist nowhere else, so they are kept.
             if self.spec.mode == Mode::Merge || self.spec.fail_on_conflict {
@@ -201,7 +220,13 @@ impl<'a> Writer<'a> {
         self.take_key()?;
         match self.spec.mode {
             Mode::Merge => self.merge_state(&select),
-            Mode::Append => self.append_state(&select),
+            Mode::Append => {
+                // A view that drops nothing equals its query, so an edit can be undone.
+                if self.repair.is_some() && self.spec.fail_on_conflict {
+                    self.remove_edited_rows(&select)?;
+                }
+                self.append_state(&select)
+            }
         }
     }
 
@@ -283,20 +308,19 @@ impl<'a> Writer<'a> {
         let reasons = [self.undone()?, reason].into_iter().flatten();
         let reasons = reasons.chain(self.remarks);
         let reason = reasons.reduce(|first, second| format!("{first}; {second}"));
-        let repair = self
-            .repair
-            .map(|how| format!("{how}, so its history starts again"));
+
         let report = Report {
             name: self.trickle.name.clone(),
             strategy: self.previous_f.map_or(Strategy::Initial, |_| strategy),
-            reason: repair.or(reason),
+            reason: self.repair.or(reason),
             counts: self.counts,
             previous_f: self.previous_f,
             f: self.trickle.f,
             elapsed: self.started.elapsed(),
             steps: self.steps,
         };
-        self.catalog.record(self.trickle, report.clone());
+        self.catalog
+            .record(self.session, self.trickle, report.clone())?;
         Ok(report)
     }
 
@@ -309,7 +333,7 @@ impl<'a> Writer<'a> {
             != self.session.collations(&self.trickle.table())?)
     }
 
-    /// Starts the history again if `found`, the checksum of the table, is not the recorded one.
+    /// Takes in an edit by hand if `found`, the checksum of the table, is not the recorded one.
     fn audit_checksum(&mut self, found: Checksum) -> Result<()> {
         match found == self.trickle.checksum {
             true => Ok(()),

@@ -3,14 +3,13 @@
 use super::{Writer, spell_key};
 use crate::error::{Result, bail};
 use crate::session::RelationKind;
-use crate::sql::{
-    Column, FRESHNESS, TableName, find, is_reserved, list, literal, names, user_columns,
-};
+use crate::sql::{Column, FRESHNESS, TableName, find, list, literal, names, user_columns};
 use crate::store::Mode;
 use crate::store::change::Summary;
 use crate::store::position::COLUMNS_CHANGED;
-use crate::store::rewrite::{rewrite, sorted};
-use crate::store::table::same_columns;
+use crate::store::reshape::recast;
+use crate::store::rewrite::{Baseline, rewrite, sorted};
+use crate::store::table::{expect_rows, same_columns};
 
 impl Writer<'_> {
     /// Makes `select` the whole table, with no history before it.
@@ -34,7 +33,7 @@ impl Writer<'_> {
             sorted(&select, &columns, &self.trickle.cluster.by),
         );
         (self.trickle.cluster.unsorted, self.is_sorted) = (0, true);
-        match self.session.kind_of(&table)? {
+        let written = match self.session.kind_of(&table)? {
             None => self
                 .session
                 .execute(&format!("CREATE TABLE {table} AS {select}"))?,
@@ -62,6 +61,7 @@ impl Writer<'_> {
         self.account(&Summary::of_new_rows(
             self.trickle.stored(self.session).measure()?,
         ));
+        expect_rows(&table, self.trickle.rows, written)?;
         if self.spec.mode == Mode::Append {
             self.trickle
                 .create_log(self.session, &self.trickle.droplog())?;
@@ -70,6 +70,14 @@ impl Writer<'_> {
         self.restart_history(COLUMNS_CHANGED)?;
         self.hand_over(former)?;
         self.trickle.create_readers(self.session, false)
+    }
+
+    /// Makes the rows of the plain table that has its name its first run.
+    pub fn take_over(&mut self) -> Result<()> {
+        let table = self.trickle.table();
+        let columns = user_columns(self.session.columns(&table)?);
+        Baseline::measure(self.session, &table)?.exclude_writers(self.session, &table)?;
+        self.replace_described(&format!("FROM {table}"), columns)
     }
 
     /// Starts again from `select`, even in append mode. Its readers are told `reason`.
@@ -100,9 +108,7 @@ impl Writer<'_> {
             }
         }
         self.take_columns()?;
-        if self.trickle.mode == Mode::Merge {
-            self.reshape_log(&self.trickle.log())?;
-        }
+        self.reshape_deletions()?;
         self.trickle.create_readers(self.session, true)
     }
 
@@ -150,10 +156,9 @@ impl Writer<'_> {
         self.trickle
             .progress
             .reshape(&self.trickle.columns, &columns);
-        let select = self.recast(&self.trickle.table(), &columns, "CAST")?;
-        rewrite(self.session, &self.trickle.table(), &select)?;
+        self.trickle.reshape_table(self.session, &columns)?;
         self.take_columns()?;
-        self.trickle.mark_table(self.session)?;
+        self.reshape_deletions()?;
         self.key_in_doubt = true;
         if self.trickle.mode == Mode::Merge {
             self.restart_history(COLUMNS_CHANGED)?;
@@ -179,28 +184,6 @@ impl Writer<'_> {
         })
     }
 
-    /// Takes a table that was changed by hand as it stands, as though this were its first run.
-    pub(super) fn adopt(&mut self, how: String) -> Result<()> {
-        let table = self.trickle.table();
-        if self.trickle.mode == Mode::Append {
-            if find(&self.session.columns(&table)?, FRESHNESS).is_none() {
-                bail!(
-                    "its column {FRESHNESS} was removed by hand; trickle_drop it and load it again"
-                );
-            }
-            // Readers find new rows by their freshness, so none may lie ahead or lack one.
-            let last = self.trickle.progress.changed_f.sql();
-            self.session.execute(&format!(
-                "UPDATE {table} SET {FRESHNESS} = {last} WHERE {FRESHNESS} IS NULL OR {FRESHNESS} > {last}"
-            ))?;
-        }
-        self.take_columns()?;
-        self.trickle.doubt = None;
-        self.restart_history(&how)?;
-        (self.key_in_doubt, self.audited, self.repair) = (true, true, Some(how));
-        self.trickle.create_readers(self.session, true)
-    }
-
     /// Puts back a changelog view or a droplog that was dropped by hand.
     pub(super) fn restore_public_log(&self) -> Result<()> {
         let (trickle, log) = (&self.trickle, self.trickle.public_log());
@@ -221,48 +204,19 @@ impl Writer<'_> {
         Ok(())
     }
 
-    /// Brings the record, and an append Trickle's dropped changes, in line with the table.
+    /// Brings the record and the logs in line with the table.
     fn take_columns(&mut self) -> Result<()> {
         self.trickle.columns = user_columns(self.session.columns(&self.trickle.table())?);
         (self.trickle.rows, self.trickle.checksum) = self.trickle.stored(self.session).measure()?;
-        if self.trickle.mode == Mode::Append {
-            self.restore_public_log()?;
-            self.reshape_log(&self.trickle.droplog())?;
-            if self.trickle.has_surplus {
-                self.reshape_log(&self.trickle.surplus())?;
-            }
-        }
-        self.reshape_deletions()
+        self.trickle.reshape_logs(self.session)
     }
 
-    fn reshape_log(&self, log: &TableName) -> Result<()> {
-        let select = self.recast(log, &self.trickle.columns, "TRY_CAST")?;
-        self.trickle.fill_log(self.session, log, &select)
-    }
-
-    /// Selects `columns` from `table`, NULL where it lacks one, and then its reserved columns.
     pub(super) fn recast(
         &self,
         table: &TableName,
         columns: &[Column],
         cast: &str,
     ) -> Result<String> {
-        let stored = self.session.columns(table)?;
-        let values = columns.iter().map(|column| {
-            let (name, ty) = (column.quoted(), &column.ty);
-            match find(&stored, &column.name) {
-                None => format!("CAST(NULL AS {ty}) AS {name}"),
-                Some(old) if old.has_type_of(column) => format!("{name} AS {name}"),
-                Some(old) => format!("{} AS {name}", old.cast(cast, &name, column)),
-            }
-        });
-        let reserved = stored
-            .iter()
-            .filter(|c| is_reserved(&c.name))
-            .map(Column::quoted);
-        Ok(format!(
-            "SELECT {} FROM {table}",
-            list(values.chain(reserved))
-        ))
+        recast(self.session, table, columns, cast)
     }
 }

@@ -1,0 +1,35 @@
+//! A call cannot join its caller's transaction, so it refuses what would seem to be part of one.
+
+use super::call::Session;
+use crate::error::{Result, bail};
+
+const REMEDY: &str = "COMMIT first, or use autocommit";
+
+impl Session {
+    /// Fails between `BEGIN` and `COMMIT`. `act` is what a `ROLLBACK` would not undo.
+    pub fn require_autocommit(&self, act: &str) -> Result<()> {
+        if self.caller.transaction()?.is_explicit {
+            bail!(
+                "{act} cannot be done inside a transaction, because a call commits by itself and \
+                 your ROLLBACK would not undo it; {REMEDY}"
+            );
+        }
+        Ok(())
+    }
+
+    /// Fails between `BEGIN` and `COMMIT`, once that transaction has written.
+    pub fn refuse_uncommitted_writes(&self) -> Result<()> {
+        let transaction = self.caller.transaction()?;
+        if let Some(database) = transaction.written.filter(|_| transaction.is_explicit) {
+            bail!(
+                "your transaction has uncommitted writes to {database}, which this call cannot \
+                 see; {REMEDY}"
+            );
+        }
+        Ok(())
+    }
+
+    pub fn warn_of_uncommitted_in(&self, _: &str) -> Result<Option<&str>> {
+        Ok(None)
+    }
+}

@@ -1,0 +1,342 @@
+//! Finds out whether a Trickle's table has the rows that its record accounts for.
+//!
+//! Its checksum always tells, but takes a scan. There are two short cuts, and where one fails the
+//! scan decides:
+//!
+//! - If nothing was updated or checkpointed since this process last looked, an edit has changed
+//!   the number of rows or added a rowid.
+//! - Row groups that still lie in the same blocks can only have lost rows, so the number of rows
+//!   and the checksum of the others tell.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+
+use serde::{Deserialize, Serialize};
+
+use super::storage::{Prefix, Storage};
+use super::table::{Checksum, expect_rows};
+use super::{Health, Trickle};
+use crate::error::Result;
+use crate::session::{Row, Session, lock};
+use crate::sql::{find, large};
+
+/// Fewer rows are scanned in about the time that any statement takes.
+const FEW_ROWS: u64 = 2_000;
+/// A smaller table has too few row groups to be worth a [`Sealed`].
+const MANY_ROWS: u64 = 200_000;
+/// DuckDB's time to plan a union grows faster than its length.
+const TABLES_AT_ONCE: usize = 16;
+/// Rows that are not yet committed have rowids from here on.
+const UNCOMMITTED: u64 = 36_028_797_018_960_000;
+const REMEMBERED_TABLES: usize = 65_536;
+
+/// By instance, database and id.
+static AUDITS: Mutex<BTreeMap<(u64, String, String), Audit>> = Mutex::new(BTreeMap::new());
+
+/// The first row groups of a table, and the checksum of their rows. Its JSON is stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Sealed {
+    #[serde(flatten)]
+    prefix: Prefix,
+    checksum: Checksum,
+}
+
+/// When a table was last known to be intact.
+#[derive(Clone, Copy)]
+struct Audit {
+    /// What its record said.
+    totals: (u64, Checksum),
+    transaction: u64,
+    /// The version of the table, and the last checkpoint of its database.
+    storage: Option<(usize, u64)>,
+    /// A row that is inserted later has at least this rowid.
+    next_rowid: u64,
+    sealed: Option<Sealed>,
+}
+
+impl Trickle {
+    /// Whether anything was done to it by hand.
+    pub fn health(&self, session: &Session) -> Result<Health> {
+        Ok(Self::health_of_all(session, &[self])?.remove(0))
+    }
+
+    /// [`Self::health`] for each, usually in one statement.
+    pub fn health_of_all(session: &Session, trickles: &[&Self]) -> Result<Vec<Health>> {
+        let (mut healths, mut quick, mut slow) = (vec![], vec![], vec![]);
+        for (at, trickle) in trickles.iter().enumerate() {
+            healths.push(trickle.check(session)?);
+            let last = trickle.last_audit(session);
+            if healths[at] != Health::Intact
+                || last.is_some_and(|it| it.transaction == session.transaction_id())
+            {
+                continue;
+            }
+            let auditor = Auditor::new(session, trickle, last)?;
+            match auditor.quick_test() {
+                Some(test) => quick.push((at, auditor, test)),
+                None => slow.push((at, auditor)),
+            }
+        }
+        for quick in quick.chunks(TABLES_AT_ONCE) {
+            let tests = quick.iter().enumerate();
+            let tests = tests.map(|(nth, (.., test))| format!("SELECT {nth}, {test}"));
+            let mut tests = Vec::from_iter(tests);
+            let mut databases = BTreeMap::new();
+            for (_, auditor, _) in quick.iter().filter(|(_, it, _)| !it.is_small()) {
+                databases.insert(&auditor.trickle.database, auditor.storage);
+            }
+            if !databases.is_empty() {
+                let conditions = databases
+                    .iter()
+                    .map(|(name, it)| it.has_no_updates(session, name));
+                tests.push(format!("SELECT -1, {}", crate::sql::all(conditions)));
+            }
+            let rows = session.query(&tests.join(" UNION ALL "))?;
+            let holds = |nth| {
+                rows.iter()
+                    .any(|it| it.int(0) == Some(nth) && it.bool(1) == Some(true))
+            };
+            for (nth, (at, auditor, _)) in (0..).zip(quick) {
+                let is_quiet =
+                    || holds(-1) && auditor.storage.last_checkpoint() == auditor.checkpoint;
+                match holds(nth) && (auditor.is_small() || is_quiet()) {
+                    true => {
+                        auditor.pass(auditor.last.map_or(0, |it| it.next_rowid), auditor.sealed())
+                    }
+                    false => slow.push((*at, *auditor)),
+                }
+            }
+        }
+        for (at, auditor) in slow {
+            healths[at] = auditor.scan()?;
+        }
+        Ok(healths)
+    }
+
+    fn audit_key(&self, session: &Session) -> (u64, String, String) {
+        (session.instance(), self.database.clone(), self.id.clone())
+    }
+
+    fn last_audit(&self, session: &Session) -> Option<Audit> {
+        let last = lock(&AUDITS).get(&self.audit_key(session)).copied();
+        last.filter(|audit| audit.totals == (self.rows, self.checksum))
+    }
+
+    fn remember(&self, session: &Session, audit: Audit) {
+        let mut audits = lock(&AUDITS);
+        if audits.len() >= REMEMBERED_TABLES {
+            audits.clear();
+        }
+        audits.insert(self.audit_key(session), audit);
+    }
+
+    /// Carries what is known of the table across a run that found it as `before`.
+    pub(super) fn note_run(&self, session: &Session, before: Option<&Self>) -> Result<()> {
+        let version = session.version_of(&self.table())?;
+        let last = before.and_then(|it| it.last_audit(session));
+        let last = last.filter(|it| it.storage.is_some_and(|(then, _)| Some(then) == version));
+        // The rows of an earlier write of this transaction may have been deleted again.
+        let added = before.filter(|it| it.baseline.is_none());
+        let added = added.and_then(|it| self.position().added.checked_sub(it.position().added));
+        let audit = Audit {
+            totals: (self.rows, self.checksum),
+            transaction: session.transaction_id(),
+            storage: added.and(last).and_then(|it| it.storage),
+            next_rowid: last.map_or(0, |it| it.next_rowid) + added.unwrap_or(0),
+            sealed: last.and_then(|it| it.sealed),
+        };
+        self.remember(session, audit);
+        Ok(())
+    }
+
+    /// Gives the record what this transaction has learnt of the table's row groups. After a write,
+    /// it also fails unless each table has as many rows as its record says.
+    pub(super) fn close_audits(
+        session: &Session,
+        trickles: &mut [Self],
+        was: impl Fn(&Self) -> Written,
+    ) -> Result<()> {
+        let (mut written, mut counts) = (vec![], vec![]);
+        for trickle in trickles {
+            let (was, audit) = (was(trickle), trickle.last_audit(session));
+            let audit = audit.filter(|it| it.transaction == session.transaction_id());
+            if audit.is_some() || was != Written::Not {
+                trickle.sealed = audit.and_then(|it| it.sealed);
+            }
+            if was != Written::Not {
+                // Sealed row groups that lose rows have another checksum.
+                let rest = trickle.sealed.filter(|_| was == Written::WithDeletions);
+                let rest = rest.map(|it| {
+                    format!(
+                        "(SELECT {} FROM {} WHERE rowid >= {})",
+                        trickle.checksum_sql(session),
+                        trickle.table(),
+                        it.prefix.rowids
+                    )
+                });
+                counts.push(format!(
+                    "SELECT {}, system.main.count(*), {} FROM {}",
+                    written.len() % TABLES_AT_ONCE,
+                    rest.unwrap_or("NULL".into()),
+                    trickle.table()
+                ));
+                written.push((trickle, audit));
+            }
+        }
+        for (written, counts) in written
+            .chunks_mut(TABLES_AT_ONCE)
+            .zip(counts.chunks(TABLES_AT_ONCE))
+        {
+            for row in session.query(&counts.join(" UNION ALL "))? {
+                let (trickle, audit) = &mut written[row.count(0) as usize];
+                expect_rows(&trickle.table(), row.count(1), trickle.rows)?;
+                if let (Some(sealed), Some(audit), Some(_)) =
+                    (&mut trickle.sealed, audit, row.text(2))
+                {
+                    sealed.checksum = trickle.checksum.minus(Checksum::read(&row, 2));
+                    audit.sealed = trickle.sealed;
+                    trickle.remember(session, *audit);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn checksum_sql(&self, session: &Session) -> String {
+        format!(
+            "_duckstring_checksum({}, 1)",
+            self.stored(session).fingerprint()
+        )
+    }
+}
+
+/// What a transaction did to the rows of a table.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Written {
+    Not,
+    InsertsOnly,
+    WithDeletions,
+}
+
+/// One look at one table.
+#[derive(Clone, Copy)]
+struct Auditor<'a> {
+    session: &'a Session,
+    trickle: &'a Trickle,
+    last: Option<Audit>,
+    storage: Storage,
+    version: Option<usize>,
+    /// The last one before any row was read.
+    checkpoint: Option<u64>,
+}
+
+impl<'a> Auditor<'a> {
+    fn new(session: &'a Session, trickle: &'a Trickle, last: Option<Audit>) -> Result<Self> {
+        let has_rowids = find(&trickle.columns, "rowid").is_none();
+        let storage = match has_rowids && trickle.rows > large(FEW_ROWS) {
+            true => Storage::of(session, &trickle.database)?,
+            false => Storage::Unknown,
+        };
+        Ok(Self {
+            session,
+            trickle,
+            last,
+            storage,
+            version: session.version_of(&trickle.table())?,
+            checkpoint: storage.last_checkpoint(),
+        })
+    }
+
+    fn is_small(&self) -> bool {
+        self.trickle.rows <= large(FEW_ROWS)
+    }
+
+    fn sealed(&self) -> Option<Sealed> {
+        self.last.map_or(self.trickle.sealed, |it| it.sealed)
+    }
+
+    /// The rest of a `SELECT` of whether the table is intact. Of one that is not small, it tells
+    /// only if nothing was updated.
+    fn quick_test(&self) -> Option<String> {
+        let (trickle, table) = (self.trickle, self.trickle.table());
+        let test = match self.last {
+            _ if self.is_small() => format!(
+                "{} = CAST('{}' AS UHUGEINT)",
+                trickle.checksum_sql(self.session),
+                trickle.checksum.0
+            ),
+            Some(last)
+                if last.storage.is_some() && last.storage == self.version.zip(self.checkpoint) =>
+            {
+                format!(
+                    "NOT EXISTS (FROM {table} WHERE rowid >= {})",
+                    last.next_rowid
+                )
+            }
+            _ => return None,
+        };
+        Some(format!(
+            "system.main.count(*) = {} AND {test} FROM {table}",
+            trickle.rows
+        ))
+    }
+
+    fn scan(&self) -> Result<Health> {
+        let (session, trickle) = (self.session, self.trickle);
+        if let Storage::Unknown = self.storage {
+            let health = trickle.check_contents(session)?;
+            if health == Health::Intact {
+                self.pass(0, None);
+            }
+            return Ok(health);
+        }
+        let prefixes = match trickle.rows > large(MANY_ROWS) {
+            true => self.storage.prefixes(session, &trickle.table())?,
+            false => vec![],
+        };
+        let sealed = self.sealed().filter(|it| prefixes.contains(&it.prefix));
+        let longest = prefixes.last().copied();
+        let (mut row, mut health) = self.scan_after(sealed, longest)?;
+        if sealed.is_some() && health != Health::Intact {
+            (row, health) = self.scan_after(None, longest)?;
+        }
+        if health == Health::Intact {
+            let checksum = trickle.checksum.minus(Checksum::read(&row, 2));
+            // A checkpoint meanwhile may have written rows that our snapshot does not show.
+            let longest = longest.filter(|_| self.storage.last_checkpoint() == self.checkpoint);
+            let renewed = longest.map(|prefix| Sealed { prefix, checksum });
+            self.pass(row.count(3), renewed.or(sealed));
+        }
+        Ok(health)
+    }
+
+    /// Reads the rows after `sealed`. The third column is the checksum of those after `longest`,
+    /// and the fourth the next rowid.
+    fn scan_after(&self, sealed: Option<Sealed>, longest: Option<Prefix>) -> Result<(Row, Health)> {
+        let (trickle, table) = (self.trickle, self.trickle.table());
+        let [first, last] =
+            [sealed.map(|it| it.prefix), longest].map(|it| it.map_or(0, |it| it.rowids));
+        let row = self.session.query_row(&format!(
+            "SELECT (SELECT system.main.count(*) FROM {table}), _duckstring_checksum(digest, 1), \
+             _duckstring_checksum(digest, CAST(slot >= {last} AS BIGINT)), \
+             coalesce(system.main.max(CASE WHEN slot < {UNCOMMITTED} THEN slot + 1 END), {first}) \
+             FROM (SELECT {} AS digest, rowid AS slot FROM {table} WHERE rowid >= {first})",
+            trickle.stored(self.session).fingerprint()
+        ))?;
+        let mut checksum = Checksum::read(&row, 1);
+        checksum.add(sealed.map(|it| it.checksum).unwrap_or_default());
+        let health = trickle.judge((row.count(0), checksum));
+        Ok((row, health))
+    }
+
+    fn pass(&self, next_rowid: u64, sealed: Option<Sealed>) {
+        let audit = Audit {
+            totals: (self.trickle.rows, self.trickle.checksum),
+            transaction: self.session.transaction_id(),
+            storage: self.version.zip(self.checkpoint),
+            next_rowid,
+            sealed,
+        };
+        self.trickle.remember(self.session, audit);
+    }
+}

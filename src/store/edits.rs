@@ -1,0 +1,237 @@
+//! Takes in what was done to a Trickle's table by hand, and keeps the history of all other rows.
+//!
+//! The state at any time is the table less the later changes in the log. So an edit to a row that
+//! the log has is logged too, and any other edit shows in the whole history.
+
+use std::time::Instant;
+
+use super::objects::SEQUENCE;
+use super::table::{Checksum, Table, same_columns};
+use super::trickle::random;
+use super::{Catalog, Counts, Freshness, Mode, Report, Strategy, Trickle};
+use crate::error::{Result, bail};
+use crate::session::Session;
+use crate::sql::{
+    Column, FRESHNESS, TableName, WEIGHT, find, ident, list, names, user_columns, zset,
+};
+
+impl Catalog {
+    /// [`Trickle::adopt_edits`] as a run of its own, for a call at `f` that only reads `table`.
+    /// The inlet's next `f` is still free to be earlier.
+    pub fn adopt_edits(
+        &mut self,
+        session: &Session,
+        table: &TableName,
+        how: &str,
+        f: Option<Freshness>,
+    ) -> Result<()> {
+        let started = Instant::now();
+        self.settle(session)?;
+        let mut trickle = self.get(table).expect("it was examined").clone();
+        let previous_f = trickle.latest_f();
+        let f = f.unwrap_or(self.next_f()).max(previous_f.next().next());
+        trickle.progress.next_token = (random()? >> 1).max(1);
+        let reason = trickle.adopt_edits(session, how, previous_f, f)?;
+        let unique = trickle.stored(session).refuse_duplicate_keys();
+        unique.map_err(|error| error.about(how))?;
+        let report = Report {
+            name: trickle.name.clone(),
+            strategy: Strategy::Full,
+            reason: Some(reason),
+            counts: Counts::default(),
+            previous_f: Some(previous_f),
+            f: trickle.latest_f(),
+            elapsed: started.elapsed(),
+            steps: vec![],
+        };
+        self.record(session, trickle, report)
+    }
+}
+
+impl Trickle {
+    /// Accounts for the table as it stands, between runs at `previous_f` and `f`. Its readers start
+    /// afresh. Returns what to report; `how` it was altered is the start of that.
+    pub(super) fn adopt_edits(
+        &mut self,
+        session: &Session,
+        how: &str,
+        previous_f: Freshness,
+        f: Freshness,
+    ) -> Result<String> {
+        let (recorded, had_columns) = (self.checksum, self.columns.clone());
+        let just_before = Freshness(f.0 - 1);
+        if self.mode == Mode::Append {
+            self.stamp_inserted_rows(session)?;
+        }
+        let has_log = self.mode == Mode::Append || session.kind_of(&self.log())?.is_some();
+        self.adopt_columns(session, has_log)?;
+        self.baseline = None;
+        self.baseline = Some(self.baseline());
+        self.doubt = None;
+        self.progress.sever(how);
+        let mut logged = Checksum::default();
+        if !has_log || (self.mode == Mode::Merge && self.is_unlogged) {
+            self.create_log(session, &self.log())?;
+            (self.floor_f, self.trimmed) = (self.f, false);
+        } else if self.mode == Mode::Merge {
+            logged = self.log_edits(session, previous_f, f)?;
+        }
+        self.edits
+            .retain(|edit| *edit > self.floor_f && *edit <= previous_f);
+        self.edits.push(if just_before > previous_f {
+            just_before
+        } else {
+            f
+        });
+        self.create_readers(session, true)?;
+        let is_logged = self.checksum.minus(logged) == recorded || self.is_unlogged;
+        Ok(match has_log {
+            false => format!("{how}, so its history starts again"),
+            true if is_logged || !same_columns(&had_columns, &self.columns) => how.into(),
+            true => {
+                format!("{how}; where the old row was never logged, its history shows the new one")
+            }
+        })
+    }
+
+    /// Readers find new rows by their freshness, so none may lie ahead or lack one. Nor may a
+    /// replay of the last write take them for its own.
+    fn stamp_inserted_rows(&self, session: &Session) -> Result<()> {
+        let (table, last) = (self.table(), self.progress.changed_f);
+        if find(&session.columns(&table)?, FRESHNESS).is_none() {
+            bail!("its column {FRESHNESS} was removed by hand; trickle_drop it and load it again");
+        }
+        session.execute(&format!(
+            "UPDATE {table} SET {FRESHNESS} = {} WHERE {FRESHNESS} IS NULL OR {FRESHNESS} > {}",
+            Freshness(last.0 - 1).sql(),
+            last.sql()
+        ))?;
+        Ok(())
+    }
+
+    /// Gives the record and the logs the table's columns. A view's table gets its own back.
+    fn adopt_columns(&mut self, session: &Session, has_log: bool) -> Result<()> {
+        let table = self.table();
+        let mut columns = user_columns(session.columns(&table)?);
+        let is_same = same_columns(&columns, &self.columns);
+        let mut totals = Table::new(session, &table.to_string(), &columns, &[]).measure()?;
+        // Only its values tell a renamed column from one that was put in another's place.
+        let is_renamed =
+            !is_same && totals == (self.rows, self.checksum) && columns.len() == self.columns.len();
+        if self.view.is_some() && !is_same {
+            if is_renamed {
+                rename_columns(session, &table, &columns, &self.columns)?;
+            }
+            columns.clone_from(&self.columns);
+            self.reshape_table(session, &columns)?;
+            totals = self.stored(session).measure()?;
+        } else if is_renamed {
+            for log in self.logs().iter().chain([&self.deletions()]) {
+                rename_columns(session, log, &self.columns, &columns)?;
+            }
+            let names = self
+                .key
+                .iter_mut()
+                .chain(&mut self.cluster.by)
+                .chain(&mut self.feed.sequence_by);
+            for name in names {
+                let at = self
+                    .columns
+                    .iter()
+                    .position(|it| it.name.eq_ignore_ascii_case(name));
+                *name = at.map_or(name.clone(), |at| columns[at].name.clone());
+            }
+        }
+        self.key.retain(|name| find(&columns, name).is_some());
+        self.columns = columns;
+        (self.rows, self.checksum) = totals;
+        if !is_same && has_log {
+            self.reshape_logs(session)?;
+        }
+        Ok(())
+    }
+
+    /// Logs what the table has or lacks against the log's account of it, and returns the checksum
+    /// of that.
+    fn log_edits(
+        &mut self,
+        session: &Session,
+        previous_f: Freshness,
+        f: Freshness,
+    ) -> Result<Checksum> {
+        let (table, log, columns) = (self.table(), self.log(), &self.columns);
+        // An edit that a view took in at a later freshness than this run's is logged again.
+        session.execute(&format!(
+            "DELETE FROM {log} WHERE {FRESHNESS} > {}",
+            previous_f.sql()
+        ))?;
+        let history = format!("(FROM {log} WHERE {FRESHNESS} > {})", self.floor_f.sql());
+        let (names, identity) = (names(columns), list(zset::identity(columns)));
+        // A row must be there at least as often as any of its last changes add up to.
+        let owed = session.scratch(&format!(
+            "SELECT {names}, system.main.max({WEIGHT}) AS {WEIGHT} FROM (SELECT {names}, \
+             CAST(system.main.sum({WEIGHT}) OVER (PARTITION BY {identity} ORDER BY {FRESHNESS} DESC) AS BIGINT) AS {WEIGHT} \
+             FROM {history}) GROUP BY {identity} HAVING system.main.max({WEIGHT}) > 0"
+        ))?.name;
+        let key = self.key_columns();
+        let same = match key.is_empty() {
+            true => zset::same_row(columns, "t", "d"),
+            false => zset::same_key(&key, "t", "d"),
+        };
+        let held = format!("{table} AS t SEMI JOIN {history} AS d ON {same}");
+        let excess = zset::sum(
+            columns,
+            &[
+                zset::weighted(columns, &held, 1),
+                zset::negated(columns, &owed),
+            ],
+        );
+        // A bag may have had more copies from the start.
+        let wanted = if key.is_empty() { "< 0" } else { "<> 0" };
+        let edits = session
+            .scratch(&format!("FROM ({excess}) WHERE {WEIGHT} {wanted}"))?
+            .name;
+        // Only an edit to a row of this freshness is part of what a replay takes back.
+        let (now, just_before) = (f.sql(), Freshness(f.0 - 1));
+        session.execute(&format!(
+            "INSERT INTO {log} ({names}, {WEIGHT}, {FRESHNESS}, {SEQUENCE}) SELECT {names}, {WEIGHT}, \
+             CASE WHEN EXISTS (FROM {history} AS d WHERE {FRESHNESS} = {now} AND {same}) \
+             THEN {now} ELSE {} END, {} FROM {edits} AS t",
+            just_before.sql(),
+            self.progress.sequence
+        ))?;
+        self.progress.changed_f = previous_f.max(just_before);
+        Ok(self.stored(session).summarize(&edits, false)?.checksum)
+    }
+}
+
+/// Gives each column of `table` that is among `from` the name at its place in `to`.
+fn rename_columns(
+    session: &Session,
+    table: &TableName,
+    from: &[Column],
+    to: &[Column],
+) -> Result<()> {
+    let Some(shape) = session.shape(table)? else {
+        return Ok(());
+    };
+    let pairs = from.iter().zip(to);
+    let pairs =
+        Vec::from_iter(pairs.filter(|(old, new)| {
+            old.name != new.name && find(&shape.columns, &old.name).is_some()
+        }));
+    // Two may have traded names.
+    let passing = |at: usize| ident(&format!("_duckstring_{at}"));
+    let away = pairs
+        .iter()
+        .enumerate()
+        .map(|(at, (old, _))| (old.quoted(), passing(at)));
+    let back = pairs
+        .iter()
+        .enumerate()
+        .map(|(at, (_, new))| (passing(at), new.quoted()));
+    for (old, new) in away.chain(back) {
+        session.execute(&format!("ALTER TABLE {table} RENAME {old} TO {new}"))?;
+    }
+    Ok(())
+}

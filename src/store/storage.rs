@@ -1,0 +1,141 @@
+//! What DuckDB's storage shows of changes to a table, without a look at its rows.
+//!
+//! An `UPDATE` is held in memory until a checkpoint writes its row group to other blocks.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Mutex;
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::Xxh3;
+
+use super::objects::hidden;
+use crate::error::Result;
+use crate::session::{OpenFile, Session, Value, lock};
+use crate::sql::{TableName, literal};
+
+/// A file starts with three headers of this size, of which a checkpoint writes one of the last two.
+const HEADER_BYTES: u64 = 4096;
+const REMEMBERED_FILES: usize = 256;
+
+/// By instance and the oid of the catalog, which is new each time a database is attached.
+static KNOWN: Mutex<BTreeMap<(u64, u64), Storage>> = Mutex::new(BTreeMap::new());
+
+/// Where one database keeps its tables.
+#[derive(Clone, Copy)]
+pub(super) enum Storage {
+    File { file: OpenFile, block_bytes: u64 },
+    Memory,
+    Unknown,
+}
+
+/// The first row groups of a table, none of which has changed in memory but by deletions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Prefix {
+    pub rowids: u64,
+    /// Of where their values lie, and of those blocks' own checksums, since DuckDB reuses blocks.
+    pub digest: u64,
+}
+
+impl Storage {
+    pub fn of(session: &Session, database: &str) -> Result<Self> {
+        let Some(oid) = session.oid_of(&hidden(database, "catalog"))? else {
+            return Ok(Self::Unknown);
+        };
+        if let Some(known) = lock(&KNOWN).get(&(session.instance(), oid)) {
+            return Ok(*known);
+        }
+        let row = session.query_row(&format!(
+            "SELECT path, block_size FROM system.main.duckdb_databases() \
+             LEFT JOIN system.main.pragma_database_size() USING (database_name) \
+             WHERE system.main.lower(database_name) = system.main.lower({})",
+            literal(database)
+        ))?;
+        let block_bytes = row.count(1);
+        let storage = match row.text(0).map(OpenFile::find) {
+            Some(Some(file)) if block_bytes > 0 => Self::File { file, block_bytes },
+            Some(_) => Self::Unknown,
+            None => Self::Memory,
+        };
+        let mut known = lock(&KNOWN);
+        if known.len() >= REMEMBERED_FILES {
+            known.clear();
+        }
+        known.insert((session.instance(), oid), storage);
+        Ok(storage)
+    }
+
+    /// A number that is another after each checkpoint of a file. For a database in memory,
+    /// [`Self::has_no_updates`] tells instead.
+    pub fn last_checkpoint(&self) -> Option<u64> {
+        match self {
+            Self::File { file, .. } => {
+                let headers: [[u8; 32]; 2] =
+                    [file.read(HEADER_BYTES)?, file.read(2 * HEADER_BYTES)?];
+                Some(xxhash_rust::xxh3::xxh3_64(headers.as_flattened()))
+            }
+            Self::Memory => Some(0),
+            Self::Unknown => None,
+        }
+    }
+
+    /// A condition under which no table of `database` was updated since [`Self::last_checkpoint`].
+    /// Another connection could be amid a checkpoint, which shows in neither.
+    pub fn has_no_updates(&self, session: &Session, database: &str) -> String {
+        let mut condition = format!(
+            "(SELECT memory_usage_bytes = 0 AND temporary_storage_bytes = 0 \
+             FROM system.main.duckdb_memory() WHERE tag = 'TRANSACTION') \
+             AND (FROM system.main.duckdb_connection_count()) <= {}",
+            session.known_connections()
+        );
+        if let Self::Memory = self {
+            condition += &format!(
+                " AND NOT EXISTS (FROM system.main.pragma_storage_info({}) WHERE persistent)",
+                literal(&hidden(database, "catalog").to_string())
+            );
+        }
+        condition
+    }
+
+    /// Each prefix of `table` that is as a checkpoint wrote it, shortest first.
+    pub fn prefixes(&self, session: &Session, table: &TableName) -> Result<Vec<Prefix>> {
+        let Self::File { file, block_bytes } = self else {
+            return Ok(vec![]);
+        };
+        // A constant segment has no block, and its value is in its statistics.
+        let groups = session.query(&format!(
+            "SELECT system.main.bool_and(persistent AND NOT has_updates), \
+             CAST(system.main.sum(\"count\") FILTER (column_path = '[0, 0]') AS BIGINT), \
+             _duckstring_checksum(_duckstring_fingerprint(column_path, segment_id, \"count\", \
+             compression, block_id, block_offset, \
+             CASE WHEN block_id < 0 THEN CAST(stats AS VARCHAR) END), 1), \
+             system.main.flatten(system.main.list(system.main.list_concat([block_id], additional_block_ids))) \
+             FROM system.main.pragma_storage_info({}) GROUP BY row_group_id ORDER BY row_group_id",
+            literal(&table.to_string())
+        ))?;
+        // The last groups are not full, and checkpoints merge those.
+        let largest = groups.iter().map(|group| group.count(1)).max();
+        let full = groups.iter().rposition(|it| Some(it.count(1)) == largest);
+        let (mut digest, mut rowids, mut prefixes) = (Xxh3::new(), 0, vec![]);
+        for group in &groups[..full.map_or(0, |last| last + 1)] {
+            let (Some(true), Value::List(blocks)) = (group.bool(0), &group.0[3]) else {
+                break;
+            };
+            let id = |block: &Value| match block {
+                Value::Int(id) => u64::try_from(*id).ok(),
+                _ => None,
+            };
+            let blocks = BTreeSet::from_iter(blocks.iter().filter_map(id));
+            for block in blocks {
+                match file.read::<16>(3 * HEADER_BYTES + block * block_bytes) {
+                    Some(header) => digest.update(&header),
+                    None => return Ok(prefixes),
+                }
+            }
+            digest.update(group.text(2).unwrap_or_default().as_bytes());
+            rowids += group.count(1);
+            let digest = digest.digest();
+            prefixes.push(Prefix { rowids, digest });
+        }
+        Ok(prefixes)
+    }
+}
