@@ -1,10 +1,10 @@
-//! Compiles the one C++ file, and names the target the way DuckDB does.
+//! Compiles the C++ files, and names the target the way DuckDB does.
 //! `scripts/build_extension.py` reads the name from Cargo's messages and writes it into the footer
 //! that DuckDB checks before loading.
 
 use std::env;
 
-const EXCEPTIONS: &str = "src/ffi/exceptions.cpp";
+const CPP_FILES: [&str; 2] = ["src/ffi/exceptions.cpp", "src/ffi/maps.cpp"];
 
 fn target(property: &str) -> String {
     env::var(format!("CARGO_CFG_TARGET_{property}")).unwrap_or_default()
@@ -15,8 +15,10 @@ fn main() {
     if target("ENV") == "msvc" {
         compiler.flag("/EHs");
     }
-    compiler.cpp(true).file(EXCEPTIONS).compile("exceptions");
-    println!("cargo::rerun-if-changed={EXCEPTIONS}");
+    compiler.cpp(true).files(CPP_FILES).compile("cpp");
+    for file in CPP_FILES {
+        println!("cargo::rerun-if-changed={file}");
+    }
 
     let os = match target("OS").as_str() {
         "macos" => "osx".to_owned(),

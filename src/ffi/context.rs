@@ -113,7 +113,7 @@ impl Context {
         Ok((ValueHandle(value?), scope))
     }
 
-    fn catalog(&self, database: &str) -> Result<Option<CatalogHandle>> {
+    pub(super) fn catalog(&self, database: &str) -> Result<Option<CatalogHandle>> {
         let name = c_string(database)?;
         // SAFETY: the context is live.
         let found = unsafe { attempt!(duckdb_client_context_get_catalog(self.0, name.as_ptr())) }?;

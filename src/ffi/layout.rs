@@ -17,21 +17,21 @@ const TRANSACTION_WORDS: usize = 48;
 
 /// A C++ object, as words.
 #[derive(Clone, Copy)]
-struct Object(*const usize);
+pub(super) struct Object(pub *const usize);
 
 /// Each method needs a live object that is longer than `index` words.
 impl Object {
-    unsafe fn word(self, index: usize) -> usize {
+    pub unsafe fn word(self, index: usize) -> usize {
         unsafe { self.0.add(index).read_volatile() }
     }
 
-    unsafe fn follow(self, index: usize) -> Option<Self> {
+    pub unsafe fn follow(self, index: usize) -> Option<Self> {
         let target = unsafe { self.0.add(index).cast::<*const usize>().read_volatile() };
         (!target.is_null()).then_some(Self(target))
     }
 
     /// The first byte of a word.
-    unsafe fn flag(self, index: usize) -> u8 {
+    pub unsafe fn flag(self, index: usize) -> u8 {
         unsafe { AtomicU8::from_ptr(self.0.add(index).cast_mut().cast()) }.load(Ordering::Relaxed)
     }
 }

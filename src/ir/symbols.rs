@@ -30,6 +30,9 @@ pub enum Origin {
     Clock,
     /// A reader that skips a row when a column that it is asked for is bad.
     Lenient,
+    /// The virtual columns of another source, or the order of its rows. Only a recomputed query
+    /// reads them.
+    Placement,
     #[default]
     Other,
 }

@@ -3,18 +3,22 @@
 //! The C API cannot look up a function, and `duckdb_functions()` takes tens of milliseconds. So
 //! built-in names are ruled out first, and only a query that uses a macro pays for the list.
 
+use std::sync::OnceLock;
+
 use super::call::Session;
 use super::names::{DEFAULT_SCHEMA, Macro, SearchPath};
-use crate::error::Result;
-use crate::ffi::{Row, Value};
+use super::test_clock::is_stopped;
+use crate::error::{Result, bail};
+use crate::ffi::{Row, TempMacros, Value};
 use crate::sql::{TableName, ident, join};
 
 impl Session {
-    /// The stored macro that `parts` names on `path`. A caller's temp macros are out of our sight.
+    /// The stored macro that `parts` names on `path`. An error if the caller would get a temp macro.
     pub fn find_function(&self, parts: &[String], path: &SearchPath) -> Result<Option<TableName>> {
         let Some(name) = parts.last() else {
             return Ok(None);
         };
+        self.refuse_temp_macro(parts)?;
         if self.is_built_in(parts, path)? {
             return Ok(None);
         }
@@ -36,6 +40,52 @@ impl Session {
             self.refuse_nested(&found.schema)?;
         }
         Ok(found)
+    }
+
+    /// The names of the caller's temp macros; none on a DuckDB whose layout is not known.
+    pub fn temp_macros(&self) -> Result<Vec<String>> {
+        static LAYOUT: OnceLock<Option<TempMacros>> = OnceLock::new();
+        if LAYOUT.get().is_none() {
+            let prober = self.prober()?;
+            let found = prober.transaction(|| TempMacros::find(&*prober.connection()?))?;
+            LAYOUT.get_or_init(|| found);
+        }
+        match LAYOUT.get() {
+            // Those of a connection of ours are our own.
+            Some(Some(layout)) if !self.caller.is_leased()? => {
+                self.caller.read(|context| layout.names(context))
+            }
+            _ => Ok(vec![]),
+        }
+    }
+
+    fn refuse_temp_macro(&self, parts: &[String]) -> Result<()> {
+        let Some((name, qualifier)) = parts.split_last() else {
+            return Ok(());
+        };
+        let is_it = |temp: &String| temp.eq_ignore_ascii_case(name);
+        if !self.temp_macros()?.iter().any(is_it) || is_stopped(name) {
+            return Ok(());
+        }
+        // A qualifier that names no schema is the first argument, as in `x.f()`.
+        let is_stored = |part: &String| {
+            let schemas = self.schemas()?;
+            let mut names = schemas.iter().flat_map(|(db, schema)| [db, schema]);
+            let is = |other: &str| other.eq_ignore_ascii_case(part);
+            Ok(is("system") || !is("temp") && names.any(|it| is(it)))
+        };
+        let is_elsewhere: Result<bool> = match qualifier {
+            [] => Ok(false),
+            [only] if only.eq_ignore_ascii_case(DEFAULT_SCHEMA) => Ok(false),
+            [first, ..] => is_stored(first),
+        };
+        if !is_elsewhere? {
+            bail!(
+                "{name} is a temporary macro, which only your own connection can see; \
+                 create it without TEMP, or drop it"
+            );
+        }
+        Ok(())
     }
 
     /// Every stored macro. Slow on its first use in a session.

@@ -18,6 +18,12 @@ const FUNCTIONS: [(&str, &str); 8] = [
     ("get_current_time", "::TIMETZ"),
 ];
 
+/// Whether the test clock hides `function`, as a test then does on its own connection.
+pub(super) fn is_stopped(function: &str) -> bool {
+    let is_it = |(name, _): &(&str, &str)| name.eq_ignore_ascii_case(function);
+    FUNCTIONS.iter().any(is_it) && std::env::var_os("DUCKSTRING_CLOCK").is_some()
+}
+
 impl Session {
     /// Stops this transaction's clock at the variable's timestamp, if it is set.
     pub fn take_test_clock(&self) -> Result<()> {

@@ -35,11 +35,15 @@ impl<'a> Mirrored<'a> {
         let readers = Mirror::positions_in(catalog.trickles()).filter(|it| it.id == mirror.id);
         let readers = Vec::from_iter(readers.cloned());
         drop(catalog);
-        let is_read = |column: &&Column| {
-            columns.contains(column) || readers.iter().any(|it| it.columns.contains(&column.name))
-        };
-        let mut wanted = Vec::from_iter(source.columns.iter().filter(is_read).cloned());
         let held = mirror.columns();
+        // A column that was left out for a bad value comes back with the next view that reads it.
+        let is_kept = |column: &Column| {
+            !sources.reads_alone.get()
+                && find(&held, &column.name).is_some()
+                && readers.iter().any(|it| it.columns.contains(&column.name))
+        };
+        let is_read = |column: &&Column| columns.contains(column) || is_kept(column);
+        let mut wanted = Vec::from_iter(source.columns.iter().filter(is_read).cloned());
         let can_compare = !held.is_empty() && held.iter().all(|it| source.columns.contains(it));
         if access == Access::Look && can_compare {
             wanted.clone_from(&held);

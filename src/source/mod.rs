@@ -99,8 +99,10 @@ pub enum Access {
 /// Whether a mirror would let `plan` take in a change to `source`, were that not a Trickle.
 pub fn is_worth_mirroring(plan: &Plan, source: &ir::Source) -> bool {
     let is_recomputed_daily = || plan.obstacles().all(|it| it.pace == Some(Pace::Daily));
-    !matches!(source.origin, Origin::Constant | Origin::Lenient)
-        && (!plan.is_recomputed_whole() || is_recomputed_daily())
+    !matches!(
+        source.origin,
+        Origin::Constant | Origin::Lenient | Origin::Placement
+    ) && (!plan.is_recomputed_whole() || is_recomputed_daily())
 }
 
 /// What one transaction has found out about sources, so that it looks only once.
@@ -112,6 +114,8 @@ pub struct Sources<'a> {
     /// By database.
     mirrors: RefCell<HashMap<String, mirrored::Mirrors>>,
     has_surveyed: Cell<bool>,
+    /// Whether a mirror takes in only the columns of the view that is running.
+    pub reads_alone: Cell<bool>,
 }
 
 impl<'a> Sources<'a> {
@@ -122,6 +126,7 @@ impl<'a> Sources<'a> {
             contents: RefCell::default(),
             mirrors: RefCell::default(),
             has_surveyed: Cell::new(false),
+            reads_alone: Cell::new(false),
         }
     }
 

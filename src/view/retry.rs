@@ -13,10 +13,21 @@ pub type Setbacks = Vec<(TableName, Failed, String)>;
 /// the next way succeeds, that was so; if not, its error is the user's.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Failed {
+    /// Its mirrors leave out the columns that only other views read, where the bad value may be.
+    Reading,
     /// Its stages are computed whole instead.
     Maintaining,
     /// The query is run as it is written instead, until the view is defined again.
     Computing,
+}
+
+/// Notes a source's failure to be read, unless it has failed before.
+pub fn note_unread(setbacks: &mut Setbacks, table: &TableName, error: Error) -> Error {
+    let is_known = |(view, what, _): &(_, _, _)| view == table && *what == Failed::Reading;
+    if error.cause == Cause::Value && !setbacks.iter().any(is_known) {
+        setbacks.push((table.clone(), Failed::Reading, String::new()));
+    }
+    error
 }
 
 /// Notes a failure that another way of running the view may avoid, if the caller allows one.

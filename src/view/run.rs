@@ -7,7 +7,7 @@ use super::choice::{Choice, Situation};
 use super::compile::{Compiled, compiled};
 use super::cost::{Costs, Run};
 use super::definition::{Definition, Record, StrategyOption};
-use super::retry::{Failed, Setbacks, note_setback};
+use super::retry::{Failed, Setbacks, note_setback, note_unread};
 use super::sizing::{LARGE_ROWS, resize};
 use super::tables::{state_tables, tables};
 use crate::delta::{Carryover, Refresh, Work};
@@ -91,6 +91,8 @@ impl<'a> Runner<'a> {
         if view.is_none() {
             refuse_unusable_name(session, table, self.options.on_existing)?;
         }
+        let reads_alone = self.setback(table, Failed::Reading).is_some();
+        self.sources.reads_alone.set(reads_alone);
         let situation = Situation::new(
             &self.sources,
             &definition,
@@ -101,7 +103,8 @@ impl<'a> Runner<'a> {
                 StrategyOption::Full => Access::Reread,
                 _ => Access::CatchUp,
             },
-        )?;
+        )
+        .map_err(|error| note_unread(self.setbacks, table, error))?;
         let mut choice = situation.choose(strategy)?;
         if let Some(message) = self.setback(table, Failed::Maintaining)
             && matches!(choice.work, Some(Work::Maintain(_)))
