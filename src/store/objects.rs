@@ -53,6 +53,11 @@ impl Trickle {
         self.hidden("deletions")
     }
 
+    /// The digests of the keys that were erased from a follower.
+    pub fn erased_keys(&self) -> TableName {
+        self.hidden("erased")
+    }
+
     pub(super) fn droplog(&self) -> TableName {
         self.companion("droplog")
     }
@@ -234,6 +239,7 @@ impl Trickle {
         self.drop_companions(session)?;
         session.drop_relation(&self.token_table())?;
         session.drop_relation(&self.deletions())?;
+        session.drop_relation(&self.erased_keys())?;
         for table in self.file_tables() {
             session.drop_relation(&table)?;
         }

@@ -239,6 +239,7 @@ impl<'a> Runner<'a> {
             key_is_proven: !key.is_empty() && (key == compiled.key || compiled.plan.is_unique(key)),
             inner_key: compiled.inner_key.clone(),
             is_view: true,
+            is_follower: false,
             cluster_by: self.options.cluster_by.clone(),
             is_logged: !options.is_unlogged,
             f: self.options.f,

@@ -17,6 +17,8 @@ pub struct Spec {
     /// Columns that are known to be unique, by which the rows of a bag can be found.
     pub inner_key: Vec<String>,
     pub is_view: bool,
+    /// Whether a follower writes, and not a call that brings rows of its own.
+    pub is_follower: bool,
     /// `None` for the catalog's default.
     pub f: Option<Freshness>,
     /// Bounds that are not given stay as remembered.
@@ -38,6 +40,7 @@ impl Default for Spec {
             key_is_proven: false,
             inner_key: vec![],
             is_view: false,
+            is_follower: false,
             f: None,
             retention: Retention::default(),
             cluster_by: None,
