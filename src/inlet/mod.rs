@@ -96,9 +96,8 @@ impl Request {
         }
         earlier.spec.f = Some(f);
         let mut writer = earlier.open(session, catalog, table.clone())?;
-        let columns = user_columns(session.columns(table)?);
         writer
-            .replace_described(&format!("FROM {table}"), columns)
+            .take_over()
             .map_err(|error| error.about("the table that it takes over"))?;
         let rows = writer
             .finish(Strategy::Initial, None, None)?
@@ -173,36 +172,6 @@ impl Request {
         writer: &mut Writer,
         source: Source,
     ) -> Result<(Strategy, Option<String>)> {
-        let table = writer.trickle().table();
-        let unseen = match &source {
-            Source::Relation(origin) | Source::Copy { origin, .. } => {
-                session.warn_of_uncommitted_in(origin)?
-            }
-            Source::Files(_) => None,
-        };
-        let unseen = unseen.filter(|_| self.inlet == Inlet::Merge && !writer.is_new());
-        let had_rows = unseen.is_some() && has_rows(session, &table)?;
-        let outcome = self.write(session, writer, source)?;
-        if let Some(database) = unseen
-            && had_rows
-            && !has_rows(session, &table)?
-        {
-            bail!(
-                "this would delete every row, and it cannot see your transaction's \
-                 uncommitted writes to {database}; COMMIT and call again, or feed the rows \
-                 in with COPY … TO 'trickle:name' (FORMAT trickle_merge)"
-            );
-        }
-        Ok(outcome)
-    }
-
-    fn write(
-        &self,
-        session: &Session,
-        writer: &mut Writer,
-        source: Source,
-    ) -> Result<(Strategy, Option<String>)> {
-        writer.audit(self.inlet == Inlet::Merge)?;
         writer.take_back_deletions()?;
         let feed = match &self.feed {
             Some(given) => {
@@ -325,9 +294,4 @@ impl Request {
             _ => writer.replace_described(&rows, columns),
         }
     }
-}
-
-fn has_rows(session: &Session, table: &TableName) -> Result<bool> {
-    let first = session.query(&format!("SELECT 1 FROM {table} LIMIT 1"))?;
-    Ok(!first.is_empty())
 }

@@ -49,11 +49,6 @@ impl<'a> Writer<'a> {
     }
 
     pub(super) fn append_state(&mut self, select: &str) -> Result<()> {
-        self.audit_checksum(self.table()?.measure()?.1)?;
-        // A view that drops nothing equals its query, so an edit can be undone.
-        if let Some(how) = self.repair.clone().filter(|_| self.spec.fail_on_conflict) {
-            return self.rebuild(select, self.trickle.columns.clone(), &how);
-        }
         self.settle_key()?;
         self.undo_drops()?;
         let base = self.base()?;

@@ -36,7 +36,6 @@ pub struct Writer<'a> {
     previous_f: Option<Freshness>,
     /// Whether the stored rows may break the key: it is new, or they were edited by hand.
     key_in_doubt: bool,
-
     collations_in_doubt: bool,
     /// Whether the rows that are next accounted for were written in the table's order.
     is_sorted: bool,
@@ -92,7 +91,6 @@ impl<'a> Writer<'a> {
             trickle,
             previous_f,
             key_in_doubt: false,
-
             collations_in_doubt: false,
             is_sorted: false,
             steps: vec![],
