@@ -1,121 +1,250 @@
-//! A table or SELECT with a column that rises whenever a row is written.
+//! A table or SELECT with a column that changes whenever a row is written.
+//!
+//! A run reads the rows from its last position on. A comparison of the keys and cursors then finds
+//! what no position can: deleted rows, late commits, and cursors that went back.
 
 use super::bookmark::{self, Start};
-use super::{Outcome, Pull, require_key};
+use super::comparison::{Comparison, Differences};
+use super::position::{Cursor, Highest, Standing};
+use super::{Definition, Outcome, Pull, Reconcile, require_key};
 use crate::error::{Result, bail};
-use crate::inlet::{Inlet, Request, Source};
+use crate::inlet::keyed::erased::ErasedKeys;
+use crate::inlet::{Inlet, Input, Request, Source, feed};
 use crate::session::Session;
-use crate::sql::{Column, find, list, literal};
-use crate::store::{Strategy, Writer};
+use crate::sql::{Column, FRESHNESS, find, zset};
+use crate::store::table::key_match;
+use crate::store::{Mode, Strategy, Trickle, Writer};
 
-/// The highest cursor seen, as text. `None` while there has been none.
-type Highest = Option<String>;
-
-pub fn pull(
-    pull: &Pull,
-    writer: &mut Writer,
-    request: &Request,
-    relation: &str,
-    cursor: &str,
-) -> Result<Outcome> {
-    let session = pull.session;
-    require_key(writer, "cursor")?;
-    let columns = session.describe(&format!("FROM {relation}"))?;
-    let Some(cursor) = find(&columns, cursor) else {
-        let known = list(columns.iter().map(|column| &column.name));
-        bail!("the cursor column {cursor} is not among the source's columns ({known})");
-    };
-    let lookback = pull.definition.options.lookback.as_deref();
-    let lookback = lookback.map(|text| distance(session, cursor, text));
-    let lookback = lookback.transpose()?;
-
-    let (from, reason) = match bookmark::start::<Highest>(pull, writer, &columns) {
-        Start::At(highest) => (Some(highest), None),
-        Start::Afresh(reason) => (None, Some(reason.to_string())),
-    };
-    let seen = from.clone().flatten().map(|text| value(cursor, &text));
-    let rows = match lower_bound(session, cursor, seen.as_deref(), lookback.as_deref())? {
-        None => format!("FROM {relation}"),
-        // Other databases' scanners are handed a plain comparison, but not one under an OR.
-        Some(bound) => format!(
-            "FROM {relation} WHERE {name} >= {bound} UNION ALL FROM {relation} WHERE {name} IS NULL",
-            name = cursor.quoted()
-        ),
-    };
-    // The position must come from the very rows that are written.
-    let rows = session.scratch(&rows)?.name;
-    let to = highest(session, cursor, &rows, seen.as_deref())?;
-    let inlet = match request.inlet {
-        Inlet::Merge if from.is_some() => Inlet::Upsert,
-        whole => whole,
-    };
-    let origin = relation.into();
-    let source = Source::Copy { rows, origin };
-    request.with(inlet).take(session, writer, source)?;
-    bookmark::leave(pull, writer, &columns, from, to);
-    Ok(match reason {
-        None => (Strategy::Incremental, None),
-        reason => (Strategy::Full, reason.filter(|_| !writer.is_first_run())),
-    })
+/// One run over a source with a cursor.
+pub struct Reading<'a> {
+    pull: &'a Pull<'a>,
+    source: Input,
+    is_local: bool,
+    cursor: Cursor<'a>,
+    erased: ErasedKeys,
 }
 
-fn value(cursor: &Column, text: &str) -> String {
-    format!("CAST({} AS {})", literal(text), cursor.ty)
-}
-
-fn is_moment(cursor: &Column) -> bool {
-    !cursor.is_nested() && (cursor.ty == "DATE" || cursor.ty.starts_with("TIMESTAMP"))
-}
-
-/// `lookback` as SQL that can be taken from the cursor.
-fn distance(session: &Session, cursor: &Column, lookback: &str) -> Result<String> {
-    let (text, is_number) = (literal(lookback), lookback.trim().parse::<f64>());
-    if cursor.is_number() && is_number.as_ref().is_ok_and(|n| n.is_finite() && *n >= 0.0) {
-        return Ok(format!("TRY_CAST({text} AS {})", cursor.ty));
+impl<'a> Reading<'a> {
+    /// `is_local` says that DuckDB itself stores all that `relation` reads.
+    pub fn new(
+        pull: &'a Pull<'a>,
+        writer: &Writer,
+        relation: &str,
+        is_local: bool,
+        cursor: &str,
+    ) -> Result<Self> {
+        require_key(writer, "cursor")?;
+        let (session, lookback) = (pull.session, pull.definition.options.lookback.as_deref());
+        let source = Input::of(session, relation.into())?;
+        Ok(Self {
+            cursor: Cursor::new(session, &source.columns, cursor, lookback)?,
+            erased: ErasedKeys::of(session, writer.trickle())?,
+            pull,
+            source,
+            is_local,
+        })
     }
-    let interval = format!("TRY_CAST({text} AS INTERVAL)");
-    if is_moment(cursor) && is_number.is_err() {
-        let is_valid = session.query_row(&format!("SELECT {interval} >= INTERVAL 0 DAY"))?;
-        if is_valid.bool(0) == Some(true) {
-            return Ok(interval);
+
+    /// Also returns whether the follower was compared with its source.
+    pub fn run(&self, writer: &mut Writer, request: &Request) -> Result<(Outcome, bool)> {
+        let (pull, columns) = (self.pull, &self.source.columns);
+        let last = Definition::last_compared(writer.trickle());
+        let reconcile = pull.definition.options.reconcile.as_ref();
+        if reconcile.is_none() && last.is_none() && request.inlet == Inlet::Merge {
+            self.refuse_to_empty_an_archive(writer)?;
+        }
+        let reconcile = reconcile.unwrap_or(&Reconcile::Always);
+        match bookmark::start::<Highest>(pull, writer, columns) {
+            Start::At(seen) => {
+                let compares = reconcile.is_due(pull.session, last, writer.trickle().f)?;
+                let to = self.read_from(writer, request, &seen, compares)?;
+                bookmark::leave(pull, writer, columns, Some(seen), to);
+                Ok(((Strategy::Incremental, None), compares))
+            }
+            Start::Afresh(reason) => {
+                let compares = *reconcile != Reconcile::Never;
+                let (rows, to, _) = self.fetch(&None)?;
+                self.write(writer, request, rows, compares)?;
+                bookmark::leave(pull, writer, columns, None, to);
+                let reason = (!writer.is_first_run()).then(|| reason.into());
+                Ok(((Strategy::Full, reason), compares))
+            }
         }
     }
-    bail!(
-        "lookback ({lookback}) does not suit the cursor {}, which is {}; give a number for a \
-         number, or an interval like '1 hour' for a date or timestamp, and not below zero",
-        cursor.name,
-        cursor.ty
-    )
+
+    /// Returns the next position.
+    fn read_from(
+        &self,
+        writer: &mut Writer,
+        request: &Request,
+        seen: &Highest,
+        compares: bool,
+    ) -> Result<Highest> {
+        let session = self.pull.session;
+        let (mut rows, mut to, standing) = self.fetch(seen)?;
+        if standing == Standing::SeenIsInTheFuture {
+            (rows, to, _) = self.fetch(&None)?;
+        } else if standing == Standing::Behind && compares {
+            let (highest, _) = self
+                .cursor
+                .highest(&self.unerased(&self.source.relation), seen)?;
+            (rows, to, _) = self.fetch(&highest)?;
+        } else if standing == Standing::Behind {
+            to = seen.clone();
+        }
+        if !compares {
+            return self.write(writer, request, rows, false).map(|()| to);
+        }
+        writer.take_back_deletions()?;
+        let comparison = self.comparison(writer);
+        let cursor = find(&writer.trickle().columns, &self.cursor.column.name).cloned();
+        let compared = Vec::from_iter(cursor.filter(|_| takes_changes(self.pull.definition)));
+        let Differences { wanted, stale } = comparison.differences(&compared, Some(&rows))?;
+        if wanted.rows > 0 {
+            let key = comparison.theirs(&writer.trickle().key_columns());
+            let late = session.scratch(&format!(
+                "FROM {rows} AS t ANTI JOIN {wanted} AS d ON {} UNION ALL \
+                 FROM {} AS t SEMI JOIN {wanted} AS d ON {}",
+                zset::same_key(&key, "t", "d"),
+                self.source.relation,
+                key_match(session, &wanted.name, &key)?,
+                wanted = wanted.name
+            ))?;
+            rows = late.name;
+        }
+        let Some(stale) = stale else {
+            return self.write(writer, request, rows, false).map(|()| to);
+        };
+        let rows = Input {
+            relation: rows,
+            columns: self.source.columns.clone(),
+        };
+        let rows = self.erased.keep_out(session, writer, rows)?;
+        feed::upsert_and_delete(session, writer, rows, &stale.name, request.on_schema_change)?;
+        Ok(to)
+    }
+
+    /// Copies the rows from `seen` on. The position must come from the very rows that are written.
+    fn fetch(&self, seen: &Highest) -> Result<(String, Highest, Standing)> {
+        let rows = self.cursor.rows_from(&self.source.relation, seen)?;
+        let rows = self.pull.session.scratch(&rows)?.name;
+        let (highest, standing) = self.cursor.highest(&self.unerased(&rows), seen)?;
+        Ok((rows, highest, standing))
+    }
+
+    /// A position is stored, so it must not be a value of an erased row.
+    fn unerased(&self, rows: &str) -> String {
+        self.erased.others(rows, &self.source.columns)
+    }
+
+    /// `is_whole` says that the keys which `rows` lacks have left the source.
+    fn write(
+        &self,
+        writer: &mut Writer,
+        request: &Request,
+        rows: String,
+        is_whole: bool,
+    ) -> Result<()> {
+        let inlet = match request.inlet {
+            Inlet::Merge if !is_whole => Inlet::Upsert,
+            inlet => inlet,
+        };
+        let origin = self.source.relation.clone();
+        let source = Source::Copy { rows, origin };
+        let request = request.with(inlet);
+        request.take(self.pull.session, writer, source).map(drop)
+    }
+
+    /// Compares with the rows from before this freshness, which a replay starts from.
+    fn comparison<'w>(&'w self, writer: &'w Writer) -> Comparison<'w> {
+        let trickle = writer.trickle();
+        Comparison {
+            session: self.pull.session,
+            trickle,
+            own: match trickle.mode {
+                Mode::Merge => writer.state_before(),
+                Mode::Append => format!(
+                    "(FROM {} WHERE {FRESHNESS} <> {})",
+                    trickle.table(),
+                    trickle.f.sql()
+                ),
+            },
+            source: &self.source,
+            is_local: self.is_local,
+            erased: &self.erased,
+        }
+    }
+
+    fn refuse_to_empty_an_archive(&self, writer: &Writer) -> Result<()> {
+        let trickle = writer.trickle();
+        if trickle.rows == 0 || trickle.key.is_empty() || lacking(&self.source, trickle).is_some() {
+            return Ok(());
+        }
+        let own = trickle.table().to_string();
+        let [lost, _] = self.comparison(writer).absent_and_present(&own)?;
+        if lost > 0 {
+            bail!(
+                "it has never been compared with its source, and that would delete {} that the \
+                 source does not have; call trickle_follow again with its options and \
+                 reconcile := true to delete them, or reconcile := false to keep them as an archive",
+                rows(lost)
+            );
+        }
+        Ok(())
+    }
 }
 
-/// A constant of the cursor's own type, so that the filter reaches the scan. `None` for no bound.
-fn lower_bound(
+/// Whether a known key's new values are written or refused. Otherwise they would differ for ever.
+fn takes_changes(definition: &Definition) -> bool {
+    definition.options.mode == Mode::Merge || definition.options.fail_on_conflict
+}
+
+/// A column of the key or the sequence that the source does not have.
+fn lacking<'t>(source: &Input, trickle: &'t Trickle) -> Option<&'t String> {
+    let mut needed = trickle.key.iter().chain(&trickle.feed.sequence_by);
+    needed.find(|name| find(&source.columns, name).is_none())
+}
+
+fn rows(count: u64) -> String {
+    format!("{count} {}", if count == 1 { "row" } else { "rows" })
+}
+
+/// How a follower differs from its source in any column, if it does.
+pub fn difference(
     session: &Session,
-    cursor: &Column,
-    seen: Option<&str>,
-    lookback: Option<&str>,
+    trickle: &Trickle,
+    definition: &Definition,
+    relation: String,
 ) -> Result<Option<String>> {
-    let Some((seen, lookback)) = seen.zip(lookback) else {
-        return Ok(seen.map(Into::into));
+    let source = Input::of(session, relation)?;
+    if let Some(name) = lacking(&source, trickle) {
+        return Ok(Some(format!("its source lacks the column {name}")));
+    }
+    let comparison = Comparison {
+        session,
+        trickle,
+        own: trickle.table().to_string(),
+        source: &source,
+        is_local: false,
+        erased: &ErasedKeys::of(session, trickle)?,
     };
-    let bound = session.query_row(&format!(
-        "SELECT CAST(TRY(CAST({seen} - {lookback} AS {})) AS VARCHAR)",
-        cursor.ty
-    ))?;
-    Ok(bound.text(0).map(|text| value(cursor, text)))
-}
-
-fn highest(session: &Session, cursor: &Column, rows: &str, seen: Option<&str>) -> Result<Highest> {
-    let name = cursor.quoted();
-    // No later row could pass an infinity.
-    let counts = match cursor.is_float() || is_moment(cursor) {
-        true => format!("isfinite({name})"),
-        false => "true".into(),
+    let is_shared =
+        |it: &&Column| takes_changes(definition) && find(&source.columns, &it.name).is_some();
+    let columns = Vec::from_iter(trickle.columns.iter().filter(is_shared).cloned());
+    let Differences { wanted, stale } = comparison.differences(&columns, None)?;
+    let [mut lost, outdated] = match stale {
+        Some(stale) => comparison.absent_and_present(&stale.name)?,
+        None => [0, 0],
     };
-    let earlier = seen.map(|seen| format!(" UNION ALL SELECT {seen}"));
-    let found = session.query_row(&format!(
-        "SELECT CAST(max({name}) AS VARCHAR) FROM (SELECT {name} FROM {rows} WHERE {counts}{})",
-        earlier.unwrap_or_default()
-    ))?;
-    Ok(found.text(0).map(Into::into))
+    if definition.is_archive() {
+        lost = 0;
+    }
+    let counts = [
+        (wanted.rows, "of the source that it does not have"),
+        (outdated, "that the source has changed"),
+        (lost, "that the source no longer has"),
+    ];
+    let found = counts.iter().filter(|(count, _)| *count > 0);
+    let found = crate::sql::list(found.map(|(count, what)| format!("{} {what}", rows(*count))));
+    Ok((!found.is_empty()).then(|| format!("it differs from its source: {found}")))
 }

@@ -2,17 +2,21 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Reconcile;
 use crate::error::{Error, Result};
 use crate::inlet::{FeedOptions, OnSchemaChange};
 use crate::session::Settings;
 use crate::sql::TableName;
-use crate::store::{FollowRecord, Mode, Trickle};
+use crate::store::{FollowRecord, Freshness, Mode, Trickle};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Options {
     pub mode: Mode,
     pub cursor: Option<String>,
     pub lookback: Option<String>,
+    /// `None` is `Always`, but for a first comparison that would delete rows.
+    #[serde(default)]
+    pub reconcile: Option<Reconcile>,
     pub on_schema_change: OnSchemaChange,
     pub fail_on_conflict: bool,
     pub log_drops: bool,
@@ -35,6 +39,9 @@ pub struct Definition {
 struct State {
     options: Options,
     settings: Settings,
+    /// The last run that compared it with its source, unless it has been an archive since.
+    #[serde(default)]
+    compared: Option<Freshness>,
 }
 
 impl Definition {
@@ -52,8 +59,25 @@ impl Definition {
         }))
     }
 
-    pub(super) fn record(&self, database: &str, reads: &[TableName]) -> Result<FollowRecord> {
+    pub(super) fn last_compared(trickle: &Trickle) -> Option<Freshness> {
+        State::deserialize(&trickle.follows.as_ref()?.state)
+            .ok()?
+            .compared
+    }
+
+    /// Whether it was told to keep the rows that leave its source.
+    pub fn is_archive(&self) -> bool {
+        self.options.reconcile == Some(Reconcile::Never)
+    }
+
+    pub(super) fn record(
+        &self,
+        database: &str,
+        reads: &[TableName],
+        compared: Option<Freshness>,
+    ) -> Result<FollowRecord> {
         let state = State {
+            compared: compared.filter(|_| !self.is_archive()),
             options: self.options.clone(),
             settings: self.settings.relative_to(database),
         };

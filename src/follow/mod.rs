@@ -1,19 +1,25 @@
 //! Followers: stored inlets, which each refresh runs before the views that read them.
 
 mod bookmark;
+mod comparison;
 mod cursor;
 mod definition;
 mod lake;
 mod origin;
+mod position;
+mod reconcile;
 
 pub use definition::{Definition, Options};
 pub use origin::Origin;
+pub use reconcile::Reconcile;
 
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, bail};
 use crate::inlet::{Inlet, Listing, Request, Source, can_list};
 use crate::session::Session;
 use crate::sql::TableName;
-use crate::store::{Catalog, Feed, Freshness, Mode, Report, Retention, Spec, Strategy, Writer};
+use crate::store::{
+    Catalog, Feed, Freshness, Mode, Report, Retention, Spec, Strategy, Trickle, Writer,
+};
 use crate::transfer::{self, Directory};
 
 /// The strategy and the reason to report.
@@ -48,6 +54,8 @@ impl Pull<'_> {
         let feed = options.feed.or(&feed);
         self.refuse_idle_options(origin, &feed)?;
         let request = self.request(&feed);
+        // A follower with no cursor is compared by every run that takes the whole state.
+        let mut is_compared = request.inlet == Inlet::Merge;
         let (mut writer, (strategy, reason)) = match origin {
             Origin::Published(path) => {
                 let directory = Directory::new(session, path)?;
@@ -59,19 +67,31 @@ impl Pull<'_> {
                     self.take_whole(writer, inlet, Source::Files(path.into()))
                 })?
             }
-            Origin::Query { relation, .. } => {
-                self.through_inlet(catalog, table, request, |w, inlet| {
-                    self.pull_relation(w, inlet, relation)
+            Origin::Table(source) if options.cursor.is_none() && lake::holds(session, source)? => {
+                self.through_inlet(catalog, table, request, |writer, inlet| {
+                    lake::pull(self, writer, inlet, source)
                 })?
             }
-            Origin::Table(source) => self.through_inlet(catalog, table, request, |w, inlet| {
-                match options.cursor.is_none() && lake::holds(session, source)? {
-                    true => lake::pull(self, w, inlet, source),
-                    false => self.pull_relation(w, inlet, &source.to_string()),
-                }
-            })?,
+            Origin::Table(_) | Origin::Query { .. } => {
+                let relation = origin.relation().unwrap_or_default();
+                self.through_inlet(catalog, table, request, |writer, inlet| {
+                    let Some(cursor) = &options.cursor else {
+                        return self.take_whole(writer, inlet, Source::Relation(relation));
+                    };
+                    let mut is_local = !reads.is_empty();
+                    for table in reads {
+                        is_local &= session.is_native(&table.database)?;
+                    }
+                    let reading = cursor::Reading::new(self, writer, &relation, is_local, cursor)?;
+                    let outcome;
+                    (outcome, is_compared) = reading.run(writer, inlet)?;
+                    Ok(outcome)
+                })?
+            }
         };
-        writer.set_follows(self.definition.record(&table.database, reads)?);
+        let compared = is_compared.then_some(writer.trickle().f);
+        let compared = compared.or(Definition::last_compared(writer.trickle()));
+        writer.set_follows(self.definition.record(&table.database, reads, compared)?);
         writer.finish(strategy, reason, None)
     }
 
@@ -83,22 +103,8 @@ impl Pull<'_> {
         pull: impl FnOnce(&mut Writer, &Request) -> Result<Outcome>,
     ) -> Result<(Writer<'w>, Outcome)> {
         let mut writer = request.open(self.session, catalog, table.clone())?;
-        // An edit by hand must be found before any position is trusted.
-        writer.audit(false)?;
         let outcome = self.session.scoped(|| pull(&mut writer, &request))?;
         Ok((writer, outcome))
-    }
-
-    fn pull_relation(
-        &self,
-        writer: &mut Writer,
-        request: &Request,
-        relation: &str,
-    ) -> Result<Outcome> {
-        if let Some(cursor) = &self.definition.options.cursor {
-            return cursor::pull(self, writer, request, relation, cursor);
-        }
-        self.take_whole(writer, request, Source::Relation(relation.into()))
     }
 
     /// Hands the whole source to the inlet, which leaves out the files that it has taken.
@@ -137,6 +143,7 @@ impl Pull<'_> {
                 fail_on_conflict: options.fail_on_conflict,
                 log_drops: options.log_drops,
                 cluster_by: self.cluster_by.clone(),
+                is_follower: true,
                 ..Spec::default()
             },
             on_schema_change: options.on_schema_change,
@@ -153,6 +160,9 @@ impl Pull<'_> {
         if options.lookback.is_some() && options.cursor.is_none() {
             bail!("lookback needs a cursor to look back from");
         }
+        if options.reconcile.is_some() && options.cursor.is_none() {
+            bail!("reconcile needs a cursor; leave it out to follow without one");
+        }
         if is_feed && options.mode == Mode::Append {
             bail!("sequence_by and delete_when replace and delete rows, so they need mode 'merge'");
         }
@@ -168,6 +178,27 @@ impl Pull<'_> {
             _ => Ok(()),
         }
     }
+}
+
+/// The verdict on a follower whose table matches its history. `None` unless it has a cursor.
+pub fn against_source(session: &Session, trickle: &Trickle) -> Result<Option<(bool, String)>> {
+    let Some(definition) = Definition::of(trickle)?.filter(|it| it.options.cursor.is_some()) else {
+        return Ok(None);
+    };
+    let about_it = |error: Error| error.about(format!("its source {}", definition.source));
+    session.apply(&definition.settings)?;
+    let origin = Origin::of(session, &definition.source).map_err(about_it)?;
+    let Some(relation) = origin.relation() else {
+        return Ok(Some((
+            false,
+            "its source is not a table or a SELECT".into(),
+        )));
+    };
+    let difference = cursor::difference(session, trickle, &definition, relation);
+    Ok(Some(match difference.map_err(about_it)? {
+        Some(how) => (false, how),
+        None => (true, "the table matches its history and its source".into()),
+    }))
 }
 
 fn require_key(writer: &Writer, option: &str) -> Result<()> {

@@ -46,6 +46,15 @@ impl Origin {
             Err(error) => return Err(error),
         })
     }
+
+    /// A table or a query, fit to follow `FROM`.
+    pub(super) fn relation(&self) -> Option<String> {
+        match self {
+            Self::Table(table) => Some(table.to_string()),
+            Self::Query { relation, .. } => Some(relation.clone()),
+            Self::Files(_) | Self::Published(_) => None,
+        }
+    }
 }
 
 fn named(session: &Session, text: &str) -> Result<Option<(TableName, RelationKind)>> {

@@ -3,7 +3,7 @@
 use super::inlets::{FEED, SCHEMA, request};
 use super::options::{CONFLICTS, KEY, Parameters, REPORT_COLUMNS, RUN, warned_rows};
 use crate::error::{Result, bail};
-use crate::follow::Options;
+use crate::follow::{Options, Reconcile};
 use crate::inlet::Inlet;
 use crate::session::{Arguments, Body, Row, Session, TableFunction, Type, Value, parse_name};
 use crate::store::Mode;
@@ -13,6 +13,7 @@ const OWN: Parameters = &[
     ("mode", Type::Text),
     ("cursor", Type::Text),
     ("lookback", Type::Any),
+    ("reconcile", Type::Any),
 ];
 
 pub fn function() -> TableFunction {
@@ -32,10 +33,14 @@ fn run(session: &Session, arguments: &Arguments) -> Result<Vec<Row>> {
     let source = arguments.required_text("source")?;
     let inlet = request(Inlet::Upsert, session, arguments)?;
     let modes = [("merge", Mode::Merge), ("append", Mode::Append)];
+    let reconcile = arguments.value("reconcile");
     let options = Options {
         mode: arguments.choice("mode", &modes)?.unwrap_or_default(),
         cursor: arguments.text("cursor")?.map(Into::into),
         lookback: arguments.value("lookback").map(lookback).transpose()?,
+        reconcile: reconcile
+            .map(|it| Reconcile::parse(session, it))
+            .transpose()?,
         on_schema_change: inlet.on_schema_change,
         fail_on_conflict: inlet.spec.fail_on_conflict,
         log_drops: inlet.spec.log_drops,

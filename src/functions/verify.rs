@@ -2,6 +2,7 @@
 
 use super::target;
 use crate::error::Result;
+use crate::follow::against_source;
 use crate::session::{Arguments, Body, Row, Session, TableFunction, Type};
 use crate::view::against_recompute;
 
@@ -23,7 +24,8 @@ fn run(session: &Session, arguments: &Arguments) -> Result<Vec<Row>> {
         match trickle.verify(session)? {
             Some(problem) => Ok((false, problem)),
             None if trickle.view.is_some() => against_recompute(session, &trickle),
-            None => Ok((true, "the table matches its history".into())),
+            None => Ok(against_source(session, &trickle)?
+                .unwrap_or((true, "the table matches its history".into()))),
         }
     })?;
     Ok(vec![Row(vec![ok.into(), detail.into()])])

@@ -3,7 +3,10 @@
 //! A key's events, its stored row and its remembered deletions compete, and the highest sequence
 //! wins. A maximum does not depend on order, batching or repetition.
 
+pub mod sequence;
+
 use super::keyed::{self, with_keys};
+use super::schema::{self, OnSchemaChange};
 use super::source::{Input, Source};
 use crate::error::{Error, Result, bail};
 use crate::session::Session;
@@ -12,7 +15,7 @@ use crate::store::table::key_match;
 use crate::store::{Feed, Writer};
 
 /// Whether an event is a deletion.
-const DELETES: &str = "_duckstring_deletes";
+pub(super) const DELETES: &str = "_duckstring_deletes";
 /// Whether an event is known from an earlier run.
 const KNOWN: &str = "_duckstring_known";
 
@@ -134,12 +137,15 @@ pub fn upsert(
         join(parts, " UNION ALL BY NAME "),
         list(zset::identity(&columns)),
     ))?;
-    refuse_ties(session, &events.name, &columns, &identity)?;
+    sequence::refuse_unordered_text(session, &events.name, &key, &sequence)?;
+    let ranks = sequence::ranks(&sequence);
+    let place = format!("{}, {}", names(&key), list(&ranks));
+    refuse_ties(session, &events.name, &columns, &identity, &place)?;
 
     // A row from before the feed may have no sequence, and loses to any event.
-    let latest_first = sequence.iter().map(|c| c.quoted() + " DESC NULLS LAST");
+    let latest_first = ranks.iter().map(|rank| format!("{rank} DESC NULLS LAST"));
     let winners = session.scratch(&format!(
-        "FROM {} QUALIFY row_number() OVER (PARTITION BY {} ORDER BY {}) = 1",
+        "FROM {} QUALIFY row_number() OVER (PARTITION BY {} ORDER BY {}, {KNOWN} DESC) = 1",
         events.name,
         names(&key),
         list(latest_first)
@@ -147,6 +153,33 @@ pub fn upsert(
     write(session, writer, &winners.name, &key, columns)?;
     let deleted = format!("{} WHERE {DELETES} AND NOT {KNOWN}", winners.name);
     writer.remember_deletions(&identity, &deleted)
+}
+
+/// Upserts `rows` into a Trickle with no sequence, and in the same change deletes the other keys of
+/// `stale`, a table of stored keys.
+pub fn upsert_and_delete(
+    session: &Session,
+    writer: &mut Writer,
+    rows: Input,
+    stale: &str,
+    policy: OnSchemaChange,
+) -> Result<()> {
+    let stale = Input {
+        relation: stale.into(),
+        columns: writer.key()?,
+    };
+    let rows = judged(session, rows, &writer.trickle().feed)?;
+    let rows = schema::reconcile(session, writer, rows, policy)?;
+    let events = session.scratch(&format!("FROM {}", rows.relation))?.name;
+    let key = writer.key()?;
+    crate::store::table::refuse_duplicate_keys(session, &events, &key)?;
+    let keys = session.scratch(&format!(
+        "SELECT {} FROM {events} UNION ALL FROM {}",
+        names(&key),
+        keyed::as_stored_keys(writer.trickle(), &stale)?
+    ))?;
+    let rows = format!("(FROM {events} WHERE NOT {DELETES})");
+    keyed::replace_keys(session, writer, &keys.name, &rows)
 }
 
 /// Gives each key of `events` the row of its one event, or none.
@@ -197,20 +230,21 @@ fn refuse_null_sequence(
     }
 }
 
+/// `place` lists the expressions in which two events must not agree.
 fn refuse_ties(
     session: &Session,
     events: &str,
     columns: &[Column],
     identity: &[Column],
+    place: &str,
 ) -> Result<()> {
     let rows = session.query(&format!(
         "SELECT CASE WHEN {KNOWN} THEN 'the stored ' ELSE 'the ' END || \
          CASE WHEN {DELETES} THEN 'deletion (' || {} ELSE 'row (' || {} END || ')' \
-         FROM (FROM {events} QUALIFY count(*) OVER (PARTITION BY {names}) > 1) AS e \
-         ORDER BY {names}, 1 LIMIT 2",
+         FROM (FROM {events} WINDOW same AS (PARTITION BY {place}) QUALIFY system.main.count(*) OVER same > 1 \
+         AND NOT system.main.bool_and({DELETES}) OVER same) AS e ORDER BY {place}, 1 LIMIT 2",
         shown(identity, "e"),
         shown(columns, "e"),
-        names = names(identity),
     ))?;
     if rows.is_empty() {
         return Ok(());

@@ -3,13 +3,15 @@
 //! Each works out its change against the state before this freshness, and a replay then takes
 //! back what the earlier call wrote.
 
-use super::schema::{collated_as_stored, fits};
+pub mod erased;
+
+use super::schema::{collated_like, fits};
 use super::source::{Input, Source};
 use super::text::Misfit;
 use crate::error::{Result, bail};
 use crate::session::{Scratch, Session};
 use crate::sql::{Column, WEIGHT, find, list, names, shown, zset};
-use crate::store::Writer;
+use crate::store::{Trickle, Writer};
 
 pub fn upsert(session: &Session, writer: &mut Writer, rows: &str) -> Result<()> {
     let key = writer.key()?;
@@ -40,9 +42,6 @@ pub fn delete(session: &Session, writer: &mut Writer, input: &Input) -> Result<(
 /// The keys in the text `source`, as the Trickle stores them.
 pub fn keys_to_erase(session: &Session, writer: &mut Writer, source: &str) -> Result<Scratch> {
     let source = Source::parse(session, source)?;
-    if let Source::Relation(relation) = &source {
-        session.warn_of_uncommitted_in(relation)?;
-    }
     let (input, key) = (
         source.open(session, writer, Misfit::KeepText)?,
         writer.key()?,
@@ -60,7 +59,16 @@ pub fn keys_to_erase(session: &Session, writer: &mut Writer, source: &str) -> Re
 }
 
 fn stored_keys(session: &Session, writer: &mut Writer, input: &Input) -> Result<Scratch> {
-    let key = writer.key()?;
+    writer.key()?;
+    session.scratch(&format!(
+        "FROM {}",
+        as_stored_keys(writer.trickle(), input)?
+    ))
+}
+
+/// The keys of `input` as the Trickle stores them, as a relation.
+pub fn as_stored_keys(trickle: &Trickle, input: &Input) -> Result<String> {
+    let key = trickle.key_columns();
     let mut casts = Vec::new();
     let mut exact = Vec::new();
     for column in &key {
@@ -81,7 +89,7 @@ fn stored_keys(session: &Session, writer: &mut Writer, input: &Input) -> Result<
     // A key that its stored type cannot hold is not there, and must not be rounded to one that is.
     let candidates = format!("(FROM {} WHERE {})", input.relation, crate::sql::all(exact));
     let keys = format!("(SELECT {} FROM {candidates})", list(casts));
-    session.scratch(&format!("FROM {}", collated_as_stored(writer, &keys)?))
+    Ok(collated_like(trickle, &keys))
 }
 
 pub fn require_weights(input: &Input) -> Result<()> {

@@ -6,7 +6,7 @@ use super::source::Input;
 use crate::error::{Result, bail};
 use crate::session::Session;
 use crate::sql::{Column, find, is_reserved, list, names, user_columns};
-use crate::store::{Mode, Writer};
+use crate::store::{Mode, Trickle, Writer};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -126,21 +126,27 @@ fn ways_to_lack(writer: &Writer, column: &Column) -> String {
 
 /// `relation`, which has the key, with the stored key's collation in place of its own.
 pub fn collated_as_stored(writer: &mut Writer, relation: &str) -> Result<String> {
-    let mut key = writer.key()?;
+    writer.key()?;
+    Ok(collated_like(writer.trickle(), relation))
+}
+
+/// [`collated_as_stored`] for a key that is settled.
+pub fn collated_like(trickle: &Trickle, relation: &str) -> String {
+    let mut key = trickle.key_columns();
     key.retain(|column| column.ty == "VARCHAR");
     if key.is_empty() {
-        return Ok(relation.into());
+        return relation.into();
     }
     // Decoding drops a collation, and a union takes on that of its other side.
     let bare = list(
         key.iter()
             .map(|c| format!("decode(encode({0})) AS {0}", c.quoted())),
     );
-    Ok(format!(
+    format!(
         "(SELECT * REPLACE ({bare}) FROM {relation} UNION ALL BY NAME SELECT {} FROM {} WHERE false)",
         names(&key),
-        writer.trickle().table()
-    ))
+        trickle.table()
+    )
 }
 
 /// Whether the names and types agree, in any order and letter case.

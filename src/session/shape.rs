@@ -114,6 +114,25 @@ impl Session {
         Ok(self.definition(table)?.1)
     }
 
+    /// The collation under which a column of `table` compares, in lower case; empty for none.
+    pub fn collation(&self, table: &TableName, column: &Column) -> Result<String> {
+        if column.ty != "VARCHAR" {
+            return Ok(String::new());
+        }
+        let listed = format!(", {}", self.collations(table)?);
+        let after = |name: &String| listed.split_once(&format!(", {name} VARCHAR COLLATE "));
+        let own = [column.quoted(), column.name.clone()]
+            .iter()
+            .find_map(after);
+        let own = own.and_then(|(_, rest)| rest.split(',').next());
+        let settings = self.settings();
+        let collation = own.or(settings.get("default_collation"));
+        Ok(collation
+            .unwrap_or_default()
+            .replace('"', "")
+            .to_lowercase())
+    }
+
     /// The collations of a marked table. The C API gives neither those nor a default's value, so
     /// they are remembered for each `version`.
     fn if_marked(&self, table: &TableName, version: String) -> Result<Option<String>> {

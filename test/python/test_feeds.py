@@ -117,3 +117,49 @@ def test_a_bad_feed_writes_nothing(con, events, options, message):
     with pytest.raises(duckdb.Error, match=message):
         upsert(con, f"{events}, (9, 'fine', 1, 'u')", options)
     assert rows(con) == [(1, "a")]
+
+
+@pytest.mark.parametrize(
+    ("older", "newer"),
+    [
+        ("2026-03-01T10:00:00+02:00", "2026-03-01T09:00:00+00:00"),
+        ("2026-03-01T10:00:00Z", "2026-03-01T10:00:00.5Z"),
+        ("2026-03-01T10:00:00.1234561Z", "2026-03-01T10:00:00.12345611Z"),
+        ("2026-03-01T10:00+01:00", "2026-03-01 09:30:00 UTC"),
+        ("2026-03-01", "2026-03-01 00:01"),
+        ("2026-03-29 02:30:00", "2026-03-29 03:15:00"),
+        ("0/0FFFF", "0/10000"),
+    ],
+)
+def test_the_order_of_text_sequences(con, older, newer):
+    con.execute("SET TimeZone = 'Europe/Berlin'")
+    upsert(con, f"(1, 'old', '{older}', 'u'), (2, 'new', '{newer}', 'u'), (3, '', '{newer}', 'd')")
+    upsert(con, f"(1, 'new', '{newer}', 'u'), (2, 'old', '{older}', 'u'), (3, '', '{older}', 'u')")
+    assert rows(con) == [(1, "new"), (2, "new")]
+
+
+@pytest.mark.parametrize("op", ["u", "d"])
+@pytest.mark.parametrize(
+    ("short", "long"), [("0/FFFF", "0/10000"), ("9", "10"), ("2026-03-01", "2026-03-01-2")]
+)
+def test_other_text_sequences_of_two_lengths_are_refused(con, short, long, op):
+    first, second = f"(1, 'a', '{short}', '{op}')", f"(1, 'b', '{long}', 'u')"
+    message = f"'{short}' and '{long}' for the key .id = 1.*cast"
+    with pytest.raises(duckdb.Error, match=message):
+        upsert(con, f"{first}, {second}")
+    upsert(con, f"{first}, (2, 'b', '{long}', 'u')")
+    with pytest.raises(duckdb.Error, match=message):
+        upsert(con, second)
+
+
+def test_a_stored_text_sequence_can_be_cast(con):
+    upsert(con, "(1, 'a', '9', 'u'), (2, NULL, '11', 'd')")
+    upsert(con, "(1, 'b', 10, 'u'), (2, 'late', 9, 'u')", "on_schema_change := 'replace'")
+    assert rows(con) == [(1, "b")]
+
+
+def test_one_instant_in_two_spellings_is_a_tie(con):
+    one, other = "2026-03-01T10:00:00Z", "2026-03-01T11:00:00.0+01"
+    upsert(con, f"(1, 'a', '{one}', 'd'), (1, 'a', '{other}', 'd')")
+    with pytest.raises(duckdb.Error, match="two different events"):
+        upsert(con, f"(2, 'a', '{one}', 'u'), (2, 'b', '{other}', 'u')")

@@ -64,16 +64,15 @@ def test_cycles_are_refused(con, src):
 def test_a_trickle_starts_to_follow_and_keeps_its_history(con, src):
     call(con, "CALL trickle_merge('t', 'src', pk := 'id', f := '2026-01-01')")
     con.execute("DELETE FROM src WHERE id = 0")
-    assert did(follow(con, "src", "cursor := 'seen'")) == ("full", 0, 0, 1)
+    assert did(follow(con, "src", "cursor := 'seen', reconcile := true")) == ("full", 0, 0, 1)
     assert len(call(con, "FROM trickle_as_of('t', '2026-01-01')")) == 20
 
 
 def test_a_cursor_reads_ties_nulls_and_its_lookback(con, src):
-    assert follow(con, "src", f"{CURSOR}, lookback := 10")["reason"] is None
+    assert follow(con, "src", f"{CURSOR}, lookback := 10, reconcile := false")["reason"] is None
     con.execute("INSERT INTO src VALUES (20, 0, 190), (21, 0, NULL), (22, 0, 180), (23, 0, 179)")
-    con.execute("DELETE FROM src WHERE id = 0")
     assert did(refresh(con)["t"]) == ("incremental", 3, 0, 0)
-    assert did(refresh(con, "strategy := 'full'")["t"]) == ("full", 1, 0, 1)
+    assert did(refresh(con, "strategy := 'full'")["t"]) == ("full", 1, 0, 0)
     assert_same_rows(con, "FROM t", "FROM src")
 
 
@@ -81,7 +80,7 @@ def test_a_cursor_reads_ties_nulls_and_its_lookback(con, src):
 @pytest.mark.parametrize("lookback", ["INTERVAL 2 DAY", "'48 hours'"])
 def test_a_lookback_in_time(con, kind, lookback):
     con.execute(f"CREATE TABLE src (id INT, seen {kind})")
-    follow(con, "src", f"{CURSOR}, lookback := {lookback}, mode := 'append'")
+    follow(con, "src", f"{CURSOR}, lookback := {lookback}, mode := 'append', reconcile := false")
     con.execute("INSERT INTO src VALUES (1, '2026-01-10'), (2, 'infinity')")
     refresh(con)
     con.execute("INSERT INTO src VALUES (3, '2026-01-08'), (4, '2026-01-07')")
@@ -91,7 +90,7 @@ def test_a_lookback_in_time(con, kind, lookback):
 
 def test_a_lookback_past_the_smallest_value(con):
     con.execute("CREATE TABLE src AS SELECT 1 id, 3::UINTEGER seen")
-    follow(con, "src", f"{CURSOR}, lookback := 5")
+    follow(con, "src", f"{CURSOR}, lookback := 5, reconcile := false")
     con.execute("INSERT INTO src VALUES (2, 0)")
     assert did(refresh(con)["t"]) == ("incremental", 1, 0, 0)
 
@@ -214,7 +213,7 @@ def test_a_failed_refresh_moves_no_position(con, src):
 def test_it_is_not_emptied_behind_uncommitted_writes(con, src, options):
     follow(con, "src", options)
     con.execute("DELETE FROM src; BEGIN; INSERT INTO src VALUES (1, 1, 1)")
-    with pytest.raises(duckdb.Error, match="would delete every row"):
+    with pytest.raises(duckdb.Error, match="transaction.*COMMIT first"):
         refresh(con, "strategy := 'full'")
     con.execute("ROLLBACK")
     assert len(ids(con)) == 20

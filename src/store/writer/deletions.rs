@@ -5,9 +5,10 @@
 
 use super::Writer;
 use crate::error::Result;
+use crate::session::Session;
 use crate::sql::{Column, FRESHNESS, TableName, find, names, user_columns};
-use crate::store::Feed;
 use crate::store::table::same_columns;
+use crate::store::{Feed, Trickle};
 
 impl Writer<'_> {
     /// Deletions that were ordered by another sequence are forgotten.
@@ -21,11 +22,12 @@ impl Writer<'_> {
 
     /// The table of remembered deletions, if it has one whose columns are `identity`.
     pub fn deletions(&self, identity: &[Column]) -> Result<Option<TableName>> {
-        let is_fit = self.deletion_columns()?.is_some_and(|stored| {
-            stored.len() == identity.len()
-                && identity.iter().all(|c| find(&stored, &c.name).is_some())
-        });
-        Ok(is_fit.then(|| self.trickle.deletions()))
+        self.trickle.remembered_deletions(self.session, identity)
+    }
+
+    /// Counts rows that were kept out before they reached it.
+    pub fn count_dropped(&mut self, rows: u64) {
+        self.counts.dropped += rows;
     }
 
     /// `identity` is the key's columns and the sequence's, and `relation` has them.
@@ -70,10 +72,29 @@ impl Writer<'_> {
     }
 
     pub(super) fn deletion_columns(&self) -> Result<Option<Vec<Column>>> {
-        let table = self.trickle.deletions();
-        if self.trickle.feed.sequence_by.is_empty() || self.session.kind_of(&table)?.is_none() {
+        self.trickle.deletion_columns(self.session)
+    }
+}
+
+impl Trickle {
+    /// See [`Writer::deletions`].
+    pub fn remembered_deletions(
+        &self,
+        session: &Session,
+        identity: &[Column],
+    ) -> Result<Option<TableName>> {
+        let is_fit = self.deletion_columns(session)?.is_some_and(|stored| {
+            stored.len() == identity.len()
+                && identity.iter().all(|c| find(&stored, &c.name).is_some())
+        });
+        Ok(is_fit.then(|| self.deletions()))
+    }
+
+    fn deletion_columns(&self, session: &Session) -> Result<Option<Vec<Column>>> {
+        let table = self.deletions();
+        if self.feed.sequence_by.is_empty() || session.kind_of(&table)?.is_none() {
             return Ok(None);
         }
-        Ok(Some(user_columns(self.session.columns(&table)?)))
+        Ok(Some(user_columns(session.columns(&table)?)))
     }
 }

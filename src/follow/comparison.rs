@@ -1,0 +1,259 @@
+//! Finds the keys in which a follower differs from its source, from a few of their columns.
+//!
+//! The source's values are cast to the stored types. One that does not fit is a difference.
+
+use crate::error::Result;
+use crate::inlet::feed::{self, sequence};
+use crate::inlet::keyed::erased::ErasedKeys;
+use crate::inlet::schema::{collated_like, fits};
+use crate::inlet::{Input, keyed};
+use crate::session::{Scratch, Session};
+use crate::sql::{Column, WEIGHT, all, find, join, large, list, names, zset};
+use crate::store::{Mode, Trickle};
+
+/// From this many rows, it pays to find first which buckets of keys differ.
+const WORTH_BUCKETS: u64 = 50_000;
+const FINGERPRINT: &str = "_duckstring_print";
+const BUCKET: &str = "_duckstring_bucket";
+const FITS: &str = "_duckstring_fits";
+
+pub struct Comparison<'a> {
+    pub session: &'a Session,
+    pub trickle: &'a Trickle,
+    /// The follower's rows, as a relation.
+    pub own: String,
+    pub source: &'a Input,
+    /// Whether a second scan of the source costs less than a copy of the first.
+    pub is_local: bool,
+    pub erased: &'a ErasedKeys,
+}
+
+pub struct Differences {
+    /// The keys that the source has other rows for, in its types.
+    pub wanted: Scratch,
+    /// The keys of the stored rows that the source does not have, in the stored types.
+    pub stale: Option<Scratch>,
+}
+
+impl Comparison<'_> {
+    /// Compares the key and `columns`, as they will be once the source's rows `fetched` are written.
+    pub fn differences(&self, columns: &[Column], fetched: Option<&str>) -> Result<Differences> {
+        let key = self.trickle.key_columns();
+        let sequence = self.trickle.feed.sequence_by.iter();
+        let sequence = sequence.filter_map(|name| find(&self.trickle.columns, name).cloned());
+        let sequence = Vec::from_iter(sequence);
+        if sequence.is_empty() {
+            return self.other_rows(&key, columns, fetched);
+        }
+        Ok(Differences {
+            wanted: self.wanted(&key, &self.later_events(&key, &sequence, fetched)?)?,
+            stale: None,
+        })
+    }
+
+    /// How many rows of `keys` have a key that the source lacks, and how many one that it has.
+    pub fn absent_and_present(&self, keys: &str) -> Result<[u64; 2]> {
+        let matching = zset::same_key(&self.trickle.key_columns(), "t", "d");
+        let theirs = keyed::as_stored_keys(self.trickle, self.source)?;
+        let counts = self.session.query_row(&format!(
+            "SELECT (SELECT system.main.count(*) FROM {keys} AS t ANTI JOIN {theirs} AS d ON {matching}), \
+             (SELECT system.main.count(*) FROM {keys})"
+        ))?;
+        Ok([counts.count(0), counts.count(1) - counts.count(0)])
+    }
+
+    fn other_rows(
+        &self,
+        key: &[Column],
+        columns: &[Column],
+        fetched: Option<&str>,
+    ) -> Result<Differences> {
+        let (session, is_merge) = (self.session, self.trickle.mode == Mode::Merge);
+        let compared = with(key, columns);
+        let side = |rows: &str, weight: i64| {
+            // A misfit's cast could pass for a stored value.
+            format!(
+                "SELECT * EXCLUDE ({}), _duckstring_fingerprint({}, {FITS}) AS {FINGERPRINT}, \
+                 {weight} AS {WEIGHT} FROM {rows}",
+                list(
+                    compared[key.len()..]
+                        .iter()
+                        .map(Column::quoted)
+                        .chain([FITS.into()])
+                ),
+                names(&compared)
+            )
+        };
+        let live = |relation: &str| -> Result<String> {
+            let mut rows = self.rows_of(relation);
+            if self.trickle.feed.delete_when.is_some() {
+                rows = feed::survivors(session, rows, &self.trickle.feed)?;
+            }
+            Ok(self.as_stored(&rows.relation, key, &compared))
+        };
+        let mut own = self.own.clone();
+        if let Some(fetched) = fetched.filter(|_| is_merge) {
+            let replaced = keyed::as_stored_keys(self.trickle, &self.rows_of(fetched))?;
+            let matching = zset::same_key(key, "t", "d");
+            own = format!("{own} AS t ANTI JOIN {replaced} AS d ON {matching}");
+        }
+        let own = format!("(SELECT {}, true AS {FITS} FROM {own})", names(&compared));
+        let mut sides = vec![side(&live(&self.source.relation)?, 1), side(&own, -1)];
+        if let Some(fetched) = fetched {
+            sides.push(side(&live(fetched)?, -1));
+        }
+        let is_large = self.trickle.rows > large(WORTH_BUCKETS);
+        if is_large && !self.is_local {
+            sides[0] = format!("FROM {}", session.scratch(&sides[0])?.name);
+        }
+        let sides = sides.iter().map(|side| format!("({side})"));
+        let mut both = format!("({})", join(sides, " UNION ALL BY NAME "));
+        if is_large {
+            both = self.in_differing_buckets(&both)?;
+        }
+        // An append Trickle keeps what its source has lost, and skips a row that comes twice.
+        let differs = match is_merge {
+            true => format!("system.main.sum({WEIGHT} | 0) <> 0"),
+            false => format!("system.main.min({WEIGHT}) > 0"),
+        };
+        let carried = key
+            .iter()
+            .map(Column::quoted)
+            .chain((0..key.len()).map(given));
+        let differing = session.scratch(&format!(
+            "SELECT {}, system.main.sum({WEIGHT} | 0) AS {WEIGHT} FROM {both} \
+             GROUP BY {FINGERPRINT} HAVING {differs}",
+            list(carried.map(|name| format!("system.main.any_value({name}) AS {name}")))
+        ))?;
+        if differing.rows == 0 {
+            return Ok(Differences {
+                wanted: differing,
+                stale: None,
+            });
+        }
+        let rows = |sign| format!("FROM {} WHERE {WEIGHT} {sign} 0", differing.name);
+        let stale = session.scratch(&format!("SELECT {} {}", names(key), rows("<")))?;
+        Ok(Differences {
+            wanted: self.wanted(key, &format!("({})", rows(">")))?,
+            stale: (stale.rows > 0).then_some(stale),
+        })
+    }
+
+    /// Sums up `both` in one scan that needs no memory, and keeps the rows that may differ.
+    fn in_differing_buckets(&self, both: &str) -> Result<String> {
+        let buckets = (self.trickle.rows / 256).clamp(16, 1 << 15);
+        let mask = buckets.next_power_of_two() - 1;
+        let bucket = format!("CAST({FINGERPRINT} & CAST({mask} AS UHUGEINT) AS SMALLINT)");
+        let differing = self.session.scratch(&format!(
+            "SELECT {bucket} AS {BUCKET} FROM {both} GROUP BY 1 \
+             HAVING system.main.bit_xor({FINGERPRINT}) <> 0 OR system.main.sum({WEIGHT} | 0) <> 0"
+        ))?;
+        Ok(match differing.rows {
+            0 => format!("(FROM {both} LIMIT 0)"),
+            _ => format!("(FROM {both} WHERE {bucket} IN (FROM {}))", differing.name),
+        })
+    }
+
+    /// The source's events that neither a stored row nor a remembered deletion has overtaken.
+    fn later_events(
+        &self,
+        key: &[Column],
+        sequence: &[Column],
+        fetched: Option<&str>,
+    ) -> Result<String> {
+        let identity = with(key, sequence);
+        let theirs =
+            |rows: &str| collated_like(self.trickle, &self.as_stored(rows, key, &identity));
+        let mut known = vec![self.own.clone()];
+        known.extend(fetched.map(|rows| format!("{} WHERE {FITS}", theirs(rows))));
+        let deletions = self.trickle.remembered_deletions(self.session, &identity)?;
+        known.extend(deletions.map(|table| table.to_string()));
+        let known = known
+            .iter()
+            .map(|rows| format!("SELECT {} FROM {rows}", names(&identity)));
+        let ranks = sequence::ranks(sequence);
+        let rank = |at| format!("_duckstring_rank_{at}");
+        let named = ranks
+            .iter()
+            .enumerate()
+            .map(|(at, it)| format!("{it} AS {}", rank(at)));
+        let ranked = format!("SELECT *, {}", list(named));
+        let is_overtaken = (0..ranks.len())
+            .rev()
+            .fold("true".into(), |rest: String, at| {
+                format!("(t.{0} > d.{0} OR (t.{0} = d.{0} AND {rest}))", rank(at))
+            });
+        // The inlet refuses texts that it cannot order, so it must get to see them.
+        let texts = sequence.iter().filter(|column| column.is_text());
+        let is_ordered = all(texts.map(|column| {
+            let [t, d] =
+                ["t", "d"].map(|side| format!("CAST({side}.{} AS VARCHAR)", column.quoted()));
+            format!(
+                "CASE WHEN system.main.length({t}) = system.main.length({d}) THEN true \
+                 ELSE {} IS NOT NULL AND {} IS NOT NULL END",
+                sequence::instant(&t),
+                sequence::instant(&d)
+            )
+        }));
+        Ok(format!(
+            "({ranked} FROM {}) AS d ANTI JOIN ({ranked} FROM ({})) AS t \
+             ON {} AND CASE WHEN d.{FITS} THEN {is_overtaken} AND {is_ordered} END",
+            theirs(&self.source.relation),
+            join(known, " UNION ALL "),
+            zset::same_key(key, "t", "d")
+        ))
+    }
+
+    /// The source's own values for the keys of `rows`, less the erased ones.
+    fn wanted(&self, key: &[Column], rows: &str) -> Result<Scratch> {
+        let named = key.iter().enumerate();
+        let named = named.map(|(at, column)| format!("{} AS {}", given(at), column.quoted()));
+        let keys = format!("(SELECT {} FROM {rows})", list(named));
+        let keys = self.erased.others(&keys, &self.theirs(key));
+        self.session.scratch(&format!("FROM {keys}"))
+    }
+
+    /// The source's columns of these names, which it must have.
+    pub fn theirs(&self, columns: &[Column]) -> Vec<Column> {
+        let theirs = |column: &Column| find(&self.source.columns, &column.name).cloned();
+        columns.iter().filter_map(theirs).collect()
+    }
+
+    fn rows_of(&self, relation: &str) -> Input {
+        Input {
+            relation: relation.into(),
+            columns: self.source.columns.clone(),
+        }
+    }
+
+    /// The source's `rows` in the stored `columns`, with whether they fit and their key as given.
+    fn as_stored(&self, rows: &str, key: &[Column], columns: &[Column]) -> String {
+        let (mut values, mut exact) = (vec![], vec![]);
+        for (theirs, stored) in self.theirs(columns).iter().zip(columns) {
+            let mut value = format!("s.{}", theirs.quoted());
+            if !theirs.has_type_of(stored) {
+                value = theirs.cast("TRY_CAST", &value, stored);
+                exact.push(fits(theirs, stored));
+            }
+            values.push(format!("{value} AS {}", stored.quoted()));
+        }
+        let key = key.iter().enumerate();
+        values.extend(key.map(|(at, column)| format!("s.{} AS {}", column.quoted(), given(at))));
+        format!(
+            "(SELECT {}, {} AS {FITS} FROM {rows} AS s)",
+            list(values),
+            all(exact)
+        )
+    }
+}
+
+/// The name under which a part of the key is carried as the source has it.
+fn given(at: usize) -> String {
+    format!("_duckstring_given_{at}")
+}
+
+/// `key`, and then those of `columns` that are not in it.
+fn with(key: &[Column], columns: &[Column]) -> Vec<Column> {
+    let others = columns.iter().filter(|column| !key.contains(column));
+    key.iter().chain(others).cloned().collect()
+}
