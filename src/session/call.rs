@@ -205,11 +205,11 @@ impl Session {
 
     /// Runs `work` in one transaction, while no other writer of this instance runs.
     pub fn write<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        if self.caller.is_leased()? || self.link.in_transaction() {
-            bail!(
-                "a writer cannot run inside the source of another call; call it on its own first"
-            );
-        }
+        self.refuse_nesting()?;
+        assert!(
+            !self.link.in_transaction(),
+            "a write is a transaction of its own"
+        );
         let _turn = loop {
             if let Some(turn) = self.instance.take_turn(POLL) {
                 break turn;

@@ -77,13 +77,10 @@ def test_two_databases_with_the_same_definitions_stay_apart():
         assert list(pool.map(work, [40, 70])) == [40, 70]
 
 
-def test_a_call_commits_apart_from_an_open_transaction(shop):
-    call(shop, "CREATE TABLE plain AS SELECT 1 AS x")
-    before = call(shop, "FROM totals ORDER BY ALL")
+def test_a_refresh_commits_apart_from_an_open_transaction(shop):
     call(shop, "BEGIN")
-    call(shop, "INSERT INTO plain VALUES (2)")
+    before = call(shop, "FROM totals ORDER BY ALL")
     assert call(shop, REFRESH)[0]["strategy"] == "incremental"
-    assert call(shop, "CALL trickle_view('copied', 'FROM plain')")[0]["inserted"] == 1
     assert call(shop, "FROM totals ORDER BY ALL") == before
     call(shop, "ROLLBACK")
     pipeline.assert_views_equal_a_recompute(shop)

@@ -40,11 +40,10 @@ def test_data_frames_are_merged(con, tmp_path, library, constructor):
     assert not list(tmp_path.iterdir())
 
 
-def test_temp_tables_and_uncommitted_rows_are_seen(con):
+def test_temp_tables_are_seen(con):
     con.execute("CREATE TEMP TABLE a AS SELECT 1 AS id; CREATE TABLE b (id INT)")
-    con.execute("BEGIN; INSERT INTO b VALUES (2)")
+    con.execute("INSERT INTO b VALUES (2)")
     assert copy(con, "FROM a UNION ALL FROM b", "trickle_merge") == 2
-    con.execute("COMMIT")
     assert_same_rows(con, "FROM t", "SELECT unnest([1, 2]) AS id")
 
 

@@ -6,64 +6,76 @@ from concurrent.futures import ThreadPoolExecutor
 
 import duckdb
 import pytest
-from support import call, connect, literal
+from support import call, connect
 
-WARNING = "uncommitted writes to memory"
+REMEDY = "COMMIT first, or use autocommit"
 
 
 def rows(con, table):
     return con.execute(f"FROM {table} ORDER BY ALL").fetchall()
 
 
+def catalog(con):
+    return call(con, "FROM _duckstring.catalog ORDER BY ALL")
+
+
 @pytest.fixture
 def staged(con):
-    """A Trickle with one row, and an empty staging table."""
-    con.execute("CREATE TABLE staging (id INT); CREATE VIEW seen AS FROM staging")
-    con.execute("CREATE MACRO hidden() AS TABLE FROM staging; CREATE TABLE log (line TEXT)")
-    call(con, "CALL trickle_merge('t', 'SELECT 1 AS id', pk := 'id')")
+    """A Trickle with one row, a view of it that is stale, and an empty staging table."""
+    con.execute("CREATE TABLE staging (id INT); CREATE TABLE log (line TEXT)")
+    call(con, "CALL trickle_merge('t', 'SELECT 0 AS id', pk := 'id')")
+    call(con, "CALL trickle_view('v', 'SELECT sum(id) FROM t', p := 1)")
+    call(con, "CALL trickle_merge('t', 'SELECT 1 AS id')")
     return con
 
 
-@pytest.mark.parametrize("source", ["staging", "FROM staging", "seen", "FROM hidden()"])
-def test_a_merge_from_uncommitted_rows_is_refused_and_writes_nothing(staged, source):
-    staged.execute("BEGIN; INSERT INTO staging VALUES (1), (2)")
-    with pytest.raises(duckdb.Error, match=r"delete every row.*COMMIT.*COPY"):
-        call(staged, f"CALL trickle_merge('t', '{source}')")
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "CALL trickle_merge('t', 'staging')",
+        "CALL trickle_append('new', 'staging')",
+        "CALL trickle_upsert('t', 'SELECT 2 AS id')",
+        "CALL trickle_delete('t', 'SELECT 1 AS id')",
+        "CALL trickle_apply('t', 'SELECT 2 AS id, 1 AS _duckstring_d')",
+        "COPY staging TO 'trickle:t' (FORMAT trickle_merge)",
+        "COPY staging TO 'trickle:t' (FORMAT trickle_upsert)",
+        "COPY staging TO 'trickle:new' (FORMAT trickle_append)",
+        "CALL trickle_follow('new', 'staging')",
+        "CALL trickle_draw('new', 'published')",
+        "CALL trickle_erase('t', 'SELECT 1 AS id')",
+        "CALL trickle_repair('t')",
+        "CALL trickle_drop('v')",
+        "CALL trickle_view('staging', 'FROM t', on_existing := 'take_over')",
+        "CALL trickle_view('v', 'FROM t', on_existing := 'replace')",
+    ],
+)
+def test_what_a_rollback_would_not_undo_is_refused(staged, statement):
+    before = catalog(staged)
+    staged.execute("BEGIN")
+    with pytest.raises(duckdb.Error, match=REMEDY):
+        call(staged, statement)
     staged.execute("ROLLBACK")
-    assert rows(staged, "t") == [(1,)]
-    assert len(rows(staged, "trickle_history('t')")) == 1
+    assert (rows(staged, "t"), rows(staged, "staging")) == ([(1,)], [])
+    assert catalog(staged) == before
 
 
-def test_a_merge_that_changes_the_columns_is_refused_too(staged):
-    staged.execute("BEGIN; INSERT INTO staging VALUES (1)")
-    source = "SELECT id, 1 AS more FROM staging"
-    with pytest.raises(duckdb.Error, match="delete every row"):
-        call(staged, f"CALL trickle_merge('t', '{source}', on_schema_change := 'replace')")
+def test_draining_a_queue_in_a_transaction_loses_nothing(con):
+    con.execute("CREATE TABLE queue AS SELECT 1 AS id; BEGIN; INSERT INTO queue VALUES (2)")
+    with pytest.raises(duckdb.Error, match=REMEDY):
+        call(con, "CALL trickle_append('done', 'queue')")
+    with pytest.raises(duckdb.Error, match="aborted"):
+        con.execute("DELETE FROM queue")
+    con.execute("ROLLBACK; INSERT INTO queue VALUES (2)")
+    call(con, "CALL trickle_append('done', 'queue')")
+    assert con.execute("SELECT id FROM done ORDER BY id").fetchall() == [(1,), (2,)]
 
 
-def test_both_remedies_work(staged):
-    staged.execute("BEGIN; INSERT INTO staging VALUES (2)")
-    staged.execute("COPY staging TO 'trickle:t' (FORMAT trickle_merge)")
-    staged.execute("INSERT INTO staging VALUES (3); COMMIT")
-    assert rows(staged, "t") == [(2,)]
-    assert WARNING not in call(staged, "CALL trickle_merge('t', 'staging')")[0]["reason"]
-    assert rows(staged, "t") == [(2,), (3,)]
-
-
-def test_after_an_unrelated_write_calls_work_and_warn(staged):
-    staged.execute("BEGIN; INSERT INTO log VALUES ('started')")
-    for sql in [
-        "trickle_merge('t', 'SELECT 2 AS id')",
-        "trickle_upsert('t', 'SELECT 3 AS id')",
-        "trickle_view('v', 'SELECT sum(id) FROM t')",
-        "trickle_refresh()",
-        "trickle_merge('still_empty', 'staging')",
-        "trickle_merge('still_empty', 'staging')",
-    ]:
-        assert WARNING in call(staged, f"CALL {sql}")[0]["reason"]
-    assert staged.execute("SELECT count(*) FROM trickle_window('t')").fetchall() == [(2,)]
-    staged.execute("COMMIT")
-    assert (rows(staged, "v"), rows(staged, "log")) == ([(5,)], [("started",)])
+DERIVING = [
+    "CALL trickle_refresh()",
+    "CALL trickle_view('v', 'SELECT sum(id) FROM t', p := 1, on_existing := 'take_over')",
+    "CALL trickle_join('j', 't', 'staging', keys := 'id')",
+    "CALL trickle_accumulate('a', 't', along := 'id', metrics := {n: 'count()'})",
+]
 
 
 @pytest.mark.parametrize(
@@ -72,35 +84,55 @@ def test_after_an_unrelated_write_calls_work_and_warn(staged):
         "BEGIN; FROM staging",
         "BEGIN; CREATE TEMP TABLE notes AS SELECT 1",
         "BEGIN; INSERT INTO log VALUES ('done'); COMMIT; BEGIN",
-        "ATTACH ':memory:' AS other; BEGIN; CREATE TABLE other.log AS SELECT 1",
     ],
 )
-def test_a_merge_may_empty_a_trickle_when_nothing_is_hidden_from_it(staged, before):
+def test_views_run_in_a_transaction_that_has_not_written(staged, before):
     staged.execute(before)
-    [done] = call(staged, "CALL trickle_merge('t', 'staging')")
-    assert done["deleted"] == 1
-    assert "uncommitted" not in done["reason"]
-
-
-def test_a_statement_that_stores_the_report_hides_nothing(staged):
-    staged.execute("INSERT INTO log SELECT reason FROM trickle_merge('t', 'staging')")
-    assert rows(staged, "t") == []
-    assert rows(staged, "log") == [("a snapshot is compared with the whole table",)]
-
-
-def test_copy_and_files_may_empty_a_trickle(staged, tmp_path):
-    file = literal(tmp_path / "empty.parquet")
-    call(staged, "CALL trickle_merge('u', 't')")
-    staged.execute(f"COPY staging TO {file}; BEGIN; INSERT INTO log VALUES ('started')")
-    staged.execute("COPY staging TO 'trickle:t' (FORMAT trickle_merge)")
-    call(staged, f"CALL trickle_merge('u', {file})")
+    strategies = [call(staged, statement)[0]["strategy"] for statement in DERIVING]
+    assert strategies == ["incremental", "skipped", "initial", "initial"]
     staged.execute("COMMIT")
-    assert rows(staged, "t") == rows(staged, "u") == []
+    assert rows(staged, "v") == [(1,)]
+
+
+@pytest.mark.parametrize("statement", DERIVING)
+@pytest.mark.parametrize(
+    "write", ["INSERT INTO staging VALUES (1)", "CREATE TABLE other.x (i INT)"]
+)
+def test_views_are_refused_once_it_has(staged, write, statement):
+    staged.execute(f"ATTACH ':memory:' AS other; BEGIN; {write}")
+    with pytest.raises(duckdb.Error, match=f"uncommitted writes.*{REMEDY}"):
+        call(staged, statement)
+    staged.execute("ROLLBACK")
+    assert rows(staged, "v") == [(0,)]
+
+
+def test_a_refresh_that_would_run_a_follower_is_refused(staged):
+    call(staged, "CALL trickle_follow('followed', 'staging')")
+    staged.execute("INSERT INTO staging VALUES (1); BEGIN")
+    assert call(staged, "CALL trickle_refresh(name := 'v')")[0]["changed"]
+    with pytest.raises(duckdb.Error, match=REMEDY):
+        call(staged, "CALL trickle_refresh()")
+    staged.execute("ROLLBACK")
+    assert rows(staged, "followed") == []
+
+
+def test_readers_work_after_a_write(staged):
+    staged.execute("BEGIN; INSERT INTO log VALUES ('started')")
+    assert staged.execute("SELECT id FROM trickle_window('t')").fetchall() == [(1,)]
+    assert call(staged, "SELECT ok FROM trickle_verify('t')") == [{"ok": True}]
+    assert len(call(staged, "FROM trickle_tables()")) == 2
+
+
+def test_a_statement_may_store_the_report(staged):
+    staged.execute("INSERT INTO log SELECT reason FROM trickle_merge('t', 'staging')")
+    staged.execute("INSERT INTO log SELECT strategy FROM trickle_refresh()")
+    assert (rows(staged, "t"), rows(staged, "v")) == ([], [(None,)])
+    assert rows(staged, "log")[0] == ("a snapshot is compared with the whole table",)
 
 
 @pytest.mark.parametrize(
     "statement",
-    ["CALL trickle_merge('t', 'SELECT 2 AS id')", "FROM trickle_window('t')"],
+    ["FROM trickle_verify('t')", "FROM trickle_window('t')"],
 )
 def test_a_call_ends_while_a_forced_checkpoint_waits_for_its_caller(tmp_path, statement):
     with connect(tmp_path / "a.duckdb") as con, con.cursor() as other:
