@@ -40,6 +40,8 @@ pub enum Question {
     Macro(Vec<String>, Vec<TableName>),
     /// The columns of a file or table function.
     Shape(String),
+    /// The same with this call's own writes, for a relation that binds and may read tables.
+    Columns(String),
     /// What the name of a type stands for.
     Type(Vec<String>, Vec<TableName>),
 }

@@ -21,6 +21,13 @@ pub struct Source {
     pub origin: Origin,
 }
 
+impl Source {
+    /// Whether only DuckDB's binder knows which tables it reads.
+    pub fn may_hide_tables(&self) -> bool {
+        self.table.is_none() && self.origin == Origin::Other
+    }
+}
+
 /// What is known of where a source's rows come from.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Origin {

@@ -49,11 +49,17 @@ impl Catalog for Lookup<'_> {
             }
             Question::Macro(parts, views) => {
                 let name = self.session.find_function(parts, &self.path(views))?;
-                name.map(|name| self.overloads(&name)).transpose()?
+                match name {
+                    Some(name) if !self.is_window_macro(&name)? => Some(self.overloads(&name)?),
+                    _ => None,
+                }
             }
             Question::Shape(relation) => self
                 .probe(&format!("SELECT * FROM {relation}"))?
                 .map(Answer::Shape),
+            Question::Columns(relation) => Some(Answer::Shape(
+                self.describe(&format!("SELECT * FROM {relation}"))?,
+            )),
             Question::Type(parts, views) => self.named_type(parts, views)?,
         };
         Ok(answer.unwrap_or(Answer::Nothing))
@@ -164,6 +170,18 @@ impl<'a> Lookup<'a> {
                 name: parts.join("."),
                 meaning,
             }))
+    }
+
+    /// A Trickle's own macro is read as a table function, since a run may replace its body.
+    fn is_window_macro(&self, name: &TableName) -> Result<bool> {
+        let Some(owner) = name.name.strip_suffix("__window") else {
+            return Ok(false);
+        };
+        let table = TableName {
+            name: owner.into(),
+            ..name.clone()
+        };
+        Ok(self.catalogs.of(&name.database)?.get(&table).is_some())
     }
 
     fn overloads(&self, name: &TableName) -> Result<Answer> {

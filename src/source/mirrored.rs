@@ -6,8 +6,8 @@ use super::compared::Compared;
 use super::{Access, Position, Source, Sources, Status};
 use crate::error::Result;
 use crate::ir::{self, Origin};
-use crate::sql::{Column, digest, find, ident};
-use crate::store::{Blocks, Listing, Mirror, Parts};
+use crate::sql::{Column, TableName, digest, find, ident};
+use crate::store::{Blocks, Listing, Mirror, Parts, hidden};
 
 pub(super) struct Mirrored<'a> {
     /// For a view that last read it with no mirror.
@@ -206,7 +206,8 @@ impl Sources<'_> {
         if let Some(mirrors) = self.mirrors.borrow_mut().get_mut(database) {
             mirrors.all.retain(|known| known.id != mirror.id);
             mirrors.all.push(mirror.clone());
-            let may_read_trickles = source.table.is_none() && source.origin == Origin::Other;
+            let is_ours = |table: &TableName| *table == hidden(&table.database, &table.name);
+            let may_read_trickles = source.may_hide_tables() || source.table.iter().any(is_ours);
             let checked = (columns.into(), !may_read_trickles);
             mirrors.checked.insert(mirror.id.clone(), checked);
         }

@@ -234,13 +234,17 @@ impl Lowering<'_> {
         label: String,
         table: Option<&Value>,
     ) -> Result<SourceId> {
-        let Answer::Shape(columns) = self.lookups.ask(Question::Shape(relation.clone()))? else {
+        let question = match table {
+            Some(_) => Question::Shape(relation.clone()),
+            None => Question::Columns(relation.clone()),
+        };
+        let Answer::Shape(columns) = self.lookups.ask(question)? else {
             return Err(no_rule("a table function depends on the rest of the query"));
         };
         let origin = table
             .map(|table| self.origin(table, &columns))
             .transpose()?;
-        Ok(self.symbols.source(Source {
+        let mut source = Source {
             origin: origin.unwrap_or_default(),
             collations: String::new(),
             relation,
@@ -248,7 +252,14 @@ impl Lowering<'_> {
             table: None,
             columns,
             key: vec![],
-        }))
+        };
+        if source.may_hide_tables()
+            && let Answer::Shape(columns) =
+                (self.lookups).ask(Question::Columns(source.relation.clone()))?
+        {
+            source.columns = columns;
+        }
+        Ok(self.symbols.source(source))
     }
 
     pub(super) fn table_source(&mut self, table: Table) -> SourceId {
