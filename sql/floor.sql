@@ -1,3 +1,3 @@
-SELECT arg_max(floor_f, serial) AS floor_f, arg_max(trimmed, serial) AS trimmed
+SELECT system.main.arg_max(floor_f, serial) AS floor_f, system.main.arg_max(trimmed, serial) AS trimmed
 FROM _duckstring.catalog
 WHERE id = {id}

@@ -1,4 +1,4 @@
 (SELECT CASE
-    WHEN bool_or(contains("default", {tag})) THEN true
-    ELSE error('the table of this Trickle was renamed or replaced; after a rename, CALL trickle_refresh()')
+    WHEN system.main.bool_or(system.main.contains("default", {tag})) THEN true
+    ELSE system.main.error('the table of this Trickle was renamed or replaced; after a rename, CALL trickle_refresh()')
 END FROM (DESCRIBE FROM {rows}))

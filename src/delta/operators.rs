@@ -47,7 +47,7 @@ pub(super) fn operate(symbols: &Symbols, stage: &Stage, input: &str) -> String {
             let terms = list(order.iter().map(ToString::to_string).chain(ties));
             // With no filter, DuckDB skips row groups by counts that include deleted rows.
             let rows = select("*", input);
-            format!("{rows} WHERE random() < 2 ORDER BY {terms} LIMIT {count}")
+            format!("{rows} WHERE system.main.random() < 2 ORDER BY {terms} LIMIT {count}")
         }
         Op::Keep => return input.into(),
         op => unreachable!("{op:?} keeps no state"),
@@ -80,7 +80,7 @@ pub(super) fn grouped(op: &Op, results: impl IntoIterator<Item = String>, rows: 
 fn position(stage: &Stage) -> Option<String> {
     let (keys, order) = (stage.rel.op.keys(), &stage.state.tail.as_ref()?.order);
     Some(format!(
-        "row_number() {} AS {POSITION}",
+        "system.main.row_number() {} AS {POSITION}",
         over(keys, order, &Frame::default())
     ))
 }
@@ -96,7 +96,9 @@ pub(super) fn fit_to_sum(tree: &Rel, rows: &str) -> String {
         op => matches!(op, Op::Opaque { .. }),
     };
     match tree.tree().iter().any(is_underestimated) {
-        true => format!("(SELECT *, unnest([1]) AS _duckstring_unbounded FROM {rows})"),
+        true => format!(
+            "(SELECT *, system.main.unnest(system.main.list_value(1)) AS _duckstring_unbounded FROM {rows})"
+        ),
         false => rows.into(),
     }
 }
@@ -208,7 +210,9 @@ impl Matching<'_> {
             clause("ORDER BY", &self.right.columns),
         );
         // DuckDB 1.5 fails in its rewrite of `row_number() = 1` when no other column is read.
-        format!("(SELECT * FROM {right} QUALIFY lag(true) OVER ({partition} {order}) IS NULL)")
+        format!(
+            "(SELECT * FROM {right} QUALIFY system.main.lag(true) OVER ({partition} {order}) IS NULL)"
+        )
     }
 }
 

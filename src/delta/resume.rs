@@ -11,7 +11,7 @@ use super::rules::{Outcome, StepBuilder};
 use super::select::{renaming, select, union_all};
 use crate::ir::{Col, Expr, Frame, Op, Resume, WindowCall, over};
 use crate::physical::{Stage, Tail};
-use crate::sql::{WEIGHT, clause, list, zset};
+use crate::sql::{WEIGHT, built_in, clause, list, zset};
 
 /// In the tail: how many rows follow this one. NULL marks a new row.
 const FOLLOWERS: &str = "_duckstring_followers";
@@ -29,7 +29,7 @@ pub fn last_rows(stage: &Stage, rows: &str) -> String {
     let cols = tail.layout.cols();
     let from_end = over(keys, &[format!("{POSITION} DESC")], &Frame::default());
     let numbered = format!(
-        "(SELECT {}, {POSITION}, row_number() {from_end} AS from_end FROM {rows})",
+        "(SELECT {}, {POSITION}, system.main.row_number() {from_end} AS from_end FROM {rows})",
         list(&cols)
     );
     let columns = format!(
@@ -83,11 +83,13 @@ impl<'a> Running<'a> {
         let rows =
             format!("(({seeds} WHERE {FOLLOWERS} = 0) UNION ALL BY NAME (SELECT * FROM {change}))");
         let ranked = format!(
-            "(SELECT *, rank() {} AS place FROM {rows})",
+            "(SELECT *, system.main.rank() {} AS place FROM {rows})",
             over(self.keys, &self.tail.order, &Frame::default())
         );
         format!(
-            "SELECT {} FROM {ranked} {} HAVING min({WEIGHT}) < 0 OR min(place) FILTER ({FOLLOWERS} IS NULL) <= min(place) FILTER ({FOLLOWERS} = 0)",
+            "SELECT {} FROM {ranked} {} HAVING system.main.min({WEIGHT}) < 0 \
+             OR system.main.min(place) FILTER ({FOLLOWERS} IS NULL) \
+             <= system.main.min(place) FILTER ({FOLLOWERS} = 0)",
             list(self.keys.iter().map(Col::to_string).chain(["1".into()])),
             clause("GROUP BY", self.keys),
         )
@@ -112,8 +114,9 @@ impl<'a> Running<'a> {
         };
         let shifted = |last: &str| {
             format!(
-                "{}() {running} + coalesce(max({last}) {running} - count(_duckstring_seed) {running}, 0)",
-                call.function
+                "{}() {running} + coalesce(system.main.max({last}) {running} \
+                 - system.main.count(_duckstring_seed) {running}, 0)",
+                built_in(&call.function)
             )
         };
         let mut arguments: Vec<String> = call.arguments.iter().map(Expr::to_string).collect();
@@ -127,7 +130,7 @@ impl<'a> Running<'a> {
                 let one = arguments
                     .first()
                     .map_or("1".into(), |x| format!("CAST(({x}) IS NOT NULL AS BIGINT)"));
-                format!("sum({}) {framed}", seeded(carried(col), &one))
+                format!("system.main.sum({}) {framed}", seeded(carried(col), &one))
             }
             Resume::Fold | Resume::TimedFold(_) => {
                 arguments[0] = seeded(carried(col), &arguments[0]);
@@ -139,7 +142,8 @@ impl<'a> Running<'a> {
                 } else {
                     ""
                 };
-                format!("{}({}{nulls}) {framed}", call.function, list(arguments))
+                let function = built_in(&call.function);
+                format!("{function}({}{nulls}) {framed}", list(arguments))
             }
             Resume::Lookback(_) => format!("{} {framed}", call.head),
         }

@@ -72,7 +72,7 @@ impl StepBuilder<'_> {
         let sum = |(col, accumulator): &(Col, Accumulator)| {
             let term = format!("coalesce({}, 0)", self.term_of(*col, *accumulator));
             let sum = match is_folded {
-                true => symbols.cast(&format!("sum({term})"), *col),
+                true => symbols.cast(&format!("system.main.sum({term})"), *col),
                 false => term,
             };
             format!("{sum} AS {}", layout.column(*col).quoted())
@@ -95,7 +95,7 @@ impl StepBuilder<'_> {
     fn is_scattered(&mut self, stage: &Stage) -> bool {
         let keys = &stage.state.rows.columns[..stage.rel.op.keys().len()];
         let test = format!(
-            "count(*) > 2 * approx_count_distinct(hash({}))",
+            "system.main.count(*) > 2 * system.main.approx_count_distinct(system.main.hash({}))",
             names(keys)
         );
         self.ask("count the subtotals", &[test], self.rows.table(stage))[0]
@@ -105,11 +105,15 @@ impl StepBuilder<'_> {
 /// One subtotal for each group of `subtotals` that has rows.
 fn regrouped(stage: &Stage, subtotals: &str) -> String {
     let (keys, sums) = stage.state.rows.columns.split_at(stage.rel.op.keys().len());
-    let totals = sums
-        .iter()
-        .map(|sum| format!("CAST(sum({0}) AS {1}) AS {0}", sum.quoted(), sum.ty));
+    let totals = sums.iter().map(|sum| {
+        format!(
+            "CAST(system.main.sum({0}) AS {1}) AS {0}",
+            sum.quoted(),
+            sum.ty
+        )
+    });
     format!(
-        "SELECT {keys}, {} FROM {subtotals} GROUP BY {keys} HAVING sum({}) > 0",
+        "SELECT {keys}, {} FROM {subtotals} GROUP BY {keys} HAVING system.main.sum({}) > 0",
         list(totals),
         sums[0].quoted(),
         keys = names(keys),

@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
+use crate::sql::{BUILT_IN, built_in};
+
 /// A column, numbered uniquely within a plan. Displays as quoted SQL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Col(pub usize);
@@ -152,8 +154,10 @@ impl Expr {
         Self::term(kind, text, operands)
     }
 
+    /// A call of one of DuckDB's functions, or of ours.
     pub fn call(function: &str, arguments: Vec<Expr>) -> Self {
-        Self::listed(Kind::Other, &format!("{function}("), arguments, ")")
+        let before = built_in(function) + "(";
+        Self::listed(Kind::Other, &before, arguments, ")")
     }
 
     pub fn compare(left: Expr, how: Comparison, right: Expr) -> Self {
@@ -307,11 +311,11 @@ impl Expr {
         })
     }
 
-    /// Its SQL, with each column as `name` spells it.
+    /// Its SQL for display, with each column as `name` spells it, and no function's schema.
     pub fn spelt(&self, name: &dyn Fn(Col) -> String) -> String {
         let mut sql = String::new();
         self.spell(name, &[], &mut sql);
-        sql
+        sql.replace(BUILT_IN, "")
     }
 
     /// The same, with operators as people write them.
@@ -324,7 +328,7 @@ impl Expr {
         ];
         let mut text = String::new();
         self.spell(name, &words, &mut text);
-        text
+        text.replace(BUILT_IN, "")
     }
 
     fn spell(&self, name: &dyn Fn(Col) -> String, words: &[(&str, &str)], sql: &mut String) {
@@ -358,7 +362,9 @@ impl<T: Clone + Into<Expr>> From<&T> for Expr {
 
 impl fmt::Display for Expr {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.spelt(&|col| col.to_string()))
+        let mut sql = String::new();
+        self.spell(&|col| col.to_string(), &[], &mut sql);
+        f.write_str(&sql)
     }
 }
 

@@ -140,6 +140,12 @@ impl Session {
         self.count_changes(sql)
     }
 
+    /// Makes `select` the table `table`, in place of any other, and returns its number of rows.
+    pub fn create_table(&self, table: &TableName, select: &str) -> Result<u64> {
+        self.forget_memo();
+        self.count_created("OR REPLACE", &table.to_string(), select)
+    }
+
     /// For small results of text, INTEGER or wider, DOUBLE, BOOLEAN, TIMESTAMPTZ and their lists.
     pub fn query(&self, sql: &str) -> Result<Vec<Row>> {
         self.run(sql)?.rows()
@@ -169,18 +175,7 @@ impl Session {
     /// [`Self::scratch`] under a name that starts with a [`Self::scratch_prefix`].
     pub fn scratch_as(&self, name: String, select: &str) -> Result<Scratch> {
         self.link.connection()?.undo_later(|| drop_statement(&name));
-        let created = self.run(&format!("CREATE TEMP TABLE {name} AS {select}"))?;
-        // DuckDB runs a PIVOT as several statements, and the count of the last is lost.
-        let rows = match created.rows_changed()? {
-            Some(rows) => rows,
-            None => self
-                .query_row(&format!("SELECT count(*) FROM {name}"))?
-                .count(0),
-        };
-        if rows == 0 {
-            let left_empty = &mut self.transaction.borrow_mut().left_empty;
-            left_empty.insert(name.to_ascii_lowercase());
-        }
+        let rows = self.count_created("TEMP", &name, select)?;
         let scratch = Scratch { name, rows };
         self.scratch_live.borrow_mut().push(scratch.clone());
         Ok(scratch)

@@ -25,6 +25,23 @@ impl Session {
         }
         Ok(rows)
     }
+
+    /// Runs `CREATE <modifier> TABLE`, and returns the table's number of rows.
+    pub(super) fn count_created(&self, modifier: &str, table: &str, select: &str) -> Result<u64> {
+        let created = self.run(&format!("CREATE {modifier} TABLE {table} AS {select}"))?;
+        // DuckDB runs a PIVOT as several statements, and the count of the last is lost.
+        let rows = match created.rows_changed()? {
+            Some(rows) => rows,
+            None => {
+                (self.query_row(&format!("SELECT system.main.count(*) FROM {table}"))?).count(0)
+            }
+        };
+        if rows == 0 {
+            let left_empty = &mut self.transaction.borrow_mut().left_empty;
+            left_empty.insert(table.to_ascii_lowercase());
+        }
+        Ok(rows)
+    }
 }
 
 /// The name, in lower case, of the table that one of our statements puts rows in.

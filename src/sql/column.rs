@@ -77,16 +77,16 @@ impl Column {
     pub fn spelling(&self, value: &str) -> Option<String> {
         if self.ty == "VARIANT" {
             Some(format!(
-                "encode(variant_typeof({value}) || CAST({value} AS VARCHAR))"
+                "system.main.encode(system.main.variant_typeof({value}) || CAST({value} AS VARCHAR))"
             ))
         } else if self.is_nested() {
             Some(format!(
-                "encode(replace(CAST({value} AS VARCHAR), '-nan', 'nan'))"
+                "system.main.encode(system.main.replace(CAST({value} AS VARCHAR), '-nan', 'nan'))"
             ))
         } else if self.is_text() {
-            Some(format!("encode({value})"))
+            Some(format!("system.main.encode({value})"))
         } else if self.is_float() {
-            Some(format!("({value} = 0 AND signbit({value}))"))
+            Some(format!("({value} = 0 AND system.main.signbit({value}))"))
         } else if matches!(self.ty.as_str(), "INTERVAL" | "TIME WITH TIME ZONE") {
             Some(format!("CAST({value} AS VARCHAR)"))
         } else {

@@ -18,6 +18,17 @@ pub const WEIGHT: &str = "_duckstring_d";
 /// The freshness of the run that wrote a row.
 pub const FRESHNESS: &str = "_duckstring_f";
 
+/// Where the built-in functions are. A user's macro comes before one that is called by its bare name.
+pub const BUILT_IN: &str = "system.main.";
+
+/// The name by which to call one of DuckDB's functions, or of ours.
+pub fn built_in(function: &str) -> String {
+    match is_reserved(function) {
+        true => function.into(),
+        false => format!("{BUILT_IN}{function}"),
+    }
+}
+
 pub fn is_reserved(column: &str) -> bool {
     column.to_ascii_lowercase().starts_with(RESERVED_PREFIX)
 }
@@ -83,7 +94,10 @@ impl TableName {
     /// The condition that keeps `duckdb_tables()` and the like to its database. Without one, a
     /// process's first listing parses all of DuckDB's own views.
     pub fn in_database(&self) -> String {
-        format!("lower(database_name) = lower({})", literal(&self.database))
+        format!(
+            "system.main.lower(database_name) = system.main.lower({})",
+            literal(&self.database)
+        )
     }
 
     /// The condition that finds it in `duckdb_tables()` and the like, whose name column differs.
@@ -130,9 +144,14 @@ pub fn user_columns(mut columns: Vec<Column>) -> Vec<Column> {
 pub fn shown(columns: &[Column], alias: &str) -> String {
     let pair = |column: &Column| {
         let (label, name) = (literal(&format!("{} = ", column.name)), column.quoted());
-        format!("{label} || coalesce(left(CAST({alias}.{name} AS VARCHAR), 100), 'NULL')")
+        format!(
+            "{label} || coalesce(system.main.left(CAST({alias}.{name} AS VARCHAR), 100), 'NULL')"
+        )
     };
-    format!("concat_ws(', ', {})", list(columns.iter().map(pair)))
+    format!(
+        "system.main.concat_ws(', ', {})",
+        list(columns.iter().map(pair))
+    )
 }
 
 /// A short text that differs for any other `text`.

@@ -21,8 +21,8 @@ pub fn identity(columns: &[Column]) -> Vec<String> {
 /// too low over an outer join. It would then take every sum for 0. `| 0` has no known range.
 pub fn consolidate(columns: &[Column], relation: &str) -> String {
     format!(
-        "SELECT {}, CAST(sum({WEIGHT} | 0) AS BIGINT) AS {WEIGHT} FROM {relation} \
-         GROUP BY {} HAVING sum({WEIGHT} | 0) <> 0",
+        "SELECT {}, CAST(system.main.sum({WEIGHT} | 0) AS BIGINT) AS {WEIGHT} FROM {relation} \
+         GROUP BY {} HAVING system.main.sum({WEIGHT} | 0) <> 0",
         names(columns),
         list(identity(columns)),
     )
@@ -35,7 +35,7 @@ pub fn consolidate(columns: &[Column], relation: &str) -> String {
 pub fn expand(columns: &[Column], relation: &str) -> String {
     let names = names(columns);
     format!(
-        "SELECT {names} FROM (SELECT {names}, unnest(system.main.range({WEIGHT})) AS _duckstring_copy \
+        "SELECT {names} FROM (SELECT {names}, system.main.unnest(system.main.range({WEIGHT})) AS _duckstring_copy \
          FROM {relation} WHERE {WEIGHT} > 0), (SELECT 1 AS _duckstring_once)"
     )
 }

@@ -117,7 +117,7 @@ impl Table<'_> {
         let tally = self.tally(scrutiny)?;
         let rows = tally.over(&self.columns, relation);
         self.session
-            .query(&format!("SELECT max({WEIGHT}) FROM ({rows})"))?;
+            .query(&format!("SELECT system.main.max({WEIGHT}) FROM ({rows})"))?;
         Ok(tally)
     }
 
@@ -152,8 +152,8 @@ impl Table<'_> {
             Some(pairs) if self.has_exact_key() => (pairs.updated, pairs.is_repeated),
             _ => {
                 let row = self.session.query_row(&format!(
-                    "SELECT sum(least(added, removed)), max(added) > 1 FROM (\
-                     SELECT sum(greatest({WEIGHT}, 0)), sum(greatest(-{WEIGHT}, 0)) \
+                    "SELECT system.main.sum(system.main.least(added, removed)), system.main.max(added) > 1 FROM (\
+                     SELECT system.main.sum(system.main.greatest({WEIGHT}, 0)), system.main.sum(system.main.greatest(-{WEIGHT}, 0)) \
                      FROM {relation} GROUP BY {}) AS keys(added, removed)",
                     names(&self.key)
                 ))?;

@@ -74,7 +74,7 @@ impl Trickle {
         }
         if self.mode == Mode::Merge {
             let first = History::direct(self).touched_state(&self.floor_f.sql());
-            let owed = format!("SELECT count(*) FROM ({first}) WHERE {WEIGHT} < 0");
+            let owed = format!("SELECT system.main.count(*) FROM ({first}) WHERE {WEIGHT} < 0");
             if session.query_row(&owed)?.count(0) > 0 {
                 return Ok(Some("its changelog adds rows that the table lacks".into()));
             }

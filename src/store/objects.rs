@@ -143,7 +143,9 @@ impl Trickle {
     fn is_own_database(&self, names_database: bool) -> String {
         let [schema, name] =
             [&self.schema, &self.companion("window").name].map(|name| literal(name));
-        let call = format!(r"'\.(' || regexp_escape({schema}) || '\.)?' || regexp_escape({name})");
+        let call = format!(
+            r"'\.(' || system.main.regexp_escape({schema}) || '\.)?' || system.main.regexp_escape({name})"
+        );
         let named = literal(if names_database { &self.database } else { "" });
         let values = [("schema", &*schema), ("call", &call), ("named", &named)];
         fill(include_str!("../../sql/is_own_database.sql"), &values)
@@ -185,7 +187,7 @@ impl Trickle {
         ];
         statements.push(format!(
             "CREATE {} MACRO {}(previous_f, f, _duckstring_floor := {}) AS TABLE \
-             SELECT w.* FROM query_table(_duckstring_floor), ({}) AS w",
+             SELECT w.* FROM system.main.query_table(_duckstring_floor), ({}) AS w",
             if replace_macro { "OR REPLACE" } else { "" },
             self.companion("window"),
             literal(&floor_view),

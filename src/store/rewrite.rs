@@ -9,10 +9,10 @@ use crate::sql::{Column, TableName, find, ident, list, literal};
 /// Of a row of `duckdb_tables()`: it has no index, constraint, trigger or default but its mark,
 /// which a new table would lack, and nothing forbids dropping it. DuckDB 1.5 lists no view
 /// that depends on an altered table.
-pub(super) const IS_PLAIN: &str = "index_count = 0 AND NOT contains(sql, ' NOT NULL') \
-    AND len(string_split(sql, ' DEFAULT(')) <= 2 \
+pub(super) const IS_PLAIN: &str = "index_count = 0 AND NOT system.main.contains(sql, ' NOT NULL') \
+    AND system.main.len(system.main.string_split(sql, ' DEFAULT(')) <= 2 \
     AND table_oid NOT IN (SELECT objid FROM system.main.duckdb_dependencies()) \
-    AND NOT current_setting('enable_view_dependencies')";
+    AND NOT system.main.current_setting('enable_view_dependencies')";
 
 /// Replaces a table, keeping its comment and those of the columns that stay. Returns its rows.
 pub(super) fn rewrite(session: &Session, table: &TableName, select: &str) -> Result<u64> {
@@ -24,7 +24,7 @@ pub(super) fn rewrite(session: &Session, table: &TableName, select: &str) -> Res
         "SELECT comment, CAST(NULL AS VARCHAR) FROM system.main.duckdb_tables() {commented} \
              UNION ALL SELECT comment, column_name FROM system.main.duckdb_columns() {commented}"
     ))?;
-    let rows = session.execute(&format!("CREATE OR REPLACE TABLE {table} AS {select}"))?;
+    let rows = session.create_table(table, select)?;
     let columns = session.columns(table)?;
     for row in comments {
         let subject = match row.text(1).map(|name| find(&columns, name)) {
@@ -81,7 +81,10 @@ pub(super) fn sorted(select: &str, columns: &[Column], by: &[String]) -> String 
     // DuckDB 1.5 rebuilds a bare column from its sort key, which loses the sign of a zero.
     let term = |name: &String| match find(columns, name) {
         Some(column) if column.ty.contains("FLOAT") || column.ty.contains("DOUBLE") => {
-            format!("create_sort_key({}, 'asc nulls last')", ident(name))
+            format!(
+                "system.main.create_sort_key({}, 'asc nulls last')",
+                ident(name)
+            )
         }
         _ => ident(name),
     };

@@ -199,7 +199,7 @@ impl<'a> Table<'a> {
     /// The query for [`Self::measure`].
     pub fn measuring(&self) -> String {
         let (fingerprint, name) = (self.fingerprint(), &self.name);
-        format!("SELECT count(*), _duckstring_checksum({fingerprint}, 1) FROM {name}")
+        format!("SELECT system.main.count(*), _duckstring_checksum({fingerprint}, 1) FROM {name}")
     }
 
     /// The columns that tell its rows apart; none for a bag.
@@ -292,7 +292,7 @@ impl<'a> Table<'a> {
     fn delete(&self, delta: &str, matching: &str) -> Result<u64> {
         let table = &self.name;
         let gone = format!(
-            "(SELECT *, row_number() OVER () AS _duckstring_row FROM {delta} WHERE {WEIGHT} < 0) AS d"
+            "(SELECT *, system.main.row_number() OVER () AS _duckstring_row FROM {delta} WHERE {WEIGHT} < 0) AS d"
         );
         let delete_matches = format!(
             "DELETE FROM {table} AS t USING {delta} AS d WHERE d.{WEIGHT} < 0 AND {matching}"
@@ -302,14 +302,14 @@ impl<'a> Table<'a> {
         } else if find(&self.columns, "rowid").is_none() {
             return self.session.execute(&format!(
                 "DELETE FROM {table} WHERE rowid IN (SELECT t.rowid FROM {table} AS t JOIN {gone} \
-                 ON {matching} QUALIFY row_number() OVER (PARTITION BY d._duckstring_row) <= -d.{WEIGHT})"
+                 ON {matching} QUALIFY system.main.row_number() OVER (PARTITION BY d._duckstring_row) <= -d.{WEIGHT})"
             ));
         }
         // A column hides the real rowid, so delete every copy and put back those that stay.
         let stored = list(self.columns.iter().map(|c| format!("t.{}", c.quoted())));
         let staying = self.session.scratch(&format!(
             "SELECT {stored} FROM {table} AS t JOIN {gone} ON {matching} \
-             QUALIFY row_number() OVER (PARTITION BY d._duckstring_row) > -d.{WEIGHT}"
+             QUALIFY system.main.row_number() OVER (PARTITION BY d._duckstring_row) > -d.{WEIGHT}"
         ))?;
         let deleted = self.session.execute(&delete_matches)?;
         let names = names(&self.columns);
@@ -354,7 +354,7 @@ impl<'a> Table<'a> {
         // A window sorts, and so gets by on less memory than a GROUP BY of distinct keys.
         self.example(&format!(
             "SELECT {shown} FROM (SELECT {key} FROM {} \
-             QUALIFY row_number() OVER (PARTITION BY {key}) > 1) AS t ORDER BY 1",
+             QUALIFY system.main.row_number() OVER (PARTITION BY {key}) > 1) AS t ORDER BY 1",
             self.name
         ))
     }
@@ -369,7 +369,8 @@ impl<'a> Table<'a> {
         if !summary.repeats {
             return Ok(());
         }
-        let twice = format!("(SELECT * REPLACE (least({WEIGHT}, 2) AS {WEIGHT}) FROM {delta})");
+        let twice =
+            format!("(SELECT * REPLACE (system.main.least({WEIGHT}, 2) AS {WEIGHT}) FROM {delta})");
         self.at(format!("({})", zset::expand(&self.columns, &twice)))
             .refuse_duplicate_keys()
     }

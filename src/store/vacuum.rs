@@ -37,7 +37,7 @@ pub(super) fn vacuum(
         if table.schema == SCHEMA {
             if is_sparse(
                 session
-                    .query_row(&format!("SELECT count(*) {rows}"))?
+                    .query_row(&format!("SELECT system.main.count(*) {rows}"))?
                     .count(0),
             ) {
                 rewrite(session, &table, &rows)?;

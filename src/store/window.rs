@@ -54,7 +54,9 @@ pub fn window(
                 zset::expand(columns, &format!("({negated})"))
             } else {
                 let key = names(&key);
-                format!("SELECT {key} FROM ({change}) GROUP BY {key} HAVING sum({WEIGHT}) < 0")
+                format!(
+                    "SELECT {key} FROM ({change}) GROUP BY {key} HAVING system.main.sum({WEIGHT}) < 0"
+                )
             };
             format!("SELECT *, CAST(-1 AS BIGINT) AS {WEIGHT}, false AS {FULL} FROM ({gone})")
         }
@@ -224,7 +226,7 @@ impl<'a> History<'a> {
             zset::negated(&self.columns, "later"),
         ];
         let events = format!(
-            "SELECT {names}, {FRESHNESS}, {WEIGHT} > 0 AS comes, unnest(system.main.range(abs({WEIGHT}))) \
+            "SELECT {names}, {FRESHNESS}, {WEIGHT} > 0 AS comes, system.main.unnest(system.main.range(system.main.abs({WEIGHT}))) \
              FROM (FROM later UNION ALL BY NAME SELECT *, {floor} AS {FRESHNESS} FROM ({}))",
             zset::sum(&self.columns, &first)
         );
@@ -232,8 +234,8 @@ impl<'a> History<'a> {
         format!(
             "WITH later AS ({later}) \
              SELECT {names}, {floor} AS came, {open} AS went FROM {rows} AS t ANTI JOIN later ON {same} \
-             UNION ALL SELECT {names}, min({FRESHNESS}) FILTER (comes), min({FRESHNESS}) FILTER (NOT comes) \
-             FROM (SELECT *, row_number() OVER (PARTITION BY {identity}, comes ORDER BY {FRESHNESS}) AS nth \
+             UNION ALL SELECT {names}, system.main.min({FRESHNESS}) FILTER (comes), system.main.min({FRESHNESS}) FILTER (NOT comes) \
+             FROM (SELECT *, system.main.row_number() OVER (PARTITION BY {identity}, comes ORDER BY {FRESHNESS}) AS nth \
              FROM ({events})) GROUP BY {identity}, nth"
         )
     }

@@ -243,7 +243,8 @@ impl<'a> Situation<'a> {
         if is_over(*share) && !delta.consolidated && !delta.inserts_only {
             let net = zset::consolidate(&plan.columns_read(at), &delta.relation);
             let sql = format!(
-                "SELECT greatest(sum(greatest({WEIGHT}, 0)), sum(greatest(-{WEIGHT}, 0))) FROM ({net})"
+                "SELECT system.main.greatest(system.main.sum(system.main.greatest({WEIGHT}, 0)), \
+                 system.main.sum(system.main.greatest(-{WEIGHT}, 0))) FROM ({net})"
             );
             *share = self.catalogs.session.query_row(&sql)?.count(0) as f64 / rows.max(1) as f64;
         }
@@ -276,7 +277,7 @@ impl<'a> Situation<'a> {
             return Ok(false);
         };
         let moved = format!(
-            "SELECT count(*) FROM ({})",
+            "SELECT system.main.count(*) FROM ({})",
             zset::consolidate(&deciding, &delta.relation)
         );
         Ok(self.catalogs.session.query_row(&moved)?.count(0) == 0)

@@ -10,6 +10,7 @@ use super::tables::aliased;
 use crate::error::{Result, no_rule};
 use crate::frontend::ast;
 use crate::ir::{Comparison, Expr, Kind, MatchKind, Op, Rel, formula};
+use crate::sql::built_in;
 
 /// Table functions whose rows follow from their arguments alone.
 pub const GENERATORS: &[&str] = &[
@@ -164,7 +165,11 @@ impl Lowering<'_> {
         let name = ast::function_name(&table["function"]);
         let is_plain = ast::items(join, "using_columns").is_empty()
             && ast::text(join, "ref_type") != "NATURAL";
-        if !is_plain || !matches!(how, "INNER" | "LEFT") || !GENERATORS.contains(&name.as_str()) {
+        if !is_plain
+            || !matches!(how, "INNER" | "LEFT")
+            || !GENERATORS.contains(&name.as_str())
+            || self.lookups.user_macro(&table["function"])?.is_some()
+        {
             return Err(no_rule(format!(
                 "this lateral use of {name} has no delta rule"
             )));
@@ -185,7 +190,7 @@ impl Lowering<'_> {
         } else {
             ")"
         };
-        let call = Expr::listed(Kind::Other, &format!("{name}("), arguments, end);
+        let call = Expr::listed(Kind::Other, &(built_in(&name) + "("), arguments, end);
         let probe = format!(
             "SELECT t.* FROM {}, {call} AS t",
             self.stand_in_row(call.columns())

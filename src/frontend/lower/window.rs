@@ -10,7 +10,7 @@ use super::select::Clauses;
 use crate::error::{Result, no_rule};
 use crate::frontend::ast;
 use crate::ir::{Col, Expr, Extent, Frame, Kind, Modifiers, Op, Ordering, Rel, WindowCall, unique};
-use crate::sql::ident;
+use crate::sql::{BUILT_IN, ident};
 
 /// The calls found so far, under the keys that they share.
 type Partitions = Vec<(Vec<Col>, Vec<(Col, WindowCall)>)>;
@@ -126,7 +126,7 @@ impl Lowering<'_> {
             ""
         };
         let (mut head, mut arguments) = (
-            Pieces::new(format!("{}({distinct}", ident(&function))),
+            Pieces::new(format!("{BUILT_IN}{}({distinct}", ident(&function))),
             vec![],
         );
         for (name, argument) in ast::named_arguments(node) {

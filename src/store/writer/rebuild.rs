@@ -34,15 +34,13 @@ impl Writer<'_> {
         );
         (self.trickle.cluster.unsorted, self.is_sorted) = (0, true);
         let written = match self.session.kind_of(&table)? {
-            None => self
-                .session
-                .execute(&format!("CREATE TABLE {table} AS {select}"))?,
+            None => self.session.create_table(&table, &select)?,
             Some(RelationKind::Table) => rewrite(self.session, &table, &select)?,
             // The rows may come from the view that they replace.
             Some(RelationKind::View) => {
                 let rows = self.session.scratch(&select)?.name;
                 self.session.drop_relation(&table)?;
-                (self.session).execute(&format!("CREATE TABLE {table} AS FROM {rows}"))?
+                self.session.create_table(&table, &format!("FROM {rows}"))?
             }
         };
         if !is_new {
@@ -119,7 +117,7 @@ impl Writer<'_> {
         let indexes = self.session.query(&format!(
             "SELECT 'the index ' || index_name FROM system.main.duckdb_indexes() WHERE {its} \
              UNION ALL SELECT constraint_text FROM system.main.duckdb_constraints() WHERE {its} \
-             AND constraint_type = 'PRIMARY KEY' AND list_contains(constraint_column_names, {})",
+             AND constraint_type = 'PRIMARY KEY' AND system.main.list_contains(constraint_column_names, {})",
             literal(&stored.name)
         ))?;
         let value = stored.cast("CAST", &name, wider);

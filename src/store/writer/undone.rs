@@ -25,7 +25,8 @@ impl Writer<'_> {
                 format!("({})", zset::consolidate(columns, &rows))
             };
             let opposed = |sign: &str| {
-                format!("sum(greatest(least({sign}earlier.{WEIGHT}, {sign}(-this.{WEIGHT})), 0))")
+                let both = format!("{sign}earlier.{WEIGHT}, {sign}(-this.{WEIGHT})");
+                format!("system.main.sum(system.main.greatest(system.main.least({both}), 0))")
             };
             let sums = self.session.query_row(&format!(
                 "SELECT {}, {} FROM {} AS earlier JOIN {} AS this ON {}",
