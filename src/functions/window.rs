@@ -5,7 +5,8 @@ use super::target;
 use crate::error::{Result, bail};
 use crate::session::{Arguments, Body, Session, TableFunction, Type};
 use crate::sql::find;
-use crate::store::window::{self, Shape};
+use crate::store::Reader;
+use crate::store::window::Shape;
 
 /// The two columns of `trickle_versions`, and the options that rename them.
 const VALIDITY: [&str; 2] = ["valid_from", "valid_to"];
@@ -48,18 +49,18 @@ fn select_window(session: &Session, arguments: &Arguments) -> Result<String> {
         ("upserts", Shape::Upserts),
         ("deletes", Shape::Deletes),
     ];
-    window::window(
-        &trickle,
-        freshness(session, arguments, "previous_f")?,
-        freshness(session, arguments, "f")?,
-        arguments.choice("shape", &shapes)?.unwrap_or(Shape::ZSet),
-    )
+    let reader = Reader::Window {
+        previous_f: freshness(session, arguments, "previous_f")?,
+        f: freshness(session, arguments, "f")?,
+        shape: arguments.choice("shape", &shapes)?.unwrap_or(Shape::ZSet),
+    };
+    reader.bind(arguments.required_text("name")?, &trickle)
 }
 
 fn select_as_of(session: &Session, arguments: &Arguments) -> Result<String> {
     let (_, trickle) = target::intact(session, arguments.required_text("name")?)?;
     match freshness(session, arguments, "f")? {
-        Some(f) => window::as_of(&trickle, f),
+        Some(f) => Reader::AsOf(f).bind(arguments.required_text("name")?, &trickle),
         None => bail!("f must not be NULL"),
     }
 }
@@ -78,5 +79,5 @@ fn select_versions(session: &Session, arguments: &Arguments) -> Result<String> {
     if named[0].eq_ignore_ascii_case(named[1]) {
         bail!("valid_from and valid_to must differ");
     }
-    Ok(window::versions(&trickle, named))
+    Reader::Versions(named.map(Into::into)).bind(arguments.required_text("name")?, &trickle)
 }

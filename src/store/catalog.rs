@@ -259,6 +259,12 @@ impl Catalog {
         (record.expect("it has a record"), run.map(|(_, run)| run))
     }
 
+    /// The record `id`, to be changed. What changes is stored with its run in this call.
+    pub fn record_mut(&mut self, id: &str) -> &mut Trickle {
+        let record = self.trickles.iter_mut().find(|trickle| trickle.id == id);
+        record.expect("it has a record")
+    }
+
     /// Drops a Trickle and all that belongs to it.
     pub fn remove(&mut self, session: &Session, id: &str) -> Result<()> {
         self.settle(session)?;
@@ -268,6 +274,35 @@ impl Catalog {
             self.forgotten.push(id.into());
         }
         Ok(())
+    }
+
+    /// Lets changelog views and window macros see the floors that this call has moved.
+    pub fn store_floors(&mut self, session: &Session) -> Result<()> {
+        let mut rows = vec![];
+        for trickle in &self.trickles {
+            let (now, id) = ((trickle.floor_f, trickle.trimmed), &trickle.id);
+            let Some(stored) = self.stored.get_mut(id) else {
+                continue;
+            };
+            let floor = [
+                ("floor_f", serde_json::json!(now.0)),
+                ("trimmed", now.1.into()),
+            ];
+            let floor = Fields::from_iter(floor.map(|(name, value)| (name.into(), value)));
+            if floor.iter().any(|(name, it)| stored.get(name) != Some(it)) {
+                self.last_serial += 1;
+                rows.push(format!(
+                    "({FORMAT}, {}, {}, {}, {}, {}, NULL)",
+                    self.last_serial,
+                    literal(id),
+                    json(&floor)?,
+                    now.0.sql(),
+                    now.1,
+                ));
+                Arc::make_mut(stored).extend(floor);
+            }
+        }
+        self.insert(session, rows)
     }
 
     /// Writes what has changed. Call it once, last in the transaction.
@@ -333,6 +368,10 @@ impl Catalog {
             }
         }
         self.runs.clear();
+        self.insert(session, rows)
+    }
+
+    fn insert(&mut self, session: &Session, rows: Vec<String>) -> Result<()> {
         self.stored_rows += rows.len();
         if !rows.is_empty() {
             let (schema, rows) = (self.schema(), join(rows, ", "));

@@ -147,6 +147,10 @@ impl<'a> Catalogs<'a> {
                 ..view.table_named(name)
             });
         }
+        for read in view.provenance.iter().flat_map(|it| &it.reads) {
+            let found = self.find(read, &view.database)?.map(|it| it.table());
+            tables.extend(found.filter(|it| !tables.contains(it)));
+        }
         Ok(tables)
     }
 

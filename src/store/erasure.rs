@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::objects::hidden;
 use super::table::{self, Checksum};
 use super::trickle::random;
-use super::{Catalog, Freshness, Mode, Trickle};
+use super::{Catalog, Freshness, Mode, Trickle, window};
 use crate::error::Result;
 use crate::session::{Scratch, Session};
 use crate::sql::{
@@ -21,6 +21,9 @@ pub struct Erasure {
     pub f: Freshness,
     /// Tells it from another at the same freshness.
     pub token: u64,
+    /// If it was passed on from upstream, the token of the last that began here, or 0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub own_token: Option<u64>,
 }
 
 /// The keys to erase: a table, and its columns.
@@ -45,13 +48,10 @@ impl Trickle {
         let (table, keys) = (self.table(), &keys.table.name);
         let doomed = format!("{table} AS t SEMI JOIN {keys} AS d ON {matching}");
         let removed = self.discount(session, &zset::weighted(&self.columns, &doomed, -1))?;
-        for table in [table, self.deletions()].iter().chain(&self.logs()) {
-            let columns = session.shape(table)?.map(|shape| shape.columns);
-            if columns.is_some_and(|all| held_in.iter().all(|own| find(&all, own).is_some())) {
-                session.execute(&format!(
-                    "DELETE FROM {table} AS t USING {keys} AS d WHERE {matching}"
-                ))?;
-            }
+        for table in self.holders_of(session, held_in)? {
+            session.execute(&format!(
+                "DELETE FROM {table} AS t USING {keys} AS d WHERE {matching}"
+            ))?;
         }
         Ok(removed)
     }
@@ -90,8 +90,89 @@ impl Trickle {
         self.delete_changes(session, "true")
     }
 
-    /// Ends an erasure, after which no reader can go on from where it was.
-    pub fn seal_erasure(&mut self, session: &Session) -> Result<()> {
+    /// Forgets the changes of a merge Trickle up to its run at `f`.
+    pub fn erase_history_until(&mut self, session: &Session, f: Freshness) -> Result<()> {
+        if f >= self.f {
+            return self.erase_history(session);
+        } else if f > self.floor_f {
+            (self.floor_f, self.trimmed) = (f, false);
+        }
+        self.delete_changes(session, &format!("{FRESHNESS} <= {}", f.sql()))
+    }
+
+    /// The token of the latest erasure that began in it, or 0.
+    pub fn own_erasure(&self) -> u64 {
+        (self.erasure).map_or(0, |it| it.own_token.unwrap_or(it.token))
+    }
+
+    /// For a record that does not say which erasures have reached it: whether it was cleaned, or
+    /// its history begins, after this one.
+    pub fn is_past(&self, erasure: Erasure) -> bool {
+        self.floor_f > erasure.f || self.erasure.is_some_and(|own| own.f >= erasure.f)
+    }
+
+    /// Whether it holds on to rows that its source no longer has.
+    pub fn keeps_rows(&self) -> bool {
+        self.mode == Mode::Append || !self.feed.sequence_by.is_empty()
+    }
+
+    /// Whether its table and its log still have every key that was written to it and not erased.
+    pub fn has_whole_history(&self) -> bool {
+        self.edits.is_empty() && self.floor_f == self.created_f && !self.trimmed
+    }
+
+    /// The keys of `root` that it holds in the columns `held_in`, and of which `root` has no trace
+    /// from before its latest erasure.
+    pub fn keys_unknown_to(
+        &self,
+        session: &Session,
+        root: &Trickle,
+        held_in: &[String],
+    ) -> Result<Keys> {
+        let columns = root.key_columns();
+        let pairs = held_in.iter().zip(&columns);
+        let own = list(pairs.map(|(own, key)| format!("{} AS {}", ident(own), key.quoted())));
+        let mut held = vec![];
+        for table in self.holders_of(session, held_in)? {
+            held.push(format!("SELECT {own} FROM {table}"));
+        }
+        let came = "_duckstring_came";
+        let until = root.erasure.map_or(root.f, |it| it.f).sql();
+        let mut known = vec![format!(
+            "SELECT {} FROM ({}) WHERE {came} <= {until}",
+            names(&columns),
+            window::versions(root, [came, "_duckstring_went"])
+        )];
+        if session.kind_of(&root.deletions())?.is_some() {
+            known.push(format!(
+                "SELECT {} FROM {}",
+                names(&columns),
+                root.deletions()
+            ));
+        }
+        let [held, known] = [held, known].map(|parts| parts.join(" UNION ALL "));
+        let table = session.scratch(&format!("({held}) EXCEPT ({known})"))?;
+        Ok(Keys { table, columns })
+    }
+
+    /// Those of its tables that have the columns `held_in`.
+    fn holders_of(&self, session: &Session, held_in: &[String]) -> Result<Vec<TableName>> {
+        let mut holders = vec![];
+        for table in [self.table(), self.deletions()]
+            .into_iter()
+            .chain(self.logs())
+        {
+            let columns = session.shape(&table)?.map(|shape| shape.columns);
+            if columns.is_some_and(|all| held_in.iter().all(|own| find(&all, own).is_some())) {
+                holders.push(table);
+            }
+        }
+        Ok(holders)
+    }
+
+    /// Ends an erasure, after which no reader can go on from where it was. `is_own` unless it was
+    /// passed on from a Trickle upstream.
+    pub fn seal_erasure(&mut self, session: &Session, is_own: bool) -> Result<()> {
         // These were kept for views alone, and may lack the key.
         if self.mode == Mode::Merge {
             self.delete_changes(session, &format!("{FRESHNESS} < {}", self.floor_f.sql()))?;
@@ -103,8 +184,11 @@ impl Trickle {
         if self.follows.is_some() {
             self.bookmark = serde_json::Value::Null;
         }
-        let token = random()? >> 1;
-        self.erasure = Some(Erasure { f: self.f, token });
+        self.erasure = Some(Erasure {
+            f: self.f,
+            token: random()? >> 1,
+            own_token: (!is_own).then(|| self.own_erasure()),
+        });
         self.progress.sever("rows were erased from it");
         self.create_readers(session, true)
     }

@@ -30,6 +30,8 @@ const INEXACT: [&str; 9] = [
 pub(super) enum Doubt {
     Rows,
     State,
+    /// Its state may hold something of rows that were erased.
+    Erased,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -49,10 +51,18 @@ impl Harm {
 }
 
 impl Trickle {
-    /// Why a view's stages cannot be built on, if an import has left them so.
+    /// Has a view's next run build its stages afresh.
+    pub fn doubt_state_after_erasure(&mut self) {
+        self.doubt = self.doubt.or(Some(Doubt::Erased));
+    }
+
+    /// Why a view's stages cannot be built on, if an import or an erasure has left them so.
     pub fn why_state_is_in_doubt(&self) -> Option<String> {
-        (self.doubt == Some(Doubt::State))
-            .then(|| "an export may have changed values in its state".into())
+        match self.doubt? {
+            Doubt::Rows => None,
+            Doubt::State => Some("an export may have changed values in its state".into()),
+            Doubt::Erased => Some("rows were erased upstream of it".into()),
+        }
     }
 }
 

@@ -16,6 +16,8 @@ mod lineage;
 mod mirror;
 mod objects;
 mod position;
+mod provenance;
+mod reader;
 mod report;
 mod reshape;
 mod retention;
@@ -39,6 +41,8 @@ pub use mirror::{
 };
 pub use objects::hidden;
 pub use position::{Changes, Position};
+pub use provenance::{Provenance, Reference, Root};
+pub use reader::{Reader, ReaderCall};
 pub use report::{Counts, Report, StepTime, Strategy};
 pub use retention::Retention;
 pub use takeover::OnExisting;

@@ -10,7 +10,7 @@ use super::import::Doubt;
 use super::position::Progress;
 use super::rewrite::Baseline;
 use super::table::Checksum;
-use super::{Erasure, Freshness, MirrorPosition, Position, Retention};
+use super::{Erasure, Freshness, MirrorPosition, Position, Provenance, Retention};
 use crate::error::{Error, Result};
 use crate::ir::Moment;
 use crate::sql::{Column, TableName, find};
@@ -67,6 +67,9 @@ pub struct Trickle {
     pub follows: Option<FollowRecord>,
     #[serde(default)]
     pub erasure: Option<Erasure>,
+    /// `None` for an inlet, and for a view or follower that last ran in an earlier format.
+    #[serde(default)]
+    pub provenance: Option<Arc<Provenance>>,
     /// The date order or decimal mark that text files have shown, by column in lower case.
     #[serde(default)]
     pub styles: BTreeMap<String, String>,

@@ -329,7 +329,7 @@ fn clean(
             report.reason = Some(join(reasons, "; "));
         }
     }
-    record.seal_erasure(session)?;
+    record.seal_erasure(session, true)?;
     report.counts.deleted += removed;
     *runner.reports.last_mut().expect("it has just run") = report.clone();
     drop(catalog);

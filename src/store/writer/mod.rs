@@ -148,6 +148,12 @@ impl<'a> Writer<'a> {
         self.trickle.follows = Some(record);
     }
 
+    /// Ends its history at this run, since rows were erased where its own come from.
+    pub fn erase_history(&mut self) -> Result<()> {
+        self.trickle.erase_history(self.session)?;
+        self.trickle.seal_erasure(self.session, true)
+    }
+
     /// Whether the Trickle had no run before this one.
     pub fn is_first_run(&self) -> bool {
         self.previous_f.is_none()
