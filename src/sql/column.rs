@@ -71,6 +71,18 @@ impl Column {
         }
     }
 
+    /// The column as a term of `ORDER BY` or `PARTITION BY`. DuckDB 1.5 rebuilds a bare column from
+    /// its sort key, which loses the sign of a zero.
+    pub fn sort_key(&self) -> String {
+        match self.ty.contains("FLOAT") || self.ty.contains("DOUBLE") {
+            true => format!(
+                "system.main.create_sort_key({}, 'asc nulls last')",
+                self.quoted()
+            ),
+            false => self.quoted(),
+        }
+    }
+
     /// An expression that separates values which SQL calls equal though they are stored
     /// differently: by collation, the sign of zero, or the form of an interval.
     /// `value` is SQL for a value of this column.

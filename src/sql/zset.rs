@@ -15,6 +15,12 @@ pub fn identity(columns: &[Column]) -> Vec<String> {
         .collect()
 }
 
+/// [`identity`] for a window's `PARTITION BY`.
+pub fn partition(columns: &[Column]) -> String {
+    let spellings = columns.iter().filter_map(|c| c.spelling(&c.quoted()));
+    list(columns.iter().map(Column::sort_key).chain(spellings))
+}
+
 /// Sums the weights of identical rows and leaves out those that cancel.
 ///
 /// DuckDB derives the range of a sum from its argument's range and a bound on the rows, which is
@@ -31,12 +37,12 @@ pub fn consolidate(columns: &[Column], relation: &str) -> String {
 /// Each row of positive weight, as many times as its weight.
 ///
 /// DuckDB 1.5 takes grouped rows to be distinct even after an unnest, and drops a left join to
-/// them. The cross join hides the grouping from it. Users may have a macro called `range`.
+/// them. The cross join hides the grouping from it.
 pub fn expand(columns: &[Column], relation: &str) -> String {
     let names = names(columns);
     format!(
-        "SELECT {names} FROM (SELECT {names}, system.main.unnest(system.main.range({WEIGHT})) AS _duckstring_copy \
-         FROM {relation} WHERE {WEIGHT} > 0), (SELECT 1 AS _duckstring_once)"
+        "SELECT {names} FROM (SELECT {names}, system.main.unnest(system.main.range({WEIGHT})) \
+         AS _duckstring_copy FROM {relation} WHERE {WEIGHT} > 0), (SELECT 1 AS _duckstring_once)"
     )
 }
 

@@ -167,11 +167,12 @@ impl Trickle {
         ))?;
         let history = format!("(FROM {log} WHERE {FRESHNESS} > {})", self.floor_f.sql());
         let (names, identity) = (names(columns), list(zset::identity(columns)));
+        let partition = zset::partition(columns);
         // A row must be there at least as often as any of its last changes add up to.
         let owed = session.scratch(&format!(
             "SELECT {names}, system.main.max({WEIGHT}) AS {WEIGHT} FROM (SELECT {names}, \
-             CAST(system.main.sum({WEIGHT}) OVER (PARTITION BY {identity} ORDER BY {FRESHNESS} DESC) AS BIGINT) AS {WEIGHT} \
-             FROM {history}) GROUP BY {identity} HAVING system.main.max({WEIGHT}) > 0"
+             CAST(system.main.sum({WEIGHT}) OVER (PARTITION BY {partition} ORDER BY {FRESHNESS} DESC) \
+             AS BIGINT) AS {WEIGHT} FROM {history}) GROUP BY {identity} HAVING system.main.max({WEIGHT}) > 0"
         ))?.name;
         let key = self.key_columns();
         let same = match key.is_empty() {

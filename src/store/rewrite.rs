@@ -78,16 +78,7 @@ impl Baseline {
 
 /// `select`, which has `columns`, in the order of those named in `by`.
 pub(super) fn sorted(select: &str, columns: &[Column], by: &[String]) -> String {
-    // DuckDB 1.5 rebuilds a bare column from its sort key, which loses the sign of a zero.
-    let term = |name: &String| match find(columns, name) {
-        Some(column) if column.ty.contains("FLOAT") || column.ty.contains("DOUBLE") => {
-            format!(
-                "system.main.create_sort_key({}, 'asc nulls last')",
-                ident(name)
-            )
-        }
-        _ => ident(name),
-    };
+    let term = |name: &String| find(columns, name).map_or(ident(name), Column::sort_key);
     match by {
         [] => select.into(),
         _ => format!("FROM ({select}) ORDER BY {}", list(by.iter().map(term))),

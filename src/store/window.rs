@@ -226,16 +226,20 @@ impl<'a> History<'a> {
             zset::negated(&self.columns, "later"),
         ];
         let events = format!(
-            "SELECT {names}, {FRESHNESS}, {WEIGHT} > 0 AS comes, system.main.unnest(system.main.range(system.main.abs({WEIGHT}))) \
+            "SELECT {names}, {FRESHNESS}, {WEIGHT} > 0 AS comes, \
+             system.main.unnest(system.main.range(system.main.abs({WEIGHT}))) \
              FROM (FROM later UNION ALL BY NAME SELECT *, {floor} AS {FRESHNESS} FROM ({}))",
             zset::sum(&self.columns, &first)
         );
         let identity = list(zset::identity(&self.columns));
+        let partition = zset::partition(&self.columns);
         format!(
             "WITH later AS ({later}) \
              SELECT {names}, {floor} AS came, {open} AS went FROM {rows} AS t ANTI JOIN later ON {same} \
-             UNION ALL SELECT {names}, system.main.min({FRESHNESS}) FILTER (comes), system.main.min({FRESHNESS}) FILTER (NOT comes) \
-             FROM (SELECT *, system.main.row_number() OVER (PARTITION BY {identity}, comes ORDER BY {FRESHNESS}) AS nth \
+             UNION ALL SELECT {names}, system.main.min({FRESHNESS}) FILTER (comes), \
+             system.main.min({FRESHNESS}) FILTER (NOT comes) \
+             FROM (SELECT *, system.main.row_number() \
+             OVER (PARTITION BY {partition}, comes ORDER BY {FRESHNESS}) AS nth \
              FROM ({events})) GROUP BY {identity}, nth"
         )
     }

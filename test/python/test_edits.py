@@ -167,6 +167,18 @@ def test_an_edit_to_any_other_row_shows_in_its_whole_history(priced):
     assert as_of(priced, 2) == [("jam", 1), ("oil", 7), ("tea", 2)]
 
 
+@pytest.mark.parametrize(
+    "value", ["'-0.0'::DOUBLE", "['-0.0'::FLOAT]", "INTERVAL 30 DAY", "'A' COLLATE NOCASE"]
+)
+def test_the_history_of_other_rows_keeps_its_exact_values(con, value):
+    call(con, f"CALL trickle_merge('t', $$SELECT 1 id, 0 x, {value} v$$, pk := 'id')")
+    call(con, f"CALL trickle_upsert('t', $$SELECT 2 id, 0 x, {value} v$$)")
+    con.execute("UPDATE t SET x = 5 WHERE id = 1")
+    call(con, "CALL trickle_repair('t')")
+    for history in ["t__changelog", "trickle_versions('t')"]:
+        assert_same_rows(con, f"SELECT v FROM {history} WHERE id = 2", f"SELECT {value} AS v")
+
+
 def test_a_window_across_an_edit_is_a_full_read(priced):
     priced.execute("DELETE FROM p WHERE item = 'oil'")
     write_salt(priced)
