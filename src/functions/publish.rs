@@ -49,6 +49,10 @@ fn run(session: &Session, arguments: &Arguments) -> Result<Vec<Row>> {
 
 /// Publishing writes to the database only if an inlet was changed by hand.
 fn take_in_edits(session: &Session, name: &str) -> Result<()> {
+    let health = session.read(|| target::recorded(session, name)?.1.health(session))?;
+    if !matches!(health, Health::Altered(_)) {
+        return Ok(());
+    }
     session.write(|| {
         let (mut catalog, trickle) = target::recorded(session, name)?;
         let Health::Altered(how) = trickle.health(session)? else {
