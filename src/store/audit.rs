@@ -169,7 +169,7 @@ impl Trickle {
                 let rest = rest.map(|it| {
                     format!(
                         "(SELECT {} FROM {} WHERE rowid >= {})",
-                        trickle.checksum_sql(session),
+                        trickle.checksum_sql(),
                         trickle.table(),
                         it.prefix.rowids
                     )
@@ -200,13 +200,6 @@ impl Trickle {
             }
         }
         Ok(())
-    }
-
-    fn checksum_sql(&self, session: &Session) -> String {
-        format!(
-            "_duckstring_checksum({}, 1)",
-            self.stored(session).fingerprint()
-        )
     }
 }
 
@@ -262,7 +255,7 @@ impl<'a> Auditor<'a> {
         let test = match self.last {
             _ if self.is_small() => format!(
                 "{} = CAST('{}' AS UHUGEINT)",
-                trickle.checksum_sql(self.session),
+                trickle.checksum_sql(),
                 trickle.checksum.0
             ),
             Some(last)
@@ -321,7 +314,7 @@ impl<'a> Auditor<'a> {
              _duckstring_checksum(digest, CAST(slot >= {last} AS BIGINT)), \
              coalesce(system.main.max(CASE WHEN slot < {UNCOMMITTED} THEN slot + 1 END), {first}) \
              FROM (SELECT {} AS digest, rowid AS slot FROM {table} WHERE rowid >= {first})",
-            trickle.stored(self.session).fingerprint()
+            trickle.digest_sql()
         ))?;
         let mut checksum = Checksum::read(&row, 1);
         checksum.add(sealed.map(|it| it.checksum).unwrap_or_default());

@@ -6,7 +6,7 @@ use super::window::History;
 use super::{Mode, Trickle};
 use crate::error::Result;
 use crate::session::Session;
-use crate::sql::{FRESHNESS, WEIGHT, find, user_columns};
+use crate::sql::{FRESHNESS, WEIGHT, find, names, user_columns};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Health {
@@ -43,7 +43,27 @@ impl Trickle {
 
     /// Notices any row edited by hand, by reading the whole table.
     pub fn check_contents(&self, session: &Session) -> Result<Health> {
-        Ok(self.judge(self.stored(session).measure()?))
+        let (checksum, table) = (self.checksum_sql(), self.table());
+        let row = session.query_row(&format!(
+            "SELECT system.main.count(*), {checksum} FROM {table}"
+        ))?;
+        Ok(self.judge((row.count(0), Checksum::read(&row, 1))))
+    }
+
+    /// A row's fingerprint; 0 for an appended row with a freshness that no run can have given it.
+    pub(super) fn digest_sql(&self) -> String {
+        let fingerprint = format!("_duckstring_fingerprint({})", names(&self.columns));
+        match self.mode {
+            Mode::Merge => fingerprint,
+            Mode::Append => format!(
+                "CASE WHEN {FRESHNESS} <= {} THEN {fingerprint} ELSE 0 END",
+                self.progress.changed_f.sql()
+            ),
+        }
+    }
+
+    pub(super) fn checksum_sql(&self) -> String {
+        format!("_duckstring_checksum({}, 1)", self.digest_sql())
     }
 
     /// Given the number of rows in its table, and their checksum.

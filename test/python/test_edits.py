@@ -91,6 +91,22 @@ def test_a_write_keeps_an_edit_that_another_connection_made(inlet, edit):
     shop.assert_goes_on()
 
 
+@pytest.mark.parametrize("size", [100, 3000])
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "UPDATE t SET _duckstring_f = '2999-01-01' WHERE id = 1",
+        "DELETE FROM t WHERE id = {0}; INSERT INTO t (id, x) VALUES ({0}, 1)",
+    ],
+)
+def test_an_appended_row_whose_freshness_was_edited_is_counted_once(size, edit):
+    shop = Shop(":memory:", "append", size)
+    shop.add_a_row()
+    shop.con.execute(edit.format(shop.size))
+    assert shop.refresh()["strategy"] == "full"
+    shop.assert_goes_on()
+
+
 def test_an_edit_that_commits_after_a_call_is_noticed_by_the_next():
     shop = Shop(":memory:", "upsert", 3000)
     for edit in [EDITS["update"], EDITS["same count"]]:

@@ -171,3 +171,15 @@ def test_a_full_disk(path, soak):
             pipeline.assert_whole(con)
     with connect(path) as con:
         pipeline.assert_verified(con)
+
+
+@pytest.mark.skipif(duckdb.__version__.startswith("1."), reason="DuckDB 1.5 has no triggers")
+@pytest.mark.parametrize("inlet", ["append", "upsert", "merge"])
+def test_a_write_whose_rows_do_not_add_up_changes_nothing(con, inlet):
+    write = f"CALL trickle_{inlet}('t', 'FROM range({{}}) r(id)', pk := 'id')".format
+    call(con, write(3))
+    con.execute("CREATE TRIGGER leak AFTER INSERT ON t FOR EACH STATEMENT DELETE FROM t WHERE id = 0")
+    with pytest.raises(duckdb.Error, match="does not add up: DuckDB counts 4 rows .* should be 5"):
+        call(con, write(5))
+    assert con.execute("SELECT list(id ORDER BY id) FROM t").fetchall() == [([0, 1, 2],)]
+    assert len(call(con, "FROM trickle_history('t')")) == 1
