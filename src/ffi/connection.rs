@@ -212,7 +212,9 @@ impl Outcome {
     /// Reads the statement's own count: on 1.5, `duckdb_rows_changed` is 0 for CREATE TABLE AS.
     pub fn rows_changed(mut self) -> Result<Option<u64>> {
         // SAFETY: the result is live, and owns the name.
-        if unsafe { borrowed_text(ffi::duckdb_column_name(&mut self.0, 0)) } != "Count" {
+        let name = unsafe { borrowed_text(ffi::duckdb_column_name(&mut self.0, 0)) };
+        // The second is for a table with a trigger.
+        if name != "Count" && name != "count_star()" {
             return Ok(None);
         }
         Ok(self.rows()?.first().map(|row| row.count(0)))

@@ -6,7 +6,6 @@ mod call;
 mod catalog;
 mod configure;
 mod copy;
-mod inserts;
 mod instance;
 mod link;
 mod lookup;
@@ -20,6 +19,7 @@ mod shape;
 mod table_function;
 mod test_clock;
 mod transaction;
+mod writes;
 
 pub use arguments::Arguments;
 pub use call::{Scratch, Session};

@@ -13,6 +13,7 @@ pub(super) struct Transaction {
     id: u64,
     /// The tables in which it has put no rows when it last tried.
     pub left_empty: HashSet<String>,
+    pub deleted_from: HashSet<String>,
     /// The databases whose rowids stay as they are, with the connection that sees to it if that
     /// is another.
     pinned: HashMap<String, Option<Link>>,
@@ -24,6 +25,7 @@ impl Default for Transaction {
         Self {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             left_empty: HashSet::new(),
+            deleted_from: HashSet::new(),
             pinned: HashMap::new(),
         }
     }

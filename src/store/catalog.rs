@@ -38,11 +38,12 @@ pub struct Catalog {
     needs_upgrade: bool,
     /// Whether every record has to be written afresh.
     is_outdated: bool,
+    /// Whether it has gained a few dozen rows since then.
+    is_crowded: bool,
     trickles: Vec<Trickle>,
     next_f: Freshness,
     /// Each record as it is stored, by id.
     stored: BTreeMap<String, Arc<Fields>>,
-    stored_rows: usize,
     last_serial: i64,
     runs: Vec<(String, Report)>,
     /// Where each Trickle that has run stood before, by id.
@@ -99,11 +100,11 @@ impl Catalog {
             was_foreign,
             needs_upgrade: was_foreign,
             is_outdated: false,
+            is_crowded: rows.len() > SPARE_ROWS + 4 * trickles.len(),
             mirrored: Mirror::ids_in(&trickles),
             next_f: after_latest.fold(Freshness::now(), Freshness::max),
             trickles,
             stored,
-            stored_rows: rows.len(),
             last_serial,
             runs: Vec::new(),
             loaded: BTreeMap::new(),
@@ -193,7 +194,8 @@ impl Catalog {
         Ok(())
     }
 
-    /// Makes good an upgrade, an import and any renames. It comes before every other write.
+    /// Makes good an upgrade, an import and any renames, and now and then frees space. It comes
+    /// before every other write.
     pub fn settle(&mut self, session: &Session) -> Result<()> {
         if std::mem::take(&mut self.needs_upgrade) {
             settle::upgrade(session, &self.database, &self.trickles)?;
@@ -224,6 +226,10 @@ impl Catalog {
             trickle
                 .put_up_companions(session, drops)
                 .map_err(|error| error.about(about))?;
+            self.is_outdated = true;
+        }
+        if std::mem::take(&mut self.is_crowded) {
+            vacuum(session, &self.database, &mut self.trickles)?;
             self.is_outdated = true;
         }
         Ok(())
@@ -331,13 +337,8 @@ impl Catalog {
                 _ => Written::WithDeletions,
             }
         })?;
-        let crowded = self.stored_rows > SPARE_ROWS + 4 * self.trickles.len();
-        if self.is_outdated || !self.forgotten.is_empty() || (crowded && !self.runs.is_empty()) {
+        if self.is_outdated || !self.forgotten.is_empty() {
             self.compact(session)?;
-        }
-        if crowded && !self.runs.is_empty() {
-            let written = Vec::from_iter(self.runs.iter().map(|(id, _)| id.clone()));
-            vacuum(session, &self.database, &mut self.trickles, &written)?;
         }
         let mut rows = Vec::new();
         for trickle in &self.trickles {
@@ -372,7 +373,6 @@ impl Catalog {
     }
 
     fn insert(&mut self, session: &Session, rows: Vec<String>) -> Result<()> {
-        self.stored_rows += rows.len();
         if !rows.is_empty() {
             let (schema, rows) = (self.schema(), join(rows, ", "));
             session.execute(&format!("INSERT INTO {schema}.catalog VALUES {rows}"))?;
@@ -395,7 +395,6 @@ impl Catalog {
         }
         self.is_outdated = false;
         self.stored.clear();
-        self.stored_rows = 0;
         Ok(())
     }
 

@@ -6,6 +6,7 @@
 use std::time::Instant;
 
 use super::objects::SEQUENCE;
+use super::rewrite::{Baseline, LOCK, rewrite};
 use super::table::{Checksum, Table, same_columns};
 use super::trickle::random;
 use super::{Catalog, Counts, Freshness, Mode, Report, Strategy, Trickle};
@@ -60,12 +61,11 @@ impl Trickle {
     ) -> Result<String> {
         let (recorded, had_columns) = (self.checksum, self.columns.clone());
         let just_before = Freshness(f.0 - 1);
-        if self.mode == Mode::Append {
-            self.stamp_inserted_rows(session)?;
-        }
+        let is_replaced = self.mode == Mode::Append && self.stamp_inserted_rows(session)?;
         let has_log = self.mode == Mode::Append || session.kind_of(&self.log())?.is_some();
         self.adopt_columns(session, has_log)?;
-        self.baseline = None;
+        // Others see the table as it was until we commit, and cannot write one that we replaced.
+        self.baseline = is_replaced.then(Baseline::default);
         self.baseline = Some(self.baseline());
         self.doubt = None;
         self.progress.sever(how);
@@ -95,18 +95,30 @@ impl Trickle {
     }
 
     /// Readers find new rows by their freshness, so none may lie ahead or lack one. Nor may a
-    /// replay of the last write take them for its own.
-    fn stamp_inserted_rows(&self, session: &Session) -> Result<()> {
+    /// replay of the last write take them for its own. Returns whether that replaced the table.
+    fn stamp_inserted_rows(&self, session: &Session) -> Result<bool> {
         let (table, last) = (self.table(), self.progress.changed_f);
         if find(&session.columns(&table)?, FRESHNESS).is_none() {
             bail!("its column {FRESHNESS} was removed by hand; trickle_drop it and load it again");
         }
-        session.execute(&format!(
-            "UPDATE {table} SET {FRESHNESS} = {} WHERE {FRESHNESS} IS NULL OR {FRESHNESS} > {}",
-            Freshness(last.0 - 1).sql(),
-            last.sql()
-        ))?;
-        Ok(())
+        let (stamp, last) = (Freshness(last.0 - 1).sql(), last.sql());
+        let is_unstamped = format!("{FRESHNESS} IS NULL OR {FRESHNESS} > {last}");
+        let first = format!("SELECT 1 FROM {table} WHERE {is_unstamped} LIMIT 1");
+        if session.query(&first)?.is_empty() {
+            return Ok(false);
+        }
+        if !self.is_plain(session)? {
+            let update = format!("UPDATE {table} SET {FRESHNESS} = {stamp} WHERE {is_unstamped}");
+            return session.execute(&update).map(|_| false);
+        }
+        // An UPDATE would hold back checkpoints, and on DuckDB 1.5 a change of columns.
+        let stamped = format!(
+            "SELECT * EXCLUDE ({LOCK}) REPLACE (CASE WHEN {is_unstamped} THEN {stamp} \
+             ELSE {FRESHNESS} END AS {FRESHNESS}) FROM {table}"
+        );
+        Baseline::measure(session, &table)?.exclude_writers(session, &table)?;
+        rewrite(session, &table, &stamped)?;
+        self.mark_table(session).map(|()| true)
     }
 
     /// Gives the record and the logs the table's columns. A view's table gets its own back.

@@ -14,6 +14,9 @@ pub(super) const IS_PLAIN: &str = "index_count = 0 AND NOT system.main.contains(
     AND table_oid NOT IN (SELECT objid FROM system.main.duckdb_dependencies()) \
     AND NOT system.main.current_setting('enable_view_dependencies')";
 
+/// The column that [`Baseline::exclude_writers`] adds.
+pub(super) const LOCK: &str = "_duckstring_lock";
+
 /// Replaces a table, keeping its comment and those of the columns that stay. Returns its rows.
 pub(super) fn rewrite(session: &Session, table: &TableName, select: &str) -> Result<u64> {
     let commented = format!(
@@ -60,9 +63,7 @@ impl Baseline {
         if self.columns.is_empty() {
             return Ok(());
         }
-        session.execute(&format!(
-            "ALTER TABLE {table} ADD COLUMN _duckstring_lock BOOLEAN"
-        ))?;
+        session.execute(&format!("ALTER TABLE {table} ADD COLUMN {LOCK} BOOLEAN"))?;
         let measure = Table::new(session, &table.to_string(), &self.columns, &[]).measuring();
         let latest = session.query_latest(&table.database, &measure)?;
         if latest.map(|row| (row.count(0), Checksum::read(&row, 1))) != Some(self.totals) {
@@ -102,13 +103,18 @@ impl Trickle {
         }
     }
 
-    /// Writes its table anew, in its order and without the rows that were deleted.
+    /// Writes its table anew, in its order and if possible without the rows that were deleted.
     pub(super) fn compact(&mut self, session: &Session) -> Result<()> {
-        if self.is_plain(session)? {
-            self.exclude_writers(session)?;
-        }
+        let is_safe = self.view.is_some() || session.can_alter(&self.table());
         let rows = format!("SELECT {} FROM {}", list(self.stored_names()), self.table());
-        expect_rows(&self.table(), self.refill(session, &rows)?, self.rows)
+        let written = match is_safe && self.is_plain(session)? {
+            true => {
+                self.exclude_writers(session)?;
+                self.replace_table(session, &rows)?
+            }
+            false => self.replace_rows(session, &rows)?,
+        };
+        expect_rows(&self.table(), written, self.rows)
     }
 
     pub(super) fn is_plain(&self, session: &Session) -> Result<bool> {
@@ -122,17 +128,25 @@ impl Trickle {
     /// Makes `select` all of its table's rows, and returns how many they are. That may read the
     /// table, and must have its types and collations.
     pub(super) fn refill(&mut self, session: &Session, select: &str) -> Result<u64> {
-        let (table, select) = (
-            self.table(),
-            sorted(select, &self.columns, &self.cluster.by),
-        );
-        self.cluster.unsorted = 0;
-        if !self.is_plain(session)? {
-            let rows = session.scratch(&select)?.name;
-            session.execute(&format!("DELETE FROM {table}"))?;
-            return session.execute(&format!("INSERT INTO {table} FROM {rows}"));
+        match self.is_plain(session)? {
+            true => self.replace_table(session, select),
+            false => self.replace_rows(session, select),
         }
-        let rows = rewrite(session, &table, &select)?;
+    }
+
+    fn replace_table(&mut self, session: &Session, select: &str) -> Result<u64> {
+        let rows = rewrite(session, &self.table(), &self.in_order(select))?;
         self.mark_table(session).map(|()| rows)
+    }
+
+    fn replace_rows(&mut self, session: &Session, select: &str) -> Result<u64> {
+        let (table, rows) = (self.table(), session.scratch(&self.in_order(select))?.name);
+        session.execute(&format!("DELETE FROM {table}"))?;
+        session.execute(&format!("INSERT INTO {table} FROM {rows}"))
+    }
+
+    fn in_order(&mut self, select: &str) -> String {
+        self.cluster.unsorted = 0;
+        sorted(select, &self.columns, &self.cluster.by)
     }
 }

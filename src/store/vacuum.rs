@@ -13,13 +13,7 @@ use crate::sql::{TableName, literal};
 /// A smaller table is scanned in about the time that any statement takes.
 const MIN_SLOTS: u64 = 200_000;
 
-/// `written` has the ids of the Trickles that this transaction has run.
-pub(super) fn vacuum(
-    session: &Session,
-    database: &str,
-    trickles: &mut [Trickle],
-    written: &[String],
-) -> Result<()> {
+pub(super) fn vacuum(session: &Session, database: &str, trickles: &mut [Trickle]) -> Result<()> {
     let large = session.query(&format!(
         "SELECT schema_name, table_name, estimated_size FROM system.main.duckdb_tables() \
          WHERE database_name = {} AND estimated_size > {MIN_SLOTS} AND {IS_PLAIN}",
@@ -44,7 +38,7 @@ pub(super) fn vacuum(
             }
         } else if let Some(trickle) = trickles.iter_mut().find(|it| it.table() == table)
             && is_sparse(trickle.rows)
-            && (written.contains(&trickle.id) || trickle.health(session)? == Health::Intact)
+            && trickle.health(session)? == Health::Intact
         {
             trickle.compact(session)?;
         }

@@ -107,6 +107,13 @@ def test_an_appended_row_whose_freshness_was_edited_is_counted_once(size, edit):
     shop.assert_goes_on()
 
 
+def test_a_write_may_add_a_column_after_a_row_was_inserted_by_hand():
+    shop = Shop(":memory:", "append", 100)
+    shop.con.execute(EDITS["insert"])
+    assert "by hand" in shop.write("SELECT 100 AS id, 1 AS x, 2 AS y")["reason"]
+    assert shop.refresh()["strategy"] == "full"
+
+
 def test_an_edit_that_commits_after_a_call_is_noticed_by_the_next():
     shop = Shop(":memory:", "upsert", 3000)
     for edit in [EDITS["update"], EDITS["same count"]]:

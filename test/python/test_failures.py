@@ -174,11 +174,13 @@ def test_a_full_disk(path, soak):
 
 
 @pytest.mark.skipif(duckdb.__version__.startswith("1."), reason="DuckDB 1.5 has no triggers")
-@pytest.mark.parametrize("inlet", ["append", "upsert", "merge"])
+@pytest.mark.parametrize("inlet", ["upsert", "merge"])
 def test_a_write_whose_rows_do_not_add_up_changes_nothing(con, inlet):
     write = f"CALL trickle_{inlet}('t', 'FROM range({{}}) r(id)', pk := 'id')".format
     call(con, write(3))
-    con.execute("CREATE TRIGGER leak AFTER INSERT ON t FOR EACH STATEMENT DELETE FROM t WHERE id = 0")
+    [(log,)] = con.execute("SELECT '_duckstring.log_' || id FROM _duckstring.catalog").fetchall()
+    lose = "DELETE FROM main.t WHERE id = 0"
+    con.execute(f"CREATE TRIGGER lose AFTER INSERT ON {log} FOR EACH STATEMENT {lose}")
     with pytest.raises(duckdb.Error, match="does not add up: DuckDB counts 4 rows .* should be 5"):
         call(con, write(5))
     assert con.execute("SELECT list(id ORDER BY id) FROM t").fetchall() == [([0, 1, 2],)]

@@ -101,6 +101,14 @@ def test_a_take_over_loses_no_row_that_another_connection_commits(db, inlet):
         assert call(db, f"SELECT count(*) AS n FROM {name}") == [{"n": 100001 + len(committed)}]
 
 
+def test_a_write_that_deletes_rows_may_also_sort_the_table(db):
+    rows = "SELECT range AS id, {} - range AS k FROM range({}, {})".format
+    call(db, f"CALL trickle_merge('t', '{rows(0, 0, 10)}', pk := 'id', cluster_by := 'k')")
+    call(db, f"CALL trickle_upsert('t', '{rows(1, 5, 130000)}')")
+    assert db.execute("FROM t LIMIT 1").fetchall() == [(129999, -129998)]
+    assert call(db, "SELECT ok FROM trickle_verify('t')") == [{"ok": True}]
+
+
 def test_a_table_with_an_index_is_taken_over(db):
     db.execute("CREATE TABLE t (id INT PRIMARY KEY, x INT); CREATE INDEX by_x ON t (x)")
     db.execute("INSERT INTO t VALUES (1, 1)")
