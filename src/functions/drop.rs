@@ -4,7 +4,8 @@ use super::target;
 use crate::error::{Result, bail};
 use crate::session::{Arguments, Body, Row, Session, TableFunction, Type};
 use crate::sql::list;
-use crate::store::{Catalog, Health, Trickle};
+use crate::store::Catalogs;
+use crate::view::dependants;
 
 pub fn function() -> TableFunction {
     TableFunction {
@@ -27,14 +28,17 @@ fn run(session: &Session, arguments: &Arguments) -> Result<Vec<Row>> {
             true => target::find(session, name)?,
             false => Some(target::recorded(session, name)?),
         };
-        let Some((mut catalog, trickle)) = found else {
+        let Some((catalog, trickle)) = found else {
             return Ok(Vec::new());
         };
-        let doomed = with_dependants(session, &catalog, trickle)?;
+        let catalogs = Catalogs::new(session);
+        catalogs.adopt(catalog);
+        let doomed = [vec![trickle.clone()], dependants(&catalogs, &trickle)?].concat();
         if !cascade && doomed.len() > 1 {
             let names = list(doomed[1..].iter().map(|view| &view.name));
             bail!("these views depend on it: {names}; drop them first, or add cascade := true");
         }
+        let mut catalog = catalogs.of(&trickle.database)?;
         for trickle in &doomed {
             catalog.remove(session, &trickle.id)?;
         }
@@ -44,21 +48,4 @@ fn run(session: &Session, arguments: &Arguments) -> Result<Vec<Row>> {
             .map(|trickle| Row(vec![trickle.name.into()]))
             .collect())
     })
-}
-
-/// `first`, then every view downstream of it that still has its table.
-fn with_dependants(session: &Session, catalog: &Catalog, first: Trickle) -> Result<Vec<Trickle>> {
-    let mut found = vec![first];
-    let mut next = 0;
-    while let Some(id) = found.get(next).map(|trickle| trickle.id.clone()) {
-        for view in catalog.dependants(&id) {
-            if found.iter().all(|known| known.id != view.id)
-                && view.check(session)? != Health::Missing
-            {
-                found.push(view.clone());
-            }
-        }
-        next += 1;
-    }
-    Ok(found)
 }

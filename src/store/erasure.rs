@@ -73,7 +73,7 @@ impl Trickle {
     /// Takes a Z-set of retractions off the record's totals, and returns their number.
     fn discount(&mut self, session: &Session, retractions: &str) -> Result<u64> {
         let totals = session.query_row(&format!(
-            "SELECT -sum({WEIGHT}), _duckstring_checksum(_duckstring_fingerprint({}), {WEIGHT}) \
+            "SELECT -system.main.sum({WEIGHT}), _duckstring_checksum(_duckstring_fingerprint({}), {WEIGHT}) \
              FROM ({retractions})",
             names(&self.columns)
         ))?;
@@ -109,11 +109,6 @@ impl Trickle {
     /// its history begins, after this one.
     pub fn is_past(&self, erasure: Erasure) -> bool {
         self.floor_f > erasure.f || self.erasure.is_some_and(|own| own.f >= erasure.f)
-    }
-
-    /// Whether it holds on to rows that its source no longer has.
-    pub fn keeps_rows(&self) -> bool {
-        self.mode == Mode::Append || !self.feed.sequence_by.is_empty()
     }
 
     /// Whether its table and its log still have every key that was written to it and not erased.
@@ -180,8 +175,8 @@ impl Trickle {
         for table in self.file_tables() {
             session.drop_relation(&table)?;
         }
-        // A cursor is a value of some row.
-        if self.follows.is_some() {
+        // A cursor is a value of some row. A place in a published directory is not.
+        if self.follows.is_some() && self.bookmark["drawn"].is_null() {
             self.bookmark = serde_json::Value::Null;
         }
         self.erasure = Some(Erasure {
@@ -235,10 +230,10 @@ impl Catalog {
         let ids = list(ids.iter().map(|id| literal(id)));
         for table in ["catalog", "runs"].map(|name| hidden(self.database(), name)) {
             let reasoned = format!(
-                "FROM {table} WHERE id IN ({ids}) AND json_extract_string(run, 'reason') IS NOT NULL"
+                "FROM {table} WHERE id IN ({ids}) AND system.main.json_extract_string(run, 'reason') IS NOT NULL"
             );
             let cleared = session.scratch(&format!(
-                r#"SELECT * REPLACE (json_merge_patch(run, '{{"reason": null}}') AS run) {reasoned}"#
+                r#"SELECT * REPLACE (system.main.json_merge_patch(run, '{{"reason": null}}') AS run) {reasoned}"#
             ))?;
             if cleared.rows > 0 {
                 session.execute(&format!(

@@ -10,10 +10,12 @@ use serde::{Deserialize, Serialize};
 use super::directory::{Directory, checksum};
 use super::manifest::{self, Manifest, Part};
 use crate::error::{Error, Result, bail};
+use crate::inlet::Input;
+use crate::inlet::keyed::erased::ErasedKeys;
 use crate::session::{Session, parse_name};
 use crate::sql::{TableName, WEIGHT, names, zset};
 use crate::store::table::{self, same_columns};
-use crate::store::{Catalog, Mode, Position, Report, Spec, Strategy, Writer};
+use crate::store::{Catalog, Mode, Position, Report, Spec, Strategy, Trickle, Writer};
 
 /// DuckDB removes the old manifest just before it renames the new one, so a reader may find none.
 const MANIFEST_RETRIES: [Duration; 3] = [
@@ -30,6 +32,9 @@ struct Bookmark {
     drawn: String,
     /// Where that draw left the local Trickle.
     local: Position,
+    /// The token of the publisher's latest erasure then, or 0. Absent from older records.
+    #[serde(default)]
+    erasure: Option<u64>,
 }
 
 /// `spec` gives the freshness and the retention; the manifest gives the rest.
@@ -127,22 +132,40 @@ struct Draw<'a> {
 
 impl Draw<'_> {
     fn run(&self, writer: &mut Writer) -> Result<(Strategy, Option<String>)> {
-        writer.audit(false)?;
-        let outcome = self.land(writer)?;
-        if writer.trickle().checksum != self.manifest.checksum {
+        let owes_erasure = !writer.is_new() && self.owes_erasure(writer.trickle());
+        let erased = ErasedKeys::of(self.session, writer.trickle())?;
+        let (strategy, mut reason) = self.land(writer, &erased)?;
+        if erased.is_empty() && writer.trickle().checksum != self.manifest.checksum {
             return Err(self.damaged());
+        }
+        if owes_erasure {
+            writer.erase_history()?;
+            reason = Some("its publisher erased rows, so its history was trimmed".into());
         }
         let bookmark = Bookmark {
             drawn: self.manifest.state().into(),
+            erasure: Some(self.manifest.erasure.map_or(0, |it| it.token)),
             local: writer.trickle().position(),
         };
         writer.set_bookmark(serde_json::json!(bookmark));
-        Ok(outcome)
+        Ok((strategy, reason))
     }
 
-    fn land(&self, writer: &mut Writer) -> Result<(Strategy, Option<String>)> {
+    /// Whether the history of `local` may hold rows that the publisher has erased.
+    fn owes_erasure(&self, local: &Trickle) -> bool {
+        let Some(erasure) = self.manifest.erasure else {
+            return false;
+        };
+        let bookmark = Bookmark::deserialize(&local.bookmark).ok();
+        match bookmark.and_then(|it| it.erasure) {
+            Some(token) => token != erasure.token,
+            None => !local.is_past(erasure),
+        }
+    }
+
+    fn land(&self, writer: &mut Writer, erased: &ErasedKeys) -> Result<(Strategy, Option<String>)> {
         if writer.is_new() {
-            self.replace(writer)?;
+            self.replace(writer, erased)?;
             return Ok((Strategy::Initial, None));
         }
         let local = writer.trickle();
@@ -152,7 +175,7 @@ impl Draw<'_> {
             .whole
             .or(is_taken_over.then_some("it was not drawn before"))
         {
-            self.replace(writer)?;
+            self.replace(writer, erased)?;
             return Ok((Strategy::Full, Some(reason.into())));
         }
         let Ok(bookmark) = bookmark else {
@@ -169,13 +192,15 @@ impl Draw<'_> {
             }
             None => "the directory does not hold the changes since the last draw",
             Some([]) => return Ok((Strategy::Skipped, None)),
+            // Only the whole state can then be checked against the manifest.
+            Some(_) if !erased.is_empty() => "it keeps erased keys out",
             Some(parts) => {
                 return self
                     .apply(writer, parts)
                     .map(|()| (Strategy::Incremental, None));
             }
         };
-        self.replace(writer)?;
+        self.replace(writer, erased)?;
         Ok((Strategy::Full, Some(reason.into())))
     }
 
@@ -192,8 +217,18 @@ impl Draw<'_> {
     }
 
     /// Writes the whole state, as a change wherever the local table can take one.
-    fn replace(&self, writer: &mut Writer) -> Result<()> {
-        let (columns, state) = (self.manifest.user_columns(), self.state()?);
+    fn replace(&self, writer: &mut Writer, erased: &ErasedKeys) -> Result<()> {
+        let (columns, mut state) = (self.manifest.user_columns(), self.state()?);
+        if !erased.is_empty() {
+            let published = Input::of(self.session, self.session.scratch(&state)?.name)?;
+            let rows = format!("({})", zset::weighted(&columns, &published.relation, 1));
+            if checksum(self.session, &columns, &rows)? != self.manifest.checksum {
+                return Err(self.damaged());
+            }
+            state = erased
+                .keep_out(self.session, writer, published)?
+                .select(&columns);
+        }
         let stored = &writer.trickle().columns;
         if !writer.is_new()
             && columns

@@ -42,7 +42,9 @@ pub fn define(
             definition.accepted = known.accepted;
             definition.settings = known.settings.with_search_path(&session.search_path());
         }
-        runner.run(&table, definition, None)?;
+        let mut order = Order::new(runner, run, &table.database);
+        order.define(&table, definition)?;
+        order.finish()?;
         if replaced.is_some() {
             refuse_reading_itself(&runner.sources.catalogs, &table)?;
         }
@@ -71,7 +73,9 @@ pub fn follow(
         if let Some(known) = known.filter(|known| known.source == source) {
             definition.settings = known.settings.with_search_path(&session.search_path());
         }
-        Order::new(runner, run, &table.database).pull(&table, &definition, own)?;
+        let mut order = Order::new(runner, run, &table.database);
+        order.pull(&table, &definition, own)?;
+        order.finish()?;
         Ok(table.database)
     })
 }
@@ -92,7 +96,9 @@ pub fn refresh(
             } else if runner.sources.catalogs.live(&view.table())?.is_none() {
                 bail!("its table was dropped or replaced; call trickle_follow again");
             }
-            Order::new(runner, run, &view.database).run_with_upstream(&view)?;
+            let mut order = Order::new(runner, run, &view.database);
+            order.run_with_upstream(&view)?;
+            order.finish()?;
             return Ok(view.database);
         }
         let database = session.search_path().database().to_string();
@@ -102,6 +108,7 @@ pub fn refresh(
         for trickle in trickles.iter().filter(|trickle| trickle.is_refreshed()) {
             order.visit(&trickle.table())?;
         }
+        order.finish()?;
         Ok(database)
     })
 }

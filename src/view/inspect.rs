@@ -50,7 +50,8 @@ fn is_stale_upstream(
     let definition = Definition::of(view)?;
     let compiled = compiled(&sources.catalogs, &definition)?;
     let mut is_stale = lag(sources, view, &definition, &compiled)? == Lag::Stale;
-    for table in compiled.plan.source_tables() {
+    let had = sources.catalogs.recorded_sources(view)?;
+    for table in compiled.plan.source_tables().chain(&had) {
         if !is_stale && let Some(source) = sources.catalogs.intact(table)? {
             is_stale = is_stale_upstream(sources, &source, known)?;
         }
@@ -146,16 +147,16 @@ fn beyond_rounding(columns: &[Column], difference: &str) -> String {
             &format!("(SELECT * REPLACE ({sign}{WEIGHT} AS {WEIGHT}) FROM {difference})"),
         );
         format!(
-            "(SELECT *, row_number() OVER ({partition} {order}) AS _duckstring_n FROM ({rows}))"
+            "(SELECT *, system.main.row_number() OVER ({partition} {order}) AS _duckstring_n FROM ({rows}))"
         )
     };
     let close = floats.iter().map(|column| {
         let tolerance = if column.ty == "FLOAT" { "1e-6" } else { "1e-9" };
         let (a, b) = (format!("a.{}", column.quoted()), format!("b.{}", column.quoted()));
-        format!("{a} IS NOT DISTINCT FROM {b} OR (isfinite({a} - {b}) AND abs({a} - {b}) <= {tolerance} * greatest(abs({a}), abs({b}), 1e-3))")
+        format!("{a} IS NOT DISTINCT FROM {b} OR (system.main.isfinite({a} - {b}) AND system.main.abs({a} - {b}) <= {tolerance} * system.main.greatest(system.main.abs({a}), system.main.abs({b}), 1e-3))")
     });
     format!(
-        "SELECT count(*) FROM {} AS a FULL JOIN {} AS b ON a._duckstring_n = b._duckstring_n AND {} \
+        "SELECT system.main.count(*) FROM {} AS a FULL JOIN {} AS b ON a._duckstring_n = b._duckstring_n AND {} \
          WHERE a._duckstring_n IS NULL OR b._duckstring_n IS NULL OR ({}) IS NOT TRUE",
         side(""),
         side("-"),

@@ -2,24 +2,30 @@
 
 mod call;
 mod choice;
+mod cleaning;
 mod compile;
 mod cost;
 mod definition;
 mod dependants;
 mod erase;
 mod explain;
+mod history;
 mod inspect;
 mod order;
+mod provenance;
+mod reads;
 mod retry;
 mod run;
 mod signature;
 mod sizing;
 mod tables;
 mod tree;
+mod turn;
 mod weigh;
 
 pub use call::{define, follow, refresh};
 pub use definition::{Options, StrategyOption, Threshold};
+pub use dependants::dependants;
 pub use erase::erase;
 pub use explain::{Detail, explain};
 pub use inspect::{against_recompute, staleness};

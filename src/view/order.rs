@@ -1,14 +1,15 @@
 //! The order in which views and followers are refreshed: each after those that it reads, and none
 //! in a cycle.
 
-use super::compile::compiled;
-use super::definition::{Definition, Options, StrategyOption, Threshold};
+use super::cleaning::Erasing;
+use super::definition::Definition;
+use super::reads::Reads;
 use super::run::{RunOptions, Runner, cycle};
+use super::turn::Turn;
 use crate::error::{Error, Result};
-use crate::follow::{self, Origin, Pull};
-use crate::physical::Plan;
-use crate::sql::{TableName, join, mentions};
-use crate::store::{Catalogs, Mode, Trickle};
+use crate::follow;
+use crate::sql::TableName;
+use crate::store::{Catalogs, Trickle};
 
 /// Walks the views of one database. One transaction writes one database, so a view in another is
 /// read as it stands.
@@ -16,9 +17,13 @@ pub struct Order<'r, 'a> {
     runner: &'r mut Runner<'a>,
     options: &'r RunOptions,
     database: &'r str,
+    /// With one, only the Trickles that it reaches are run.
+    erasing: Option<&'r Erasing>,
     /// The views that are waiting for the one in hand, and then that one.
     waiting: Vec<TableName>,
     done: Vec<TableName>,
+    /// The ids of those from which rows were erased.
+    cleaned: Vec<String>,
 }
 
 impl<'r, 'a> Order<'r, 'a> {
@@ -27,96 +32,25 @@ impl<'r, 'a> Order<'r, 'a> {
             runner,
             options,
             database,
+            erasing: None,
             waiting: vec![],
             done: vec![],
+            cleaned: vec![],
+        }
+    }
+
+    /// For the dependants of `root`, from which keys have just been erased.
+    pub fn after_erasing(self, root: &Trickle, erasing: &'r Erasing) -> Self {
+        Self {
+            erasing: Some(erasing),
+            done: vec![root.table()],
+            cleaned: vec![root.id.clone()],
+            ..self
         }
     }
 
     fn catalogs(&self) -> &Catalogs<'a> {
         &self.runner.sources.catalogs
-    }
-
-    pub fn run_with_upstream(&mut self, view: &Trickle) -> Result<()> {
-        let table = view.table();
-        if let Some(definition) = follow::Definition::of(view).map_err(|e| e.about(&view.name))? {
-            // The sources it had come first, as its query may only bind to their new columns.
-            self.waiting.push(table.clone());
-            for source in self.catalogs().recorded_sources(view)? {
-                self.visit(&source)?;
-            }
-            self.waiting.pop();
-            return self.pull(&table, &definition, &RunOptions::default());
-        }
-        let about_it = |error: Error| error.about(format!("view {}", view.name));
-        let definition = Definition::of(view).map_err(about_it)?;
-        self.waiting.push(table.clone());
-        // The sources it had come first, as its query may only bind to their new columns.
-        for source in self.catalogs().recorded_sources(view)? {
-            self.visit(&source)?;
-        }
-        let compiled = compiled(self.catalogs(), &definition).map_err(about_it)?;
-        let runs = self.done.len();
-        for source in compiled.plan.source_tables() {
-            self.visit(source)?;
-        }
-        for source in self.mentioned_views(&compiled.plan)? {
-            self.visit(&source)?;
-        }
-        self.waiting.pop();
-        let still_valid = (self.done.len() == runs).then_some(compiled);
-        self.runner
-            .run(&table, definition, still_valid)
-            .map_err(about_it)?;
-        self.done.push(table);
-        Ok(())
-    }
-
-    /// Runs a follower after all that it reads.
-    pub fn pull(
-        &mut self,
-        table: &TableName,
-        definition: &follow::Definition,
-        own: &RunOptions,
-    ) -> Result<()> {
-        let session = self.catalogs().session;
-        let about_it =
-            |error: Error| error.about(format!("{} follows {}", table.name, definition.source));
-        session.apply(&definition.settings)?;
-        let origin = Origin::of(session, &definition.source).map_err(about_it)?;
-        self.waiting.push(table.clone());
-        let (reads, mentioned) = match &origin {
-            Origin::Table(source) => (vec![source.clone()], vec![]),
-            Origin::Query { select, .. } => {
-                let query = as_view(definition, select);
-                let plan = &compiled(self.catalogs(), &query).map_err(about_it)?.plan;
-                let tables = Vec::from_iter(plan.source_tables().cloned());
-                (tables, self.mentioned_views(plan)?)
-            }
-            Origin::Files(_) | Origin::Published(_) => (vec![], vec![]),
-        };
-        for source in reads.iter().chain(&mentioned) {
-            self.visit(source)?;
-        }
-        self.waiting.pop();
-        session.apply(&definition.settings)?;
-        let pull = Pull {
-            session,
-            definition,
-            f: self.options.f,
-            retention: own.retention.clone(),
-            cluster_by: own.cluster_by.clone(),
-            reads_all: self.options.strategy == Some(StrategyOption::Full),
-        };
-        let report = pull.run(
-            &mut *self.catalogs().of(self.database)?,
-            table,
-            &origin,
-            &reads,
-        );
-        self.runner.reports.push(report.map_err(about_it)?);
-        self.runner.sources.written(table, true);
-        self.done.push(table.clone());
-        Ok(())
     }
 
     /// Refreshes `table` if it is a view or a follower that has not had its turn.
@@ -127,63 +61,101 @@ impl<'r, 'a> Order<'r, 'a> {
         if self.done.contains(table) || !table.database.eq_ignore_ascii_case(self.database) {
             return Ok(());
         }
+        let is_due = |it: &Trickle| self.erasing.is_none_or(|all| all.holders.contains(&it.id));
         match self.catalogs().live(table)? {
-            Some((view, _)) if view.is_refreshed() => self.run_with_upstream(&view),
+            Some((it, _)) if it.is_refreshed() && is_due(&it) => self.run_with_upstream(&it),
             _ => Ok(()),
         }
     }
 
-    /// A `PIVOT` or `query_table` hides what it reads, so the views that its text names go first,
-    /// unless they read one that is waiting. A false match only changes the order.
-    fn mentioned_views(&self, plan: &Plan) -> Result<Vec<TableName>> {
-        let hidden = plan
-            .symbols
-            .sources
-            .iter()
-            .filter(|source| source.table.is_none());
-        let text = join(hidden.map(|source| &source.relation), " ");
-        if text.is_empty() {
-            return Ok(vec![]);
+    pub fn run_with_upstream(&mut self, view: &Trickle) -> Result<()> {
+        let table = view.table();
+        // The sources it had come first, as its query may only bind to their new columns.
+        let had = self.catalogs().recorded_sources(view)?;
+        self.visit_upstream(&table, had.iter())?;
+        if let Some(definition) = follow::Definition::of(view).map_err(|e| e.about(&view.name))? {
+            return self.pull(&table, &definition, &RunOptions::default());
         }
-        let catalog = self.catalogs().of(self.database)?;
-        let named = catalog
-            .trickles()
-            .iter()
-            .filter(|view| mentions(&text, &view.name));
-        let named = Vec::from_iter(named.map(Trickle::table));
-        drop(catalog);
-        let mut free = vec![];
-        for view in named {
-            if self
-                .catalogs()
-                .chain_to(&self.waiting, &view, &mut vec![])?
-                .is_none()
-            {
-                free.push(view);
+        let about_it = |error: Error| error.about(format!("view {}", view.name));
+        let definition = Definition::of(view).map_err(about_it)?;
+        let reads = loop {
+            let reads = Reads::of_view(self.catalogs(), &definition).map_err(about_it)?;
+            if !self.visit_upstream(&table, reads.trickles())? {
+                break reads;
+            }
+        };
+        self.take_turn(&table, &reads, |turn| turn.run_view(definition))
+            .map_err(about_it)
+    }
+
+    /// Runs a view under a new definition, on its sources as they stand.
+    pub fn define(&mut self, table: &TableName, definition: Definition) -> Result<()> {
+        let reads = Reads::of_view(self.catalogs(), &definition)?;
+        let (itself, mut seen) = (std::slice::from_ref(table), vec![]);
+        for source in &reads.indirect {
+            if let Some(chain) = self.catalogs().chain_to(itself, source, &mut seen)? {
+                return Err(cycle(itself.iter().chain(&chain)));
             }
         }
-        Ok(free)
+        self.take_turn(table, &reads, |turn| turn.run_view(definition))
     }
-}
 
-/// A follower's query as a view, so that the compiler says which tables it reads.
-pub fn as_view(follower: &follow::Definition, select: &str) -> Definition {
-    Definition {
-        query: select.into(),
-        options: Options {
-            pk: vec![],
-            mode: Mode::Merge,
-            strategy: StrategyOption::Full,
-            p: Threshold::default(),
-            fail_on_conflict: true,
-            log_drops: true,
-            is_p_given: false,
-            is_unlogged: false,
-        },
-        settings: follower.settings.clone(),
-        fallback: None,
-        sizes: vec![],
-        builtins: Default::default(),
-        accepted: String::new(),
+    /// Runs a follower after all that it reads.
+    pub fn pull(
+        &mut self,
+        table: &TableName,
+        definition: &follow::Definition,
+        own: &RunOptions,
+    ) -> Result<()> {
+        let subject = match self.erasing {
+            Some(_) => table.name.clone(),
+            None => format!("{} follows {}", table.name, definition.source),
+        };
+        let about_it = |error: Error| error.about(&subject);
+        let (origin, reads) = loop {
+            let (origin, reads) =
+                Reads::of_follower(self.catalogs(), definition).map_err(about_it)?;
+            if !self.visit_upstream(table, reads.trickles())? {
+                break (origin, reads);
+            }
+        };
+        self.take_turn(table, &reads, |turn| turn.pull(definition, &origin, own))
+            .map_err(about_it)
+    }
+
+    /// Call it last.
+    pub fn finish(self) -> Result<()> {
+        match self.cleaned.is_empty() {
+            true => Ok(()),
+            false => (self.catalogs().of(self.database)?)
+                .erase_traces(self.catalogs().session, &self.cleaned),
+        }
+    }
+
+    /// Returns whether any of the `sources` of `table` ran.
+    fn visit_upstream<'t>(
+        &mut self,
+        table: &TableName,
+        mut sources: impl Iterator<Item = &'t TableName>,
+    ) -> Result<bool> {
+        let runs = self.done.len();
+        self.waiting.push(table.clone());
+        sources.try_for_each(|source| self.visit(source))?;
+        self.waiting.pop();
+        Ok(self.done.len() > runs)
+    }
+
+    fn take_turn(
+        &mut self,
+        table: &TableName,
+        reads: &Reads,
+        work: impl FnOnce(&mut Turn) -> Result<()>,
+    ) -> Result<()> {
+        let (options, erasing) = (self.options, self.erasing);
+        let mut turn = Turn::begin(self.runner, options, erasing, table, reads, &self.done)?;
+        work(&mut turn)?;
+        self.cleaned.extend(turn.end()?);
+        self.done.push(table.clone());
+        Ok(())
     }
 }

@@ -29,14 +29,18 @@ VIEWS = {
     "changes": ("SELECT note, count(*) AS n FROM person__changelog GROUP BY ALL", ""),
     "hidden": ("SELECT note FROM query_table('person')", ""),
     "versions": ("SELECT note, valid_to IS NULL AS is_current FROM trickle_versions('person')", ""),
+    "histogram": ("FROM histogram_values(person, note)", ""),
+    "veiled": ("SELECT city, max(note) AS note FROM query_table('veil') GROUP BY city", ""),
+    "macro": ("SELECT note FROM person__window(NULL, NULL)", ""),
     "staged": ("SELECT upper(note) AS note FROM staging", ""),
 }
 NEEDS = {"second": ["copy", "joined"], "third": ["extremes"]}
 
 
 def holders(con, text):
-    """The tables of the database in which any value holds `text`."""
-    tables = "SELECT schema_name, table_name FROM duckdb_tables() WHERE NOT temporary"
+    """The tables of the current database in which any value holds `text`."""
+    tables = """SELECT schema_name, table_name FROM duckdb_tables()
+        WHERE database_name = current_database()"""
     search = f"WHERE contains(lower(_row::VARCHAR), {literal(text)}) LIMIT 1"
     return [
         name
@@ -96,6 +100,7 @@ def erase_at_random(con, rng, share, directory):
 
     write(0)
     con.execute("CREATE VIEW staging AS SELECT note FROM person")
+    con.execute("CREATE VIEW veil AS FROM person")
     con.execute("CALL trickle_follow('twin', 'person', pk := 'who')")
     for name, (query, options) in views.items():
         con.execute(f"CALL trickle_view('{name}', $${query}$${options})")
@@ -286,5 +291,183 @@ def test_a_key_of_several_columns_is_matched_as_it_is_stored(con, tmp_path):
     reports = call(con, f"CALL trickle_erase('far.t', {keys})")
     assert [(run["name"], run["deleted"]) for run in reports] == [("t", 1), ("v", 1)]
     assert con.execute("SELECT note FROM far.v__changelog").fetchall() == [("open",)]
-    assert call(con, "CALL trickle_refresh()")[0]["reason"] == "source t: rows were erased from it"
-    assert con.execute("FROM near").fetchall() == [("open",)]
+    [report] = call(con, "CALL trickle_refresh()")
+    assert report["reason"].startswith("source t: rows were erased from it; its history was trim")
+    assert con.execute("SELECT note FROM near__changelog").fetchall() == [("open",)]
+
+
+def write(con, turn, name="person", who=("ann", "bob"), inlet="merge"):
+    batch = f"SELECT who, who || ' {turn}' AS note FROM unnest({list(who)}) v(who)"
+    con.execute(f"CALL trickle_{inlet}('{name}', $${batch}$$, pk := 'who')")
+
+
+@pytest.mark.parametrize(
+    "function, query",
+    [
+        ("view", "FROM histogram_values(person, note)"),
+        ("view", "FROM query_table('veil')"),
+        ("view", "SELECT who, note FROM person__window(NULL, NULL)"),
+        ("view", "PIVOT person ON note USING count(*)"),
+        ("view", "PIVOT veil ON who || ' ' USING max(note)"),
+        ("view", "SELECT note, count(*) AS n FROM past GROUP BY note"),
+        ("view", "SELECT note FROM trickle_versions('copy')"),
+        ("follow", "past"),
+    ],
+)
+def test_an_erasure_reaches_a_reader_however_it_names_the_trickle(con, function, query):
+    write(con, 1)
+    con.execute(f"""
+        CALL trickle_view('copy', 'FROM person');
+        CREATE VIEW veil AS FROM person;
+        CREATE VIEW past AS SELECT who, note FROM trickle_versions('person');
+        CALL trickle_{function}('a', $${query}$$);
+        CALL trickle_view('b', 'FROM a')""")
+    write(con, 2)
+    con.execute("CALL trickle_refresh()")
+    assert set(erase(con, "ann")) == {"person", "copy", "a", "b"}
+    for _ in range(2):
+        assert not holders(con, "ann ")
+        assert not con.execute("FROM duckdb_columns() WHERE column_name LIKE '%ann %'").fetchall()
+        assert rows(con, "FROM b") == rows(con, "FROM past" if query == "past" else query)
+        con.execute("CALL trickle_refresh()")
+
+
+@pytest.mark.parametrize("how", ["view", "follow", "sql view", "append"])
+def test_an_erasure_reaches_what_has_stopped_reading_the_trickle(con, how):
+    def define(table):
+        if how == "sql view":
+            con.execute(f"CREATE OR REPLACE VIEW veil AS FROM {table}")
+            table = "veil"
+        function, options = "follow" if how == "follow" else "view", DROPPING * (how == "append")
+        con.execute(f"CALL trickle_{function}('v', 'FROM {table}', pk := 'who'{options})")
+
+    write(con, 1)
+    write(con, 1, "other", ["cy"])
+    define("person")
+    con.execute("CALL trickle_view('w', 'SELECT note FROM v')")
+    define("other")
+    con.execute("CALL trickle_view('x', 'SELECT note FROM v')")
+    write(con, 2, "other", ["cy", "dan"])
+    con.execute("CALL trickle_refresh()")
+    reached = set(erase(con, "ann"))
+    assert not holders(con, "ann ")
+    if how == "append":
+        assert con.execute("FROM w ORDER BY 1").fetchall() == [("bob 1",), ("cy 1",), ("dan 2",)]
+    else:
+        assert reached == {"person", "v", "w"}
+        later = "SELECT note FROM trickle_versions('v') ORDER BY 1"
+        assert con.execute(later).fetchall() == [("cy 1",), ("cy 2",), ("dan 2",)]
+        assert set(erase(con, "bob")) == {"person"}
+    erase(con, "bob")
+    assert not holders(con, "bob ")
+
+
+def test_a_history_that_showed_the_key_otherwise_is_trimmed(con):
+    write(con, 1)
+    con.execute("CALL trickle_view('v', 'SELECT upper(who) AS who, note FROM person')")
+    con.execute("CALL trickle_view('v', 'SELECT who, note FROM person')")
+    write(con, 2)
+    con.execute("CALL trickle_refresh()")
+    assert "trimmed up to" in erase(con, "ann")["v"]["reason"]
+    assert not holders(con, "ann ")
+    versions = "SELECT who, note FROM trickle_versions('v') ORDER BY note"
+    assert con.execute(versions).fetchall() == [("bob", "bob 1"), ("bob", "bob 2")]
+
+
+def test_a_broken_view_that_holds_nothing_stops_no_erasure(con):
+    write(con, 1)
+    con.execute("""
+        CREATE TABLE plain AS SELECT 'person' AS x;
+        CALL trickle_view('v', $$FROM query_table('plain') WHERE x = 'person'$$);
+        DROP TABLE plain""")
+    assert set(erase(con, "ann")) == {"person"}
+
+
+FAR = [
+    ("view", "FROM far.person", ""),
+    ("view", "SELECT min(note) AS low FROM far.person", ""),
+    ("view", "FROM far.copy", ""),
+    ("view", "SELECT who, note FROM far.person", ", mode := 'append', fail_on_conflict := false"),
+    ("view", "SELECT note FROM trickle_versions('far.person')", ""),
+    ("view", "SELECT note FROM far.person__changelog", ""),
+    ("follow", "far.person", ", pk := 'who'"),
+    ("follow", "far.person", ", pk := 'who', cursor := 'note'"),
+    ("follow", "far.person", ", pk := 'who', cursor := 'note', reconcile := false"),
+    ("follow", "far.person", ", pk := 'note', mode := 'append'"),
+    ("follow", "far.person", ", pk := 'who', sequence_by := 'note'"),
+]
+
+
+@pytest.mark.parametrize("function, query, options", FAR)
+def test_another_database_is_clean_after_its_next_refresh(con, function, query, options):
+    con.execute("ATTACH ':memory:' AS far")
+    write(con, 1, "far.person", ["ann", "bob", "cy"])
+    con.execute(f"""
+        CALL trickle_view('far.copy', 'FROM far.person');
+        CALL trickle_{function}('a', $${query}$${options});
+        CALL trickle_view('b', 'FROM a')""")
+    write(con, 2, "far.person")
+    con.execute("CALL trickle_refresh(name := 'far.copy'); CALL trickle_refresh()")
+    assert holders(con, "ann ")
+    erase(con, "ann", "far.person")
+    con.execute("CALL trickle_refresh()")
+    assert not holders(con, "ann ") and holders(con, "bob ")
+    if any(word in options for word in ("append", "sequence_by", "reconcile")):
+        assert con.execute("SELECT note FROM b WHERE who = 'cy'").fetchall() == [("cy 1",)]
+    floors = "SELECT floor_f::VARCHAR, erased_f::VARCHAR FROM trickle_tables() ORDER BY name"
+    before = con.execute(floors).fetchall()
+    write(con, 3, "far.person", ["bob"])
+    con.execute("CALL trickle_refresh()")
+    assert con.execute(floors).fetchall() == before
+
+
+def test_an_erasure_passes_through_databases_in_any_order_of_refreshes(con):
+    con.execute("ATTACH ':memory:' AS far; ATTACH ':memory:' AS mid")
+    write(con, 1, "far.person")
+    con.execute("""
+        CALL trickle_view('mid.v', 'FROM far.person');
+        CALL trickle_view('both', 'SELECT note FROM mid.v UNION ALL SELECT note FROM far.person');
+        CALL trickle_view('once', 'SELECT note FROM far.person');
+        CALL trickle_view('once', $$SELECT 'nobody' AS note$$)""")
+    erase(con, "ann", "far.person")
+    con.execute("""
+        CALL trickle_refresh(); CALL trickle_refresh(name := 'mid.v'); CALL trickle_refresh()""")
+    assert not holders(con, "ann ")
+
+
+def test_a_follower_that_cannot_tell_erased_rows_from_lost_ones_asks_for_the_keys(con):
+    con.execute("ATTACH ':memory:' AS far")
+    write(con, 1, "far.person", ["ann", "bob", "cy"])
+    con.execute("CALL trickle_follow('a', 'far.person', pk := 'who', sequence_by := 'note')")
+    write(con, 1, "a", ["dan"], "upsert")
+    erase(con, "ann", "far.person")
+    with pytest.raises(duckdb.Error, match="erased from person.*trickle_erase them from it too"):
+        con.execute("CALL trickle_refresh()")
+    erase(con, "ann", "a")
+    con.execute("CALL trickle_refresh()")
+    assert con.execute("SELECT who FROM a ORDER BY 1").fetchall() == [("bob",), ("cy",), ("dan",)]
+
+
+@pytest.mark.parametrize("function", ["draw", "follow"])
+@pytest.mark.parametrize("inlet", ["merge", "append"])
+def test_a_drawn_trickle_and_its_views_are_clean_after_their_next_runs(
+    con, tmp_path, function, inlet
+):
+    def ship():
+        con.execute(f"CALL trickle_publish('far.person', '{tmp_path}/p')")
+        [report] = call(con, f"CALL trickle_{function}('near', '{tmp_path}/p')")
+        con.execute("CALL trickle_refresh()")
+        return report
+
+    con.execute("ATTACH ':memory:' AS far")
+    write(con, 1, "far.person", inlet=inlet)
+    ship()
+    con.execute("CALL trickle_view('low', 'SELECT min(note) AS low FROM near')")
+    con.execute(f"CALL trickle_view('seen', 'SELECT who, note FROM near'{DROPPING})")
+    erase(con, "ann", "far.person")
+    assert "trimmed" in ship()["reason"]
+    assert not holders(con, "ann ")
+    assert con.execute("FROM low").fetchall() == [("bob 1",)]
+    write(con, 2, "far.person", ["cy"], "upsert" if inlet == "merge" else inlet)
+    assert ship()["strategy"] == "incremental"
+    assert len(con.execute("SELECT DISTINCT valid_from::VARCHAR FROM trickle_versions('near')").fetchall()) == 2

@@ -1,0 +1,214 @@
+//! Works out, for each run, by which way the rows of each inlet upstream reach a view or follower.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::definition::Definition;
+use super::reads::Reads;
+use crate::error::Result;
+use crate::follow::{self, Origin};
+use crate::frontend::parse::parenthesised;
+use crate::ir::{Columns, Source, Trace};
+use crate::sql::TableName;
+use crate::store::{Catalogs, Freshness, Health, Mode, Provenance, Reference, Root, Trickle};
+
+/// Whether it holds on to rows that its source no longer has.
+pub fn keeps_rows(reader: &Trickle) -> bool {
+    let follower = follow::Definition::of(reader).ok().flatten();
+    reader.mode == Mode::Append
+        || !reader.feed.sequence_by.is_empty()
+        || follower.is_some_and(|it| it.is_archive())
+}
+
+/// What the record of `reader` says. For one that last ran in an earlier format, its query is asked.
+pub fn recorded(catalogs: &Catalogs, reader: &Trickle) -> Result<Arc<Provenance>> {
+    let store = |provenance: Arc<Provenance>| -> Result<_> {
+        let mut catalog = catalogs.of(&reader.database)?;
+        let record = catalog.record_mut(&reader.id);
+        Ok(record.provenance.insert(provenance).clone())
+    };
+    let mut catalog = catalogs.of(&reader.database)?;
+    match &catalog.record_mut(&reader.id).provenance {
+        Some(known) => return Ok(known.clone()),
+        None if !reader.is_refreshed() => return Ok(Arc::default()),
+        None => drop(catalog),
+    }
+    // It stands for the answer within a cycle.
+    store(Arc::default())?;
+    let settings = catalogs.session.settings();
+    // A view that can no longer run must not stop the erasure or the drop of another.
+    let mut reads = reads_if_valid(catalogs, reader).unwrap_or_default();
+    catalogs.session.apply(&settings)?;
+    for table in catalogs.recorded_sources(reader)? {
+        if !reads.trickles().any(|it| *it == table) {
+            reads.indirect.push(table);
+        }
+    }
+    let mut provenance = current(catalogs, &reads, &reader.database)?;
+    for root in &mut provenance.roots {
+        let found = catalogs.find(&root.trickle, &reader.database)?;
+        if (found.and_then(|it| it.erasure)).is_some_and(|it| !reader.is_past(it)) {
+            root.erasure = 0;
+        }
+    }
+    store(provenance.into())
+}
+
+/// The query is tried on the second connection first, where a failure ends no transaction.
+fn reads_if_valid(catalogs: &Catalogs, reader: &Trickle) -> Option<Reads> {
+    let session = catalogs.session;
+    if reader.check(session).ok()? == Health::Missing {
+        return None;
+    }
+    let (settings, text) = match follow::Definition::of(reader).ok()? {
+        Some(follower) => (follower.settings, follower.source),
+        None => {
+            let view = Definition::of(reader).ok()?;
+            (view.settings, view.query)
+        }
+    };
+    session.apply(&settings).ok()?;
+    let query = match reader.follows {
+        None => text,
+        Some(_) => match Origin::of(session, &text).ok()? {
+            Origin::Query { select, .. } => select,
+            _ => return Reads::of(catalogs, reader).ok(),
+        },
+    };
+    let relation = parenthesised(session, &query).ok()?;
+    session.probe(&format!("SELECT * FROM {relation}")).ok()?;
+    Reads::of(catalogs, reader).ok()
+}
+
+/// The provenance of what `reads` gives now, for a reader in `database`.
+pub fn current(catalogs: &Catalogs, reads: &Reads, database: &str) -> Result<Provenance> {
+    let (mut provenance, mut offers) = (Provenance::default(), vec![]);
+    for table in reads.trickles() {
+        let Some(upstream) = catalogs.of(&table.database)?.get(table).cloned() else {
+            continue;
+        };
+        provenance.reads.push(Reference::to(&upstream, database));
+        let is_direct = !reads.indirect.contains(table);
+        for root in offered(catalogs, &upstream, is_direct, database)? {
+            offers.push((table, root));
+        }
+    }
+    for (_, first) in &offers {
+        if provenance
+            .roots
+            .iter()
+            .any(|it| it.trickle == first.trickle)
+        {
+            continue;
+        }
+        let ways = Vec::from_iter(offers.iter().filter(|it| it.1.trickle == first.trickle));
+        // An erasure may have come by one way and not yet by another, through another database.
+        let erasures = BTreeSet::from_iter(ways.iter().map(|it| it.1.erasure));
+        let lags = erasures.len() as u64 - 1;
+        provenance.roots.push(Root {
+            erasure: erasures.into_iter().fold(lags, u64::wrapping_add),
+            shown_in: shown_in(reads, &ways),
+            ..first.clone()
+        });
+    }
+    Ok(provenance)
+}
+
+/// The roots of what `upstream` shows to a reader in `database`: its rows if `is_direct`, or else
+/// anything that it holds.
+fn offered(
+    catalogs: &Catalogs,
+    upstream: &Trickle,
+    is_direct: bool,
+    database: &str,
+) -> Result<Vec<Root>> {
+    let offer = |trickle, erasure, shown_in: Option<Vec<String>>| Root {
+        trickle,
+        erasure,
+        shown_in: shown_in.filter(|columns| is_direct && !columns.is_empty()),
+        is_former: false,
+        rerouted: None,
+    };
+    let mut roots = vec![];
+    if upstream.view.is_none() {
+        let (itself, key) = (Reference::to(upstream, database), upstream.key.clone());
+        roots.push(offer(itself, upstream.own_erasure(), Some(key)));
+    }
+    for root in &recorded(catalogs, upstream)?.roots {
+        if root.is_former && is_direct && !keeps_rows(upstream) {
+            continue;
+        }
+        let has_old_rows = keeps_rows(upstream) && (root.is_former || root.rerouted.is_some());
+        let home = root.trickle.database.as_ref().unwrap_or(&upstream.database);
+        roots.push(offer(
+            Reference::new(&root.trickle.id, home, database),
+            root.erasure,
+            root.shown_in.clone().filter(|_| !has_old_rows),
+        ));
+    }
+    Ok(roots)
+}
+
+/// The columns of the result that show the key of one root, which comes by `ways`.
+fn shown_in(reads: &Reads, ways: &[&(&TableName, Root)]) -> Option<Vec<String>> {
+    if ways.iter().any(|(_, root)| root.shown_in.is_none()) {
+        return None;
+    }
+    let Some(compiled) = &reads.compiled else {
+        return ways.first()?.1.shown_in.clone();
+    };
+    let plan = &compiled.plan;
+    let of_source = |source: &Source| {
+        let way = ways.iter().find(|it| source.table.as_ref() == Some(it.0));
+        (way.and_then(|it| it.1.shown_in.clone())).map_or(Trace::Apart, Trace::Shown)
+    };
+    let sources = Vec::from_iter(plan.symbols.sources.iter().map(of_source));
+    let Trace::Shown(key) = plan.symbols.trace(&plan.root, &sources) else {
+        return None;
+    };
+    let name = |copies: &Columns| {
+        let at = plan.outputs.iter().position(|col| copies.contains(col))?;
+        Some(plan.columns[at].name.clone())
+    };
+    key.iter().map(name).collect()
+}
+
+/// Adds to `now`, the provenance of a run of `reader` at `f`, what is left in it from `before`.
+pub fn carry_over(
+    catalogs: &Catalogs,
+    reader: &Trickle,
+    before: &Provenance,
+    now: &mut Provenance,
+    f: Freshness,
+) -> Result<()> {
+    let mut is_pure = before.sequence == Some(reader.position().sequence);
+    for root in &mut now.roots {
+        let Some(old) = before.root(&root.trickle) else {
+            is_pure = false;
+            continue;
+        };
+        let is_same = old.shown_in == root.shown_in && (!old.is_former || keeps_rows(reader));
+        root.rerouted = if is_same { old.rerouted } else { Some(f) };
+        is_pure &= is_same;
+    }
+    for old in &before.roots {
+        if now.root(&old.trickle).is_some() {
+            continue;
+        }
+        is_pure = false;
+        let mut root = old.clone();
+        match catalogs.find(&old.trickle, &reader.database)? {
+            Some(found) => root.erasure = found.own_erasure(),
+            None if old.trickle.database.is_none() => continue,
+            None => {}
+        }
+        // The rows that it keeps still show the key where they did.
+        if !old.is_former && !keeps_rows(reader) {
+            (root.shown_in, root.rerouted) = (None, Some(f));
+        }
+        root.is_former = true;
+        now.roots.push(root);
+    }
+    now.sequence = before.sequence.filter(|_| is_pure);
+    Ok(())
+}

@@ -1,0 +1,218 @@
+//! Which Trickles a view or follower reads. Ordering, dropping and erasing all go by this.
+//!
+//! The compiler has resolved the tables that a query names. What it cannot see into, such as a
+//! `PIVOT` or a table function, DuckDB's binder is asked about.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::compile::{Compiled, compiled};
+use super::definition::{Definition, Options, StrategyOption, Threshold};
+use crate::error::{Result, or_no_rule};
+use crate::follow::{self, Origin};
+use crate::frontend::ast;
+use crate::frontend::parse::select_tree;
+use crate::ir::Op;
+use crate::session::{Session, parse_name};
+use crate::sql::{TableName, literal};
+use crate::store::{Catalogs, Mode, ReaderCall, Trickle};
+
+#[derive(Default)]
+pub struct Reads {
+    /// `None` for a follower of a table or of files.
+    pub compiled: Option<Arc<Compiled>>,
+    /// The tables that it names, be they Trickles or not.
+    pub tables: Vec<TableName>,
+    /// The Trickles among those.
+    pub direct: Vec<TableName>,
+    /// The Trickles whose history it reads, or whose rows it reads out of the compiler's sight.
+    pub indirect: Vec<TableName>,
+    pub calls: Vec<ReaderCall>,
+}
+
+impl Reads {
+    /// Puts its settings in force, as the next two do.
+    pub fn of(catalogs: &Catalogs, reader: &Trickle) -> Result<Self> {
+        match follow::Definition::of(reader)? {
+            Some(follower) => Ok(Self::of_follower(catalogs, &follower)?.1),
+            None => Self::of_view(catalogs, &Definition::of(reader)?),
+        }
+    }
+
+    pub fn of_follower(
+        catalogs: &Catalogs,
+        follower: &follow::Definition,
+    ) -> Result<(Origin, Self)> {
+        catalogs.session.apply(&follower.settings)?;
+        let origin = Origin::of(catalogs.session, &follower.source)?;
+        let mut reads = Self::default();
+        match &origin {
+            Origin::Table(table) => reads.add_named(catalogs, table)?,
+            Origin::Query { select, .. } => {
+                reads = Self::of_view(catalogs, &as_view(follower, select))?
+            }
+            Origin::Files(_) | Origin::Published(_) => {}
+        }
+        Ok((origin, reads))
+    }
+
+    pub fn of_view(catalogs: &Catalogs, definition: &Definition) -> Result<Self> {
+        let (compiled, mut reads) = (compiled(catalogs, definition)?, Self::default());
+        for table in compiled.plan.source_tables() {
+            reads.add_named(catalogs, table)?;
+        }
+        let mut relations = unseen(&compiled);
+        if compiled.is_as_written {
+            relations.extend(pivot_lists(catalogs.session, &definition.query)?);
+        }
+        for relation in &relations {
+            let (tables, calls) = ReaderCall::during(|| scanned(catalogs.session, relation));
+            for table in tables?.iter().chain(calls.iter().map(|call| &call.table)) {
+                let catalog = catalogs.of(&table.database)?;
+                let trickle = catalog.get_live(catalogs.session, table)?;
+                reads.add_indirect(trickle.or(catalog.owner_of(table)));
+            }
+            let new = Vec::from_iter(calls.into_iter().filter(|it| !reads.calls.contains(it)));
+            reads.calls.extend(new);
+        }
+        reads.compiled = Some(compiled);
+        Ok(reads)
+    }
+
+    pub fn trickles(&self) -> impl Iterator<Item = &TableName> {
+        let others = self.indirect.iter().filter(|it| !self.direct.contains(it));
+        self.direct.iter().chain(others)
+    }
+
+    fn add_named(&mut self, catalogs: &Catalogs, table: &TableName) -> Result<()> {
+        if self.tables.contains(table) {
+            return Ok(());
+        }
+        let catalog = catalogs.of(&table.database)?;
+        match catalog.get_live(catalogs.session, table)? {
+            Some(_) => self.direct.push(table.clone()),
+            None => self.add_indirect(catalog.owner_of(table)),
+        }
+        self.tables.push(table.clone());
+        Ok(())
+    }
+
+    fn add_indirect(&mut self, trickle: Option<&Trickle>) {
+        let table = trickle.map(Trickle::table);
+        (self.indirect).extend(table.filter(|it| !self.indirect.contains(it)));
+    }
+}
+
+/// The relations of a plan that may read tables which are not among its sources.
+fn unseen(compiled: &Compiled) -> Vec<String> {
+    let sources = compiled.plan.symbols.sources.iter();
+    let sources = sources.filter(|source| source.may_hide_tables());
+    let mut relations = Vec::from_iter(sources.map(|source| source.relation.clone()));
+    // What the compiler cannot list the sources of, it takes to change at every run.
+    for rel in compiled.logical.root.graph() {
+        if let Op::Opaque { sql, obstacle, .. } = &rel.op
+            && obstacle.volatile
+        {
+            relations.push(sql.clone());
+        }
+    }
+    relations
+}
+
+/// The subqueries in `PIVOT … IN (SELECT …)`. DuckDB runs each as a statement of its own, which is
+/// in no plan, and gives no tree for the query. So its parser is asked where they end.
+fn pivot_lists(session: &Session, query: &str) -> Result<Vec<String>> {
+    if or_no_rule(select_tree(session, query))?.is_some() {
+        return Ok(vec![]);
+    }
+    let parses = |text: &String| select_tree(session, text).is_ok();
+    let ends = || query.match_indices(')').map(|(at, _)| at + 1);
+    let mut lists = vec![];
+    for (start, _) in query.match_indices('(') {
+        let (before, after) = (query[..start].trim_end(), query[start + 1..].trim_start());
+        let word = after.split(|c: char| !c.is_alphabetic()).next();
+        if !before.to_ascii_lowercase().ends_with("in")
+            || !["select", "from", "with"].contains(&&*word.unwrap_or("").to_ascii_lowercase())
+        {
+            continue;
+        }
+        let lengths = ends().filter(|end| *end > start);
+        let Some(list) = lengths.map(|end| query[start..end].into()).find(parses) else {
+            continue;
+        };
+        // After another `IN`, a name may mean a CTE with which the query begins.
+        let heads = ends().rev().filter(|end| *end <= start).chain([0]);
+        let scoped = heads.map(|end| format!("({} SELECT * FROM {list})", &query[..end]));
+        let binds = |text: &String| parses(text) && session.probe(&format!("FROM {text}")).is_ok();
+        lists.extend(scoped.into_iter().find(binds));
+    }
+    Ok(lists)
+}
+
+/// The tables that DuckDB binds for `relation`. The optimiser must not have seen the plan, since it
+/// drops the scan of a table that has no matching rows today.
+pub fn scanned(session: &Session, relation: &str) -> Result<Vec<TableName>> {
+    let select = format!("SELECT * FROM {relation}");
+    let explain = || session.query(&format!("EXPLAIN (FORMAT json) {select}"));
+    let is_locked =
+        session.query_row("SELECT system.main.current_setting('lock_configuration')")?;
+    let rows = if is_locked.bool(0) == Some(true) {
+        // That plan is complete, but DuckDB cannot serialize every one.
+        let bound = format!(
+            "system.main.json_serialize_plan({}, optimize := false)",
+            literal(&select)
+        );
+        let mut rows = session.query(&format!("SELECT '', CAST({bound} AS VARCHAR)"))?;
+        rows.extend(explain()?);
+        rows
+    } else {
+        session.execute("SET explain_output = 'all'")?;
+        let rows = explain()?;
+        session.execute("RESET explain_output")?;
+        rows
+    };
+    let mut tables = vec![];
+    for text in rows.iter().filter_map(|row| row.text(1)) {
+        let mut reader = serde_json::Deserializer::from_str(text);
+        reader.disable_recursion_limit();
+        let plan: Value = serde::Deserialize::deserialize(&mut reader).unwrap_or_default();
+        tables.extend(ast::objects(&plan).into_iter().filter_map(scanned_by));
+    }
+    Ok(tables)
+}
+
+fn scanned_by(operator: &Value) -> Option<TableName> {
+    let part = |name| Some(operator["function_data"][name].as_str()?.to_string());
+    let [database, schema, name] = match operator["extra_info"]["Table"].as_str() {
+        Some(name) => parse_name(name).ok()?.try_into().ok()?,
+        None => [part("catalog")?, part("schema")?, part("table")?],
+    };
+    Some(TableName {
+        database,
+        schema,
+        name,
+    })
+}
+
+/// A follower's query as a view, so that the compiler says what it reads.
+fn as_view(follower: &follow::Definition, select: &str) -> Definition {
+    Definition {
+        query: select.into(),
+        options: Options {
+            pk: vec![],
+            mode: Mode::Merge,
+            strategy: StrategyOption::Auto,
+            p: Threshold::default(),
+            fail_on_conflict: true,
+            log_drops: true,
+            is_p_given: false,
+            is_unlogged: false,
+        },
+        settings: follower.settings.clone(),
+        fallback: None,
+        sizes: vec![],
+        builtins: Default::default(),
+        accepted: String::new(),
+    }
+}
