@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_void};
 use std::slice;
 
-use duckdb::ffi;
+use libduckdb_sys as ffi;
 
 use super::barrier::guard;
 use super::output::Output;

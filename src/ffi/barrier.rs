@@ -4,7 +4,7 @@ use std::ffi::{CStr, CString, c_char, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use duckdb::ffi;
+use libduckdb_sys as ffi;
 
 use crate::error::{Error, Result};
 

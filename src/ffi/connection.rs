@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::{mem, ptr};
 
-use duckdb::ffi;
+use libduckdb_sys as ffi;
 
 use super::barrier::{borrowed_text, c_string, handle, owned_text};
 use super::context::Context;

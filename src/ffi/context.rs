@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::OnceLock;
 
-use duckdb::ffi;
+use libduckdb_sys as ffi;
 
 use super::barrier::{borrowed_text, c_string, handle};
 use super::connection::Connection;

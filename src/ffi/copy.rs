@@ -4,7 +4,7 @@ use std::ptr;
 use std::sync::{Arc, Mutex};
 use std::thread::{self, ThreadId};
 
-use duckdb::ffi;
+use libduckdb_sys as ffi;
 
 use super::barrier::{borrowed_text, boxed, c_string, free, guard, handle, lock};
 use super::caller::Caller;

@@ -7,7 +7,7 @@
 //! - The global init info's third word points to the path, also a `std::string`. Lending each name
 //!   to the path's getter has DuckDB read it, whichever C++ library it was built with.
 
-use duckdb::ffi;
+use libduckdb_sys as ffi;
 
 use super::barrier::borrowed_text;
 use super::library::is_tested_release;

@@ -12,7 +12,7 @@ use std::ops::Deref;
 use std::ptr;
 use std::sync::{Arc, Mutex};
 
-use duckdb::ffi;
+use libduckdb_sys as ffi;
 
 use super::barrier::lock;
 use super::connection::Connection;

@@ -1,13 +1,13 @@
 //! Turns the C++ exceptions that some functions of the C API let out into errors.
 //!
-//! The `duckdb` crate declares every function as unable to unwind, so these few are called through
+//! `libduckdb-sys` declares every function as unable to unwind, so these few are called through
 //! pointers of our own.
 
 use std::ffi::{c_char, c_void};
 use std::mem;
 use std::sync::OnceLock;
 
-use duckdb::ffi;
+use libduckdb_sys as ffi;
 
 use super::barrier::borrowed_text;
 use crate::error::{Error, Result};

@@ -5,7 +5,7 @@
 
 use std::sync::atomic::{AtomicU8, Ordering};
 
-use duckdb::ffi;
+use libduckdb_sys as ffi;
 
 use super::barrier::borrowed_text;
 use super::connection::Connection;

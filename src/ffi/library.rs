@@ -3,7 +3,7 @@
 use std::ptr;
 use std::sync::LazyLock;
 
-use duckdb::ffi;
+use libduckdb_sys as ffi;
 
 use super::barrier::borrowed_text;
 

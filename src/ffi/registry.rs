@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::sync::Arc;
 
-use duckdb::ffi;
+use libduckdb_sys as ffi;
 
 use super::barrier::{c_string, guard};
 use super::connection::Connection;

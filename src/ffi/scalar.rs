@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use duckdb::ffi;
+use libduckdb_sys as ffi;
 
 use super::barrier::guard;
 use super::output::Output;

@@ -12,7 +12,7 @@
 use std::ffi::c_void;
 use std::sync::OnceLock;
 
-use duckdb::ffi;
+use libduckdb_sys as ffi;
 
 use super::barrier::handle;
 use super::library::version;

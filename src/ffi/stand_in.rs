@@ -7,7 +7,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::thread;
 use std::time::Duration;
 
-use duckdb::ffi;
+use libduckdb_sys as ffi;
 
 use super::caller::Caller;
 use super::database::Lease;

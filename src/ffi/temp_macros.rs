@@ -5,7 +5,7 @@
 
 use std::ffi::c_void;
 
-use duckdb::ffi;
+use libduckdb_sys as ffi;
 
 use super::barrier::borrowed_text;
 use super::connection::Connection;

@@ -1,6 +1,6 @@
 //! DuckDB's logical types.
 
-use duckdb::ffi;
+use libduckdb_sys as ffi;
 
 use super::barrier::{handle, owned_text};
 

@@ -1,6 +1,6 @@
 //! The few values that pass through Rust: arguments, small query results and result rows.
 
-use duckdb::ffi;
+use libduckdb_sys as ffi;
 
 use super::barrier::{handle, owned_text};
 use super::exceptions::attempt;

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ffi::CStr;
 use std::slice;
 
-use duckdb::ffi;
+use libduckdb_sys as ffi;
 
 use super::types::LogicalType;
 use super::value::{Row, Value};
