@@ -7,6 +7,7 @@ mod error;
 mod exec;
 #[allow(unsafe_code)]
 mod ffi;
+mod files;
 mod follow;
 mod frontend;
 mod functions;

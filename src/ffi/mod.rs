@@ -9,6 +9,7 @@ mod copy;
 mod copy_names;
 mod database;
 mod exceptions;
+mod file;
 mod layout;
 mod library;
 mod memory;
@@ -31,7 +32,7 @@ pub use connection::Outcome;
 pub use context::{Entry, RelationKind, has_exact_versions};
 pub use copy::CopyFormat;
 pub use database::Lease;
-
+pub use file::File;
 pub use library::{extensions_in_process, known_settings, version};
 pub use memory::{prefetch, zeroed};
 pub use open_file::OpenFile;

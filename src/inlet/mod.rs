@@ -1,23 +1,28 @@
 //! Inlets: snapshots, batches and change sets become runs of a Trickle.
 
+mod corrected;
 pub mod feed;
 pub mod keyed;
+mod provisional;
 pub mod schema;
+mod snapshot;
 mod source;
 mod taken;
 mod text;
 
+pub use corrected::Corrected;
 pub use feed::FeedOptions;
 pub use keyed::keys_to_erase;
 pub use schema::OnSchemaChange;
 pub use source::{Input, Source, can_list, names_files};
 pub use taken::Listing;
 
+use self::provisional::Log;
 use self::taken::{Scope, Taking};
 use self::text::Misfit;
 use crate::error::{Result, bail};
 use crate::session::{RelationKind, Session, parse_name};
-use crate::sql::{TableName, list, mentions, user_columns};
+use crate::sql::{TableName, list, user_columns};
 use crate::store::{
     Catalog, Feed, Freshness, Mode, OnExisting, Report, Spec, Strategy, Trickle, Writer,
 };
@@ -173,6 +178,7 @@ impl Request {
         source: Source,
     ) -> Result<(Strategy, Option<String>)> {
         writer.take_back_deletions()?;
+        writer.follow_read_corrections();
         let feed = match &self.feed {
             Some(given) => {
                 given.settle(writer, self.on_schema_change == OnSchemaChange::Replace)?
@@ -185,13 +191,12 @@ impl Request {
             && can_list(path)
             && let Some(taking) = Taking::begin(session, writer, self, &feed, path)?
         {
-            return self.write_files(session, writer, taking, &feed);
+            return self.write_files(session, writer, taking, &feed, path);
         }
-        // A replay's source must not see what it replaces. A false match only costs time.
-        let reads_itself =
-            matches!(&source, Source::Relation(sql) if mentions(sql, &writer.trickle().name));
+        // A replay's source must not see what it replaces.
+        let may_read_itself = matches!(source, Source::Relation(_));
         let mut input = source.open(session, writer, self.misfit())?;
-        if reads_itself && writer.is_replay() {
+        if may_read_itself && writer.is_replay() {
             let rows = writer.as_before(|| session.scratch(&format!("FROM {}", input.relation)))?;
             input.relation = rows.name;
         }
@@ -220,18 +225,28 @@ impl Request {
         writer: &mut Writer,
         mut taking: Taking,
         feed: &Feed,
+        path: &str,
     ) -> Result<(Strategy, Option<String>)> {
         if matches!(taking.scope, Scope::Nothing) {
             return Ok((Strategy::Skipped, None));
         }
-        let (is_first, input) = (writer.is_first_run(), taking.open(writer, self.misfit())?);
-        let input = input
-            .map(|input| self.prepared(session, writer, input, feed))
-            .transpose()?;
-        match &input {
-            _ if self.inlet == Inlet::Merge => taking.merge(writer, input.as_ref())?,
-            Some(input) => self.write_rows(session, writer, input, feed)?,
-            None => {}
+        let is_first = writer.is_first_run();
+        if self.spec.is_follower && self.inlet == Inlet::Append && text::is_text(path) {
+            Log::append(session, self, path, writer, &mut taking)?;
+        } else {
+            let input = taking.open(writer, |writer, names, is_part| {
+                let mut files = text::Files::new(path, names.to_vec());
+                (files.is_part, files.shows_files) = (is_part, self.inlet == Inlet::Merge);
+                source::open_files(session, &files, writer, self.misfit()).map(Some)
+            })?;
+            let input = input
+                .map(|input| self.prepared(session, writer, input, feed))
+                .transpose()?;
+            match &input {
+                _ if self.inlet == Inlet::Merge => taking.merge(writer, input.as_ref())?,
+                Some(input) => self.write_rows(session, writer, input, feed)?,
+                None => {}
+            }
         }
         taking.finish(writer)?;
         Ok(match taking.scope {
@@ -265,6 +280,7 @@ impl Request {
         } else if feed.delete_when.is_some() {
             input = feed::survivors(session, input, feed)?;
         }
+        input = keyed::erased::screened(session, writer, input, self.spec.is_follower)?;
         let rebuilds = self.inlet == Inlet::Merge
             && self.on_schema_change == OnSchemaChange::Replace
             && !schema::same_shape(&input.columns, &writer.trickle().columns);

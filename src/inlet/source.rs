@@ -4,6 +4,7 @@ use serde_json::Value as Json;
 
 use super::text::{self, Misfit};
 use crate::error::{Result, bail};
+use crate::files::{self, exactly, is_glob, refuse_cut_off_in, unaliased, without_hidden};
 use crate::frontend::parse::select_tree;
 use crate::frontend::{ast, reader_of};
 use crate::session::{RelationKind, Session, parse_name};
@@ -78,8 +79,16 @@ impl Source {
         misfit: Misfit,
     ) -> Result<Input> {
         match self {
-            Self::Relation(rows) | Self::Copy { rows, .. } => Input::of(session, rows),
-            Self::Files(path) => open_files(session, &path, None, false, writer, misfit),
+            Self::Relation(rows) | Self::Copy { rows, .. } => {
+                refuse_cut_off_in(session, &rows)?;
+                Input::of(session, rows)
+            }
+            Self::Files(path) if !can_list(&path) => Input::of(session, literal(&path)),
+            Self::Files(path) => {
+                let names = files::glob(session, &literal(&path))?;
+                let names = visible(session, &path, names, String::as_str)?;
+                open_files(session, &text::Files::new(&path, names), writer, misfit)
+            }
         }
     }
 }
@@ -87,54 +96,57 @@ impl Source {
 /// The column for the path of each row's file.
 pub(super) const FILE: &str = "_duckstring_file";
 
-/// The files at `path`, or `only` some of them, with the column [`FILE`] if `shows_files`.
-pub(super) fn open_files(
+/// The `matches` of `path` that an inlet reads.
+pub(super) fn visible<T>(
     session: &Session,
     path: &str,
-    only: Option<&Vec<String>>,
-    shows_files: bool,
+    matches: Vec<T>,
+    name: impl Fn(&T) -> &str,
+) -> Result<Vec<T>> {
+    let first = matches.first().map(|it| name(it).to_string());
+    let kept = without_hidden(session, path, matches, name)?;
+    if let Some(hidden) = first.filter(|_| kept.is_empty()) {
+        bail!(
+            "{path} matches only files like {hidden}; wildcards leave out names that start with \
+             a dot and _temporary folders, so name that one in the path to read it"
+        );
+    }
+    Ok(kept)
+}
+
+pub(super) fn open_files(
+    session: &Session,
+    files: &text::Files,
     writer: &mut Writer,
     misfit: Misfit,
 ) -> Result<Input> {
-    let file = match shows_files {
-        true => format!(", filename = '{FILE}'"),
-        false => String::new(),
+    if text::is_text(files.path) {
+        return text::open(session, files, writer, misfit);
+    }
+    let aliases = files::uncached(session, files.names.iter().map(String::as_str))?;
+    let path = |name: &String| exactly(aliases.get(name.as_str()).unwrap_or(name));
+    let paths = match files.names.is_empty() {
+        // The reader says why.
+        true => literal(files.path),
+        false => list(files.names.iter().map(path)),
     };
-    if text::is_text(path) {
-        return text::open(session, path, only, &file, writer, misfit);
-    }
-    if !can_list(path) {
-        return Input::of(session, literal(path));
-    }
-    let listed = only.map(|files| list(files.iter().map(|file| one_file(file, path))));
-    let paths = listed.unwrap_or(literal(path));
     // DuckDB would cast every file to the first one's columns.
-    Input::of(
-        session,
-        format!("system.main.read_parquet([{paths}], union_by_name = true{file})"),
-    )
-}
-
-/// SQL that names just `file`, a match of `path`, to a reader, which takes any path for a glob.
-pub(super) fn one_file(file: &str, path: &str) -> String {
-    match file == path {
-        true => literal(file),
-        false => literal(
-            &file
-                .replace('[', "[[]")
-                .replace('*', "[*]")
-                .replace('?', "[?]"),
-        ),
+    let options = files.options();
+    let mut rows = format!(
+        "system.main.read_parquet(system.main.list_value({paths}), union_by_name = true{options})"
+    );
+    if files.shows_files && !aliases.is_empty() {
+        rows = format!(
+            "(SELECT * REPLACE ({} AS {FILE}) FROM {rows})",
+            unaliased(FILE)
+        );
     }
+    Input::of(session, rows)
 }
 
 /// Whether the files at `path` can be read one by one.
 pub fn can_list(path: &str) -> bool {
     text::is_text(path) || reader_of(path).is_some()
-}
-
-pub(super) fn is_glob(path: &str) -> bool {
-    path.contains(['*', '?', '['])
 }
 
 /// Whether a path stands for files, and not for a directory.

@@ -2,12 +2,13 @@
 
 use serde_json::json;
 
-use super::source::{self, FILE, Input};
-use super::text::{self, Misfit};
+use super::source::{FILE, Input, visible};
+use super::text;
 use super::{Inlet, Request, keyed, schema};
 use crate::error::Result;
+use crate::files;
 use crate::session::Session;
-use crate::sql::{Column, digest, literal, names, user_columns, zset};
+use crate::sql::{Column, digest, list, literal, names, user_columns, zset};
 use crate::store::{Feed, PART, Writer, list_files, refuse_emptied};
 
 /// Whether a run looks at which files it has taken before.
@@ -23,7 +24,10 @@ pub enum Listing {
 /// One run over a path or glob.
 pub(super) struct Taking<'a> {
     session: &'a Session,
-    path: String,
+    /// Of the files that are there now.
+    names: Vec<String>,
+    /// Those that the next run is to read, changed or not.
+    unsettled: Vec<String>,
     /// A digest of all that decides which rows a file gives.
     basis: String,
     /// `filename`, `part` and `digest` of each file that is there now.
@@ -50,10 +54,12 @@ impl<'a> Taking<'a> {
         feed: &Feed,
         path: &str,
     ) -> Result<Option<Self>> {
-        let listed = list_files(session, &literal(path))?;
-        if listed.rows == 0 {
+        let found = files::list(session, &literal(path))?;
+        let found = visible(session, path, found, |file| &file.name)?;
+        if found.is_empty() {
             return Ok(None);
         }
+        let listed = list_files(session, &found)?;
         let (trickle, spec) = (writer.trickle(), &request.spec);
         let basis = json!([
             path,
@@ -65,7 +71,8 @@ impl<'a> Taking<'a> {
         ]);
         let mut taking = Self {
             session,
-            path: path.into(),
+            names: found.into_iter().map(|file| file.name).collect(),
+            unsettled: Vec::new(),
             basis: digest(&basis.to_string()),
             listed: listed.name,
             retracts: request.inlet == Inlet::Merge,
@@ -117,34 +124,37 @@ impl<'a> Taking<'a> {
         Ok(Scope::Some(table.name, names.map(Into::into).collect()))
     }
 
-    /// The rows to take in; none if no file is to be read.
-    pub fn open(&mut self, writer: &mut Writer, misfit: Misfit) -> Result<Option<Input>> {
+    pub fn names(&self) -> &[String] {
+        &self.names
+    }
+
+    pub fn read_again(&mut self, name: &str) {
+        self.unsettled.push(name.into());
+    }
+
+    /// The rows to take in; none if no file is to be read. `read` gives those of some files, and
+    /// is told whether there are others.
+    pub fn open(
+        &mut self,
+        writer: &mut Writer,
+        mut read: impl FnMut(&mut Writer, &[String], bool) -> Result<Option<Input>>,
+    ) -> Result<Option<Input>> {
         let stored = writer.trickle().columns.clone();
-        let mut open = |only| {
-            source::open_files(
-                self.session,
-                &self.path,
-                only,
-                self.retracts,
-                writer,
-                misfit,
-            )
-        };
         let files = match &self.scope {
-            Scope::All(_) => return open(None).map(Some),
+            Scope::All(_) => return read(writer, &self.names, false),
             Scope::Some(_, files) if !files.is_empty() => files,
             _ => return Ok(None),
         };
         // Alone, a file may have fewer columns, or leave open what the others settle.
-        let input = match open(Some(files)) {
-            Ok(input) if schema::same_shape(&input.columns, &stored) => {
-                return Ok(Some(input));
+        let input = match read(writer, files, true) {
+            Ok(Some(input)) if !schema::same_shape(&input.columns, &stored) => {
+                read(writer, &self.names, false)?
             }
-            Ok(_) => open(None)?,
-            Err(error) => open(None).map_err(|_| error)?,
+            Ok(input) => return Ok(input),
+            Err(error) => read(writer, &self.names, false).map_err(|_| error)?,
         };
         self.scope = Scope::All("the new files have other columns or types");
-        Ok(Some(input))
+        Ok(input)
     }
 
     /// Makes a merge Trickle equal its files, given the rows of those that were read.
@@ -165,12 +175,6 @@ impl<'a> Taking<'a> {
                 )?;
                 let owned = owned(writer, rows);
                 session.execute(&format!("CREATE OR REPLACE TABLE {owners} AS {owned}"))?;
-                // A file may have come since the listing.
-                session.execute(&format!(
-                    "INSERT INTO {0} BY NAME SELECT DISTINCT {PART} AS part FROM {owners} \
-                     WHERE {PART} NOT IN (SELECT part FROM {0})",
-                    self.listed
-                ))?;
             }
             (Scope::Some(parts, _), _) => {
                 let (key, columns) = (writer.key()?, writer.trickle().columns.clone());
@@ -199,7 +203,11 @@ impl<'a> Taking<'a> {
     /// Call it after the run's last write.
     pub fn finish(&self, writer: &mut Writer) -> Result<()> {
         let ([taken, _], listed) = (writer.trickle().file_tables(), &self.listed);
-        let files = format!("SELECT part, digest FROM {listed}");
+        let digest = match list(self.unsettled.iter().map(|name| literal(name))) {
+            names if names.is_empty() => "digest".into(),
+            names => format!("CASE WHEN filename NOT IN ({names}) THEN digest END AS digest"),
+        };
+        let files = format!("SELECT part, {digest} FROM {listed}");
         self.session.execute(&match &self.scope {
             Scope::Some(parts, _) => {
                 let differs = format!("part IN (SELECT part FROM {parts})");

@@ -32,11 +32,13 @@ impl Link {
 
     /// For use while a transaction that has `written` to a database waits for it.
     pub fn beside(caller: &Caller, written: Option<String>) -> Result<Self> {
-        Ok(Self {
+        let link = Self {
             connection: RefCell::new(Some(caller.connect()?)),
             in_transaction: Cell::new(false),
             written,
-        })
+        };
+        link.distrust_caches()?;
+        Ok(link)
     }
 
     /// For what starts no transaction. It must not be held while one starts.

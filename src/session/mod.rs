@@ -6,6 +6,7 @@ mod call;
 mod catalog;
 mod configure;
 mod copy;
+mod files;
 mod instance;
 mod link;
 mod lookup;
@@ -30,4 +31,6 @@ pub use settings::Settings;
 pub use shape::MARK;
 pub use table_function::{Body, TableFunction};
 
-pub use crate::ffi::{OpenFile, RelationKind, Row, Type, Value, lock, version as duckdb_version};
+pub use crate::ffi::{
+    File, OpenFile, RelationKind, Row, Type, Value, lock, version as duckdb_version,
+};

@@ -47,4 +47,4 @@ pub use report::{Counts, Report, StepTime, Strategy};
 pub use retention::Retention;
 pub use takeover::OnExisting;
 pub use trickle::{Feed, FollowRecord, Mode, SourceRecord, Trickle, ViewRecord, random_id};
-pub use writer::{Spec, Writer, refuse_unusable_name};
+pub use writer::{CORRECTED, Corrections, ProvisionalLine, Spec, Writer, refuse_unusable_name};

@@ -73,6 +73,8 @@ pub struct Trickle {
     /// The date order or decimal mark that text files have shown, by column in lower case.
     #[serde(default)]
     pub styles: BTreeMap<String, String>,
+    #[serde(default)]
+    pub corrections: super::Corrections,
     pub checksum: Checksum,
     pub(super) created_f: Freshness,
     /// Whether retention has removed the run at `floor_f` from the changelog.

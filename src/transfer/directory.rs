@@ -1,11 +1,13 @@
-//! The files of a published Trickle. All I/O is SQL, so DuckDB's file systems, secrets and
+//! The files of a published Trickle. All I/O is DuckDB's, so its file systems, secrets and
 //! access settings apply.
 
 use std::collections::HashMap;
+use std::io::{self, read_to_string};
 
 use super::manifest::{self, Field, Manifest, Part};
 use crate::error::{Error, Result, bail};
-use crate::session::{Row, Session};
+use crate::files::{self, can_clash, is_remote};
+use crate::session::{File, Row, Session};
 use crate::sql::{Column, WEIGHT, list, literal, names};
 use crate::store::table::Checksum;
 
@@ -24,7 +26,24 @@ impl<'a> Directory<'a> {
     }
 
     fn is_local(&self) -> bool {
-        !self.path.contains("://") || self.path.starts_with("file://")
+        !is_remote(self.path)
+    }
+
+    /// Does `work` on each of `files` that exists, where `read_blob` would fail on the path.
+    fn each<'f, T>(
+        &self,
+        files: impl IntoIterator<Item = &'f str>,
+        work: impl Fn(&mut File) -> io::Result<T>,
+    ) -> Result<HashMap<String, T>> {
+        let mut found = HashMap::new();
+        for path in files::glob(self.session, &self.sources(files))? {
+            let name = path.rsplit(['/', '\\']).next().unwrap_or_default();
+            match self.session.with_file(&path, &work) {
+                Err(error) if error.message.contains("(HTTP 404") => {}
+                outcome => drop(found.insert(name.into(), outcome?)),
+            }
+        }
+        Ok(found)
     }
 
     /// Reads files, of which a missing one gives no row. A server answers 404 for it instead,
@@ -33,6 +52,7 @@ impl<'a> Directory<'a> {
         if self.is_local() {
             return self.session.query(sql);
         }
+        self.session.refuse_stale_caches()?;
         match self.session.probe_query(sql) {
             Err(error) if error.message.contains("(HTTP 404") => Ok(Vec::new()),
             rows => rows,
@@ -67,10 +87,17 @@ impl<'a> Directory<'a> {
             .replace('*', "[*]")
             .replace('?', "[?]");
         let path = |file| literal(&format!("{exact}/{file}"));
-        format!("[{}]", list(files.into_iter().map(path)))
+        format!(
+            "system.main.list_value({})",
+            list(files.into_iter().map(path))
+        )
     }
 
     pub fn manifest_text(&self) -> Result<Option<String>> {
+        if can_clash(self.path) {
+            let mut texts = self.each([manifest::FILE], |file| read_to_string(file))?;
+            return Ok(texts.remove(manifest::FILE));
+        }
         let source = self.sources([manifest::FILE]);
         let rows = self.read(&format!(
             "SELECT content FROM system.main.read_text({source})"
@@ -114,6 +141,9 @@ impl<'a> Directory<'a> {
 
     /// The sizes of those of `files` that exist. It reads none of their content.
     fn sizes<'f>(&self, files: impl IntoIterator<Item = &'f str>) -> Result<HashMap<String, u64>> {
+        if can_clash(self.path) {
+            return self.each(files, |file| Ok(file.size()));
+        }
         let sql = format!(
             "SELECT filename, size FROM system.main.read_blob({})",
             self.sources(files)

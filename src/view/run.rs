@@ -12,12 +12,13 @@ use super::sizing::{LARGE_ROWS, resize};
 use super::tables::{state_tables, tables};
 use crate::delta::{Carryover, Refresh, Work};
 use crate::error::{Error, Result, bail};
+use crate::inlet::Corrected;
 use crate::physical::Plan;
 use crate::session::Session;
 use crate::source::{Access, Sources};
 use crate::sql::{TableName, find, join, large, list};
 use crate::store::{
-    Freshness, OnExisting, Report, Retention, Spec, Strategy, ViewRecord, Writer,
+    CORRECTED, Freshness, OnExisting, Report, Retention, Spec, Strategy, ViewRecord, Writer,
     refuse_unusable_name,
 };
 
@@ -114,6 +115,7 @@ impl<'a> Runner<'a> {
             choice = Choice::whole(Work::Refill, reason);
         }
 
+        let corrected = Corrected::among(&self.sources, &compiled.plan, &situation.survey)?;
         let Situation {
             survey, mut costs, ..
         } = situation;
@@ -140,6 +142,11 @@ impl<'a> Runner<'a> {
 
         if matches!(choice.work, Some(Work::Create)) {
             writer.expect_other_collations();
+        }
+        if corrected.pass_to(&mut writer, plan)
+            && matches!(choice.work, None | Some(Work::Maintain(_)))
+        {
+            choice = Choice::whole(Work::Refill, CORRECTED.into());
         }
         let tables = tables(
             plan,

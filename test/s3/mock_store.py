@@ -31,7 +31,8 @@ class Handler(BaseHTTPRequestHandler):
     def reply(self, status, body=b"", **headers):
         self.send_response(status)
         for name, value in {"Content_Length": len(body), **headers}.items():
-            self.send_header(name.replace("_", "-"), str(value))
+            if name not in self.server.omitted:
+                self.send_header(name.replace("_", "-"), str(value))
         self.end_headers()
         if self.command != "HEAD":
             self.wfile.write(body)
@@ -96,6 +97,7 @@ class MockStore(ThreadingHTTPServer):
     """Holds objects by path, notes every request, and serves one access key."""
 
     key_id = "test-key"
+    omitted = ()
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)

@@ -97,3 +97,53 @@ def test_a_broken_part_is_named_and_the_next_publish_repairs_it(connect, store, 
         call(reader, DRAW)
     assert publish(writer, 3)["strategy"] == "full"
     assert draw(reader, 3) == "initial"
+
+
+def serve(con, store, tmp_path, name, query):
+    con.execute(f"COPY ({query}) TO '{tmp_path / name}'")
+    store.objects[f"/{name}"] = (tmp_path / name).read_bytes()
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.parquet"])
+@pytest.mark.parametrize("caches", [False, True])
+def test_a_url_with_no_time_is_read_every_time(connect, store, tmp_path, name, caches):
+    store.key_id, store.omitted = None, {"Last_Modified", "ETag"}
+    con, url = connect(), f"http://{store.endpoint}/{name}"
+    con.execute(f"SET GLOBAL enable_http_metadata_cache = {caches}")
+    for value in (11, 22, 33):
+        serve(con, store, tmp_path, name, f"SELECT range AS id, {value} AS v FROM range(50000)")
+        if value == 11:
+            con.execute(f"CALL trickle_view('v', $$SELECT max(v) FROM '{url}'$$)")
+            con.execute(f"CALL trickle_follow('f', '{url}', pk := 'id')")
+        con.execute("CALL trickle_refresh()")
+        assert con.execute("SELECT DISTINCT v.*, f.v FROM v, f").fetchall() == [(value, value)]
+
+
+def test_a_draw_over_http_sees_past_the_metadata_cache(connect, store):
+    store.key_id = None
+    writer, reader = connect(), connect()
+    reader.execute("SET GLOBAL enable_http_metadata_cache = true")
+    url = f"http://{store.endpoint}/bucket/out/t"
+    for count in (3, 5, 8):
+        publish(writer, count)
+        reader.execute(f"FROM read_text('{url}/manifest.json')").fetchall()
+        reader.execute(f"CALL trickle_draw('t', '{url}')")
+        assert_same_rows(reader, "FROM t", rows(count))
+    assert reader.execute("SELECT current_setting('enable_http_metadata_cache')").fetchone()[0]
+
+
+def test_remote_files_are_checked_as_local_ones_are(connect, store):
+    con = with_secret(connect(), store)
+    log = "/bucket/last_modified=2026-03-01/a.csv"
+    store.objects[log] = b"id,v\n1,5\n7,12"
+    store.objects["/bucket/_temporary/a.csv"] = b"id,v\n9,9\n"
+    con.execute("CALL trickle_follow('t', 's3://bucket/*/*.csv', mode := 'append', pk := 'id')")
+    store.objects[log] += b"34\n"
+    con.execute("CALL trickle_refresh()")
+    assert con.execute("SELECT v, day(last_modified) FROM t ORDER BY id").fetchall() == [
+        (5, 1),
+        (1234, 1),
+    ]
+    store.objects["/bucket/a.json"] = b'[{"id": 1},'
+    with pytest.raises(duckdb.Error, match="cut off"):
+        con.execute("CALL trickle_merge('j', 's3://bucket/a.json')")

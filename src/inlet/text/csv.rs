@@ -8,7 +8,7 @@ use crate::session::Session;
 use crate::sql::{Column, all, any, find, join, list, literal};
 use crate::store::Writer;
 
-const HEAD_LINES: u32 = 200;
+pub const HEAD_LINES: usize = 200;
 /// Takes mixed line ends and lines of spaces, but also a lost field and an open quote.
 const LENIENT: &str = ", strict_mode = false, null_padding = true, parallel = false";
 const OR_GIVE: &str = "correct it, or give the source as FROM read_csv(…) with";
@@ -24,9 +24,14 @@ pub fn is_csv(path: &str) -> bool {
 pub fn read(load: &mut Load, writer: &Writer) -> Result<()> {
     let session = load.session;
     let groups = load.grouped(|file| {
-        let head = session.query(&format!("{} LIMIT {HEAD_LINES}", lines(file)))?;
-        let head = join(head.iter().filter_map(|line| line.text(0)), "\n");
-        Layout::of(&head)
+        let layout = match load.layouts.get(file) {
+            Some(known) => Some(known.clone()),
+            None => {
+                let head = session.query(&format!("{} LIMIT {HEAD_LINES}", lines(file)))?;
+                Layout::of(&join(head.iter().filter_map(|line| line.text(0)), "\n"))
+            }
+        };
+        layout
             .map(|layout| Ok((leniency(session, file, &layout)?, layout)))
             .transpose()
     })?;
@@ -40,8 +45,7 @@ pub fn read(load: &mut Load, writer: &Writer) -> Result<()> {
         folders.retain(|folder| find(columns, &folder.name).is_none());
         let mut texts = Vec::from_iter(layout.fields());
         for text in texts.iter_mut().skip(1).filter(|_| layout.is_spaced) {
-            *text =
-                format!("nullif(CASE WHEN {text} LIKE ' %' THEN {text}[2:] ELSE {text} END, '')");
+            *text = format!("system.main.nullif(system.main.regexp_replace({text}, '^ ', ''), '')");
         }
         let values = texts
             .iter()
@@ -52,7 +56,7 @@ pub fn read(load: &mut Load, writer: &Writer) -> Result<()> {
         let mut kept = Vec::from_iter(texts[1..].iter().map(|text| format!("{text} IS NOT NULL")));
         kept.push(match leniency.is_empty() && columns.len() > 1 {
             true => "true".into(),
-            false => "coalesce(trim(_duckstring_0) <> '', true)".into(),
+            false => "coalesce(system.main.trim(_duckstring_0) <> '', true)".into(),
         });
         selects.push(format!("SELECT {values} FROM {reader} WHERE {}", any(kept)));
     }
@@ -103,7 +107,8 @@ pub fn read(load: &mut Load, writer: &Writer) -> Result<()> {
 fn lines(file: &str) -> String {
     format!(
         "SELECT coalesce(line, ' ') AS line FROM system.main.read_csv({file}, auto_detect = false, \
-         columns = {{line: 'VARCHAR'}}, delim = '\x01', quote = '', escape = '', \
+         columns = system.main.struct_pack(line := 'VARCHAR'), \
+         delim = '\x01', quote = '', escape = '', \
          strict_mode = false, parallel = false, hive_partitioning = false, \
          buffer_size = 4194304)"
     )
@@ -112,7 +117,10 @@ fn lines(file: &str) -> String {
 /// The options that `file` needs beyond its layout.
 fn leniency(session: &Session, file: &str, layout: &Layout) -> Result<&'static str> {
     // Past a title or header whose line ends are mixed, the strict reader finds nothing.
-    let count = format!("SELECT count(*) FROM {}", layout.reader(file, ""));
+    let count = format!(
+        "SELECT system.main.count(*) FROM {}",
+        layout.reader(file, "")
+    );
     if layout.skip == 0
         && session
             .probe_query(&count)
@@ -134,20 +142,22 @@ fn refuse_damage(session: &Session, file: &str, layout: &Layout) -> Result<()> {
     let [between, quote] = [between, quote].map(|mark| literal(&mark.to_string()));
     // A line with the right fields and no quote is sound wherever it is.
     let doubtful = format!(
-        "(SELECT line, row_number() OVER () AS place FROM ({})) WHERE place > {skip} \
-         AND (contains(line, {quote}) OR len(string_split(line, {between})) <> {width})",
+        "(SELECT line, system.main.row_number() OVER () AS place FROM ({})) WHERE place > {skip} \
+         AND (system.main.contains(line, {quote}) \
+         OR system.main.len(system.main.string_split(line, {between})) <> {width})",
         lines(file)
     );
     // Only values of several lines make it necessary to hold them all at once.
-    let unsound = format!(r"FROM {doubtful} AND NOT regexp_full_match(line || e'\n', {sound})");
+    let unsound =
+        format!(r"FROM {doubtful} AND NOT system.main.regexp_full_match(line || e'\n', {sound})");
     if session.query(&format!("{unsound} LIMIT 1"))?.is_empty() {
         return Ok(());
     }
     let damage = session.query(&format!(
-        r"SELECT places[n], left(lines[n], 100), contains(lines[n], {quote}) FROM (
-        SELECT list(place ORDER BY place) AS places, list(line ORDER BY place) AS lines,
-        regexp_extract(array_to_string(lines, e'\n') || e'\n', {sound}) AS sound,
-        len(string_split(sound, e'\n')) AS n FROM {doubtful}) WHERE n <= len(lines)"
+        r"SELECT place, system.main.left(line, 100), system.main.contains(line, {quote})
+        FROM {doubtful} QUALIFY system.main.row_number() OVER (ORDER BY place) = (
+        SELECT system.main.len(system.main.string_split(system.main.regexp_extract(
+        system.main.string_agg(line || e'\n', '' ORDER BY place), {sound}), e'\n')) FROM {doubtful})"
     ))?;
     let Some(row) = damage.first() else {
         return Ok(());

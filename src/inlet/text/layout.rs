@@ -1,14 +1,16 @@
 //! Finds a CSV file's separator and header from its first lines. DuckDB's sniffer would pass over
 //! the lines that it cannot explain, and take apostrophes for quotes.
 
-use csv::{ReaderBuilder, StringRecord};
+use std::io::Read;
+
+use csv::{Reader, ReaderBuilder, StringRecord};
 
 use crate::sql::{Column, find, list, literal};
 
 /// More lines than this above the header are data, not a title.
 const TITLE_LINES: usize = 8;
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct Layout {
     pub separator: char,
     /// Whether a space follows each separator.
@@ -16,7 +18,7 @@ pub struct Layout {
     pub quote: char,
     pub escape: char,
     pub skip: usize,
-    has_header: bool,
+    pub has_header: bool,
     pub columns: Vec<Column>,
     /// Those whose field of the header is empty.
     pub unnamed: Vec<Column>,
@@ -82,6 +84,25 @@ impl Layout {
         Some(layout)
     }
 
+    /// That of a file with only the rows.
+    pub fn below_header(self) -> Self {
+        Self {
+            skip: 0,
+            has_header: false,
+            ..self
+        }
+    }
+
+    pub fn records<R: Read>(&self, text: R) -> Reader<R> {
+        let mut reader = ReaderBuilder::new();
+        reader.has_headers(false).flexible(true);
+        reader
+            .delimiter(self.separator as u8)
+            .quote(self.quote as u8);
+        reader.escape((self.escape != self.quote).then_some(self.escape as u8));
+        reader.from_reader(text)
+    }
+
     /// As DuckDB names them.
     fn name_columns(&mut self, first: &StringRecord) {
         let digits = (first.len() - 1).to_string().len();
@@ -106,11 +127,12 @@ impl Layout {
     }
 
     pub fn reader(&self, files: &str, options: &str) -> String {
-        let types = list(self.fields().map(|field| field + ": 'VARCHAR'"));
+        let types = list(self.fields().map(|field| field + " := 'VARCHAR'"));
         let marks = [self.separator, self.quote, self.escape];
         let [delim, quote, escape] = marks.map(|mark| literal(&mark.to_string()));
         format!(
-            "system.main.read_csv([{files}], auto_detect = false, columns = {{{types}}}, \
+            "system.main.read_csv(system.main.list_value({files}), auto_detect = false, \
+             columns = system.main.struct_pack({types}), \
              delim = {delim}, quote = {quote}, escape = {escape}, skip = {}, header = {}{options})",
             self.skip, self.has_header
         )

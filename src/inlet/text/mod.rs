@@ -3,15 +3,20 @@
 mod choice;
 mod csv;
 mod json;
+pub mod last_line;
 mod layout;
 mod reading;
 
+use std::collections::HashMap;
+
 pub use self::choice::Misfit;
 pub use self::csv::is_csv;
+use self::layout::Layout;
 use self::reading::{Field, Syntax};
 use super::schema::has_values;
-use super::source::{FILE, Input, is_glob, one_file};
+use super::source::{FILE, Input};
 use crate::error::{Error, Result, bail};
+use crate::files::{TextReader, exactly, is_glob, refuse_cut_off};
 use crate::frontend::reader_of;
 use crate::session::Session;
 use crate::sql::{Column, find, ident, join, list, literal};
@@ -21,11 +26,45 @@ pub fn is_text(path: &str) -> bool {
     is_csv(path) || reader_of(path) == Some("read_json_auto")
 }
 
+/// Some or all of the files at a path.
+pub struct Files<'a> {
+    pub path: &'a str,
+    pub names: Vec<String>,
+    /// Whether the path has others.
+    pub is_part: bool,
+    /// Whether to add the column [`FILE`].
+    pub shows_files: bool,
+    /// By name, those that are known.
+    pub layouts: HashMap<String, Layout>,
+}
+
+impl<'a> Files<'a> {
+    pub fn new(path: &'a str, names: Vec<String>) -> Self {
+        Self {
+            path,
+            names,
+            is_part: false,
+            shows_files: false,
+            layouts: HashMap::new(),
+        }
+    }
+
+    /// What every reader is told.
+    pub fn options(&self) -> String {
+        match self.shows_files {
+            true => format!(", filename = '{FILE}'"),
+            false => String::new(),
+        }
+    }
+}
+
 /// The files of one load, and what has been found in them so far.
 struct Load<'a> {
     session: &'a Session,
     /// SQL for each file's path.
     files: Vec<String>,
+    /// By that SQL.
+    layouts: HashMap<String, Layout>,
     /// What every reader is told.
     options: String,
     /// The Trickle's columns, less those whose type is only a default.
@@ -37,28 +76,31 @@ struct Load<'a> {
     columns: Vec<(String, String)>,
 }
 
-/// The files at `path`, or `only` some of them, read with any further `options`.
 pub fn open(
     session: &Session,
-    path: &str,
-    only: Option<&Vec<String>>,
-    options: &str,
+    files: &Files,
     writer: &mut Writer,
     misfit: Misfit,
 ) -> Result<Input> {
-    let mut found = only.cloned().unwrap_or_default();
-    if only.is_none() {
-        let files = session.query(&format!("FROM system.main.glob({})", literal(path)))?;
-        found.extend(files.iter().filter_map(|row| Some(row.text(0)?.into())));
+    let path = files.path;
+    if let Some(reader) = TextReader::of(reader_of(path).unwrap_or("read_csv"), false) {
+        for name in &files.names {
+            refuse_cut_off(session, name, reader)?;
+        }
     }
-    if found.is_empty() {
+    let mut paths = Vec::from_iter(files.names.iter().map(|name| exactly(name)));
+    if paths.is_empty() {
         // The reader says why.
-        found.push(path.into());
+        paths.push(literal(path));
     }
+    let layouts = files.layouts.iter();
     let mut load = Load {
         session,
-        files: found.iter().map(|file| one_file(file, path)).collect(),
-        options: options.into(),
+        files: paths,
+        layouts: layouts
+            .map(|(name, it)| (exactly(name), it.clone()))
+            .collect(),
+        options: files.options(),
         stored: Vec::new(),
         rows: session.scratch_prefix(),
         fields: Vec::new(),
@@ -72,7 +114,7 @@ pub fn open(
     }
     match is_csv(path) {
         true => csv::read(&mut load, writer),
-        false => json::read(&mut load, writer, only.is_some() && is_glob(path)),
+        false => json::read(&mut load, writer, files.is_part && is_glob(path)),
     }
     .map_err(explained)?;
     let values = choice::values(session, &load.fields, writer, misfit)?;

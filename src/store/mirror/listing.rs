@@ -1,28 +1,31 @@
-//! The files of a path or glob, each with a digest of its size, its time and how it is read.
+//! The files of a path or glob, each with a digest of its version and of how it is read.
+
+use serde_json::json;
 
 use super::sync::Reading;
 use super::{PART, Parts, as_stored, stored};
 use crate::error::{Result, bail};
+use crate::files::{self, Listed, TextReader, exactly, refuse_cut_off, unaliased};
 use crate::ir::{Files, Shared};
 use crate::session::{Scratch, Session};
 use crate::sql::{Column, list, literal};
-
-/// A file this young may be written again and keep its time. FAT counts in twos of seconds.
-const UNSETTLED: &str = "INTERVAL 2 SECOND";
 
 /// What `sniff_csv` finds besides the columns.
 const DIALECT: &str = "Delimiter, Quote, Escape, NewLineDelimiter, Comment, SkipRows, HasHeader, \
                        DateFormat, TimestampFormat";
 
-/// The `filename`, `size`, `file_index`, `part` and `digest` of each file that the SQL `paths` names.
-pub fn list_files(session: &Session, paths: &str) -> Result<Scratch> {
-    // Each file comes in a chunk of its own, and sorting gathers them.
+/// A table with the `filename`, `size`, `file_index`, `part` and `digest` of each file.
+pub fn list_files(session: &Session, files: &[Listed]) -> Result<Scratch> {
+    let files = files.iter().enumerate().map(|(at, file)| {
+        let version = file.version.map(|it| it.to_string());
+        json!({"filename": file.name, "size": file.size, "file_index": at, "version": version})
+    });
+    let shape = r#"[{"filename": "VARCHAR", "size": "BIGINT", "file_index": "BIGINT", "version": "VARCHAR"}]"#;
     session.scratch(&format!(
         "SELECT filename, size, file_index, _duckstring_fingerprint(filename) AS part, \
-         CASE WHEN last_modified < system.main.now() - {UNSETTLED} \
-         THEN _duckstring_fingerprint(filename, size, last_modified) END AS digest \
-         FROM (SELECT filename, size, file_index, last_modified \
-         FROM system.main.read_blob({paths}) ORDER BY file_index)"
+         CASE WHEN version IS NOT NULL THEN _duckstring_fingerprint(filename, version) END AS digest \
+         FROM (SELECT system.main.unnest(system.main.from_json({}, '{shape}'), recursive := true))",
+        literal(&serde_json::Value::from_iter(files).to_string())
     ))
 }
 
@@ -41,8 +44,10 @@ pub fn refuse_emptied(session: &Session, listed: &str, rows: &str) -> Result<()>
 /// Whether `paths` is a list with something that is neither a glob nor a file of `listed`.
 fn names_a_directory(session: &Session, paths: &str, listed: &str) -> Result<bool> {
     let row = session.query_row(&format!(
-        "SELECT count(*) FROM (SELECT unnest(system.main.to_json({paths}) ->> '$[*]') AS path) \
-         WHERE NOT regexp_matches(path, '[*?[]') AND path NOT IN (SELECT filename FROM {listed})"
+        "SELECT system.main.count(*) FROM (SELECT system.main.unnest( \
+         system.main.json_extract_string(system.main.to_json({paths}), '$[*]')) AS path) \
+         WHERE NOT system.main.regexp_matches(path, '[*?[]') \
+         AND path NOT IN (SELECT filename FROM {listed})"
     ))?;
     Ok(row.count(0) > 0)
 }
@@ -51,6 +56,8 @@ pub struct Listing<'a> {
     session: &'a Session,
     /// `filename`, `size`, `part` and `digest`.
     table: String,
+    /// In the order in which they are read.
+    names: Vec<String>,
     files: &'a Files,
     columns: &'a [Column],
 }
@@ -62,7 +69,8 @@ impl<'a> Listing<'a> {
         files: &'a Files,
         columns: &'a [Column],
     ) -> Result<Option<Self>> {
-        let found = list_files(session, &files.paths)?;
+        let listed = files::list(session, &files.paths)?;
+        let found = list_files(session, &listed)?;
         if found.rows == 0 || names_a_directory(session, &files.paths, &found.name)? {
             return Ok(None);
         }
@@ -70,35 +78,70 @@ impl<'a> Listing<'a> {
         let shared = match files.shared {
             Shared::Nothing => "0".into(),
             Shared::Dialect => {
-                let first = format!("SELECT arg_min(filename, file_index) FROM {found}");
-                let first = literal(session.query_row(&first)?.text(0).unwrap_or_default());
+                let first = exactly(&listed[0].name);
                 format!(
                     "(SELECT _duckstring_fingerprint({is_alone}, {DIALECT}) FROM system.main.sniff_csv({first}))"
                 )
             }
             Shared::FirstFiles(count) => format!(
-                "(SELECT CASE WHEN count(digest) = count(*) THEN \
+                "(SELECT CASE WHEN system.main.count(digest) = system.main.count(*) THEN \
                  _duckstring_fingerprint({is_alone}, _duckstring_checksum(digest, 1)) END \
                  FROM {found} WHERE file_index < {count})"
             ),
         };
         // One file with other partition folders turns them off for all.
         let is_hive = format!(
-            r"(SELECT _duckstring_fingerprint(count(DISTINCT list_sort(regexp_extract_all(filename, '([^/\\=]+)=[^/\\]*[/\\]', 1))) = 1) FROM {found})"
+            r"(SELECT _duckstring_fingerprint(system.main.count(DISTINCT system.main.list_sort(
+            system.main.regexp_extract_all(filename, '([^/\\=]+)=[^/\\]*[/\\]', 1))) = 1) FROM {found})"
         );
         // A list of paths may name a file twice.
         let table = session.scratch(&format!(
-            "SELECT filename, min(size) AS size, part, \
-             xor(_duckstring_checksum(digest, 1), \
-             CASE WHEN count(digest) = count(*) THEN xor(CAST({shared} AS UHUGEINT), {is_hive}) END) AS digest \
+            "SELECT filename, system.main.min(size) AS size, part, \
+             system.main.xor(_duckstring_checksum(digest, 1), \
+             CASE WHEN system.main.count(digest) = system.main.count(*) \
+             THEN system.main.xor(CAST({shared} AS UHUGEINT), {is_hive}) END) AS digest \
              FROM {found} GROUP BY filename, part"
         ))?;
         Ok(Some(Self {
             session,
             table: table.name,
+            names: listed.into_iter().map(|file| file.name).collect(),
             files,
             columns,
         }))
+    }
+
+    fn refuse_cut_off(&self, names: &[&str]) -> Result<()> {
+        let (function, arguments) = self.files.reader.split_once('(').unwrap_or_default();
+        let function = function.trim_start_matches("system.main.");
+        let Some(reader) = TextReader::of(function, arguments.contains("\"compression\" :="))
+        else {
+            return Ok(());
+        };
+        (names.iter()).try_for_each(|name| refuse_cut_off(self.session, name, reader))
+    }
+
+    /// The rows of the files `names`, with the column `filename`.
+    fn rows_of(&self, names: &[&str]) -> Result<String> {
+        let (reader, aliases) = (
+            &self.files.reader,
+            files::uncached(self.session, names.to_vec())?,
+        );
+        let path = |name| aliases.get(name).map_or(name, String::as_str);
+        let wanted = list(names.iter().map(|name| literal(path(name))));
+        if aliases.is_empty() {
+            return Ok(format!("{reader} WHERE filename IN ({wanted})"));
+        }
+        let all = list(self.names.iter().map(|name| exactly(path(name))));
+        let reader = reader.replacen(
+            &format!("({}", self.files.paths),
+            &format!("(system.main.list_value({all})"),
+            1,
+        );
+        Ok(format!(
+            "(SELECT * REPLACE ({} AS filename) FROM (FROM {reader} WHERE filename IN ({wanted})))",
+            unaliased("filename")
+        ))
     }
 }
 
@@ -110,7 +153,7 @@ impl Parts for Listing<'_> {
 
     /// A filter on `filename` skips files, while types and formats still come from the whole glob.
     fn read(&self, wanted: Option<&str>) -> Result<Reading> {
-        let (table, reader) = (&self.table, &self.files.reader);
+        let table = &self.table;
         let is_wanted = wanted.map_or("true".into(), |wanted| format!("part IN {wanted}"));
         let listed = format!("SELECT filename, {is_wanted} FROM {table} ORDER BY size, filename");
         let listed = self.session.query(&listed)?;
@@ -120,11 +163,13 @@ impl Parts for Listing<'_> {
         if read.len() == 1 && self.files.shared != Shared::Nothing {
             read.extend(others.first());
         }
-        let read = list(read.iter().filter_map(|row| row.text(0)).map(literal));
+        let read = Vec::from_iter(read.iter().filter_map(|row| row.text(0)));
+        self.refuse_cut_off(&read)?;
         let rows = format!(
-            "FROM (SELECT {}, _duckstring_fingerprint(filename) AS {PART} FROM {reader} \
-             WHERE filename IN ({read})) SEMI JOIN (FROM {table} WHERE {is_wanted}) ON {PART} = part",
-            as_stored(self.columns)
+            "FROM (SELECT {}, _duckstring_fingerprint(filename) AS {PART} FROM {}) \
+             SEMI JOIN (FROM {table} WHERE {is_wanted}) ON {PART} = part",
+            as_stored(self.columns),
+            self.rows_of(&read)?
         );
         let digest = |column| format!("digest AS {}", stored(column).quoted());
         let each = list(self.columns.iter().map(digest));

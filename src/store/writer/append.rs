@@ -23,13 +23,31 @@ impl<'a> Writer<'a> {
         self.settle_key()?;
         self.undo_drops()?;
         let base = self.base()?;
+        // A batch may be only part of the source, so just a row with the same key casts doubt.
+        let in_batch = |same| format!("EXISTS (FROM ({select}) AS d WHERE {same})");
+        let differing = |explained: &str| {
+            let is_repeated = in_batch(zset::same_row(&columns, "t", "d"));
+            let rows = format!(
+                "{} AS t WHERE ({explained}) AND NOT {is_repeated}",
+                base.name
+            );
+            zset::weighted(&columns, &rows, -1)
+        };
+        let has_rival = in_batch(zset::same_key(&base.key, "t", "d"));
+        let taken_back = self.take_back_corrected(differing, &has_rival)?;
+        self.append_batch(select, &columns)?;
+        taken_back.map_or(Ok(()), |rows| self.count_corrected(&rows))
+    }
+
+    fn append_batch(&mut self, select: &str, columns: &[Column]) -> Result<()> {
+        let base = self.base()?;
         if base.key.is_empty() && !self.rewrites() {
             if self.stamp_and_insert(select)? > 0 {
                 self.account(&Summary::of_new_rows(self.this_run()?.measure()?));
             }
             return Ok(());
         }
-        let batch = zset::weighted(&columns, &format!("({select})"), 1);
+        let batch = zset::weighted(columns, &format!("({select})"), 1);
         let StoredChange {
             table: batch,
             summary,
@@ -38,7 +56,7 @@ impl<'a> Writer<'a> {
         if base.key.is_empty() || base.known_key(&batch.name, &summary)?.is_none() {
             return self.accept(&batch, &summary);
         }
-        let (matching, same) = (base.matching(&summary), zset::same_row(&columns, "t", "d"));
+        let (matching, same) = (base.matching(&summary), zset::same_row(columns, "t", "d"));
         let conflicts = format!(
             "SELECT d.* FROM {} AS t JOIN {} AS d ON {matching} WHERE NOT ({same})",
             base.name, batch.name
@@ -52,11 +70,43 @@ impl<'a> Writer<'a> {
         self.settle_key()?;
         self.undo_drops()?;
         let base = self.base()?;
-        let excess = self
+        let mut excess = self
             .session
             .scratch(&base.diff(select, self.spec.key_is_proven))?;
         let already_dropped = self.dropped_changes().map(|log| log.to_string());
-        self.split(&excess, already_dropped)
+        let (columns, same) = (&base.columns, zset::same_row(&base.columns, "t", "d"));
+        let gone = |explained: &str| {
+            let rows = zset::weighted(
+                columns,
+                &format!("{} AS t WHERE {explained}", base.name),
+                -1,
+            );
+            format!(
+                "SELECT t.* REPLACE (system.main.greatest(t.{WEIGHT}, d.{WEIGHT}) AS {WEIGHT}) \
+                 FROM ({}) AS t JOIN {} AS d ON {same} WHERE d.{WEIGHT} < 0",
+                zset::consolidate(columns, &format!("({rows})")),
+                excess.name
+            )
+        };
+        // A row that has outlived a dropped change was not in the query's result before either.
+        let was_current = already_dropped.as_ref().map_or("true".into(), |log| {
+            format!("NOT EXISTS (FROM {log} AS d WHERE d.{WEIGHT} < 0 AND {same})")
+        });
+        let taken_back = self.take_back_corrected(gone, &was_current)?;
+        if let Some(rows) = &taken_back {
+            let rest = [
+                zset::select(columns, &excess.name),
+                zset::negated(columns, &rows.name),
+            ];
+            excess = self.session.scratch(&zset::sum(columns, &rest))?;
+        }
+        self.split(&excess, already_dropped)?;
+        taken_back.map_or(Ok(()), |rows| self.count_corrected(&rows))
+    }
+
+    /// The stored rows that this run leaves, as a relation. A replay replaces its own.
+    pub fn rows_that_stay(&self) -> Result<String> {
+        Ok(self.base()?.name)
     }
 
     pub(super) fn append_change(&mut self, change: &StoredChange) -> Result<()> {

@@ -2,6 +2,7 @@
 
 mod append;
 mod cluster;
+mod correction;
 mod deletions;
 mod handover;
 mod merge;
@@ -12,6 +13,7 @@ mod undone;
 
 use std::time::Instant;
 
+pub use correction::{CORRECTED, Corrections, ProvisionalLine};
 pub use spec::{Spec, refuse_unusable_name};
 
 use self::spec::{new_record, refuse_mismatch, spell_key};
@@ -304,6 +306,7 @@ impl<'a> Writer<'a> {
             }
             (self.trickle.view, self.trickle.doubt) = (Some(view.into()), None);
         }
+        self.close_corrections();
         self.keep_clustered()?;
         let logged = self.counts.changed() || self.counts.dropped > 0;
         if logged || self.trickle.retention.time.is_some() || self.spec.retention.runs.is_some() {
