@@ -33,6 +33,10 @@ impl Column {
         matches!(self.ty.as_str(), "FLOAT" | "DOUBLE")
     }
 
+    pub fn holds_floats(&self) -> bool {
+        self.ty.contains("FLOAT") || self.ty.contains("DOUBLE")
+    }
+
     pub fn is_text(&self) -> bool {
         matches!(self.ty.as_str(), "VARCHAR" | "JSON")
     }
@@ -74,7 +78,7 @@ impl Column {
     /// The column as a term of `ORDER BY` or `PARTITION BY`. DuckDB 1.5 rebuilds a bare column from
     /// its sort key, which loses the sign of a zero.
     pub fn sort_key(&self) -> String {
-        match self.ty.contains("FLOAT") || self.ty.contains("DOUBLE") {
+        match self.holds_floats() {
             true => format!(
                 "system.main.create_sort_key({}, 'asc nulls last')",
                 self.quoted()

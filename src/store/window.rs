@@ -6,6 +6,7 @@
 use super::objects::portable;
 use super::{Freshness, Mode, Trickle};
 use crate::error::{Result, bail};
+use crate::session::duckdb_version;
 use crate::sql::{Column, FRESHNESS, WEIGHT, fill, ident, list, names, zset};
 
 /// Whether a window is the whole state rather than a change.
@@ -84,6 +85,9 @@ pub fn versions(trickle: &Trickle, named: [&str; 2]) -> String {
 pub(super) struct History<'a> {
     trickle: &'a Trickle,
     columns: Vec<Column>,
+    /// The same, to compare the table with the log. DuckDB 1.5's checkpoint may flip the sign of a
+    /// zero in either, so a float goes by SQL's equality where a key keeps rows apart.
+    compared: Vec<Column>,
     rows: String,
     log: String,
 }
@@ -112,8 +116,14 @@ impl<'a> History<'a> {
             Mode::Merge => String::new(),
             Mode::Append => format!(", {FRESHNESS}"),
         };
+        let is_tolerant = !trickle.key.is_empty() || duckdb_version().starts_with("v1.");
+        let compared = |column: &Column| match is_tolerant && column.holds_floats() {
+            true => Column::new(&column.name, "ANY"),
+            false => column.clone(),
+        };
         Self {
             trickle,
+            compared: columns.iter().map(compared).collect(),
             columns,
             rows: format!("(SELECT {renamed}{stamp} FROM {table} AS t)"),
             log: format!("(SELECT {renamed}, {WEIGHT}, {FRESHNESS} FROM {log} AS t)"),
@@ -183,7 +193,7 @@ impl<'a> History<'a> {
         format!(
             "(SELECT {names} FROM {rows} AS t ANTI JOIN ({}) AS later ON {}) UNION ALL ({})",
             self.change_after(until),
-            zset::same_row(&self.columns, "t", "later"),
+            zset::same_row(&self.compared, "t", "later"),
             zset::expand(&self.columns, &touched),
         )
     }
@@ -197,16 +207,22 @@ impl<'a> History<'a> {
 
     /// The state at `until`, as a Z-set, of the rows that later changes touch.
     pub fn touched_state(&self, until: &str) -> String {
-        let (columns, later) = (&self.columns, format!("({})", self.change_after(until)));
-        let same = zset::same_row(columns, "t", "later");
+        self.before(&format!("({})", self.change_after(until)))
+    }
+
+    /// The rows that the Z-set `later` touches, as they were before it.
+    fn before(&self, later: &str) -> String {
+        let (columns, same) = (&self.columns, zset::same_row(&self.compared, "t", "later"));
         let now = format!("{} AS t SEMI JOIN {later} AS later ON {same}", self.rows);
-        zset::sum(
-            columns,
-            &[
-                zset::weighted(columns, &now, 1),
-                zset::negated(columns, &later),
-            ],
-        )
+        let terms = [
+            zset::weighted(columns, &now, 1),
+            zset::negated(columns, later),
+        ];
+        let exact = zset::sum(columns, &terms);
+        match self.compared == self.columns {
+            true => exact,
+            false => zset::consolidate(&self.compared, &format!("({exact})")),
+        }
     }
 
     /// Rows that never changed stream straight from the table. Of the others, the nth copy to come
@@ -217,19 +233,14 @@ impl<'a> History<'a> {
         if self.trickle.mode == Mode::Append {
             return format!("SELECT {names}, {FRESHNESS} AS came, {open} AS went FROM {rows}");
         }
-        let (stamped, same) = (self.stamped(), zset::same_row(&self.columns, "t", "later"));
+        let (stamped, same) = (self.stamped(), zset::same_row(&self.compared, "t", "later"));
         let later = format!("{} WHERE {FRESHNESS} > {floor}", self.log);
         let later = zset::consolidate(&stamped, &later);
-        let touched = format!("{rows} AS t SEMI JOIN later ON {same}");
-        let first = [
-            zset::weighted(&self.columns, &touched, 1),
-            zset::negated(&self.columns, "later"),
-        ];
         let events = format!(
             "SELECT {names}, {FRESHNESS}, {WEIGHT} > 0 AS comes, \
              system.main.unnest(system.main.range(system.main.abs({WEIGHT}))) \
              FROM (FROM later UNION ALL BY NAME SELECT *, {floor} AS {FRESHNESS} FROM ({}))",
-            zset::sum(&self.columns, &first)
+            self.before("later")
         );
         let identity = list(zset::identity(&self.columns));
         let partition = zset::partition(&self.columns);

@@ -202,6 +202,19 @@ def test_the_history_of_other_rows_keeps_its_exact_values(con, value):
         assert_same_rows(con, f"SELECT v FROM {history} WHERE id = 2", f"SELECT {value} AS v")
 
 
+def test_a_zero_whose_sign_a_checkpoint_may_flip_is_one_row_of_the_history(tmp_path):
+    with connect(tmp_path / "a.duckdb") as con:
+        first = "SELECT range AS id, (range >= 50)::DOUBLE AS w FROM range(100)"
+        call(con, f"CALL trickle_merge('t', '{first}', pk := 'id', f := '2026-01-01')")
+        call(con, "CALL trickle_delete('t', 'FROM range(50) r(id)')")
+        call(con, "CALL trickle_upsert('t', $$SELECT 100 AS id, '-0.0'::DOUBLE AS w$$)")
+        con.execute("CHECKPOINT")
+        assert call(con, "SELECT count(*) n FROM trickle_as_of('t', '2026-01-01')") == [{"n": 100}]
+        for history in ["t__changelog", "trickle_versions('t')"]:
+            assert con.execute(f"SELECT w FROM {history} WHERE id = 100").fetchall() == [(0,)]
+        assert call(con, "SELECT ok FROM trickle_verify('t')") == [{"ok": True}]
+
+
 def test_a_window_across_an_edit_is_a_full_read(priced):
     priced.execute("DELETE FROM p WHERE item = 'oil'")
     write_salt(priced)
