@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::directory::{Directory, checksum};
-use super::manifest::{self, Manifest, Part};
+use super::manifest::{self, Collations, Manifest, Part};
 use crate::error::{Error, Result, bail};
 use crate::inlet::Input;
 use crate::inlet::keyed::erased::ErasedKeys;
@@ -35,6 +35,9 @@ struct Bookmark {
     /// The token of the publisher's latest erasure then, or 0. Absent from older records.
     #[serde(default)]
     erasure: Option<u64>,
+    /// The publisher's then. Absent from older records.
+    #[serde(default)]
+    collations: Option<Collations>,
 }
 
 /// `spec` gives the freshness and the retention; the manifest gives the rest.
@@ -145,6 +148,7 @@ impl Draw<'_> {
         let bookmark = Bookmark {
             drawn: self.manifest.state().into(),
             erasure: Some(self.manifest.erasure.map_or(0, |it| it.token)),
+            collations: self.manifest.collations.clone(),
             local: writer.trickle().position(),
         };
         writer.set_bookmark(serde_json::json!(bookmark));
@@ -228,6 +232,12 @@ impl Draw<'_> {
             state = erased
                 .keep_out(self.session, writer, published)?
                 .select(&columns);
+        }
+        state = self.manifest.collated(&format!("({state})"));
+        let bookmark = Bookmark::deserialize(&writer.trickle().bookmark).ok();
+        let before = bookmark.and_then(|it| it.collations);
+        if (before.zip(self.manifest.collations.clone())).is_some_and(|(then, now)| then != now) {
+            return writer.rebuild(&state, columns, "its collations changed");
         }
         let stored = &writer.trickle().columns;
         if !writer.is_new()

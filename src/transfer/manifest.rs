@@ -1,16 +1,21 @@
 //! `manifest.json`: which parts make up a published Trickle. It is part of the stored format.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::types::carrier;
 use crate::error::{Error, Result, bail};
-use crate::sql::{Column, find, is_reserved};
+use crate::sql::{Column, find, ident, is_reserved, join, list};
 use crate::store::table::Checksum;
 use crate::store::{Erasure, Mode, Position};
 
 pub const FILE: &str = "manifest.json";
 pub const FORMAT: &str = "duckstring";
 pub const VERSION: u64 = 1;
+
+/// By the name of each text column that has one.
+pub type Collations = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
@@ -21,6 +26,9 @@ pub struct Manifest {
     pub mode: Mode,
     pub key: Vec<String>,
     pub columns: Vec<Field>,
+    /// Absent from older manifests.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub collations: Option<Collations>,
     /// The freshness of the earliest state that `changes` continue from.
     pub floor_f: String,
     pub f: String,
@@ -141,6 +149,21 @@ impl Manifest {
             .iter()
             .map(|field| field.column.clone())
             .collect()
+    }
+
+    /// The user columns of `rows`, under their collations.
+    pub fn collated(&self, rows: &str) -> String {
+        let item = |field: &Field| {
+            let (name, mut all) = (field.column.quoted(), self.collations.iter());
+            match all.find_map(|all| all.get(&field.column.name)) {
+                Some(collation) => {
+                    let collation = join(collation.split('.').map(ident), ".");
+                    format!("{name} COLLATE {collation} AS {name}")
+                }
+                None => name,
+            }
+        };
+        format!("SELECT {} FROM {rows}", list(self.columns.iter().map(item)))
     }
 
     pub fn parts(&self) -> impl Iterator<Item = &Part> {

@@ -4,7 +4,7 @@
 //! Each part is read back, and listed only if the parts then add up to the Trickle's checksum.
 
 use super::directory::{Directory, checksum};
-use super::manifest::{self, Field, Manifest, Part};
+use super::manifest::{self, Collations, Field, Manifest, Part};
 use crate::error::{Result, bail};
 use crate::session::Session;
 use crate::sql::{FRESHNESS, WEIGHT, list, zset};
@@ -238,6 +238,17 @@ impl Publisher<'_> {
         ))
     }
 
+    fn collations(&self) -> Result<Collations> {
+        let (table, mut collations) = (self.trickle.table(), Collations::new());
+        if !self.session.collations(&table)?.is_empty() {
+            for column in &self.trickle.columns {
+                collations.insert(column.name.clone(), self.session.collation(&table, column)?);
+            }
+        }
+        collations.retain(|_, collation| !collation.is_empty());
+        Ok(collations)
+    }
+
     fn commit(&self, snapshot: Part, changes: Vec<Part>, erasure: Option<Erasure>) -> Result<()> {
         let trickle = self.trickle;
         let earliest = changes.first().and_then(|part| part.previous_f.clone());
@@ -249,6 +260,7 @@ impl Publisher<'_> {
             mode: trickle.mode,
             key: trickle.key.clone(),
             columns: self.fields.clone(),
+            collations: Some(self.collations()?),
             floor_f: earliest.unwrap_or_else(|| snapshot.f.clone()),
             f: trickle.f.to_string(),
             rows: trickle.rows,

@@ -471,3 +471,28 @@ def test_a_drawn_trickle_and_its_views_are_clean_after_their_next_runs(
     write(con, 2, "far.person", ["cy"], "upsert" if inlet == "merge" else inlet)
     assert ship()["strategy"] == "incremental"
     assert len(con.execute("SELECT DISTINCT valid_from::VARCHAR FROM trickle_versions('near')").fetchall()) == 2
+
+
+def test_records_that_do_not_say_what_they_read_are_asked(con):
+    con.execute("ATTACH ':memory:' AS far")
+    for name in ("person", "far.person"):
+        write(con, 1, name, ["ann", "bob"] if name == "person" else ["cy", "dan"])
+    con.execute("""
+        CREATE VIEW veil AS FROM person;
+        CREATE TABLE plain AS SELECT 1 AS n;
+        CALL trickle_view('copy', 'FROM person');
+        CALL trickle_view('hidden', $$FROM query_table('veil')$$);
+        CALL trickle_follow('last', 'SELECT note FROM hidden');
+        CALL trickle_view('near', 'FROM far.person');
+        CALL trickle_view('broken', $$FROM query_table('plain')$$);
+        DROP TABLE plain""")
+    erase(con, "cy", "far.person")
+    con.execute("""UPDATE _duckstring.catalog
+        SET changes = json_merge_patch(changes, '{"provenance": null}')""")
+    with pytest.raises(duckdb.Error, match="depend on it: copy, hidden, last;"):
+        con.execute("CALL trickle_drop('person')")
+    reports = erase(con, "ann")
+    assert set(reports) == {"person", "copy", "hidden", "last"}
+    assert "trimmed" not in reports["copy"]["reason"]
+    con.execute("CALL trickle_refresh(name := 'near')")
+    assert not holders(con, "ann ") + holders(con, "cy ")

@@ -304,3 +304,22 @@ def test_views_refresh_incrementally_on_both_sides(link):
         strategies.append((drawn, view["strategy"]))
         assert_same_rows(link.con, "FROM other.v", query.format("t"))
     assert strategies == [("initial", "initial"), INCREMENTAL, ("full", "incremental")]
+
+
+@pytest.mark.parametrize("mode", ["merge", "append"])
+def test_a_drawn_trickle_compares_text_as_its_publisher_does(link, mode):
+    def define(collation):
+        query = f'SELECT n, name COLLATE {collation} AS "a, b" FROM names'
+        link.con.execute(f"CALL trickle_view('t', '{query}', pk := 'n', mode := '{mode}')")
+
+    def matches():
+        query = """SELECT count(*) FROM {} WHERE "a, b" = 'ann'"""
+        return [link.con.execute(query.format(name)).fetchone()[0] for name in ("t", "other.t")]
+
+    link.con.execute("CREATE TABLE names AS FROM (VALUES (1, 'Ann'), (2, 'ÄNN')) v(n, name)")
+    define("NOCASE")
+    link.sync()
+    link.con.execute("INSERT INTO names VALUES (3, 'ANN'); CALL trickle_refresh()")
+    assert link.sync() == INCREMENTAL and matches() == [2, 2]
+    define("NOCASE.NOACCENT")
+    assert link.sync() == FULL and matches() == [3, 3]
