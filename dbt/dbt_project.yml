@@ -6,4 +6,4 @@ require-dbt-version: ">=1.8.0"
 macro-paths: [macros]
 
 on-run-end:
-  - "{{ duckstring.drop_leftovers(results) }}"
+  - "{{ duckstring.end_run(results) }}"

@@ -29,8 +29,15 @@
         ~ '{% macro is_incremental() %}{{ return(duckstring.is_incremental()) }}{% endmacro %}') %}
   {% endif %}
 
-  {% if writer == 'trickle_upsert' %}
-    {% set strategy = config.get('incremental_strategy') %}
+  {% set strategy = config.get('incremental_strategy') %}
+  {% if writer == 'trickle_append' %}
+    {% if strategy not in [none, 'default', 'append', 'merge', 'delete+insert'] %}
+      {% do exceptions.raise_compiler_error(
+          "trickle_append only adds rows, and has no incremental_strategy '" ~ strategy ~ "', so "
+          ~ "each run would add them again. Use materialized='trickle', or remove the strategy "
+          ~ "and select only the new rows.") %}
+    {% endif %}
+  {% else %}
     {% if not config.get('unique_key') or strategy == 'append' %}
       {% do exceptions.raise_compiler_error(
           "trickle_upsert replaces rows by unique_key. To only add rows, use "

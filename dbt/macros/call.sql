@@ -1,5 +1,12 @@
 {# Turns a model's config into a call of the extension. #}
 
+{# dbt asks for custom configs to be put under `meta`. #}
+{% macro setting(name) %}
+  {% set meta = config.get('meta') or {} %}
+  {{ return(meta[name] if name in meta else config.get(name)) }}
+{% endmacro %}
+
+
 {% macro writer_options(writer) %}
   {% set accepted = {
       'trickle_view': ['mode', 'strategy', 'p', 'changelog', 'fail_on_conflict', 'log_drops'],
@@ -10,15 +17,16 @@
   {# The extension remembers some options, so those that a model leaves out are given as empty. #}
   {% set options = {
       'pk': config.get('unique_key') or none,
-      'cluster_by': config.get('cluster_by') or [],
+      'cluster_by': duckstring.setting('cluster_by') or [],
       'on_existing': 'take_over',
   } %}
   {% for name in accepted[writer] + ['retain_t', 'retain_n'] %}
-    {% do options.update({name: config.get(name)}) %}
+    {% do options.update({name: duckstring.setting(name)}) %}
   {% endfor %}
   {% if writer == 'trickle_upsert' %}
     {% do options.update(
-        sequence_by=config.get('sequence_by') or [], delete_when=config.get('delete_when') or '') %}
+        sequence_by=duckstring.setting('sequence_by') or [],
+        delete_when=duckstring.setting('delete_when') or '') %}
   {% endif %}
 
   {% if writer != 'trickle_view' %}
@@ -28,7 +36,7 @@
         'append_new_columns': 'evolve' if writer == 'trickle_merge' else 'fill',
         'sync_all_columns': 'replace',
     } %}
-    {% set policy = config.get('on_schema_change') %}
+    {% set policy = duckstring.setting('on_schema_change') %}
     {% do options.update({'on_schema_change': translated.get(policy, policy)}) %}
   {% endif %}
   {{ return(options) }}
@@ -37,6 +45,8 @@
 
 {# Runs the writer and returns its row of results. #}
 {% macro call_writer(writer, relation, query, options) %}
+  {# Looking a relation up may have begun a transaction. #}
+  {% do adapter.commit() %}
   {% call statement('main', fetch_result=true, auto_begin=false) -%}
     select strategy, reason, inserted, updated, deleted, dropped
     from {{ writer }}(

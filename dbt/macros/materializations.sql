@@ -24,8 +24,8 @@
     {% do duckstring.check_batch_model(writer) %}
   {% endif %}
 
-  {{ run_hooks(pre_hooks, inside_transaction=false) }}
-  {{ run_hooks(pre_hooks, inside_transaction=true) }}
+  {{ duckstring.run_model_hooks(pre_hooks, inside_transaction=false) }}
+  {{ duckstring.run_model_hooks(pre_hooks, inside_transaction=true) }}
   {% if config.get('sql_header') %}
     {% do run_query(config.get('sql_header')) %}
   {% endif %}
@@ -43,12 +43,12 @@
     {% do duckstring.report(duckstring.write_model(writer, relation, query)) %}
   {% endif %}
 
-  {{ run_hooks(post_hooks, inside_transaction=true) }}
+  {{ duckstring.run_model_hooks(post_hooks, inside_transaction=true) }}
   {% if not flag %}
     {% do persist_docs(relation, model) %}
   {% endif %}
   {% do adapter.commit() %}
-  {{ run_hooks(post_hooks, inside_transaction=false) }}
+  {{ duckstring.run_model_hooks(post_hooks, inside_transaction=false) }}
 
   {{ return({'relations': [relation]}) }}
 {% endmacro %}

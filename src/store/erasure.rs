@@ -175,6 +175,7 @@ impl Trickle {
         for table in self.file_tables() {
             session.drop_relation(&table)?;
         }
+        self.forget_erased_corrections(session)?;
         // A cursor is a value of some row. A place in a published directory is not.
         if self.follows.is_some() && self.bookmark["drawn"].is_null() {
             self.bookmark = serde_json::Value::Null;

@@ -141,6 +141,8 @@ impl Draw<'_> {
         if erased.is_empty() && writer.trickle().checksum != self.manifest.checksum {
             return Err(self.damaged());
         }
+        let (id, corrections) = (&self.manifest.position.id, &self.manifest.corrections);
+        writer.follow_corrections(id, corrections, true, <[_]>::to_vec);
         if owes_erasure {
             writer.erase_history()?;
             reason = Some("its publisher erased rows, so its history was trimmed".into());

@@ -8,7 +8,7 @@ use super::types::carrier;
 use crate::error::{Error, Result, bail};
 use crate::sql::{Column, find, ident, is_reserved, join, list};
 use crate::store::table::Checksum;
-use crate::store::{Erasure, Mode, Position};
+use crate::store::{Corrections, Erasure, Mode, Position};
 
 pub const FILE: &str = "manifest.json";
 pub const FORMAT: &str = "duckstring";
@@ -44,6 +44,9 @@ pub struct Manifest {
     /// The latest erasure of which no part holds anything.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub erasure: Option<Erasure>,
+    /// Lets the append views of a drawn Trickle take back the rows of corrected lines.
+    #[serde(default, skip_serializing_if = "Corrections::is_empty")]
+    pub corrections: Corrections,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -269,6 +269,7 @@ impl Publisher<'_> {
             changes,
             position: trickle.position(),
             erasure,
+            corrections: trickle.corrections.published(),
         })
     }
 }

@@ -189,3 +189,28 @@ def test_it_needs_no_more_access_than_the_files(tmp_path):
     log.follow()
     assert log.rows() == [(7, 1)]
     assert not list(tmp_path.glob("*.tmp/duckstring*"))
+
+
+def test_a_correction_reaches_the_views_of_a_drawn_copy(log, con, tmp_path):
+    outbox, there = literal(tmp_path / "out"), Log(connect(), tmp_path)
+    log.add("id,v\n1,5\n7,12")
+    log.follow()
+    con.execute(f"CALL trickle_publish('t', {outbox})")
+    there.con.execute(f"CALL trickle_follow('t', {outbox})")
+    there.con.execute("CALL trickle_view('v', 'SELECT v FROM t', mode := 'append')")
+    log.add("34\n")
+    log.refresh()
+    con.execute(f"CALL trickle_publish('t', {outbox})")
+    there.refresh()
+    assert there.rows("v") == [(5,), (1234,)]
+
+
+@pytest.mark.parametrize(("erased", "left"), [(1, [(7, 1234)]), (7, [(1, 5)])])
+def test_a_line_is_corrected_after_an_erasure(log, con, erased, left):
+    log.add("id,v\n1,5\n7,12")
+    log.follow()
+    con.execute(f"CALL trickle_erase('t', 'SELECT {erased} AS id')")
+    log.refresh()
+    log.add("34\n")
+    log.refresh()
+    assert log.rows() == left

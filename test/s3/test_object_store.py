@@ -126,7 +126,8 @@ def test_a_draw_over_http_sees_past_the_metadata_cache(connect, store):
     url = f"http://{store.endpoint}/bucket/out/t"
     for count in (3, 5, 8):
         publish(writer, count)
-        reader.execute(f"FROM read_text('{url}/manifest.json')").fetchall()
+        if count == 3:
+            reader.execute(f"FROM read_text('{url}/manifest.json')").fetchall()
         reader.execute(f"CALL trickle_draw('t', '{url}')")
         assert_same_rows(reader, "FROM t", rows(count))
     assert reader.execute("SELECT current_setting('enable_http_metadata_cache')").fetchone()[0]

@@ -1,7 +1,20 @@
+{% macro end_run(results) %}
+  {% if execute %}
+    {# An earlier hook may have left a transaction open. #}
+    {% do adapter.commit() %}
+    {% if duckstring.rehearsal_flag() %}
+      {% do duckstring.mend_inputs(duckstring.rehearsal_flag(), results) %}
+    {% endif %}
+    {% do duckstring.drop_leftovers(results) %}
+  {% endif %}
+  {{ return('') }}
+{% endmacro %}
+
+
 {# dbt's own `table` and `view` replace a Trickle's table and leave its log behind. #}
 {% macro drop_leftovers(results) %}
   {% set built = results | selectattr('status', 'eq', 'success') | map(attribute='node')
-      | selectattr('resource_type', 'eq', 'model') | list if execute else [] %}
+      | selectattr('resource_type', 'eq', 'model') | list %}
   {% set plain = built | selectattr('config.materialized', 'in', ['table', 'view']) | list %}
   {% if not plain %}
     {{ return('') }}
