@@ -34,7 +34,8 @@ each = $(addprefix $(1),$(DUCKDB_VERSIONS))
 
 .PHONY: all debug release configure configure_ci set_duckdb_version set_duckdb_tag \
 	set_duckdb_repository install dist demo demo_flights test test_debug test_release test_unit \
-	test_sql test_python test_dbt test_s3 test_plans sql_runner environments soak bench lint clean
+	test_sql test_python test_dbt test_s3 test_databases test_plans sql_runner environments soak \
+	bench lint clean
 .SECONDARY:
 
 all: release
@@ -90,8 +91,8 @@ test% soak%: export MALLOC_PERTURB_ = 165
 
 test: $(PROFILE) sql_runner
 	@$(MAKE) $(IN_PARALLEL) -o $(PROFILE) -o sql_runner \
-		$(call each,test_python-) $(call each,test_dbt-) test_unit test_s3 test_plans \
-		$(call each,test_sql-)
+		$(call each,test_python-) $(call each,test_dbt-) test_unit test_s3 test_databases \
+		test_plans $(call each,test_sql-)
 
 test_debug test_release:
 ifdef IS_BUILD_ONLY
@@ -124,6 +125,10 @@ test_dbt-%: $(PROFILE) $(VENV)/dbt-%/.dbt
 
 test_s3: $(PROFILE) $(VENV)/s3/.s3
 	$(VENV)/s3/bin/python -m pytest test/s3 $(ARGS)
+
+test_databases: $(PROFILE) $(VENV)/s3/.s3
+	programs=$$(scripts/provide_postgres.sh $(VENV)/postgres) && \
+		POSTGRES_BIN=$$programs $(VENV)/s3/bin/python -m pytest $(or $(ARGS),test/databases)
 
 soak-%: $(PROFILE) $(VENV)/%/.test
 	$(VENV)/$*/bin/python -m pytest $(or $(ARGS),test/python) --soak

@@ -76,6 +76,17 @@ pub(super) unsafe fn find_commit_word(connection: &Connection) {
 }
 
 impl EntryHandle {
+    fn kind(&self) -> Option<RelationKind> {
+        // SAFETY: the transaction keeps the entry alive.
+        match unsafe { ffi::duckdb_catalog_entry_get_type(self.0) } {
+            TABLE => Some(RelationKind::Table),
+            ffi::duckdb_catalog_entry_type_DUCKDB_CATALOG_ENTRY_TYPE_VIEW => {
+                Some(RelationKind::View)
+            }
+            _ => None,
+        }
+    }
+
     /// # Safety
     /// This DuckDB is a tested release, where the handle holds a reference to a `CatalogEntry`.
     unsafe fn word(&self, index: usize) -> u64 {
@@ -126,7 +137,15 @@ impl Context {
     }
 
     fn handle(&self, database: &str, schema: &str, name: &str) -> Result<Option<EntryHandle>> {
-        let catalog = self.catalog(database)?.filter(is_native);
+        self.handle_in(self.catalog(database)?.filter(is_native), schema, name)
+    }
+
+    fn handle_in(
+        &self,
+        catalog: Option<CatalogHandle>,
+        schema: &str,
+        name: &str,
+    ) -> Result<Option<EntryHandle>> {
         let Some(catalog) = catalog.filter(|_| !schema.is_empty()) else {
             return Ok(None);
         };
@@ -141,6 +160,20 @@ impl Context {
         Ok((!entry.is_null()).then(|| EntryHandle(entry)))
     }
 
+    /// What a database that DuckDB does not store has under this name, by its own rules of case.
+    pub fn foreign_entry(&self, database: &str, schema: &str, name: &str) -> Result<Option<Entry>> {
+        let catalog = self.catalog(database)?.filter(|it| !is_native(it));
+        Ok(self.handle_in(catalog, schema, name)?.and_then(|entry| {
+            Some(Entry {
+                kind: entry.kind()?,
+                // SAFETY: the transaction keeps the entry alive.
+                name: unsafe { borrowed_text(ffi::duckdb_catalog_entry_get_name(entry.0)) },
+                version: 0,
+                oid: None,
+            })
+        }))
+    }
+
     /// Finds nothing in a foreign database. In another, it starts the transaction there.
     pub fn entry(&self, database: &str, schema: &str, name: &str) -> Result<Option<Entry>> {
         let Some(entry) = self.handle(database, schema, name)? else {
@@ -148,10 +181,8 @@ impl Context {
         };
         // SAFETY: the transaction keeps the entry alive. Its first field is the oid.
         unsafe {
-            let kind = match ffi::duckdb_catalog_entry_get_type(entry.0) {
-                TABLE => RelationKind::Table,
-                ffi::duckdb_catalog_entry_type_DUCKDB_CATALOG_ENTRY_TYPE_VIEW => RelationKind::View,
-                _ => return Ok(None),
+            let Some(kind) = entry.kind() else {
+                return Ok(None);
             };
             let name = ffi::duckdb_catalog_entry_get_name(entry.0);
             let commit = COMMIT_WORD

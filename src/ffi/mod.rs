@@ -24,6 +24,7 @@ mod temp_macros;
 mod types;
 mod value;
 mod vector;
+mod visibility;
 
 pub use aggregate::Aggregate;
 pub use barrier::{catch, lock};

@@ -10,9 +10,15 @@ use crate::session::Session;
 use crate::sql::{Column, TableName, list, literal, zset};
 use crate::store::{Strategy, Writer};
 
+const REWRITTEN: &str = "DuckLake's changes do not add up after a rewrite of its data files";
+
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Place {
     snapshot: u64,
+    /// When it was made, in microseconds. A catalog that was restored uses its ids again.
+    made: i64,
+    /// How many rows the table had. After some maintenance, time travel miscounts them.
+    rows: u64,
     /// The uuids of the lake's tables of this name. A false alarm only costs a full read.
     tables: String,
 }
@@ -42,12 +48,11 @@ pub fn pull(
         Lake { session, table },
         session.describe(&format!("FROM {table}"))?,
     );
-    let now = lake.place()?;
-    let start = match bookmark::start::<Place>(pull, writer, &columns) {
-        Start::At(from) => lake
-            .gap(&from, &now)?
-            .map_or(Start::At(from), Start::Afresh),
-        afresh => afresh,
+    let start = bookmark::start::<Place>(pull, writer, &columns);
+    let now = lake.place(&start)?;
+    let start = match start {
+        Start::At(from) => lake.changes(from, &now)?,
+        Start::Afresh(reason) => Start::Afresh(reason),
     };
     let (from, outcome) = match start {
         Start::Afresh(reason) => {
@@ -55,11 +60,11 @@ pub fn pull(
             let reason = (!writer.is_first_run()).then(|| reason.into());
             (None, (Strategy::Full, reason))
         }
-        Start::At(from) if from == now && !writer.is_replay() => {
+        Start::At((from, _)) if from == now && !writer.is_replay() => {
             (Some(from), (Strategy::Skipped, None))
         }
-        Start::At(from) => {
-            let (inlet, rows) = lake.changes(request.inlet, &columns, &from, &now);
+        Start::At((from, changes)) => {
+            let (inlet, rows) = changes.for_inlet(request.inlet, &columns);
             let source = Source::Relation(format!("({rows})"));
             request.with(inlet).take(session, writer, source)?;
             (Some(from), (Strategy::Incremental, None))
@@ -80,83 +85,122 @@ impl Lake<'_> {
         format!("system.main.ducklake_table_info({lake}) WHERE table_name = {name}")
     }
 
+    fn snapshots(&self) -> String {
+        format!(
+            "system.main.ducklake_snapshots({})",
+            literal(&self.table.database)
+        )
+    }
+
     /// The snapshot that our transaction reads.
-    fn place(&self) -> Result<Place> {
+    fn place(&self, start: &Start<Place>) -> Result<Place> {
         let row = self.session.query_row(&format!(
-            "SELECT CAST(id AS BIGINT), (SELECT string_agg(CAST(table_uuid AS VARCHAR) ORDER BY table_uuid) FROM {}) \
+            "SELECT CAST(id AS BIGINT), \
+             (SELECT system.main.epoch_us(snapshot_time) FROM {} WHERE snapshot_id = id), \
+             (SELECT system.main.string_agg(CAST(table_uuid AS VARCHAR) ORDER BY table_uuid) FROM {}) \
              FROM system.main.ducklake_current_snapshot({})",
+            self.snapshots(),
             self.namesakes(),
             literal(&self.table.database)
         ))?;
+        let (snapshot, made) = (row.count(0), row.int(1).unwrap_or_default());
+        let rows = match start {
+            Start::At(from) if (from.snapshot, from.made) == (snapshot, made) => from.rows,
+            _ => {
+                let count = format!("SELECT system.main.count(*) FROM {}", self.table);
+                self.session.query_row(&count)?.count(0)
+            }
+        };
         Ok(Place {
-            snapshot: row.count(0),
-            tables: row.text(1).unwrap_or_default().into(),
+            snapshot,
+            made,
+            rows,
+            tables: row.text(2).unwrap_or_default().into(),
         })
     }
 
     /// Why the changes between two places cannot be read, if so.
     fn gap(&self, from: &Place, to: &Place) -> Result<Option<&'static str>> {
-        if from.tables != to.tables || from.snapshot > to.snapshot {
+        const RESTORED: &str = "DuckLake's catalog was restored since it was last read";
+        if from.tables != to.tables {
             return Ok(Some("the DuckLake table was replaced"));
+        } else if from.snapshot > to.snapshot {
+            return Ok(Some(RESTORED));
+        } else if from == to {
+            return Ok(None);
         }
         let (first, last) = (from.snapshot, to.snapshot);
+        let has = |change| {
+            format!(
+                "system.main.bool_or(snapshot_id > {first} AND system.main.list_has_any(\
+                 system.main.map_extract_value(changes, '{change}'), ids))"
+            )
+        };
         let row = self.session.query_row(&format!(
-            "SELECT count(*), bool_or(snapshot_id > {first} AND list_has_any(changes['tables_altered'], \
-             (SELECT list(CAST(table_id AS VARCHAR)) FROM {}))) \
-             FROM system.main.ducklake_snapshots({}) WHERE snapshot_id BETWEEN {first} AND {last}",
+            "SELECT system.main.count(*), \
+             system.main.bool_or(snapshot_id = {first} AND system.main.epoch_us(snapshot_time) <> {}), {}, {} \
+             FROM {}, (SELECT system.main.list(CAST(table_id AS VARCHAR)) AS ids FROM {}) \
+             WHERE snapshot_id BETWEEN {first} AND {last}",
+            from.made,
+            has("tables_altered"),
+            has("rewrite_delete"),
+            self.snapshots(),
             self.namesakes(),
-            literal(&self.table.database)
         ))?;
         Ok(if row.count(0) != last - first + 1 {
             Some("DuckLake has expired a snapshot since it was last read")
         } else if row.bool(1) == Some(true) {
+            Some(RESTORED)
+        } else if row.bool(2) == Some(true) {
             Some("the DuckLake table was altered")
-        } else if first < last && !self.adds_up(from, to)? {
-            Some("DuckLake's changes do not add up, as after a rewrite of its data files")
+        } else if row.bool(3) == Some(true) {
+            Some(REWRITTEN)
         } else {
             None
         })
     }
 
-    /// A rewrite of data files can report old deletions again.
-    fn adds_up(&self, from: &Place, to: &Place) -> Result<bool> {
-        let [came, went] = self.came_and_went(from, to);
-        let [old, new] =
-            [from, to].map(|at| format!("{} AT (VERSION => {})", self.table, at.snapshot));
-        let [old, came, went, new] =
-            [old, came, went, new].map(|rows| format!("(SELECT count(*) FROM {rows})"));
-        let row = self
-            .session
-            .query_row(&format!("SELECT {old} + {came} - {went} = {new}"))?;
-        Ok(row.bool(0) == Some(true))
-    }
-
-    /// The two halves of `table_changes`, whose own columns could clash with the table's.
-    fn came_and_went(&self, from: &Place, to: &Place) -> [String; 2] {
+    /// The changes since `from`, unless they cannot be trusted.
+    fn changes(&self, from: Place, to: &Place) -> Result<Start<(Place, Changes)>> {
+        if let Some(reason) = self.gap(&from, to)? {
+            return Ok(Start::Afresh(reason));
+        }
         let table = self.table;
         let name = list([&table.database, &table.schema, &table.name].map(|part| literal(part)));
         // Both bounds are inclusive.
         let (first, last) = (from.snapshot + 1, to.snapshot);
-        ["insertions", "deletions"].map(|kind| match first > last {
-            true => format!("(FROM {table} LIMIT 0)"),
-            false => format!("system.main.ducklake_table_{kind}({name}, {first}, {last})"),
+        // These are the halves of `table_changes`, whose own columns could clash with the table's.
+        // They claim the bounds of the table's present values, so only a plain copy reads them right.
+        let half = |kind| -> Result<(String, u64)> {
+            if first > last {
+                return Ok((format!("(FROM {table} LIMIT 0)"), 0));
+            }
+            let rows = format!("FROM system.main.ducklake_table_{kind}({name}, {first}, {last})");
+            self.session.scratch(&rows).map(|it| (it.name, it.rows))
+        };
+        let ((came, added), (went, removed)) = (half("insertions")?, half("deletions")?);
+        // Long after a rewrite, a flush of inlined rows can have old deletions reported again.
+        Ok(match from.rows + added == to.rows + removed {
+            true => Start::At((from, Changes { came, went })),
+            false => Start::Afresh(REWRITTEN),
         })
     }
+}
 
+/// The rows that were inserted and deleted, as relations.
+struct Changes {
+    came: String,
+    went: String,
+}
+
+impl Changes {
     /// The inlet and its rows that bring up to date what the inlet `whole` wrote.
-    fn changes(
-        &self,
-        whole: Inlet,
-        columns: &[Column],
-        from: &Place,
-        to: &Place,
-    ) -> (Inlet, String) {
-        let [came, went] = self.came_and_went(from, to);
-        let change = zset::difference(columns, &came, &went);
+    fn for_inlet(&self, whole: Inlet, columns: &[Column]) -> (Inlet, String) {
+        let change = zset::difference(columns, &self.came, &self.went);
         match whole {
             Inlet::Merge => (Inlet::Apply, change),
             Inlet::Append => (whole, zset::expand(columns, &format!("({change})"))),
-            _ => (whole, format!("FROM {came}")),
+            _ => (whole, format!("FROM {}", self.came)),
         }
     }
 }

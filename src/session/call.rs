@@ -51,6 +51,8 @@ pub struct Session {
     pub(super) memo: RefCell<Memo>,
     /// A second connection, for statements that are expected to fail.
     pub(super) prober: OnceCell<Link>,
+    /// The attached databases that are down.
+    pub(super) unreachable: OnceCell<Vec<String>>,
     pub(super) transaction: RefCell<Transaction>,
     warnings: RefCell<Vec<String>>,
     scratch_made: Cell<u64>,
@@ -68,6 +70,7 @@ impl Session {
             macros: OnceCell::new(),
             memo: RefCell::default(),
             prober: OnceCell::new(),
+            unreachable: OnceCell::new(),
             transaction: RefCell::default(),
             warnings: RefCell::default(),
             scratch_made: Cell::new(0),
@@ -148,7 +151,10 @@ impl Session {
 
     /// For small results of text, INTEGER or wider, DOUBLE, BOOLEAN, TIMESTAMPTZ and their lists.
     pub fn query(&self, sql: &str) -> Result<Vec<Row>> {
-        self.run(sql)?.rows()
+        match self.list_reachable(sql)? {
+            Some(rows) => Ok(rows),
+            None => self.run(sql)?.rows(),
+        }
     }
 
     /// The first row of a query that always has one.

@@ -1,10 +1,10 @@
 //! What a session's own connection sees in DuckDB's catalog.
 
 use super::call::Session;
-use super::names::{SearchPath, nested_schema};
+use super::names::{DEFAULT_SCHEMA, SearchPath, nested_schema};
 use crate::error::{Error, Result};
 use crate::ffi::{Entry, RelationKind, Row, lock};
-use crate::sql::{TableName, literal};
+use crate::sql::{TableName, ident};
 
 impl Session {
     /// What our own connection sees under this exact name.
@@ -53,11 +53,11 @@ impl Session {
         path: &SearchPath,
     ) -> Result<Vec<(String, String)>> {
         let qualifier = &parts[..parts.len().saturating_sub(1)];
-        let is_attached = match qualifier {
-            [first] => self.attachment(first)?.is_some(),
-            _ => false,
+        let default_schema = match qualifier {
+            [first] => self.default_schema(first)?,
+            _ => None,
         };
-        Ok(path.places(qualifier, is_attached))
+        Ok(path.places(qualifier, default_schema.as_deref()))
     }
 
     /// `None` when `database` is not attached; else whether DuckDB stores it itself.
@@ -66,32 +66,47 @@ impl Session {
     }
 
     pub(super) fn entry(&self, database: &str, schema: &str, name: &str) -> Result<Option<Entry>> {
-        if self.attachment(database)? != Some(false) {
-            return self
-                .link
-                .connection()?
-                .context()
-                .entry(database, schema, name);
+        let is_foreign = self.attachment(database)? == Some(false);
+        let connection = self.link.connection()?;
+        match is_foreign {
+            true => connection.context().foreign_entry(database, schema, name),
+            false => connection.context().entry(database, schema, name),
         }
-        let [database, schema, name] = [database, schema, name].map(literal);
-        let rows = self.query(&format!(
-            "SELECT table_name, table_type = 'VIEW' FROM system.information_schema.tables \
-             WHERE lower(table_catalog) = lower({database}) \
-             AND lower(table_schema) = lower({schema}) AND lower(table_name) = lower({name})"
-        ))?;
-        Ok(rows.first().map(|row| Entry {
-            name: row.text(0).unwrap_or_default().into(),
-            kind: match row.bool(1) {
-                Some(true) => RelationKind::View,
-                _ => RelationKind::Table,
-            },
-            version: 0,
-            oid: None,
-        }))
+    }
+
+    /// The schema that `database.table` means when the search path has none of that database.
+    fn default_schema(&self, database: &str) -> Result<Option<String>> {
+        if self.attachment(database)? != Some(false) {
+            return Ok(self.attachment(database)?.map(|_| DEFAULT_SCHEMA.into()));
+        }
+        let rows = self
+            .prober()?
+            .run(&format!(
+                "RESET search_path; USE {}; SELECT system.main.current_schema()",
+                ident(database)
+            ))?
+            .rows()?;
+        Ok(rows.first().and_then(|row| row.text(0)).map(Into::into))
+    }
+
+    /// Another database may have schemas that differ only in case. A name that could be several
+    /// stays as it is, for DuckDB to choose.
+    fn foreign_spelling(&self, (database, schema): (String, String)) -> Result<(String, String)> {
+        let mut places = self.schemas()?;
+        places.retain(|place| place.0.eq_ignore_ascii_case(&database));
+        let database = places.first().map_or(database, |place| place.0.clone());
+        places.retain(|place| place.1.eq_ignore_ascii_case(&schema));
+        Ok(match &places[..] {
+            [only] => only.clone(),
+            _ => (database, schema),
+        })
     }
 
     /// The stored letter case of a (database, schema).
     pub(super) fn spelling(&self, place: (String, String)) -> Result<(String, String)> {
+        if self.attachment(&place.0)? == Some(false) {
+            return self.foreign_spelling(place);
+        }
         let lower = |(database, schema): &(String, String)| {
             (database.to_ascii_lowercase(), schema.to_ascii_lowercase())
         };

@@ -157,6 +157,6 @@ impl Session {
 fn uncommitted(name: &str) -> Error {
     Error::new(format!(
         "your transaction sees a {name} that is not the committed one, and this call sees only \
-         committed data; COMMIT and call again, or {USE_COPY}"
+         committed data; COMMIT and call again"
     ))
 }

@@ -20,6 +20,7 @@ mod shape;
 mod table_function;
 mod test_clock;
 mod transaction;
+mod unreachable;
 mod writes;
 
 pub use arguments::Arguments;

@@ -107,12 +107,12 @@ impl SearchPath {
         Self(path)
     }
 
-    /// Where to look for a name with these leading parts. `starts_with_database` tells whether the
-    /// first is attached.
+    /// Where to look for a name with these leading parts. `default_schema` is that of the first,
+    /// if it is an attached database.
     pub(super) fn places(
         &self,
         qualifier: &[String],
-        starts_with_database: bool,
+        default_schema: Option<&str>,
     ) -> Vec<(String, String)> {
         let matching = |keep: &dyn Fn(&(String, String)) -> bool, otherwise: (&str, &str)| {
             let found: Vec<_> = self.0.iter().filter(|place| keep(place)).cloned().collect();
@@ -121,17 +121,17 @@ impl SearchPath {
             }
             found
         };
-        match qualifier {
-            [] => self.0.clone(),
-            [database] if starts_with_database => matching(
+        match (qualifier, default_schema) {
+            ([], _) => self.0.clone(),
+            ([database], Some(schema)) => matching(
                 &|place| place.0.eq_ignore_ascii_case(database),
-                (database, DEFAULT_SCHEMA),
+                (database, schema),
             ),
-            [schema] => matching(
+            ([schema], None) => matching(
                 &|place| place.1.eq_ignore_ascii_case(schema),
                 (self.database(), schema),
             ),
-            [database, schema] => vec![(database.clone(), schema.clone())],
+            ([database, schema], _) => vec![(database.clone(), schema.clone())],
             _ => Vec::new(),
         }
     }

@@ -15,6 +15,8 @@ use crate::sql::{TableName, literal};
 
 /// A file starts with three headers of this size, of which a checkpoint writes one of the last two.
 const HEADER_BYTES: u64 = 4096;
+/// In the second header, after its checksum, iteration, two block pointers and count of blocks.
+const BLOCK_SIZE_AT: u64 = HEADER_BYTES + 40;
 const REMEMBERED_FILES: usize = 256;
 
 /// By instance and the oid of the catalog, which is new each time a database is attached.
@@ -45,15 +47,20 @@ impl Storage {
             return Ok(*known);
         }
         let row = session.query_row(&format!(
-            "SELECT path, block_size FROM system.main.duckdb_databases() \
-             LEFT JOIN system.main.pragma_database_size() USING (database_name) \
+            "SELECT path FROM system.main.duckdb_databases() \
              WHERE system.main.lower(database_name) = system.main.lower({})",
             literal(database)
         ))?;
-        let block_bytes = row.count(1);
-        let storage = match row.text(0).map(OpenFile::find) {
-            Some(Some(file)) if block_bytes > 0 => Self::File { file, block_bytes },
-            Some(_) => Self::Unknown,
+        // `pragma_database_size` would open every attached database, also one that is down.
+        let in_file = |path| {
+            let file = OpenFile::find(path)?;
+            let block_bytes = u64::from_le_bytes(file.read(BLOCK_SIZE_AT)?);
+            block_bytes
+                .is_power_of_two()
+                .then_some(Self::File { file, block_bytes })
+        };
+        let storage = match row.text(0) {
+            Some(path) => in_file(path).unwrap_or(Self::Unknown),
             None => Self::Memory,
         };
         let mut known = lock(&KNOWN);

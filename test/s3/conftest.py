@@ -1,25 +1,15 @@
 import os
-from importlib.resources import files
 
 import duckdb
+import older_api
 import pytest
 from mock_store import MockStore
-from support import EXTENSION, literal
-
-from scripts.build_extension import C_API_VERSION
-
-# This DuckDB has every function that the extension calls, under an older version of the C API.
-OLDER_API_VERSION = "v1.2.0"
-HTTPFS = files("duckdb_extension_httpfs") / f"extensions/v{duckdb.__version__}"
+from support import literal
 
 
 @pytest.fixture(scope="session")
 def extension(tmp_path_factory):
-    """A copy of the build that asks for the older API, in its footer and in its code."""
-    copy = tmp_path_factory.mktemp("extension") / EXTENSION.name
-    content = EXTENSION.read_bytes()
-    copy.write_bytes(content.replace(C_API_VERSION.encode(), OLDER_API_VERSION.encode()))
-    return copy
+    return older_api.copy_of_extension(tmp_path_factory.mktemp("extension"))
 
 
 @pytest.fixture
@@ -45,7 +35,7 @@ def connect(extension, store, tmp_path, monkeypatch):
     def open_database():
         con = duckdb.connect(config=config)
         opened.append(con)
-        con.execute(f"LOAD {literal(HTTPFS / 'httpfs.duckdb_extension')}")
+        older_api.load(con, "httpfs")
         con.execute(f"LOAD {literal(extension)}")
         con.execute(
             f"SET GLOBAL s3_endpoint = '{store.endpoint}'; SET GLOBAL s3_url_style = 'path'; "
