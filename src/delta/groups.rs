@@ -106,7 +106,13 @@ impl StepBuilder<'_> {
             .filter_map(|(_, merge)| merge.doubt.as_ref())
             .collect();
         let step = self.touched_groups(stage, &change, &merges, &doubts)?;
-        let step = self.temp("merge the change into its groups", step);
+        let gained = format!("CAST({survives} AS BIGINT) - CAST(slot IS NOT NULL AS BIGINT)");
+        let step = select(&format!("*, {gained} AS {WEIGHT}"), &format!("({step})"));
+        let mut names = Vec::from_iter(keys.iter().map(|key| key.name()));
+        names.extend(merges.iter().flat_map(|(col, _)| [old(*col), col.name()]));
+        names.push("slot".into());
+        names.extend((!doubts.is_empty()).then(|| "doubtful".into()));
+        let step = self.counted("merge the change into its groups", &names, step);
         if step.rows == 0 {
             return None;
         }
@@ -136,17 +142,9 @@ impl StepBuilder<'_> {
             new.push(reread.name);
         }
         let new = |items: &str| Vec::from_iter(new.iter().map(|rows| select(items, rows)));
-        self.execute(
-            "delete the old groups",
-            format!(
-                "DELETE FROM {table} WHERE rowid IN (SELECT slot FROM {})",
-                step.name
-            ),
-        );
-        self.execute(
-            "insert the new groups",
-            format!("INSERT INTO {table} {}", union_all(new(&columns))),
-        );
+        self.delete("delete the old groups", table, &step.name);
+        let rows = union_all(new(&columns));
+        self.insert("insert the new groups", table, rows, &step.name);
 
         let before = stage.rel.columns.iter().map(|col| {
             format!(

@@ -24,10 +24,11 @@ impl StepBuilder<'_> {
         let typed = self.typed(&input.columns);
         let mut rows = union_all([&kept, &zset::expand(&typed, &change.relation)]);
         if !change.inserts_only && stored.rows > 0 {
+            // DuckDB's sort may hand back -0.0 as 0.0, so a kept row need only equal one that goes.
             let lost = format!(
                 "({kept}) AS kept SEMI JOIN (FROM {} WHERE {WEIGHT} < 0) AS gone ON {}",
                 change.relation,
-                zset::same_row(&typed, "kept", "gone")
+                zset::same_key(&typed, "kept", "gone")
             );
             let lost = self.temp("find those that go", select("*", &lost));
             if lost.rows > 0 {

@@ -58,8 +58,10 @@ impl StepBuilder<'_> {
         columns: &str,
     ) -> Option<Delta> {
         let matching = Matching {
+            symbols: &self.rows.plan.symbols,
             kind,
             conditions,
+            left: left.rel,
             right: right.rel,
         };
         let partners_of = |rules: &mut Self, rows: &str| {

@@ -43,7 +43,8 @@ pub(super) fn operate(symbols: &Symbols, stage: &Stage, input: &str) -> String {
         }
         Op::Top { order, count } => {
             // Ties go by the other columns, so that the same rows stay in from run to run.
-            let ties = stage.rel.columns.iter().map(Col::to_string);
+            let ties = stage.rel.columns.iter();
+            let ties = ties.map(|col| sort_key(symbols, *col).to_string());
             let terms = list(order.iter().map(ToString::to_string).chain(ties));
             // With no filter, DuckDB skips row groups by counts that include deleted rows.
             let rows = select("*", input);
@@ -53,6 +54,17 @@ pub(super) fn operate(symbols: &Symbols, stage: &Stage, input: &str) -> String {
         op => unreachable!("{op:?} keeps no state"),
     };
     format!("({sql})")
+}
+
+/// DuckDB 1.5 hands back a column that it sorts by from the sort key, where -0.0 has become 0.0.
+fn sort_key(symbols: &Symbols, col: Col) -> Expr {
+    match ["FLOAT", "DOUBLE"]
+        .iter()
+        .any(|it| symbols.ty(col).contains(it))
+    {
+        true => Expr::veiled(col),
+        false => col.into(),
+    }
 }
 
 /// The keys of the groups that `op` makes of `rows`, any mask, and `results`.
@@ -147,14 +159,19 @@ pub(super) fn row_by_row(rel: &Rel, input: &str, carried: Option<&str>) -> Strin
 /// An [`Op::Match`] apart from its inputs.
 #[derive(Clone, Copy)]
 pub(super) struct Matching<'a> {
+    pub symbols: &'a Symbols,
     pub kind: &'a MatchKind,
     pub conditions: &'a [Expr],
+    pub left: &'a Rel,
     pub right: &'a Rel,
 }
 
 impl Matching<'_> {
     pub fn sql(&self, columns: &str, left: &str, right: &str) -> String {
-        let on = all(self.conditions);
+        let on = match self.kind {
+            MatchKind::Asof { .. } => all(self.conditions.iter().map(|it| self.sorted_by(it))),
+            _ => all(self.conditions),
+        };
         let joined =
             |how: &str, right: &str| select(columns, &format!("{left} {how} JOIN {right} ON {on}"));
         let added = |value: String, output: &Col| {
@@ -178,12 +195,17 @@ impl Matching<'_> {
             MatchKind::Anti => format!("{} WHERE NOT {exists}", select(columns, left)),
             MatchKind::Exists(output) => added(exists, output),
             MatchKind::Single(value) => added(format!("(SELECT {value} {matches})"), value),
-            MatchKind::Asof { outer } => joined(
-                if *outer { "ASOF LEFT" } else { "ASOF" },
-                &self.without_ties(right),
-            ),
+            MatchKind::Asof { outer } => {
+                let how = if *outer { "ASOF LEFT" } else { "ASOF" };
+                let (left, right) = (self.seeming_large(left), self.without_ties(right));
+                select(columns, &format!("{left} {how} JOIN {right} ON {on}"))
+            }
             MatchKind::Any { .. } => unreachable!("a pass rewrites ANY"),
         }
+    }
+
+    fn sorted_by(&self, expr: &Expr) -> Expr {
+        expr.replaced(&mut |part| Some(sort_key(self.symbols, part.as_column()?)))
     }
 
     /// Whether each condition compares the two sides, and one is an equality.
@@ -200,14 +222,38 @@ impl Matching<'_> {
         })
     }
 
+    /// DuckDB runs an ASOF join of a few left rows as an aggregate, which turns -0.0 in a nested
+    /// value into 0.0. A row would then be retracted otherwise than it was stored.
+    fn seeming_large(&self, left: &str) -> String {
+        let symbols = self.symbols;
+        let is_at_risk =
+            |col: &Col| symbols.column(*col).is_nested() && symbols.has_spellings(*col);
+        if !self
+            .left
+            .columns
+            .iter()
+            .chain(&self.right.columns)
+            .any(is_at_risk)
+        {
+            return left.into();
+        }
+        format!(
+            "(FROM {left} UNION ALL BY NAME SELECT NULL AS _duckstring_never \
+             FROM system.main.range(1000) WHERE system.main.random() > 2)"
+        )
+    }
+
     /// DuckDB picks any of the rows that tie for an ASOF match. The pick has to be repeatable,
     /// or the row to retract could not be found again.
     fn without_ties(&self, right: &str) -> String {
         let sides = self.conditions.iter().flat_map(Expr::operands);
-        let compared = Vec::from_iter(sides.filter(|side| side.is_within(&self.right.columns)));
+        let compared = sides.filter(|side| side.is_within(&self.right.columns));
+        let compared = Vec::from_iter(compared.map(|side| self.sorted_by(side)));
+        let others = self.right.columns.iter();
+        let others = Vec::from_iter(others.map(|col| sort_key(self.symbols, *col)));
         let (partition, order) = (
             clause("PARTITION BY", &compared),
-            clause("ORDER BY", &self.right.columns),
+            clause("ORDER BY", &others),
         );
         // DuckDB 1.5 fails in its rewrite of `row_number() = 1` when no other column is read.
         format!(

@@ -139,8 +139,10 @@ impl<'a> RowQueries<'a> {
                 all(conditions)
             ),
             Op::Match(kind, conditions) => Matching {
+                symbols: &self.plan.symbols,
                 kind,
                 conditions,
+                left: &rel.inputs[0],
                 right: &rel.inputs[1],
             }
             .sql(&columns, &inputs[0], &inputs[1]),

@@ -113,6 +113,31 @@ impl StepBuilder<'_> {
         self.add(what, Action::Execute(statement));
     }
 
+    /// [`Self::temp`] for a change to a stage's table, with these columns and a weight for the
+    /// number of rows that each adds to it.
+    pub fn counted(&mut self, what: &'static str, names: &[String], select: String) -> Temp {
+        let columns = Vec::from_iter(names.iter().map(|name| Column::new(name, "")));
+        self.stored_by(what, &[], |table| Action::Store {
+            table,
+            select,
+            columns: Some(columns),
+        })
+    }
+
+    pub fn delete(&mut self, what: &'static str, table: &str, change: &str) {
+        let (table, change) = (table.into(), change.into());
+        self.add(what, Action::Delete { table, change });
+    }
+
+    pub fn insert(&mut self, what: &'static str, table: &str, select: String, change: &str) {
+        let action = Action::Insert {
+            table: table.into(),
+            select,
+            change: change.into(),
+        };
+        self.add(what, action);
+    }
+
     /// A table with the rows of `select`, which is taken to have some until it has run.
     pub fn temp(&mut self, what: &'static str, select: String) -> Temp {
         self.stored_by(what, &[], |table| Action::Store {

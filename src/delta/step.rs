@@ -25,6 +25,18 @@ pub enum Action {
         select: String,
     },
     Execute(String),
+    /// Deletes the rows of a stage's table whose rowids are the `slot`s of the stored `change`.
+    Delete {
+        table: String,
+        change: String,
+    },
+    /// Adds rows to a stage's table. With the [`Action::Delete`] for the same `change`, if there was
+    /// one, it must alter the number of rows by the sum of that change's weights.
+    Insert {
+        table: String,
+        select: String,
+        change: String,
+    },
     /// Stores a consolidated Z-set as `change`, and applies it to a stage's table. An empty `key`
     /// means a bag.
     Apply {
@@ -61,6 +73,11 @@ impl fmt::Display for Step {
                 write!(f, "CREATE TEMP TABLE {table} AS {select};")
             }
             Action::Ask { select: sql } | Action::Execute(sql) => write!(f, "{sql};"),
+            Action::Delete { table, change } => write!(
+                f,
+                "DELETE FROM {table} WHERE rowid IN (SELECT slot FROM {change});"
+            ),
+            Action::Insert { table, select, .. } => write!(f, "INSERT INTO {table} {select};"),
             Action::Apply {
                 change,
                 select,

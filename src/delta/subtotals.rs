@@ -30,7 +30,7 @@ impl StepBuilder<'_> {
         if change.inserts_only {
             let added = Delta::stored(self.change_temp("fold the change", columns, folded), true)?;
             let rows = select(&names(columns), &added.relation);
-            self.execute("add the subtotals", format!("INSERT INTO {table} {rows}"));
+            self.insert("add the subtotals", table, rows, &added.relation);
             return Some(added);
         }
         let sums = &columns[keys.len()..];
@@ -49,12 +49,13 @@ impl StepBuilder<'_> {
                 &rows,
             )
         });
-        let change = self.temp("fold the changed groups", union_all(terms)).name;
-        let delete = format!("DELETE FROM {table} WHERE rowid IN (SELECT slot FROM {change})");
-        self.execute("delete their subtotals", delete);
-        let rows = select(&names(columns), &change);
-        let insert = format!("INSERT INTO {table} {rows} WHERE {WEIGHT} > 0");
-        self.execute("insert their new ones", insert);
+        let own = columns.iter().map(|column| column.name.clone());
+        let own = Vec::from_iter(own.chain(["slot".into()]));
+        let change = self.counted("fold the changed groups", &own, union_all(terms));
+        let change = change.name;
+        self.delete("delete their subtotals", table, &change);
+        let rows = format!("{} WHERE {WEIGHT} > 0", select(&names(columns), &change));
+        self.insert("insert their new ones", table, rows, &change);
         Some(Delta::query(select("*", &change), false))
     }
 

@@ -28,10 +28,11 @@ impl StepBuilder<'_> {
     /// None if a kept row goes.
     fn merged_with_kept(&mut self, stage: &Stage, change: &Delta) -> Option<String> {
         let (stored, typed) = (self.rows.all(&stage.rel), self.typed(&stage.rel.columns));
+        // DuckDB's sort may hand back -0.0 as 0.0, so a kept row need only equal one that goes.
         let lost = format!(
             "{stored} AS kept JOIN {} AS gone ON {} WHERE {WEIGHT} < 0",
             change.relation,
-            zset::same_row(&typed, "kept", "gone"),
+            zset::same_key(&typed, "kept", "gone"),
         );
         if !change.inserts_only && self.has_rows("look whether a kept row goes", &lost) {
             return None;

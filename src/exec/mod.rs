@@ -1,5 +1,6 @@
 //! Runs the steps that the delta rules return, and times them. Nothing else does.
 
+use std::collections::HashMap;
 use std::time::Instant;
 
 use crate::delta::{Action, Carryover, Found, Refresh, Step};
@@ -7,7 +8,7 @@ use crate::error::{Error, Result, bail};
 use crate::native::{Tally, Wanted};
 use crate::session::{Session, Value};
 use crate::sql::Column;
-use crate::store::{StepTime, Writer, table};
+use crate::store::{StepTime, Writer, hidden, table};
 
 /// Runs a refresh to its end, and says what it had to recompute. `columns` are the view's.
 ///
@@ -24,11 +25,20 @@ pub fn run(
         writer,
         columns,
         stages: refresh.stages(),
+        weights: HashMap::new(),
         times: vec![],
     };
     let mut found = vec![];
     while let Some(program) = refresh.program(&found) {
         let steps = &program.steps[found.len()..];
+        // The rowids that a step deletes by are read by an earlier one.
+        if steps
+            .iter()
+            .any(|it| matches!(it.action, Action::Delete { .. }))
+        {
+            let database = &executor.writer.trickle().database;
+            session.pin_rowids(&hidden(database, "catalog"), database)?;
+        }
         for step in steps {
             found.push(executor.run(refresh.next, step)?);
             if !program.holds_after(&found) {
@@ -50,6 +60,9 @@ struct Executor<'a, 'w> {
     writer: &'a mut Writer<'w>,
     columns: &'a [Column],
     stages: usize,
+    /// For each stored change, the sums of its positive and of its negative weights, and how many
+    /// rows were deleted for it.
+    weights: HashMap<String, [u64; 3]>,
     times: Vec<StepTime>,
 }
 
@@ -82,7 +95,10 @@ impl Executor<'_, '_> {
                 let tally = Tally::new(columns, wanted)?;
                 let select = tally.over(columns, &format!("({select})"));
                 let rows = session.scratch_as(table.clone(), &select)?.rows;
-                (Found::Rows(rows, tally.totals().spreads), Some(rows))
+                let totals = tally.totals();
+                let weights = [totals.added as u64, totals.removed as u64, 0];
+                self.weights.insert(table.clone(), weights);
+                (Found::Rows(rows, totals.spreads), Some(rows))
             }
             Action::Ask { select } => {
                 let answer = |value: &Value| match value {
@@ -95,6 +111,18 @@ impl Executor<'_, '_> {
                 (Found::Answers(answers), None)
             }
             Action::Execute(statement) => (Found::Nothing, Some(session.execute(statement)?)),
+            Action::Delete { change, .. } => {
+                let rows = session.execute(step.to_string().trim_end_matches(';'))?;
+                let [.., deleted] = self.weights.entry(change.clone()).or_default();
+                *deleted = rows;
+                (Found::Nothing, Some(rows))
+            }
+            Action::Insert { table, change, .. } => {
+                let rows = session.execute(step.to_string().trim_end_matches(';'))?;
+                let [added, removed, deleted] = self.weights.remove(change).unwrap_or_default();
+                table::expect_rows(table, rows + removed, deleted + added)?;
+                (Found::Nothing, Some(rows))
+            }
             Action::Apply {
                 change,
                 select,

@@ -2,6 +2,7 @@
 
 pub mod ast;
 mod catalog;
+mod first_rows;
 mod limits;
 mod lower;
 pub mod parse;
@@ -14,6 +15,7 @@ pub use catalog::{Answer, Assumptions, Catalog, Function, Macro, Parser, Questio
 pub use lower::reader_of;
 pub use zoned_casts::veil_zoned_casts;
 
+use self::first_rows::guard_first_rows;
 use self::lower::{Check, Lowering, OTHER_TYPES, Reads};
 use self::parse::{parenthesised, parse_select, render_query};
 use crate::error::{Cause, Result, bail, no_rule, or_no_rule};
@@ -47,7 +49,9 @@ impl<'a> Accepted<'a> {
                     && let Some(sql) = or_no_rule(render_query(parser, &rewritten))?
                     && catalog.probe(&format!("SELECT * FROM ({sql})"))?.is_some()
                 {
-                    relation = format!("({sql})");
+                    relation = guard_first_rows(catalog, &rewritten, format!("({sql})"))?;
+                } else {
+                    relation = guard_first_rows(catalog, tree, relation)?;
                 }
             }
             Err(error) if error.cause != Cause::NoRule => return Err(error.clone()),
@@ -107,12 +111,12 @@ impl<'a> Accepted<'a> {
     }
 
     /// The plan that runs the query as it is written.
-    pub fn as_written(&mut self, reason: &str) -> Plan {
+    pub fn as_written(&mut self, reason: &str) -> Result<Plan> {
         let sql = format!("({})", self.whole);
         let query = self
             .lowering
-            .recomputed(sql, self.columns.clone(), &self.reads, reason);
-        self.lowering.plan(&query)
+            .recomputed(sql, self.columns.clone(), &self.reads, reason)?;
+        Ok(self.lowering.plan(&query))
     }
 
     pub fn assumptions(&self) -> Assumptions {

@@ -11,6 +11,14 @@ const MAX_QUERY_BYTES: usize = 1 << 20;
 /// How deep a parse tree may nest. One level of SQL takes two to five of these.
 const MAX_TREE_DEPTH: usize = 1500;
 
+/// The modifiers of `*`, which DuckDB keeps in hash tables and lists in any order.
+const HASHED_LISTS: [&str; 4] = [
+    "exclude_list",
+    "qualified_exclude_list",
+    "rename_list",
+    "replace_list",
+];
+
 /// [`select_tree`], bounded in length and fit to be compared and printed back.
 pub fn parse_select(parser: &dyn Parser, text: &str) -> Result<Value> {
     if text.len() > MAX_QUERY_BYTES {
@@ -161,10 +169,15 @@ fn depth(json: &str) -> usize {
     deepest
 }
 
-/// Drops source positions, so that equal expressions have equal trees.
+/// Drops source positions and arbitrary orders, so that equal expressions have equal trees.
 fn normalise(parser: &dyn Parser, node: &mut Value) -> Result<()> {
     if let Some(fields) = node.as_object_mut() {
         fields.retain(|key, _| !key.starts_with("query_location"));
+        for key in HASHED_LISTS {
+            if let Some(Value::Array(items)) = fields.get_mut(key) {
+                items.sort_by_cached_key(|item| item.get("key").unwrap_or(item).to_string());
+            }
+        }
     }
     // DuckDB 1.5 prints a DOUBLE literal as digits that would parse back as a DECIMAL.
     if ast::class(node) == "CONSTANT" && node["value"]["type"]["id"] == "DOUBLE" {

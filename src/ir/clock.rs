@@ -207,6 +207,7 @@ impl Symbols {
             key: vec![],
             collations: String::new(),
             origin: Origin::Clock,
+            placement: Default::default(),
         })
     }
 

@@ -6,6 +6,7 @@ use crate::sql::Column;
 /// Reads a source `name(id INTEGER, k INTEGER)` whose key is `id`.
 pub fn scan(symbols: &mut Symbols, name: &str) -> (Rel, [Col; 2]) {
     let source = symbols.source(Source {
+        placement: Default::default(),
         relation: name.into(),
         label: name.into(),
         table: None,

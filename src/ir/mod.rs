@@ -21,7 +21,7 @@ pub use expr::{Col, Columns, Comparison, Equality, Expr, Kind, equalities};
 pub use op::{GroupForm, MatchKind, Obstacle, Op, SourceId};
 pub use outline::{Notation, Outline};
 pub use rel::{Cardinality, Rel, RelId, unique};
-pub use symbols::{Files, Origin, Shared, Source, Symbols};
+pub use symbols::{Files, Origin, RowOrder, Shared, Source, Symbols};
 pub use trace::Trace;
 pub use types::{NULL_TYPE, stored_type};
 pub use window::{Extent, Frame, Modifiers, Ordering, RankBound, Resume, WindowCall, over};

@@ -12,9 +12,6 @@ pub enum Notation {
     Labelled,
     /// For telling plans apart: columns are numbered as they occur.
     Exact,
-    /// As `Exact`, but an expression is only the columns that it reads, since DuckDB's versions
-    /// print expressions differently.
-    Structural,
 }
 
 pub struct Outline<'a> {
@@ -83,7 +80,6 @@ impl<'a> Outline<'a> {
 
     fn expr(&self, expr: &Expr) -> String {
         match self.notation {
-            Notation::Structural => format!("f({})", self.columns(&Vec::from_iter(expr.columns()))),
             _ => expr.spelt(&|col| self.column(col)),
         }
     }

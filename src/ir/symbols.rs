@@ -1,5 +1,7 @@
 //! What the numbers in a plan stand for: its sources and its columns.
 
+use std::collections::BTreeSet;
+
 use super::{Col, Expr, NULL_TYPE, Op, Rel, SourceId, stored_type};
 use crate::sql::{Column, TableName};
 
@@ -19,12 +21,59 @@ pub struct Source {
     /// Empty when no column has one.
     pub collations: String,
     pub origin: Origin,
+    pub placement: Placement,
 }
 
 impl Source {
     /// Whether only DuckDB's binder knows which tables it reads.
     pub fn may_hide_tables(&self) -> bool {
         self.table.is_none() && self.origin == Origin::Other
+    }
+
+    /// Like `relation`, but it also offers the source's virtual columns.
+    pub fn reference(&self) -> &str {
+        let inner = self.relation.strip_prefix("(SELECT * FROM ");
+        let inner = inner.and_then(|rest| rest.strip_suffix(')'));
+        inner.unwrap_or(&self.relation)
+    }
+}
+
+/// What a query takes from where a source's rows are stored, which no change to the rows shows.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Placement {
+    /// Those that it reads, such as `rowid` and `filename`.
+    pub virtual_columns: BTreeSet<&'static str>,
+    /// How far a part that is recomputed relies on the order of the rows.
+    pub recomputed: RowOrder,
+    /// The same for the parts that have a rule. No rule keeps an order.
+    pub maintained: RowOrder,
+}
+
+impl Placement {
+    pub fn needs_order(&self, is_trickle: bool) -> bool {
+        self.recomputed.max(self.maintained).counts(is_trickle)
+    }
+
+    pub fn matters(&self, is_trickle: bool) -> bool {
+        self.needs_order(is_trickle) || !self.virtual_columns.is_empty()
+    }
+}
+
+/// Why the order of its input shows in a result.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum RowOrder {
+    #[default]
+    Ignored,
+    /// DuckDB tends to keep it, as in `list(x)`. That counts only where the user chose the order,
+    /// and so not for a Trickle.
+    Usual,
+    /// DuckDB promises to keep it, as under `LIMIT` and `OVER ()`.
+    Promised,
+}
+
+impl RowOrder {
+    pub fn counts(self, is_trickle: bool) -> bool {
+        self == Self::Promised || self == Self::Usual && !is_trickle
     }
 }
 
@@ -37,9 +86,6 @@ pub enum Origin {
     Clock,
     /// A reader that skips a row when a column that it is asked for is bad.
     Lenient,
-    /// The virtual columns of another source, or the order of its rows. Only a recomputed query
-    /// reads them.
-    Placement,
     #[default]
     Other,
 }
@@ -52,6 +98,8 @@ pub struct Files {
     pub reader: String,
     pub shared: Shared,
     pub is_csv: bool,
+    /// A digest of the macros that the reader's arguments call; empty if there are none.
+    pub macros: String,
 }
 
 /// What the reading of one file takes from the others, besides the columns' types.
@@ -77,7 +125,8 @@ pub struct Symbols {
 
 impl Symbols {
     pub fn source(&mut self, source: Source) -> SourceId {
-        let known = self.sources.iter().position(|known| *known == source);
+        let is_it = |it: &Source| it.relation == source.relation && it.label == source.label;
+        let known = self.sources.iter().position(is_it);
         SourceId(known.unwrap_or_else(|| {
             self.sources.push(source);
             self.sources.len() - 1

@@ -140,7 +140,7 @@ impl<'a> Lookup<'a> {
     fn view(&self, name: TableName) -> Result<Option<Answer>> {
         let listed = self.session.listing_of("view", &name)?;
         let rows = self.session.query(&format!(
-            "SELECT sql FROM duckdb_views() WHERE NOT internal AND {listed}"
+            "SELECT sql FROM system.main.duckdb_views() WHERE NOT internal AND {listed}"
         ))?;
         let parts = rows.first().and_then(|row| view_parts(row.text(0)?));
         Ok(parts.map(|(aliases, query)| Answer::View {

@@ -385,7 +385,7 @@ pub mod tests {
 
     #[test]
     fn state_of_the_same_types_but_another_meaning_has_another_outline() {
-        let outline = |by_id| grouped("min", true, by_id).outline(Notation::Structural);
+        let outline = |by_id| grouped("min", true, by_id).outline(Notation::Exact);
         assert_ne!(outline(false), outline(true));
         assert_eq!(outline(true), outline(true));
     }

@@ -7,7 +7,7 @@ use super::call::Session;
 use super::instance::{ExtensionSettings, Instance};
 use super::link::Link;
 use super::names::{DEFAULT_SCHEMA, SearchPath, nested_schema, split_names};
-use super::settings::{CARRIED, MEANING, Settings};
+use super::settings::{CARRIED, MEANING, Settings, portable};
 use crate::error::{Error, Result};
 use crate::ffi::{Caller, extensions_in_process, known_settings, lock, version};
 use crate::sql::{ident, is_all_large, literal};
@@ -99,7 +99,9 @@ impl Session {
     pub fn refuse_variables(&self) -> Result<()> {
         let message =
             "getvariable() cannot see your variables here; concatenate the value into the query";
-        let sql = format!("CREATE OR REPLACE TEMP MACRO getvariable(name) AS error('{message}')");
+        let sql = format!(
+            "CREATE OR REPLACE TEMP MACRO getvariable(name) AS system.main.error('{message}')"
+        );
         let undo = || "DROP MACRO IF EXISTS temp.main.getvariable".into();
         self.link.connection()?.undo_later(undo);
         self.execute(&sql).map(drop)
@@ -111,7 +113,7 @@ impl Session {
             let value = self.link.setting(name)?;
             settings
                 .values
-                .extend(value.map(|value| (name.into(), value)));
+                .extend(value.map(|value| (name.into(), portable(name, value))));
         }
         self.settings.replace(settings);
         Ok(())
@@ -237,17 +239,26 @@ impl Session {
     }
 }
 
+/// One that `settings` lack, having been stored by another version, takes its global value.
 pub fn set_meaning(link: &Link, settings: &Settings) -> Result<()> {
-    let set = |name| {
-        settings
-            .get(name)
-            .map_or(Ok(()), |value| set(link, name, value))
-    };
-    MEANING.into_iter().try_for_each(set)
+    for name in MEANING {
+        if let Some(value) = settings.get(name) {
+            set(link, name, value)?;
+            continue;
+        }
+        let own = link.connection()?.context().session_setting(name)?;
+        if own.is_some() {
+            link.run(&format!("RESET SESSION {name}"))?;
+        }
+    }
+    Ok(())
 }
 
 fn set(link: &Link, name: &str, value: &str) -> Result<()> {
-    if link.setting(name)?.is_none_or(|now| now == value) {
+    if link
+        .setting(name)?
+        .is_none_or(|now| now == value || portable(name, now) == value)
+    {
         return Ok(());
     }
     let value = literal(value);

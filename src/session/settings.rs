@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::names::SearchPath;
+use crate::sql::digest;
 
 /// A view keeps these as they were when it was defined. Not every DuckDB has all of them.
-pub const MEANING: [&str; 17] = [
+pub const MEANING: [&str; 25] = [
     "Calendar",
     "TimeZone",
     "binary_as_string",
@@ -18,24 +19,53 @@ pub const MEANING: [&str; 17] = [
     "dialect_compatibility_mode",
     "disable_timestamptz_casts",
     "enable_geoparquet_conversion",
+    "error_on_division_by_zero",
     "file_search_path",
     "ieee_floating_point_ops",
+    "ignore_unknown_crs",
     "integer_division",
+    "json_geometry_format",
     "lambda_syntax",
+    "legacy_disable_null_type",
     "old_implicit_casting",
     "order_by_non_integer_literal",
+    "preserve_identifier_case",
+    "regex_match_operator_semantics",
     "scalar_subquery_error_on_multiple_rows",
+    "show_behavior",
+    "table_function_identifier_conversion",
+];
+
+/// Mirrors are named by a digest of settings. These are left out of it while they have their
+/// defaults, so that the mirrors of formats 1 and 2 keep their names.
+const ADDED_IN_FORMAT_3: [(&str, &str); 8] = [
+    ("error_on_division_by_zero", "true"),
+    ("ignore_unknown_crs", "false"),
+    ("json_geometry_format", "wkt"),
+    ("legacy_disable_null_type", "false"),
+    ("preserve_identifier_case", "true"),
+    ("regex_match_operator_semantics", "partial"),
+    ("show_behavior", "AUTO"),
+    ("table_function_identifier_conversion", "DEFAULT"),
 ];
 
 /// These follow the caller on each call.
-pub const CARRIED: [&str; 6] = [
+pub const CARRIED: [&str; 5] = [
     "home_directory",
     "max_execution_time",
     "max_expression_depth",
     "pivot_limit",
-    "preserve_identifier_case",
     "preserve_insertion_order",
 ];
+
+/// A setting's value in a form that every supported DuckDB accepts.
+pub(super) fn portable(name: &str, value: String) -> String {
+    match (name, value.as_str()) {
+        ("preserve_identifier_case", "preserve_case") => "true".into(),
+        ("preserve_identifier_case", "lowercase") => "false".into(),
+        _ => value,
+    }
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Settings {
@@ -47,6 +77,33 @@ pub struct Settings {
 impl Settings {
     pub fn get(&self, name: &str) -> Option<&str> {
         self.values.get(name).map(String::as_str)
+    }
+
+    /// Whether a setting that both have differs.
+    pub fn disagrees_with(&self, other: &Self) -> bool {
+        let differs = |(name, value): (&String, &String)| {
+            other.get(name).is_some_and(|theirs| theirs != value)
+        };
+        self.values.iter().any(differs)
+    }
+
+    /// A copy that takes the values it lacks from `other`.
+    pub fn completed_by(&self, other: &Self) -> Self {
+        let mut settings = self.clone();
+        settings.values.clone_from(&other.values);
+        settings.values.extend(self.values.clone());
+        settings
+    }
+
+    pub fn digest(&self) -> String {
+        let mut settings = self.clone();
+        let is_default = |name: &str, value: &str| ADDED_IN_FORMAT_3.contains(&(name, value));
+        (settings.values).retain(|name, value| !is_default(name, value));
+        digest(&serde_json::json!(settings).to_string())
+    }
+
+    pub fn digest_of_values(&self) -> String {
+        self.clone().with_search_path(&SearchPath(vec![])).digest()
     }
 
     /// A copy to store in `database`, which may be attached under another name next time.

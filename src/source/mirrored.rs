@@ -6,7 +6,8 @@ use super::compared::Compared;
 use super::{Access, Position, Source, Sources, Status};
 use crate::error::Result;
 use crate::ir::{self, Origin};
-use crate::sql::{Column, TableName, digest, find, ident};
+use crate::session::{Session, duckdb_version};
+use crate::sql::{Column, TableName, find, ident, literal};
 use crate::store::{Blocks, Listing, Mirror, Parts, hidden};
 
 pub(super) struct Mirrored<'a> {
@@ -75,8 +76,17 @@ impl<'a> Mirrored<'a> {
             } else if held == wanted && own.iter().all(|it| checked.contains(it)) {
                 return Ok(());
             }
+            // A block is found by one statement and read by another.
+            if let Some(table) = source.table.as_ref().filter(|_| has_blocks) {
+                match table.database.eq_ignore_ascii_case(database) {
+                    true => session.pin_rowids(&hidden(database, "catalog"), database)?,
+                    false => session.pin_rowids(table, database)?,
+                }
+            }
+            // Another version may read other values from the same files.
+            let is_outdated = !is_steady && mirror.reader != duckdb_version();
             let mut now_checked = &wanted;
-            if held != wanted || access == Access::Reread {
+            if held != wanted || access == Access::Reread || is_outdated {
                 mirror.reload(session, &*parts()?, &wanted, &readers)?;
             } else if checked.is_empty() {
                 mirror.catch_up(session, &*parts()?, own, &readers)?;
@@ -135,6 +145,16 @@ impl Source for Mirrored<'_> {
     }
 }
 
+/// DuckDB shows a generated column's expression as a default, inside a cast.
+fn may_have_generated_columns(session: &Session, table: &TableName) -> Result<bool> {
+    let found = session.query(&format!(
+        "SELECT 1 FROM system.main.pragma_table_info({}) WHERE dflt_value LIKE 'CAST(%' \
+         AND NOT (type = 'BOOLEAN' AND dflt_value LIKE 'CAST(''_'' AS %') LIMIT 1",
+        literal(&table.to_string())
+    ))?;
+    Ok(!found.is_empty())
+}
+
 /// The mirrors of one database, as this transaction has left them.
 pub(super) struct Mirrors {
     all: Vec<Mirror>,
@@ -166,26 +186,47 @@ impl Sources<'_> {
             loaded.insert(database.into(), mirrors);
         }
         let all = &mut loaded.get_mut(database).expect("it was just loaded").all;
-        let name = match &source.table {
+        let mut name = match &source.table {
             Some(table) if table.database.eq_ignore_ascii_case(database) => {
                 format!("{}.{}", ident(&table.schema), ident(&table.name))
             }
             Some(table) => table.to_string(),
-            // A time zone and the like decide what the same text gives.
-            None => {
-                let settings = serde_json::json!(session.settings().relative_to(database));
-                format!("{} {}", source.relation, digest(&settings.to_string()))
-            }
+            None => source.relation.clone(),
         };
+        // A time zone and the like decide what the same text or generated column gives.
+        let settings = match &source.table {
+            Some(_) => session.settings().digest_of_values(),
+            None => session.settings().relative_to(database).digest(),
+        };
+        let own_name = format!("{name} {settings}");
+        let is_named = |name: &str| all.iter().find(|mirror| mirror.source == name);
+        let is_shared = match &source.table {
+            Some(table) if is_named(&own_name).is_none() => {
+                is_named(&name).is_some_and(|mirror| mirror.settings == settings)
+                    || !may_have_generated_columns(session, table)?
+            }
+            _ => false,
+        };
+        if !is_shared {
+            name = own_name;
+        }
+        if let Origin::Files(files) = &source.origin {
+            name += &files.macros;
+        }
         if let Some(at) = all.iter().position(|mirror| mirror.source == name) {
             if all[at].collations == source.collations && all[at].is_whole(session)? {
+                if all[at].settings.is_empty() {
+                    all[at].settings = settings;
+                }
                 return Ok(all[at].clone());
             }
             if access != Access::Look {
                 all.remove(at).remove(session)?;
             }
         }
-        Mirror::new(database, name, source.collations.clone())
+        let mut mirror = Mirror::new(database, name, source.collations.clone())?;
+        mirror.settings = settings;
+        Ok(mirror)
     }
 
     fn checked(&self, mirror: &Mirror) -> Vec<Column> {

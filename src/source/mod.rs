@@ -3,6 +3,7 @@
 mod clock;
 mod compared;
 mod mirrored;
+mod placed;
 mod survey;
 mod trickle;
 
@@ -12,7 +13,7 @@ use std::collections::HashMap;
 pub use survey::Survey;
 
 use crate::delta::Change;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::ir::{self, Moment, Origin, Pace, SourceId};
 use crate::physical::Plan;
 use crate::session::{Session, Settings};
@@ -23,6 +24,10 @@ pub trait Source {
     /// Its rows as they stand, fit to follow `FROM`.
     fn state(&self) -> String;
     fn position(&self) -> Result<Position>;
+    /// A [`Position::Contents`] to keep as well, if the view depends on where its rows are stored.
+    fn placement(&self) -> Result<Option<String>> {
+        Ok(None)
+    }
     /// How many rows it has, if that is known.
     fn rows(&self) -> u64 {
         0
@@ -99,10 +104,9 @@ pub enum Access {
 /// Whether a mirror would let `plan` take in a change to `source`, were that not a Trickle.
 pub fn is_worth_mirroring(plan: &Plan, source: &ir::Source) -> bool {
     let is_recomputed_daily = || plan.obstacles().all(|it| it.pace == Some(Pace::Daily));
-    !matches!(
-        source.origin,
-        Origin::Constant | Origin::Lenient | Origin::Placement
-    ) && (!plan.is_recomputed_whole() || is_recomputed_daily())
+    !matches!(source.origin, Origin::Constant | Origin::Lenient)
+        && !source.placement.maintained.counts(false)
+        && (!plan.is_recomputed_whole() || is_recomputed_daily())
 }
 
 /// What one transaction has found out about sources, so that it looks only once.
@@ -166,18 +170,27 @@ impl<'a> Sources<'a> {
             source,
             database,
             alteration,
+            is_trickle: id.is_some(),
+        };
+        let placed = |rows: Box<dyn Source + 's>| -> Box<dyn Source + 's> {
+            let whole = compared(None);
+            match source.placement.matters(whole.is_trickle) {
+                true => Box::new(placed::Placed { rows, whole }),
+                false => rows,
+            }
         };
         let opened: Box<dyn Source> = match (trickle, health) {
             (_, Some(Health::Altered(how))) => Box::new(compared(Some(how))),
-            (Some(trickle), _) => Box::new(trickle::Logged {
+            (Some(trickle), _) => placed(Box::new(trickle::Logged {
                 session: self.session,
                 trickle,
                 columns: plan.columns_read(at),
-            }),
+            })),
             (None, _) if is_worth_mirroring(plan, source) => {
                 let columns = plan.columns_read(at);
                 let opened = mirrored::Mirrored::open(compared(None), columns, access);
-                Box::new(opened.map_err(|error| error.about(format!("source {}", source.label)))?)
+                let about = |error: Error| error.about(format!("source {}", source.label));
+                placed(Box::new(opened.map_err(about)?))
             }
             (None, _) => Box::new(compared(None)),
         };

@@ -93,6 +93,7 @@ impl Sources<'_> {
                 Position::Clock(moment) => record.clock = Some(moment),
                 Position::Contents(contents) => survey.contents.push(contents),
             }
+            survey.contents.extend(source.placement()?);
             survey.statuses.push(source.change_since(&read)?);
             survey.rows += source.rows();
             survey.states.push(source.state());

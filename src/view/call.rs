@@ -34,13 +34,11 @@ pub fn define(
             builtins: Default::default(),
             accepted: String::new(),
         };
-        // The same query keeps the time zone and the like that it was defined under.
         let known = runner.sources.catalogs.live(&table)?;
         let known = known.and_then(|(known, _)| Definition::of(&known).ok());
         if let Some(known) = known.filter(|known| known.query == definition.query) {
             (definition.sizes, definition.builtins) = (known.sizes, known.builtins);
             definition.accepted = known.accepted;
-            definition.settings = known.settings.with_search_path(&session.search_path());
         }
         let mut order = Order::new(runner, run, &table.database);
         order.define(&table, definition)?;

@@ -60,7 +60,7 @@ pub fn compiled(catalogs: &Catalogs, definition: &Definition) -> Result<Arc<Comp
     let key = (
         session.instance(),
         definition.query.clone(),
-        definition.settings.clone(),
+        session.settings(),
         as_written,
         definition.options.mode == Mode::Merge,
         definition.sizes.clone(),
@@ -71,7 +71,7 @@ pub fn compiled(catalogs: &Catalogs, definition: &Definition) -> Result<Arc<Comp
     {
         return Ok(known);
     }
-    let fresh = Arc::new(compile(&catalog, definition, key.3.as_deref())?);
+    let fresh = Arc::new(compile(&catalog, definition, &key.2, key.3.as_deref())?);
     let mut plans = lock(&PLANS);
     if plans.len() >= MAX_PLANS {
         plans.clear();
@@ -84,6 +84,7 @@ pub fn compiled(catalogs: &Catalogs, definition: &Definition) -> Result<Arc<Comp
 fn compile(
     catalog: &Lookup,
     definition: &Definition,
+    settings: &Settings,
     as_written: Option<&str>,
 ) -> Result<Compiled> {
     let (text, sizes) = (&definition.query, &definition.sizes);
@@ -139,14 +140,14 @@ fn compile(
     let is_as_written = rewritten.is_err();
     let (logical, (plan, question)) = match rewritten {
         Err(error) if error.cause == Cause::NoRule => {
-            let plan = query.as_written(&error.message);
+            let plan = query.as_written(&error.message)?;
             (plan.clone(), cut(plan, &columns, &[])?)
         }
         result => result?,
     };
     let assumptions = query.assumptions();
     Ok(Compiled {
-        signature: Signature::of(&plan, &assumptions, catalog)?,
+        signature: Signature::of(&plan, &assumptions, catalog, settings.clone())?,
         accepted: match is_as_written {
             true => String::new(),
             false => trials_digest(catalog, &plan),

@@ -158,8 +158,9 @@ impl Record {
         let Some(record) = &view.view else {
             bail!("it is {}, not a view", view.kind());
         };
-        let state = Self::deserialize(&record.state)
+        let mut state = Self::deserialize(&record.state)
             .map_err(|error| Error::new(format!("its stored definition is damaged: {error}")))?;
+        state.signature.settings = state.settings.clone();
         Ok((&record.definition, state))
     }
 }

@@ -13,6 +13,8 @@ use crate::source::{Access, Sources, is_worth_mirroring};
 use crate::sql::{ident, list};
 use crate::store::{Mode, Report, Strategy, Trickle};
 
+const PLACED: &str = "each refresh reads it whole, to see whether its rows moved";
+
 /// What to show besides the tree.
 #[derive(Clone, Copy)]
 pub struct Detail {
@@ -58,7 +60,10 @@ pub fn explain(session: &Session, view: &Trickle, detail: Detail) -> Result<Vec<
             .iter()
             .zip(&sources)
             .map(|(source, trickle)| match trickle {
-                Some(trickle) => Ok((trickle.kind().into(), None)),
+                Some(trickle) => {
+                    let note = source.placement.matters(true).then(|| PLACED.into());
+                    Ok((trickle.kind().into(), note))
+                }
                 None => describe(&known, plan, source, &view.database),
             });
         blocks.push(tree::lines(
@@ -142,6 +147,8 @@ fn describe(
     let columns = mirror.columns();
     let note = if !is_worth_mirroring(plan, source) {
         "any change to it recomputes the view".into()
+    } else if source.placement.matters(false) {
+        format!("{how} compared with a mirror; {PLACED}")
     } else if columns.is_empty() {
         "the next refresh makes a mirror of it".into()
     } else {

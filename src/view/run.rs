@@ -198,9 +198,12 @@ impl<'a> Runner<'a> {
                 }
             }
         };
+        let settings = definition
+            .settings
+            .completed_by(&compiled.signature.settings);
         let record = Record {
             options: definition.options,
-            settings: definition.settings.relative_to(&table.database),
+            settings: settings.relative_to(&table.database),
             signature: compiled.signature.clone(),
             fingerprints: survey.contents,
             sizes: definition.sizes,

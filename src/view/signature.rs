@@ -8,6 +8,7 @@ use crate::error::Result;
 use crate::frontend::{Assumptions, Catalog};
 use crate::ir::{Notation, SourceId};
 use crate::physical::Plan;
+use crate::session::Settings;
 use crate::sql::digest;
 
 /// Raise it when the same outline comes to mean something else. Views then rebuild their state.
@@ -29,21 +30,31 @@ pub struct Signature {
     /// Empty when the query names no type of the user's.
     #[serde(default)]
     types: String,
-    /// Of what the stages compute and store; empty when they have no tables.
-    layout: String,
-    /// The DuckDB version, and the same with every expression as that version prints it.
+    /// The DuckDB version, and a digest of what the stages compute and store, which is empty when
+    /// they have no tables.
     #[serde(default)]
     exact_layout: (String, String),
+    /// Those in force. A record keeps them beside its signature.
+    #[serde(skip)]
+    pub settings: Settings,
 }
 
 impl Signature {
-    pub fn of(plan: &Plan, assumptions: &Assumptions, catalog: &dyn Catalog) -> Result<Self> {
+    pub fn of(
+        plan: &Plan,
+        assumptions: &Assumptions,
+        catalog: &dyn Catalog,
+        settings: Settings,
+    ) -> Result<Self> {
         let has_tables = plan
             .stages
             .iter()
             .any(|stage| !stage.state.is_in_view || stage.state.tail.is_some());
-        let layout = |notation| match has_tables {
-            true => digest(&format!("{STATE_VERSION} {:?}", plan.outline(notation))),
+        let layout = match has_tables {
+            true => digest(&format!(
+                "{STATE_VERSION} {:?}",
+                plan.outline(Notation::Exact)
+            )),
             false => String::new(),
         };
         let types = Some(assumptions.types()).filter(|types| *types != json!([]));
@@ -55,19 +66,21 @@ impl Signature {
             bindings: Some(digest(&assumptions.bindings().to_string())),
             shapes: digest(&assumptions.shapes().to_string()),
             reading: Some(reading(plan)),
-            layout: layout(Notation::Structural),
-            exact_layout: (catalog.version(), layout(Notation::Exact)),
+            exact_layout: (catalog.version(), layout),
+            settings,
         })
     }
 
     /// What differs from `before`, as a reason to recompute.
     pub fn change_from(&self, before: &Self) -> Option<&'static str> {
-        let ((version, exact), (old_version, old_exact)) =
+        let ((version, layout), (old_version, old_layout)) =
             (&self.exact_layout, &before.exact_layout);
-        let is_same_layout =
-            self.layout == before.layout && (version != old_version || exact == old_exact);
         let is_rebound = before.bindings.is_some() && self.bindings != before.bindings;
-        if (self.definitions != before.definitions || is_rebound)
+        if version != old_version {
+            Some("it was last run by another version of DuckDB")
+        } else if self.settings.disagrees_with(&before.settings) {
+            Some("it was defined again under other settings")
+        } else if (self.definitions != before.definitions || is_rebound)
             && self.meanings != before.meanings
         {
             Some("an SQL view or macro in its definition changed")
@@ -76,7 +89,7 @@ impl Signature {
         } else if self.shapes != before.shapes && self.reading != before.reading {
             Some("the schema of a source changed")
         } else {
-            (!self.layout.is_empty() && !is_same_layout)
+            (!layout.is_empty() && layout != old_layout)
                 .then_some("its state had to be built afresh")
         }
     }

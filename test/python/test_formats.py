@@ -34,6 +34,11 @@ def unpack(archive, tmp_path, monkeypatch):
         packed.extractall(filter="data")
 
 
+def is_from_another_duckdb(con):
+    own = """FROM _duckstring.catalog WHERE contains(changes, '"exact_layout":["' || version())"""
+    return not call(con, own)
+
+
 @pytest.mark.parametrize("archive", [None, *RELEASED], ids=label)
 def test_a_sample_opens_refreshes_and_verifies(archive, tmp_path, monkeypatch):
     unpack(archive, tmp_path, monkeypatch)
@@ -49,9 +54,11 @@ def test_a_sample_opens_refreshes_and_verifies(archive, tmp_path, monkeypatch):
             call(con, f"CALL trickle_draw('new_{name}', 'published/{name}')")
             assert_same_rows(con, f"{DATA} new_{name}", f"FROM {rows}")
 
+        is_outdated = is_from_another_duckdb(con)
         rebuilt = [run for run in call(con, "CALL trickle_refresh()") if run["strategy"] == "full"]
-        assert {run["reason"] for run in rebuilt} <= {"its state had to be built afresh"}
-        assert bool(rebuilt) == (label(archive) == "1.tar.xz")
+        reason = "it was last run by another version of DuckDB"
+        assert {run["reason"] for run in rebuilt} <= {reason, "its state had to be built afresh"}
+        assert bool(rebuilt) == (is_outdated or label(archive) == "1.tar.xz")
 
         call(con, "CALL trickle_append('shop.line', 'FROM orders(2)')")
         call(con, "CALL trickle_merge('visit', 'FROM visits(3)')")
@@ -76,10 +83,14 @@ def test_what_format_2_added_goes_on(archive, tmp_path, monkeypatch):
     with connect() as con:
         call(con, "ATTACH 'later.duckdb' AS other (READ_ONLY); USE other")
         stale = call(con, "SELECT name FROM trickle_tables() WHERE stale ORDER BY name")
-        assert stale == [{"name": "newest"}, {"name": "pending"}]
+        is_outdated = is_from_another_duckdb(con)
+        others = ["fee", "levels"] if is_outdated else []
+        assert [view["name"] for view in stale] == [*others, "newest", "pending"]
 
     with connect("later.duckdb") as con:
-        # Another DuckDB has other settings, so the files may be read again once.
+        # Another DuckDB recomputes each view once.
+        for name in ["levels", "newest", "pending"] * is_outdated:
+            call(con, f"CALL trickle_refresh(name := '{name}')")
         assert not call(con, "CALL trickle_refresh(name := 'fee')")[0]["changed"]
         (tmp_path / "fees_2.csv").write_text("id;day;fee\n3;04/05/2026;1,234\n")
         call(con, "INSERT INTO reading VALUES (400, 1, 30, '2200-01-01')")

@@ -357,6 +357,16 @@ def test_the_first_rows_of_a_table_whose_greatest_were_deleted(tmp_path, is_tric
         call(con, f"CALL trickle_view('best', '{query}', strategy := 'incremental')")
         expected = [(2,), (3,)] if "OFFSET" in limit else [(3,), (4,)]
         assert sorted(con.execute("FROM best").fetchall()) == expected
+        assert call(con, "FROM trickle_verify('best')")[0]["ok"]
+        recomputed = f"SELECT points FROM ({query}) WHERE random() < 2"
+        for text, options in [
+            (query, ", strategy := 'full'"),
+            (f"FROM score WHERE points > -9 ORDER BY points DESC {limit}", ", strategy := 'full'"),
+            (f"SELECT points FROM ({query}) POSITIONAL JOIN range(2)", ""),
+            (f"SELECT DISTINCT points FROM (FROM ({recomputed}) LIMIT 9)", ""),
+        ]:
+            call(con, f"CALL trickle_view('again', '{text}'{options})")
+            assert sorted(con.execute("FROM again").fetchall()) == expected
 
 
 @cases(

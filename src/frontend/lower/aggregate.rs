@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::Lowering;
 use super::bind::{Names, columns_in, has_aggregate};
 use super::modifiers::ordinal;
+use super::placement::order_taken_by;
 use super::scope::Scope;
 use super::select::Clauses;
 use crate::error::{Error, Result, no_rule};
@@ -39,17 +40,17 @@ pub fn ignores_order(function: &str) -> bool {
     STEMS.split(' ').any(|stem| function.starts_with(stem))
 }
 
-/// An aggregate in `node` that depends on the order in which its rows come.
-fn order_taker(node: &Value) -> Option<String> {
+/// The aggregates in `node` that depend on the order in which their rows come.
+fn order_takers(node: &Value) -> Vec<&Value> {
     let (function, children) = (ast::function_name(node), ast::children(node));
     if ast::is_aggregate(node) {
         let is_ordered = !ast::items(&node["order_bys"], "orders").is_empty();
-        return (!is_ordered && !ignores_order(&function)).then_some(function);
+        return Vec::from_iter((!is_ordered && !ignores_order(&function)).then_some(node));
     }
     // DuckDB 1.5 parses `list(x ORDER BY x)` as `list_sort(list(x))`.
     let is_sorted = |child: &Value| function == "list_sort" && ast::function_name(child) == "list";
-    let mut unsorted = children.into_iter().filter(|child| !is_sorted(child));
-    unsorted.find_map(order_taker)
+    let unsorted = children.into_iter().filter(|child| !is_sorted(child));
+    unsorted.flat_map(order_takers).collect()
 }
 
 /// Stored rows have no order, so none can be handed on from a subquery.
@@ -168,10 +169,11 @@ impl Lowering<'_> {
                 ast::replace(expr, ast::column(*col));
                 continue;
             }
-            if scope.is_ordered
-                && let Some(function) = order_taker(expr)
-            {
-                return Err(inherited_order(&function));
+            for call in order_takers(expr) {
+                if scope.is_ordered {
+                    return Err(inherited_order(&ast::function_name(call)));
+                }
+                self.rely_on_order(rel, order_taken_by(call));
             }
             self.refer_to_groups(expr, rel, scope, &keys, &mut needs)?;
         }

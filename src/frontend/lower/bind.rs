@@ -176,6 +176,10 @@ impl Lowering<'_> {
         let mut meanings = vec![];
         for (depth, scope) in names.scope.levels().enumerate() {
             let own = scope.own(&parts);
+            // A virtual column hides an alias, and the columns of the queries around this one.
+            if own.is_none() && self.names_virtual_column(scope, &parts)? {
+                return Err(unknown());
+            }
             let is_key =
                 |key: &Value| own.is_some_and(|(col, _)| ast::bound_column(key) == Some(col));
             let is_hidden = depth == 0

@@ -1,13 +1,13 @@
 //! Recognises the sources that are constants or files.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Lowering;
 use crate::error::{Result, or_no_rule};
 use crate::frontend::ast;
 use crate::frontend::parse::render_expression;
 use crate::ir::{Files, Origin, Shared};
-use crate::sql::{Column, find, ident, list, literal};
+use crate::sql::{Column, digest, find, ident, list, literal};
 
 const CONSTANT: [&str; 5] = ["generate_series", "range", "repeat", "repeat_row", "unnest"];
 /// DuckDB's default `maximum_sample_files`.
@@ -57,18 +57,26 @@ struct Call {
 
 impl Lowering<'_> {
     /// `columns` are those of `table`.
-    pub(super) fn origin(&self, table: &Value, columns: &[Column]) -> Result<Origin> {
+    pub(super) fn origin(&mut self, table: &Value, columns: &[Column]) -> Result<Origin> {
         let function = ast::function_name(&table["function"]);
         if ast::kind(table) == "EXPRESSION_LIST" || CONSTANT.contains(&&*function) {
             return Ok(Origin::Constant);
         }
         let is_lenient =
             |(name, _): &(String, String)| name == "ignore_errors" || name == "store_rejects";
-        let files = match or_no_rule(self.reader_call(table))?.flatten() {
+        let mut files = match or_no_rule(self.reader_call(table))?.flatten() {
             Some(call) if call.options.iter().any(is_lenient) => return Ok(Origin::Lenient),
             Some(call) => self.files(call, columns)?,
             None => None,
         };
+        if let Some(files) = &mut files {
+            let macros = self
+                .reads(&mut json!(ast::arguments(&table["function"])))?
+                .macros;
+            if !macros.is_empty() {
+                files.macros = digest(&json!(macros).to_string());
+            }
+        }
         Ok(files.map_or(Origin::Other, Origin::Files))
     }
 
@@ -160,6 +168,7 @@ impl Lowering<'_> {
             paths: call.paths,
             reader,
             shared,
+            macros: String::new(),
         }))
     }
 }

@@ -37,6 +37,7 @@ impl Lowering<'_> {
         let left_width = left_scope.fields.len();
         let mut scope = Scope {
             fields: [left_scope.fields, right_scope.fields].concat(),
+            sources: [left_scope.sources, right_scope.sources].concat(),
             is_ordered: left_scope.is_ordered || right_scope.is_ordered,
             ..left_scope
         };

@@ -13,6 +13,7 @@ mod joins;
 mod macros;
 mod modifiers;
 mod opaque;
+mod placement;
 mod scope;
 mod select;
 mod set_operation;

@@ -5,13 +5,15 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::joins::GENERATORS;
+use super::placement::{order_taken_by, virtual_columns_in};
 use super::scope::same_name;
 use super::{Lowering, Query, mentions, tables};
 use crate::error::{Result, no_rule, or_no_rule};
 use crate::frontend::catalog::ambient_keyword;
-use crate::frontend::parse::{parse_definition, render_query};
+use crate::frontend::first_rows::guard_first_rows;
+use crate::frontend::parse::{parse_definition, parse_expression, render_query};
 use crate::frontend::{Answer, Function, Macro, Question, ast};
-use crate::ir::{Obstacle, Op, Pace, Rel, SourceId};
+use crate::ir::{Obstacle, Op, Pace, Rel, RowOrder, SourceId};
 use crate::sql::{Column, FRESHNESS};
 
 /// What a query depends on.
@@ -30,7 +32,11 @@ pub struct Reads {
     orders: bool,
     hide_freshness: bool,
     ctes: Vec<String>,
-    seen_macros: Vec<Vec<Macro>>,
+    /// The overloads of each macro that it reaches.
+    pub macros: Vec<Vec<Macro>>,
+    /// The names in it that may mean a virtual column.
+    pub virtual_columns: BTreeSet<&'static str>,
+    pub row_order: RowOrder,
 }
 
 impl Lowering<'_> {
@@ -49,7 +55,8 @@ impl Lowering<'_> {
         self.catalog
             .probe(&select)?
             .ok_or_else(|| no_rule(reason))?;
-        Ok(self.recomputed(sql, self.catalog.describe(&select)?, &reads, reason))
+        let sql = guard_first_rows(self.catalog, &node, sql)?;
+        self.recomputed(sql, self.catalog.describe(&select)?, &reads, reason)
     }
 
     /// The query `sql`, in parentheses, as a leaf.
@@ -59,7 +66,8 @@ impl Lowering<'_> {
         columns: Vec<Column>,
         reads: &Reads,
         reason: &str,
-    ) -> Query {
+    ) -> Result<Query> {
+        self.note_placement(reads)?;
         let obstacle = match &reads.volatile {
             Some(function) => Obstacle::volatile(function),
             None => Obstacle {
@@ -80,10 +88,10 @@ impl Lowering<'_> {
             },
             vec![],
         );
-        Query {
+        Ok(Query {
             is_ordered: reads.orders,
             ..Query::new(rel, named)
-        }
+        })
     }
 
     /// Finds what `node` reads, through views and macros.
@@ -121,6 +129,8 @@ impl Lowering<'_> {
             reads.volatile = Some("a sample".into());
         }
         reads.orders |= ast::is_ordered(node);
+        reads.virtual_columns.extend(virtual_columns_in(node));
+        reads.row_order = reads.row_order.max(order_taken_by(node));
         for path in ast::type_path(node).into_iter().chain(json_types(node)) {
             self.lookups
                 .ask(Question::Type(path, self.lookups.views.clone()))?;
@@ -234,11 +244,14 @@ impl Lowering<'_> {
     }
 
     fn walk_macro(&mut self, overloads: Vec<Macro>, reads: &mut Reads) -> Result<()> {
-        if reads.seen_macros.contains(&overloads) {
+        if reads.macros.contains(&overloads) {
             return Ok(());
         }
-        reads.seen_macros.push(overloads.clone());
+        reads.macros.push(overloads.clone());
         overloads.iter().try_for_each(|overload| {
+            for default in &overload.defaults {
+                self.walk_definition(parse_expression(self.parser, default), reads)?;
+            }
             let body = self.macro_body(overload);
             self.walk_definition(body, reads)
         })

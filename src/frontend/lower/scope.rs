@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use crate::ir::Col;
+use crate::ir::{Col, SourceId};
 use crate::sql::is_reserved;
 
 #[derive(Clone, Debug)]
@@ -19,6 +19,8 @@ pub struct Field {
 pub struct Scope {
     pub fields: Vec<Field>,
     pub outer: Outer,
+    /// Those that it names directly, whose virtual columns are in scope too.
+    pub sources: Vec<SourceId>,
     /// Those of its query's select list, which hide the columns of the queries around it.
     pub aliases: Vec<String>,
     /// Whether one of its tables comes in an order that the query may rely on.

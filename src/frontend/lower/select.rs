@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::bind::{Item, Names};
 use super::conditions::{AND, conjuncts};
 use super::modifiers::Modifiers;
+use super::placement::order_taken_by;
 use super::scope::{Outer, Scope};
 use super::{Lowering, Query};
 use crate::error::{Result, no_rule};
@@ -71,6 +72,7 @@ impl Lowering<'_> {
         self.restrict(&mut rel, &scope, having)?;
         self.windows(&mut rel, &scope, &mut clauses)?;
         self.restrict(&mut rel, &scope, clauses.qualify.clone())?;
+        self.rely_on_order(&rel, order_taken_by(node));
         let is_ordered = ast::is_ordered(node) || hands_on_order && grouping.keys.is_empty();
         Ok(Query {
             is_ordered,

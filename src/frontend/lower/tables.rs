@@ -50,6 +50,9 @@ impl Lowering<'_> {
             }
             _ => return Err(no_rule("this kind of table has no delta rule")),
         };
+        if let Op::Scan { source, .. } = query.rel.op {
+            scope.sources.push(source);
+        }
         let query = self.with_own_columns(query);
         (scope.fields, scope.is_ordered) = (aliased(table, name, query.outputs), query.is_ordered);
         Ok((query.rel, scope))
@@ -252,6 +255,7 @@ impl Lowering<'_> {
             table: None,
             columns,
             key: vec![],
+            placement: Default::default(),
         };
         if source.may_hide_tables()
             && let Answer::Shape(columns) =
@@ -271,6 +275,7 @@ impl Lowering<'_> {
             key: table.key,
             collations: table.collations,
             origin: Default::default(),
+            placement: Default::default(),
         })
     }
 

@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::Lowering;
 use super::aggregate::{ignores_order, inherited_order};
 use super::modifiers::ordering;
+use super::placement::order_taken_by;
 use super::scope::Scope;
 use super::select::Clauses;
 use crate::error::{Result, no_rule};
@@ -86,6 +87,7 @@ impl Lowering<'_> {
         if scope.is_ordered && call.order.is_empty() && !sees_whole_partition {
             return Err(inherited_order(&call.function));
         }
+        self.rely_on_order(rel, order_taken_by(node));
         let at = partitions
             .iter()
             .position(|(known, _)| *known == keys)

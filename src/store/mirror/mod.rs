@@ -33,6 +33,12 @@ pub struct Mirror {
     /// Tells its source from every other.
     pub source: String,
     pub collations: String,
+    /// A digest of the settings that it was first read under.
+    #[serde(default)]
+    pub settings: String,
+    /// The version of DuckDB that last read all of its source.
+    #[serde(default)]
+    pub reader: String,
     columns: Vec<Held>,
     /// Counts the times that its tables were made; 0 while it has none.
     generation: u64,
@@ -185,14 +191,15 @@ impl Mirror {
     pub fn stored_bytes(&self, session: &Session) -> Result<u64> {
         let blocks = self.tables().map(|table| {
             format!(
-                "SELECT unnest(list_prepend(block_id, additional_block_ids)) AS block \
+                "SELECT system.main.unnest(system.main.list_value(block_id) || additional_block_ids) AS block \
                  FROM system.main.pragma_storage_info({}) WHERE persistent",
                 literal(&table.to_string())
             )
         });
         let row = session.query_row(&format!(
-            "SELECT count(DISTINCT block) * (SELECT block_size FROM system.main.pragma_database_size() \
-             WHERE database_name = {}) FROM ({}) WHERE block >= 0",
+            "SELECT system.main.count(DISTINCT block) * (SELECT block_size \
+             FROM system.main.pragma_database_size() WHERE database_name = {}) \
+             FROM ({}) WHERE block >= 0",
             literal(&self.database),
             blocks.join(" UNION ALL ")
         ))?;

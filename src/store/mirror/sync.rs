@@ -5,9 +5,10 @@
 
 use super::{Held, Mirror, MirrorPosition, PART, stored};
 use crate::error::Result;
-use crate::session::{Scratch, Session};
+use crate::session::{Scratch, Session, duckdb_version};
 use crate::sql::{Column, WEIGHT, find, list, names, zset};
 use crate::store::objects::SEQUENCE;
+use crate::store::table::expect_rows;
 use crate::store::{Trickle, table};
 
 /// A log may hold this many rows more than its mirror before the views that lag are left behind.
@@ -43,6 +44,7 @@ struct Suspects {
     /// `part`, and whether it `was_there` and `is_there`.
     table: Scratch,
     stored: u64,
+    gone: u64,
     /// Those that are there.
     present: Option<Reading>,
     /// Whether each was and is there.
@@ -52,7 +54,8 @@ struct Suspects {
 impl Suspects {
     fn read(session: &Session, source: &dyn Parts, table: Scratch) -> Result<Self> {
         let counts = session.query_row(&format!(
-            "SELECT count(*) FILTER (was_there), count(*) FILTER (is_there) FROM {}",
+            "SELECT system.main.count(*) FILTER (was_there), \
+             system.main.count(*) FILTER (is_there) FROM {}",
             table.name
         ))?;
         let (stored, present) = (counts.count(0), counts.count(1));
@@ -60,11 +63,18 @@ impl Suspects {
         let reading = (present > 0).then(|| source.read(Some(&wanted)));
         Ok(Self {
             stored,
+            gone: table.rows - present,
             present: reading.transpose()?,
             all_stay: stored == table.rows && present == table.rows,
             table,
         })
     }
+}
+
+/// A query for how many rows a Z-set adds, and how many it removes.
+fn weights_of(relation: &str) -> String {
+    let sum = |sign| format!("system.main.sum(system.main.greatest({sign}{WEIGHT}, 0))");
+    format!("SELECT {}, {} FROM {relation}", sum(""), sum("-"))
 }
 
 impl Mirror {
@@ -101,33 +111,40 @@ impl Mirror {
         let parts = self.table("parts");
         if source.may_shift() && suspects.rows > FEW_PARTS {
             let row = session.query_row(&format!(
-                "SELECT count(*), (SELECT count(*) FROM {} WHERE was_there) FROM {parts}",
+                "SELECT system.main.count(*), \
+                 (SELECT system.main.count(*) FROM {} WHERE was_there) FROM {parts}",
                 suspects.name
             ))?;
             if row.count(1) > FEW_PARTS.max(row.count(0) / 2) {
                 return self.reload(session, source, &self.columns(), readers);
             }
         }
+        session.pin_rowids(&parts, &self.database)?;
         let suspects = Suspects::read(session, source, suspects)?;
         let moves = self.moves(session, &suspects)?;
         let changed = self.changed_columns(session, &suspects)?;
-        session.execute(&format!(
+        let deleted = session.execute(&format!(
             "DELETE FROM {parts} WHERE part IN (SELECT part FROM {})",
             suspects.table.name
         ))?;
+        expect_rows(&parts, deleted, suspects.stored)?;
         if let Some(Reading { digests, .. }) = &suspects.present {
-            session.execute(&format!("INSERT INTO {parts} {digests}"))?;
+            let inserted = session.execute(&format!("INSERT INTO {parts} {digests}"))?;
+            expect_rows(&parts, inserted, suspects.table.rows - suspects.gone)?;
         }
         if moves.rows == 0 {
             return Ok(());
         }
         source.refuse_unfinished(&moves.name)?;
-        self.apply(session, &moves)?;
+        let [added, removed] = self.apply(session, &moves)?;
+        let before = self.totals.rows;
         let change = match suspects.stored {
             0 => zset::select(&self.stored_columns(), &moves.name),
             _ => zset::consolidate(&self.stored_columns(), &moves.name),
         };
         self.log(session, &change, &changed, readers)?;
+        let log = self.table("changes");
+        expect_rows(&log, self.totals.rows + removed, before + added)?;
         self.save(session)
     }
 
@@ -179,7 +196,8 @@ impl Mirror {
         let Some(Reading { digests, .. }) = of.present.as_ref().filter(|_| of.all_stay) else {
             return Ok(vec![true; columns.len()]);
         };
-        let is_same = |it: &Column| format!("bool_and((n.{0} = o.{0}) IS TRUE)", it.quoted());
+        let is_same =
+            |it: &Column| format!("system.main.bool_and((n.{0} = o.{0}) IS TRUE)", it.quoted());
         let row = session.query_row(&format!(
             "SELECT {} FROM ({digests}) AS n JOIN {} AS o USING (part)",
             list(columns.iter().map(is_same)),
@@ -207,31 +225,38 @@ impl Mirror {
             self.table("mirror")
         ));
         session.scratch(&format!(
-            "SELECT {names}, CAST(sum({WEIGHT} | 0) AS BIGINT) AS {WEIGHT}, max(slot) AS slot FROM ({}) \
-             GROUP BY {} HAVING sum({WEIGHT} | 0) <> 0",
+            "SELECT {names}, CAST(system.main.sum({WEIGHT} | 0) AS BIGINT) AS {WEIGHT}, \
+             system.main.max(slot) AS slot FROM ({}) \
+             GROUP BY {} HAVING system.main.sum({WEIGHT} | 0) <> 0",
             sides.join(" UNION ALL "),
             list(zset::identity(&columns))
         ))
     }
 
-    fn apply(&self, session: &Session, moves: &Scratch) -> Result<()> {
+    /// Returns how many rows it has added and removed.
+    fn apply(&self, session: &Session, moves: &Scratch) -> Result<[u64; 2]> {
         let (table, columns, name) = (self.table("mirror"), self.with_part(), &moves.name);
-        let range =
-            session.query_row(&format!("SELECT min({WEIGHT}), max({WEIGHT}) FROM {name}"))?;
-        if range.int(0) < Some(-1) || range.int(1) > Some(1) {
+        let sums = session.query_row(&weights_of(name))?;
+        let (added, removed) = (sums.count(0), sums.count(1));
+        if added + removed > moves.rows {
             let change = session.scratch(&zset::select(&columns, name))?;
-            return table::apply(session, &table.to_string(), &columns, &[], &change);
+            table::apply(session, &table.to_string(), &columns, &[], &change)?;
+            return Ok([added, removed]);
         }
-        if range.int(0) < Some(0) {
-            session.execute(&format!(
+        if removed > 0 {
+            let deleted = session.execute(&format!(
                 "DELETE FROM {table} WHERE rowid IN (SELECT slot FROM {name} WHERE {WEIGHT} < 0)"
             ))?;
+            expect_rows(&table, deleted, removed)?;
         }
-        let names = names(&columns);
-        session.execute(&format!(
-            "INSERT INTO {table} SELECT {names} FROM {name} WHERE {WEIGHT} > 0"
-        ))?;
-        Ok(())
+        if added > 0 {
+            let names = names(&columns);
+            let inserted = session.execute(&format!(
+                "INSERT INTO {table} SELECT {names} FROM {name} WHERE {WEIGHT} > 0"
+            ))?;
+            expect_rows(&table, inserted, added)?;
+        }
+        Ok([added, removed])
     }
 
     /// Makes its tables afresh for these `columns`, and logs what differs in those that stay. It
@@ -245,6 +270,7 @@ impl Mirror {
     ) -> Result<()> {
         let old = self.clone();
         self.generation += 1;
+        self.reader = duckdb_version();
         let [table, parts, log] = self.tables();
         let all = Vec::from_iter(columns.iter().map(stored));
         let Reading { rows, digests } = source.read(None)?;
@@ -266,6 +292,7 @@ impl Mirror {
             let change =
                 zset::difference(&kept, &table.to_string(), &old.table("mirror").to_string());
             self.log(session, &change, &vec![true; old.columns.len()], readers)?;
+            expect_rows(&log, self.totals.rows, rows)?;
         }
         // Whoever read a column that is new may have done so before it last changed.
         if kept.len() < all.len() {
@@ -305,9 +332,9 @@ impl Mirror {
         let needed = readers.iter().filter(is_near).map(|it| it.totals.sequence);
         self.earliest = needed.min().unwrap_or(now.sequence).max(self.earliest);
         let sums = session.query_row(&format!(
-            "DELETE FROM {log} WHERE {SEQUENCE} <= {}; \
-             SELECT sum(greatest({WEIGHT}, 0)), sum(greatest(-{WEIGHT}, 0)) FROM {log} WHERE {SEQUENCE} = {sequence}",
-            self.earliest
+            "DELETE FROM {log} WHERE {SEQUENCE} <= {}; {} WHERE {SEQUENCE} = {sequence}",
+            self.earliest,
+            weights_of(&log.to_string())
         ))?;
         let (added, removed) = (sums.count(0), sums.count(1));
         for (held, _) in self.columns.iter_mut().zip(changed).filter(|(_, is)| **is) {
