@@ -6,7 +6,8 @@ import argparse
 import sys
 import time
 
-from .generate import PROFILES
+from .live.generate import PROFILES as LIVE
+from .profiles import PROFILES
 from .runner import Options, report, run
 
 
@@ -26,6 +27,8 @@ def main() -> int:
     add("--without", nargs="+", default=[], metavar="CONSTRUCT", help="such as asof or replay")
     add("--generator-only", action="store_true", help="check that each query has one answer")
     args = parser.parse_args()
+    if args.generator_only and args.profile in LIVE:
+        parser.error(f"--generator-only is not for {' or '.join(LIVE)}")
 
     options = Options(
         args.profile,

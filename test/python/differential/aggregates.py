@@ -58,7 +58,9 @@ class Aggregates(Joins):
 
     def aggregate_extreme(self, scope: Scope) -> Value:
         x = self.random.choice(scope)
-        return Value(f"{self.one('min', 'max')}({x.sql})", x.kind)
+        # Of two zeros, either is the least.
+        kind = "fuzzy" if x.kind == "signed" else x.kind
+        return Value(f"{self.one('min', 'max')}({x.sql})", kind)
 
     def aggregate_spread(self, scope: Scope) -> Value:
         x = self.number(scope, "decimal", "real", "hostile")
@@ -151,12 +153,15 @@ class Aggregates(Joins):
         grouping = f"{self.one('ROLLUP', 'CUBE')} ({listed(keys)})"
         return Relation(f"SELECT {items} {rows.sql} GROUP BY {grouping}", columns)
 
+    def star_condition(self, fact: Scope, other: Scope) -> str:
+        return f"{self.column(fact)} = {self.column(other)}"
+
     def star(self, depth: int) -> Relation:
         """Sums and extremes over an inner join, which can be taken below it."""
         sides = [self.operand(0) for _ in range(self.random.randint(2, 3))]
         fact, *others = (side.scope for side in sides)
         scope = [replace(value, unique=False) for side in sides for value in side.scope]
-        tests = [f"{self.column(fact)} = {self.column(other)}" for other in others]
+        tests = [self.star_condition(fact, other) for other in others]
         tests += [self.predicate(scope)] * self.chance(0.2)
 
         def measure() -> Value:

@@ -29,6 +29,9 @@ from .oracle import (
 from .plain import Outsider
 from .tuning import ALL_IS_LARGE, UNLOGGED, thresholds
 
+# DuckDB 1.5 compresses 0.0 and -0.0 in one column as if they were one value.
+LOSES_SIGNS = duckdb.__version__.startswith("1.5.")
+
 
 class Mismatch(Exception):
     """The extension is wrong. `summary` is the same for failures of one kind."""
@@ -40,9 +43,8 @@ class Mismatch(Exception):
 
 
 def may_lose_a_sign(rows: Rows) -> bool:
-    """DuckDB 1.5 compresses 0.0 and -0.0 in one column as if they were one value."""
     columns = (set(map(repr, column)) for column in zip(*rows, strict=True))
-    return duckdb.__version__.startswith("1.5.") and any({"0.0", "-0.0"} <= it for it in columns)
+    return LOSES_SIGNS and any({"0.0", "-0.0"} <= it for it in columns)
 
 
 @dataclass
@@ -225,14 +227,13 @@ class Playback:
         actual = self.table(self.present_name(view.name), is_append)
         if expected:
             self.check_rows(progress, actual, expected)
-        if report["strategy"] not in allowed:
-            if "by hand" in (report["reason"] or "") and may_lose_a_sign(progress.rows):
-                raise Undefined("a checkpoint changed the sign of a zero")
+        lost_a_sign = "by hand" in (report["reason"] or "") and may_lose_a_sign(progress.rows)
+        if report["strategy"] not in allowed and not lost_a_sign:
             summary = f"strategy {report['strategy']}: {report['reason']}"
             raise Mismatch(summary, f"{view.name}: expected {' or '.join(sorted(allowed))}")
         before, after = bag(progress.rows), bag(actual.rows)
-        is_counted = report["inserted"] is not None
-        if is_counted or not (UNLOGGED in view.options and report["strategy"] != "incremental"):
+        is_replaced = UNLOGGED in view.options and report["strategy"] != "incremental"
+        if not (lost_a_sign or (is_replaced and report["inserted"] is None)):
             added, removed = (after - before).total(), (before - after).total()
             check_counts(report, added, removed, "initial" in allowed)
         sources = self.upstream(view, False) & set(self.twin.states)

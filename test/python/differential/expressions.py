@@ -11,6 +11,7 @@ TEMPORAL = {"zoned": "TIMESTAMPTZ", "local": "TIMESTAMP", "date": "DATE"}
 EXACT = ("int", "text", "bool", "decimal", "big", "real", "hostile", "list", *TEMPORAL)
 # `fuzzy` has rounding error; `fragile` has no one right value while hostile floats are present.
 INEXACT = ("fuzzy", "fragile")
+# A `signed` value may be either zero. Where it is compared, it turns `fuzzy`.
 FRAGILE_PREFIX = "z"
 
 

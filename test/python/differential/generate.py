@@ -10,6 +10,7 @@ from .aggregates import Aggregates
 from .clock import TRANSITIONS, Clocked, ClockedAggregates, ClockedNested, Transition
 from .expressions import TEMPORAL, Value
 from .history import (
+    FAMILY,
     HUGE,
     NON_FINITE,
     History,
@@ -21,10 +22,11 @@ from .history import (
     View,
     Write,
 )
-from .joins import InnerJoins, Joins, Relation
+from .joins import Joins, Relation
 from .nested import Nested
 from .operations import EXPORTS, LAYOUTS, VIEWS
 from .plain import FORMATS
+from .queries import queries
 from .tuning import tuned
 
 # The seeds of a profile take its grammars in turn.
@@ -36,9 +38,6 @@ PROFILES: dict[str, list[type[Joins]]] = {
     "plain": [Joins, Nested, Aggregates],
     "clock": [Clocked, ClockedNested, ClockedAggregates],
 }
-
-# This many consecutive seeds draw their own views and refreshes over the same writes.
-FAMILY = 20
 
 SMALL = ("0", "1", "1", "2", "2", "3", "NULL")
 # Name: type, kind, values. `id` counts rows and `n` is a clock, so they are drawn separately.
@@ -108,7 +107,9 @@ def generate(profile: str, seed: int, without: Collection[str] = ()) -> History:
         views = [accumulate(draw, name)]
     else:
         grammar = PROFILES[profile][seed % len(PROFILES[profile])]
-        views = queries(draw, name, grammar, sources, shape == "append_mode")
+        simplest = Clocked if profile == "clock" else Joins
+        tables = [table(source) for source in sources]
+        views = queries(draw, name, grammar, simplest, tables, shape == "append_mode")
     layout = "together" if profile == "plain" else layout
     drawn = zip(steps(draw, batches, views), done, clocks, strict=True)
     played = tuple(replace(step, operations=before, clock=clock) for step, before, clock in drawn)
@@ -124,37 +125,6 @@ def generate(profile: str, seed: int, without: Collection[str] = ()) -> History:
 def table(source: Source) -> Relation:
     columns = [Value(name, COLUMNS[name][1], source.key == (name,)) for name, _ in source.columns]
     return Relation(source.name, columns)
-
-
-def queries(
-    draw: Joins, name: str, grammar: type[Joins], sources: list[Source], append: bool
-) -> list[View]:
-    tables = [table(source) for source in sources]
-    kinds = ["append" if append else "merge"]
-    upstream = draw.construct(single_view=15, view_on_view=4, sql_view=not append)
-    if upstream != "single_view":
-        kinds = ["sql" if upstream == "sql_view" else kinds[0], "merge"]
-    views: list[View] = []
-    simplest = Clocked if issubclass(grammar, Clocked) else Joins
-    names = 0
-    for kind in kinds:
-        chosen = {"append": InnerJoins, "sql": simplest}.get(kind, grammar)
-        builder = chosen(draw.random, draw.without, tables)
-        builder.names = names
-        builder.wanted = tables[-1:] if views else []
-        depth = draw.random.choices([0, 1, 2], [3, 6, 2 * (len(kinds) == 1)])[0]
-        result = builder.relation(depth)
-        simpler = [(result.sql, part) for part in sorted(builder.parts, key=len)]
-        simpler += sorted(builder.simpler, key=lambda pair: -len(pair[0]))
-        options = ", mode := 'append'" if kind == "append" else ""
-        shown = tuple(column.sql for column in result.columns)
-        view = View(
-            f"{name}_{len(views)}", result.sql, kind, options, tuple(simpler), columns=shown
-        )
-        views.append(view)
-        tables.append(Relation(views[-1].name, result.columns))
-        names = builder.names
-    return views
 
 
 def first_write_wins(draw: Joins, name: str) -> View:

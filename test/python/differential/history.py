@@ -10,6 +10,9 @@ from dataclasses import dataclass, field
 # A row holds SQL literals, so that NULL and NaN equal themselves as they do in a change.
 Row = tuple[str, ...]
 
+# This many consecutive seeds draw their own views and refreshes over the same writes.
+FAMILY = 20
+
 NON_FINITE = ("'nan'", "'inf'", "'-inf'")
 # All positive: a sum in which large values cancel depends on the order of its rows.
 HUGE = ("1e9", "1e18", "1e100")
@@ -65,6 +68,7 @@ class View:
     simpler: tuple[tuple[str, str], ...] = ()
     strategy: str = "strategy := 'incremental'"
     columns: tuple[str, ...] = ()
+    inexact: tuple[str, ...] = ()  # The columns that have rounding error.
 
     def reads(self, name: str) -> bool:
         return re.search(rf"\b{name}\b", self.query) is not None
@@ -89,6 +93,7 @@ class History:
     layout: str = ""  # Which files hold what, if there are operations.
     zone: str = "UTC"
     is_large: bool = field(default=False, kw_only=True)
+    rows: int = 0  # The size of its tables, if SQL makes their rows.
 
 
 def values(columns: Iterable[tuple[str, str]], rows: Iterable[Row]) -> str:

@@ -129,7 +129,10 @@ class Joins(Expressions):
         return [Value(self.integer(scope), "int"), *rest]
 
     def exact_outputs(self, scope: Scope) -> list[Value]:
-        return self.outputs(of_kind(scope, *EXACT))
+        """Values that may decide an order or a group. Of two zeros, either may then be shown."""
+        zeros = [Value(value.sql, "fuzzy") for value in of_kind(scope, "signed")[:1]]
+        first, *rest = self.outputs(of_kind(scope, *EXACT))
+        return [first, *(it for it in zeros if self.chance(0.5)), *rest]
 
     def select_list(self, values: Scope, namesakes: bool = False) -> tuple[str, list[Value]]:
         """With `namesakes`, a column may be named like a table that it reads."""

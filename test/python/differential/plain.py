@@ -113,9 +113,12 @@ class Outsider(Operator):
                 del files[file]
                 file.unlink()
                 continue
+            replaced = file.stat() if file.exists() else None
             self.run(f"COPY ({values(source.columns, files[file])}) TO '{file}' ({options})")
-            # The others are so young that their time says nothing.
-            if random.random() < 0.8:
+            # It keeps its time as under `cp -p`, gets another, or is too young for its time to tell.
+            if replaced and random.random() < 0.5:
+                os.utime(file, ns=(replaced.st_atime_ns, replaced.st_mtime_ns))
+            elif random.random() < 0.8:
                 self.made += 1
                 os.utime(file, (self.made, self.made))
         if is_new:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import multiprocessing
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,9 +15,10 @@ import duckdb
 from support import connect
 
 from .check import Mismatch, check
-from .generate import FAMILY, generate
-from .history import History
+from .history import FAMILY, History
+from .live import check as live
 from .oracle import Undefined, check_definition
+from .profiles import generate
 from .shrink import shrink
 
 BATCH = 5 * FAMILY
@@ -62,6 +63,8 @@ class Tester:
         self.subject = self.plain if self.options.generator_only else connect()
 
     def play(self, family: list[History]) -> list[Mismatch | Undefined | None]:
+        if family[0].rows:
+            return live.check(family)
         try:
             if self.options.generator_only:
                 return [check_definition(self.plain, history) for history in family]
@@ -89,7 +92,8 @@ class Tester:
                 return True
             return False
 
-        shrink(generate(self.options.profile, finding.seed, self.options.without), still_fails)
+        history = generate(self.options.profile, finding.seed, self.options.without)
+        shrink(history, still_fails, 30 if history.profile == "large" else 400)
         return best
 
 
@@ -112,7 +116,7 @@ def script(history: History, failure: Mismatch) -> str:
     return "\n".join([*(f"-- {line}" for line in comments), *(f"{s};" for s in failure.script)])
 
 
-def run_batch(options: Options, seeds: range) -> Outcome:
+def run_batch(options: Options, seeds: Sequence[int]) -> Outcome:
     tester, outcome = Tester(options), Outcome()
     for _, members in groupby(seeds, lambda seed: seed // FAMILY):
         family = [generate(options.profile, seed, options.without) for seed in members]
@@ -131,8 +135,9 @@ def run_batch(options: Options, seeds: range) -> Outcome:
     return outcome
 
 
-def run_batches(options: Options, seeds: range) -> Iterator[Outcome]:
-    batches = [seeds[start : start + BATCH] for start in range(0, len(seeds), BATCH)]
+def run_batches(options: Options, seeds: Sequence[int]) -> Iterator[Outcome]:
+    size = FAMILY if options.profile == "large" else BATCH
+    batches = [seeds[start : start + size] for start in range(0, len(seeds), size)]
     if options.jobs == 1:
         yield from map(partial(run_batch, options), batches)
         return
@@ -143,7 +148,7 @@ def run_batches(options: Options, seeds: range) -> Iterator[Outcome]:
         pool.shutdown(cancel_futures=True)
 
 
-def run(options: Options, seeds: range) -> Outcome:
+def run(options: Options, seeds: Sequence[int]) -> Outcome:
     total = Outcome()
     for outcome in run_batches(options, seeds):
         total.passed += outcome.passed

@@ -10,15 +10,14 @@ from typing import TypeVar
 from .history import History, Row, Step
 
 T = TypeVar("T")
-ATTEMPTS = 400
 
 
-def shrink(history: History, still_fails: Callable[[History], bool]) -> History:
+def shrink(history: History, still_fails: Callable[[History], bool], limit: int) -> History:
     attempts = 0
     for _ in range(2):
         for candidates in (fewer_steps, fewer_views, simpler_queries, fewer_writes, fewer_rows):
             rejected = 0
-            while attempts < ATTEMPTS:
+            while attempts < limit:
                 candidate = next(islice(candidates(history), rejected, None), None)
                 if candidate is None:
                     break
