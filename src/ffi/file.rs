@@ -4,7 +4,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::marker::PhantomData;
 use std::ptr;
 
-use duckdb::ffi;
+use libduckdb_sys as ffi;
 
 use super::barrier::{borrowed_text, c_string, handle};
 use super::context::Context;

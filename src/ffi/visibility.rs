@@ -8,7 +8,7 @@ use std::ptr;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::{LazyLock, Mutex};
 
-use duckdb::ffi;
+use libduckdb_sys as ffi;
 
 use super::barrier::{handle, lock};
 use super::connection::Connection;

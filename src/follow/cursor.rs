@@ -149,8 +149,7 @@ impl<'a> Reading<'a> {
             Inlet::Merge if !is_whole => Inlet::Upsert,
             inlet => inlet,
         };
-        let origin = self.source.relation.clone();
-        let source = Source::Copy { rows, origin };
+        let source = Source::Relation(rows);
         let request = request.with(inlet);
         request.take(self.pull.session, writer, source).map(drop)
     }

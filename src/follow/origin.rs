@@ -24,19 +24,17 @@ impl Origin {
         let has_manifest =
             || -> Result<bool> { Ok(Directory::new(session, text)?.manifest_text()?.is_some()) };
         Ok(match Source::parse(session, text) {
-            Ok(Source::Relation(relation) | Source::Copy { rows: relation, .. }) => {
-                match named(session, text)? {
-                    Some((table, RelationKind::Table)) => Self::Table(table),
-                    Some((view, RelationKind::View)) => Self::Query {
-                        select: format!("FROM {view}"),
-                        relation,
-                    },
-                    None => Self::Query {
-                        select: text.into(),
-                        relation,
-                    },
-                }
-            }
+            Ok(Source::Relation(relation)) => match named(session, text)? {
+                Some((table, RelationKind::Table)) => Self::Table(table),
+                Some((view, RelationKind::View)) => Self::Query {
+                    select: format!("FROM {view}"),
+                    relation,
+                },
+                None => Self::Query {
+                    select: text.into(),
+                    relation,
+                },
+            },
             Ok(Source::Files(path)) if names_files(&path) => Self::Files(path),
             Ok(Source::Files(path)) => Self::Published(path),
             // A directory whose name has a space looks like a faulty SELECT.

@@ -121,7 +121,7 @@ fn relation(session: &Session, text: &str) -> Result<String> {
     }
     Ok(match Source::parse(session, text)? {
         Source::Files(path) => literal(&path),
-        Source::Relation(_) | Source::Copy { .. } => parenthesised(session, text)?,
+        Source::Relation(_) => parenthesised(session, text)?,
     })
 }
 

@@ -21,10 +21,11 @@ use self::provisional::Log;
 use self::taken::{Scope, Taking};
 use self::text::Misfit;
 use crate::error::{Result, bail};
+use crate::lookup::scanned;
 use crate::session::{RelationKind, Session, parse_name};
 use crate::sql::{TableName, list, user_columns};
 use crate::store::{
-    Catalog, Feed, Freshness, Mode, OnExisting, Report, Spec, Strategy, Trickle, Writer,
+    Catalog, Feed, Freshness, Mode, OnExisting, ReaderCall, Report, Spec, Strategy, Trickle, Writer,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -196,7 +197,7 @@ impl Request {
         // A replay's source must not see what it replaces.
         let may_read_itself = matches!(source, Source::Relation(_));
         let mut input = source.open(session, writer, self.misfit())?;
-        if may_read_itself && writer.is_replay() {
+        if may_read_itself && writer.is_replay() && reads_itself(session, writer, &input)? {
             let rows = writer.as_before(|| session.scratch(&format!("FROM {}", input.relation)))?;
             input.relation = rows.name;
         }
@@ -310,4 +311,10 @@ impl Request {
             _ => writer.replace_described(&rows, columns),
         }
     }
+}
+
+fn reads_itself(session: &Session, writer: &Writer, input: &Input) -> Result<bool> {
+    let own = writer.trickle().table();
+    let (tables, calls) = ReaderCall::during(|| scanned(session, &input.relation));
+    Ok(tables?.contains(&own) || calls.iter().any(|call| call.table == own))
 }

@@ -18,8 +18,6 @@ const FILE_TYPES: [&str; 11] = [
 pub enum Source {
     /// Anything that may follow FROM on our session.
     Relation(String),
-    /// A table of `rows` that were read from the relation `origin`.
-    Copy { rows: String, origin: String },
     /// A path or a glob.
     Files(String),
 }
@@ -79,7 +77,7 @@ impl Source {
         misfit: Misfit,
     ) -> Result<Input> {
         match self {
-            Self::Relation(rows) | Self::Copy { rows, .. } => {
+            Self::Relation(rows) => {
                 refuse_cut_off_in(session, &rows)?;
                 Input::of(session, rows)
             }

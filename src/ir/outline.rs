@@ -79,9 +79,7 @@ impl<'a> Outline<'a> {
     }
 
     fn expr(&self, expr: &Expr) -> String {
-        match self.notation {
-            _ => expr.spelt(&|col| self.column(col)),
-        }
+        expr.spelt(&|col| self.column(col))
     }
 
     fn defined(&self, col: Col, value: String) -> String {

@@ -2,10 +2,12 @@
 
 mod builtins;
 mod parser;
+mod scanned;
 
 use std::cell::RefCell;
 
 pub use builtins::Builtins;
+pub use scanned::scanned;
 
 use crate::error::{Cause, Result};
 use crate::frontend::{Answer, Catalog, Function, Macro, Parser, Question, Table};

@@ -40,8 +40,4 @@ impl Session {
         }
         Ok(())
     }
-
-    pub fn warn_of_uncommitted_in(&self, _: &str) -> Result<Option<&str>> {
-        Ok(None)
-    }
 }

@@ -158,13 +158,3 @@ pub fn shown(columns: &[Column], alias: &str) -> String {
 pub fn digest(text: &str) -> String {
     format!("{:016x}", xxhash_rust::xxh3::xxh3_64(text.as_bytes()))
 }
-
-/// Whether `name` is a word of `sql`. Only a hint, for uses where a false match is harmless.
-pub fn mentions(sql: &str, name: &str) -> bool {
-    let (sql, is_word) = (sql.to_lowercase(), |c: char| {
-        c.is_alphanumeric() || c == '_'
-    });
-    sql.match_indices(&name.to_lowercase()).any(|(at, name)| {
-        !sql[..at].ends_with(is_word) && !sql[at + name.len()..].starts_with(is_word)
-    })
-}

@@ -5,8 +5,9 @@
 
 use std::collections::BTreeMap;
 
-use super::reads::{Reads, scanned};
+use super::reads::Reads;
 use crate::error::{Result, bail};
+use crate::lookup::scanned;
 use crate::source::Sources;
 use crate::sql::{TableName, all, join, literal};
 use crate::store::window::Shape;

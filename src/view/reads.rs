@@ -5,17 +5,15 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
-
 use super::compile::{Compiled, compiled};
 use super::definition::{Definition, Options, StrategyOption, Threshold};
 use crate::error::{Result, or_no_rule};
 use crate::follow::{self, Origin};
-use crate::frontend::ast;
 use crate::frontend::parse::select_tree;
 use crate::ir::Op;
-use crate::session::{Session, parse_name};
-use crate::sql::{TableName, literal};
+use crate::lookup::scanned;
+use crate::session::Session;
+use crate::sql::TableName;
 use crate::store::{Catalogs, Mode, ReaderCall, Trickle};
 
 #[derive(Default)]
@@ -148,51 +146,6 @@ fn pivot_lists(session: &Session, query: &str) -> Result<Vec<String>> {
         lists.extend(scoped.into_iter().find(binds));
     }
     Ok(lists)
-}
-
-/// The tables that DuckDB binds for `relation`. The optimiser must not have seen the plan, since it
-/// drops the scan of a table that has no matching rows today.
-pub fn scanned(session: &Session, relation: &str) -> Result<Vec<TableName>> {
-    let select = format!("SELECT * FROM {relation}");
-    let explain = || session.query(&format!("EXPLAIN (FORMAT json) {select}"));
-    let is_locked =
-        session.query_row("SELECT system.main.current_setting('lock_configuration')")?;
-    let rows = if is_locked.bool(0) == Some(true) {
-        // That plan is complete, but DuckDB cannot serialize every one.
-        let bound = format!(
-            "system.main.json_serialize_plan({}, optimize := false)",
-            literal(&select)
-        );
-        let mut rows = session.query(&format!("SELECT '', CAST({bound} AS VARCHAR)"))?;
-        rows.extend(explain()?);
-        rows
-    } else {
-        session.execute("SET explain_output = 'all'")?;
-        let rows = explain()?;
-        session.execute("RESET explain_output")?;
-        rows
-    };
-    let mut tables = vec![];
-    for text in rows.iter().filter_map(|row| row.text(1)) {
-        let mut reader = serde_json::Deserializer::from_str(text);
-        reader.disable_recursion_limit();
-        let plan: Value = serde::Deserialize::deserialize(&mut reader).unwrap_or_default();
-        tables.extend(ast::objects(&plan).into_iter().filter_map(scanned_by));
-    }
-    Ok(tables)
-}
-
-fn scanned_by(operator: &Value) -> Option<TableName> {
-    let part = |name| Some(operator["function_data"][name].as_str()?.to_string());
-    let [database, schema, name] = match operator["extra_info"]["Table"].as_str() {
-        Some(name) => parse_name(name).ok()?.try_into().ok()?,
-        None => [part("catalog")?, part("schema")?, part("table")?],
-    };
-    Some(TableName {
-        database,
-        schema,
-        name,
-    })
 }
 
 /// A follower's query as a view, so that the compiler says what it reads.

@@ -161,10 +161,6 @@ impl<'a> Writer<'a> {
         self.previous_f.is_none()
     }
 
-    pub fn audit(&mut self, _: bool) -> Result<()> {
-        Ok(())
-    }
-
     /// Takes in what was done to the table by hand.
     fn adopt(&mut self, how: String) -> Result<()> {
         let (f, trickle) = (self.trickle.f, &mut self.trickle);
