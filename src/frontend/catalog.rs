@@ -129,21 +129,9 @@ impl Assumptions {
         Ok(true)
     }
 
-    /// The SQL views and macros that were seen through.
-    pub fn definitions(&self) -> Value {
-        self.summary(definition)
-    }
-
-    /// Which name leads to which of the [`Self::definitions`].
-    pub fn bindings(&self) -> Value {
-        sorted(
-            self.bound()
-                .map(|(name, answer)| json!([name[0], name[1], definition(answer)])),
-        )
-    }
-
-    /// The [`Self::bindings`] by their parse trees, which stay when DuckDB reprints a text.
-    pub fn meanings(&self, parser: &dyn Parser) -> Result<Value> {
+    /// The SQL views and macros that were seen through, each under its name. Their parse trees
+    /// stay the same when DuckDB reprints a text.
+    pub fn definitions(&self, parser: &dyn Parser) -> Result<Value> {
         let mut meanings = vec![];
         for (name, answer) in self.bound() {
             match answer {
@@ -164,14 +152,14 @@ impl Assumptions {
         Ok(sorted(meanings.into_iter()))
     }
 
-    /// Each SQL view and macro, after its name and the SQL views in which that stands.
+    /// Each relation and macro, after its name and the SQL views in which that stands.
     fn bound(&self) -> impl Iterator<Item = (Value, &Answer)> {
         self.0.iter().filter_map(|(question, answer)| {
             let (Question::Relation(name, views) | Question::Macro(name, views)) = question else {
                 return None;
             };
             let views = Vec::from_iter(views.iter().map(|view| [&view.schema, &view.name]));
-            definition(answer).map(|_| (json!([name, views]), answer))
+            Some((json!([name, views]), answer))
         })
     }
 
@@ -206,14 +194,6 @@ impl Assumptions {
 
     fn summary(&self, describe: impl Fn(&Answer) -> Option<Value>) -> Value {
         sorted(self.0.iter().filter_map(|(_, answer)| describe(answer)))
-    }
-}
-
-fn definition(answer: &Answer) -> Option<Value> {
-    match answer {
-        Answer::View { aliases, query, .. } => Some(json!([aliases, query])),
-        Answer::Macro(overloads) => Some(json!(overloads)),
-        _ => None,
     }
 }
 

@@ -132,7 +132,7 @@ pub fn upsert(
         parts.push(part(&identity, true, true, &earlier));
     }
     let events = session.scratch(&format!(
-        "SELECT {}, {DELETES}, bool_or({KNOWN}) AS {KNOWN} FROM ({}) GROUP BY {}, {DELETES}",
+        "SELECT {}, {DELETES}, system.main.bool_or({KNOWN}) AS {KNOWN} FROM ({}) GROUP BY {}, {DELETES}",
         names(&columns),
         join(parts, " UNION ALL BY NAME "),
         list(zset::identity(&columns)),
@@ -145,7 +145,7 @@ pub fn upsert(
     // A row from before the feed may have no sequence, and loses to any event.
     let latest_first = ranks.iter().map(|rank| format!("{rank} DESC NULLS LAST"));
     let winners = session.scratch(&format!(
-        "FROM {} QUALIFY row_number() OVER (PARTITION BY {} ORDER BY {}, {KNOWN} DESC) = 1",
+        "FROM {} QUALIFY system.main.row_number() OVER (PARTITION BY {} ORDER BY {}, {KNOWN} DESC) = 1",
         events.name,
         names(&key),
         list(latest_first)

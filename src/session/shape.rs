@@ -172,9 +172,9 @@ impl Session {
         let collated = literal(r#"(("[^"]*")+|\w+)[ (]VARCHAR COLLATE [\w."]+"#);
         let rows = self.query(&format!(
             "SELECT schema_name, table_name, table_oid, comment IS NOT NULL, \
-             CASE WHEN contains(sql, ' DEFAULT({MARK}') THEN sql END, \
-             CASE WHEN contains(sql, ' COLLATE ') THEN regexp_extract_all(sql, {collated}) END \
-             FROM system.main.duckdb_tables() WHERE lower(database_name) = lower({})",
+             CASE WHEN system.main.contains(sql, ' DEFAULT({MARK}') THEN sql END, \
+             CASE WHEN system.main.contains(sql, ' COLLATE ') THEN system.main.regexp_extract_all(sql, {collated}) END \
+             FROM system.main.duckdb_tables() WHERE system.main.lower(database_name) = system.main.lower({})",
             literal(database)
         ))?;
         let listed = |row: &Row| Listed {

@@ -33,8 +33,9 @@ type Record = (Arc<Fields>, Trickle);
 pub struct Catalog {
     database: String,
     exists: bool,
-    /// Whether it was found imported or in format 1, and whether that is still to be made good.
+    /// Whether it was found imported or in format 1.
     was_foreign: bool,
+    /// Whether an import or an earlier format is still to be made good.
     needs_upgrade: bool,
     /// Whether every record has to be written afresh.
     is_outdated: bool,
@@ -98,7 +99,7 @@ impl Catalog {
             database: database.into(),
             exists,
             was_foreign,
-            needs_upgrade: was_foreign,
+            needs_upgrade: was_foreign || rows.iter().any(|row| row.int(0) != Some(FORMAT)),
             is_outdated: false,
             is_crowded: rows.len() > SPARE_ROWS + 4 * trickles.len(),
             mirrored: Mirror::ids_in(&trickles),
@@ -175,7 +176,7 @@ impl Catalog {
     }
 
     /// An export may change a value in a source and its mirror alike, and so hide that from a view.
-    /// So none outlives an import.
+    /// One of format 2 may lack rows. So none outlives an import or an upgrade.
     pub fn mirrors(&self, session: &Session) -> Result<Vec<Mirror>> {
         match self.needs_upgrade {
             true => Ok(vec![]),

@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::session::{RelationKind, Scratch, Session};
 use crate::sql::{TableName, literal};
 
-/// Writes what format 1 lacks and what an export leaves out.
+/// Writes what earlier formats lack and what an export leaves out.
 pub(super) fn upgrade(session: &Session, database: &str, trickles: &[Trickle]) -> Result<()> {
     seal(session, database)?;
     let (marked, _) = marked_tables(session, database)?;

@@ -11,29 +11,25 @@ use crate::physical::Plan;
 use crate::session::Settings;
 use crate::sql::digest;
 
-/// Raise it when the same outline comes to mean something else. Views then rebuild their state.
-const STATE_VERSION: u32 = 2;
+/// Raise it when the same outline comes to mean something else, or when a release may have stored
+/// wrong rows. Every view is then recomputed once.
+const STATE_VERSION: u32 = 3;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// An earlier format has other fields, and only its `state_version` of 0 is looked at.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Signature {
+    state_version: u32,
+    duckdb_version: String,
+    /// Of the SQL views and macros that the query reaches.
     definitions: String,
-    /// Tells when two definitions trade names. Absent from older records.
-    #[serde(default)]
-    bindings: Option<String>,
-    /// Overrules the two above, whose texts DuckDB may have reprinted. Absent from older records.
-    #[serde(default)]
-    meanings: Option<String>,
+    /// Of the sources' columns. It may differ in those that are not read.
     shapes: String,
-    /// Overrules `shapes`, which also covers the columns that are not read. Absent from older records.
-    #[serde(default)]
-    reading: Option<String>,
+    reading: String,
     /// Empty when the query names no type of the user's.
-    #[serde(default)]
     types: String,
-    /// The DuckDB version, and a digest of what the stages compute and store, which is empty when
-    /// they have no tables.
-    #[serde(default)]
-    exact_layout: (String, String),
+    /// Of what the stages compute and store. Empty when they have no tables.
+    layout: String,
     /// Those in force. A record keeps them beside its signature.
     #[serde(skip)]
     pub settings: Settings,
@@ -50,46 +46,36 @@ impl Signature {
             .stages
             .iter()
             .any(|stage| !stage.state.is_in_view || stage.state.tail.is_some());
-        let layout = match has_tables {
-            true => digest(&format!(
-                "{STATE_VERSION} {:?}",
-                plan.outline(Notation::Exact)
-            )),
-            false => String::new(),
-        };
+        let layout = has_tables.then(|| digest(&format!("{:?}", plan.outline(Notation::Exact))));
         let types = Some(assumptions.types()).filter(|types| *types != json!([]));
-        let meanings = assumptions.meanings(catalog.parser())?;
         Ok(Self {
-            meanings: Some(digest(&meanings.to_string())),
-            types: types.map_or(String::new(), |types| digest(&types.to_string())),
-            definitions: digest(&assumptions.definitions().to_string()),
-            bindings: Some(digest(&assumptions.bindings().to_string())),
+            state_version: STATE_VERSION,
+            duckdb_version: catalog.version(),
+            definitions: digest(&assumptions.definitions(catalog.parser())?.to_string()),
             shapes: digest(&assumptions.shapes().to_string()),
-            reading: Some(reading(plan)),
-            exact_layout: (catalog.version(), layout),
+            reading: reading(plan),
+            types: types.map_or(String::new(), |types| digest(&types.to_string())),
+            layout: layout.unwrap_or_default(),
             settings,
         })
     }
 
     /// What differs from `before`, as a reason to recompute.
     pub fn change_from(&self, before: &Self) -> Option<&'static str> {
-        let ((version, layout), (old_version, old_layout)) =
-            (&self.exact_layout, &before.exact_layout);
-        let is_rebound = before.bindings.is_some() && self.bindings != before.bindings;
-        if version != old_version {
+        if self.state_version != before.state_version {
+            Some("it was last run by an earlier release of duckstring")
+        } else if self.duckdb_version != before.duckdb_version {
             Some("it was last run by another version of DuckDB")
         } else if self.settings.disagrees_with(&before.settings) {
             Some("it was defined again under other settings")
-        } else if (self.definitions != before.definitions || is_rebound)
-            && self.meanings != before.meanings
-        {
+        } else if self.definitions != before.definitions {
             Some("an SQL view or macro in its definition changed")
         } else if self.types != before.types {
             Some("a type in its definition changed")
         } else if self.shapes != before.shapes && self.reading != before.reading {
             Some("the schema of a source changed")
         } else {
-            (!layout.is_empty() && layout != old_layout)
+            (!self.layout.is_empty() && self.layout != before.layout)
                 .then_some("its state had to be built afresh")
         }
     }

@@ -7,6 +7,7 @@ from support import EXTENSION, ROOT, assert_same_rows, call, connect
 
 from scripts.write_format_sample import write_sample
 
+FORMAT = 3
 RELEASED = sorted((ROOT / "test/formats").glob("*.tar.xz"))
 # These keep each row as first written, so they differ from their query.
 LAGGING = {"as_sold", "prices_seen"}
@@ -34,15 +35,19 @@ def unpack(archive, tmp_path, monkeypatch):
         packed.extractall(filter="data")
 
 
-def is_from_another_duckdb(con):
-    own = """FROM _duckstring.catalog WHERE contains(changes, '"exact_layout":["' || version())"""
-    return not call(con, own)
+def why_outdated(con):
+    """Why each view must be recomputed once, if it must."""
+    if call(con, f"FROM _duckstring.catalog WHERE format < {FORMAT}"):
+        return "it was last run by an earlier release of duckstring"
+    own = """FROM _duckstring.catalog WHERE contains(changes, '"duckdb_version":"' || version())"""
+    return None if call(con, own) else "it was last run by another version of DuckDB"
 
 
 @pytest.mark.parametrize("archive", [None, *RELEASED], ids=label)
 def test_a_sample_opens_refreshes_and_verifies(archive, tmp_path, monkeypatch):
     unpack(archive, tmp_path, monkeypatch)
     with connect("sample.duckdb") as con:
+        reason = why_outdated(con)
         assert_verified(con)
         assert_same_rows(
             con, "FROM trickle_as_of('product', '2100-01-01 00:00:00+00')", "FROM products(1)"
@@ -54,11 +59,8 @@ def test_a_sample_opens_refreshes_and_verifies(archive, tmp_path, monkeypatch):
             call(con, f"CALL trickle_draw('new_{name}', 'published/{name}')")
             assert_same_rows(con, f"{DATA} new_{name}", f"FROM {rows}")
 
-        is_outdated = is_from_another_duckdb(con)
-        rebuilt = [run for run in call(con, "CALL trickle_refresh()") if run["strategy"] == "full"]
-        reason = "it was last run by another version of DuckDB"
-        assert {run["reason"] for run in rebuilt} <= {reason, "its state had to be built afresh"}
-        assert bool(rebuilt) == (is_outdated or label(archive) == "1.tar.xz")
+        runs = call(con, "CALL trickle_refresh()")
+        assert {run["reason"] if run["strategy"] == "full" else None for run in runs} == {reason}
 
         call(con, "CALL trickle_append('shop.line', 'FROM orders(2)')")
         call(con, "CALL trickle_merge('visit', 'FROM visits(3)')")
@@ -83,12 +85,12 @@ def test_what_format_2_added_goes_on(archive, tmp_path, monkeypatch):
     with connect() as con:
         call(con, "ATTACH 'later.duckdb' AS other (READ_ONLY); USE other")
         stale = call(con, "SELECT name FROM trickle_tables() WHERE stale ORDER BY name")
-        is_outdated = is_from_another_duckdb(con)
+        is_outdated = why_outdated(con) is not None
         others = ["fee", "levels"] if is_outdated else []
         assert [view["name"] for view in stale] == [*others, "newest", "pending"]
 
     with connect("later.duckdb") as con:
-        # Another DuckDB recomputes each view once.
+        # Another release or DuckDB recomputes each view once.
         for name in ["levels", "newest", "pending"] * is_outdated:
             call(con, f"CALL trickle_refresh(name := '{name}')")
         assert not call(con, "CALL trickle_refresh(name := 'fee')")[0]["changed"]

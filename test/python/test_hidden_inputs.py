@@ -264,7 +264,7 @@ def test_a_view_is_recomputed_once_under_another_version():
     with connect("db") as con:
         con.execute(MORE.format(1))
         define(con, "v", query, ", p := 1")
-        edit_record(con, {"signature": {"exact_layout": ["v0.0.1", ""]}})
+        edit_record(con, {"signature": {"duckdb_version": "v0.0.1"}})
     with connect("db") as con:
         assert is_stale(con, "v")
         [report] = call(con, "CALL trickle_refresh()")
