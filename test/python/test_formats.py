@@ -86,12 +86,12 @@ def test_what_format_2_added_goes_on(archive, tmp_path, monkeypatch):
         call(con, "ATTACH 'later.duckdb' AS other (READ_ONLY); USE other")
         stale = call(con, "SELECT name FROM trickle_tables() WHERE stale ORDER BY name")
         is_outdated = why_outdated(con) is not None
-        others = ["fee", "levels"] if is_outdated else []
+        others = ["levels", "names"] if is_outdated else []
         assert [view["name"] for view in stale] == [*others, "newest", "pending"]
 
     with connect("later.duckdb") as con:
         # Another release or DuckDB recomputes each view once.
-        for name in ["levels", "newest", "pending"] * is_outdated:
+        for name in ["levels", "names", "newest", "pending"] * is_outdated:
             call(con, f"CALL trickle_refresh(name := '{name}')")
         assert not call(con, "CALL trickle_refresh(name := 'fee')")[0]["changed"]
         (tmp_path / "fees_2.csv").write_text("id;day;fee\n3;04/05/2026;1,234\n")
