@@ -77,6 +77,17 @@ def test_another_sequence_forgets_the_deletions(con):
     assert rows(con) == [(1, "a")]
 
 
+def test_the_manuals_way_to_forget_deletions_keeps_the_feed_and_the_history(con):
+    upsert(con, "(1, NULL, 5, 'd'), (2, 'a', 1, 'u')")
+    upsert(con, "(2, 'b', 3, 'u')")
+    history = call(con, "FROM t__changelog ORDER BY ALL")
+    for options in ["sequence_by := [], on_schema_change := 'replace'", "sequence_by := 'seq'"]:
+        call(con, f"CALL trickle_upsert('t', 'FROM t LIMIT 0', {options})")
+    assert call(con, "FROM t__changelog ORDER BY ALL") == history
+    upsert(con, "(1, 'forgotten', 1, 'u'), (2, 'late', 2, 'u')", "pk := 'id'")
+    assert rows(con) == [(1, "forgotten"), (2, "b")]
+
+
 def test_a_replay_takes_back_its_own_deletions(con):
     upsert(con, "(1, NULL, 2, 'd')", f"{FEED}, f := '2026-01-01'")
     upsert(con, "(1, NULL, 9, 'd'), (2, NULL, 9, 'd')", "f := '2026-01-02'")
