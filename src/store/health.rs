@@ -50,13 +50,14 @@ impl Trickle {
         Ok(self.judge((row.count(0), Checksum::read(&row, 1))))
     }
 
-    /// A row's fingerprint; 0 for an appended row with a freshness that no run can have given it.
+    /// A row's fingerprint; 1 for an appended row with a freshness that no run can have given it.
+    /// With 0, such a row could stand in for one that was deleted from a sealed row group.
     pub(super) fn digest_sql(&self) -> String {
         let fingerprint = format!("_duckstring_fingerprint({})", names(&self.columns));
         match self.mode {
             Mode::Merge => fingerprint,
             Mode::Append => format!(
-                "CASE WHEN {FRESHNESS} <= {} THEN {fingerprint} ELSE 0 END",
+                "CASE WHEN {FRESHNESS} <= {} THEN {fingerprint} ELSE 1 END",
                 self.progress.changed_f.sql()
             ),
         }

@@ -7,7 +7,7 @@ import duckdb
 import pipeline
 import pytest
 from pipeline import REFRESH
-from support import call, connect, literal
+from support import assert_same_rows, call, connect, literal
 
 UPSERT = "CALL trickle_upsert('orders', 'SELECT {} AS id, 19 AS sku, {} AS quantity')".format
 
@@ -80,10 +80,11 @@ def test_two_databases_with_the_same_definitions_stay_apart():
 def test_a_refresh_commits_apart_from_an_open_transaction(shop):
     call(shop, "BEGIN")
     before = call(shop, "FROM totals ORDER BY ALL")
-    assert call(shop, REFRESH)[0]["strategy"] == "incremental"
+    assert call(shop, "CALL trickle_refresh(name := 'totals')")[-1]["strategy"] == "incremental"
     assert call(shop, "FROM totals ORDER BY ALL") == before
     call(shop, "ROLLBACK")
-    pipeline.assert_views_equal_a_recompute(shop)
+    assert call(shop, "FROM totals ORDER BY ALL") != before
+    assert_same_rows(shop, "FROM totals", pipeline.VIEWS["totals"])
 
 
 def test_a_conflict_with_an_open_transaction_fails_whole(shop):

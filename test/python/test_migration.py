@@ -42,7 +42,7 @@ def test_only_a_write_that_commits_migrates(sample):
             con.execute("CALL trickle_merge('visit', $$SELECT error('boom')::BIGINT AS store$$)")
         assert con.execute(FORMATS).fetchone() == ([1],)
         con.execute("CALL trickle_merge('extra', 'SELECT 1 AS id'); CALL trickle_drop('extra')")
-        assert con.execute(FORMATS).fetchone() == ([2],)
+        assert con.execute(FORMATS).fetchone() == ([3],)
         assert readings(con) == before
         con.execute("EXPORT DATABASE 'dump'")
     with connect() as con:
@@ -62,7 +62,7 @@ def test_tables_renamed_in_format_1_are_known_by_their_rows(sample):
             assert call(con, "FROM trickle_verify(?)", [name])[0]["ok"]
     with connect(sample) as con:
         [rebuilt] = call(con, "FROM trickle_refresh(name := 'daily')")
-        assert rebuilt["reason"] == "its state had to be built afresh"
+        assert rebuilt["reason"] == "it was last run by an earlier release of duckstring"
         con.execute("CALL trickle_append('shop.line', 'FROM orders(2)')")
         for name, strategy in {"daily": "incremental", "sale": "full"}.items():
             assert call(con, "FROM trickle_refresh(name := ?)", [name])[0]["strategy"] == strategy

@@ -37,11 +37,12 @@ def save(con, file, rows):
     os.utime(file, (time := next(TIMES), time))
 
 
-def replace_unseen(file, old, new):
-    """A change that no listing shows."""
-    stat = file.stat()
-    file.write_bytes(file.read_bytes().replace(old, new))
-    os.utime(file, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+def opening(con, sql):
+    """The one report of `sql`, and the names of the files that it opened."""
+    con.execute("CALL truncate_duckdb_logs(); CALL enable_logging('FileSystem')")
+    [run] = call(con, sql)
+    paths = con.execute("SELECT path FROM duckdb_logs_parsed('FileSystem')").fetchall()
+    return run, {os.path.basename(path) for (path,) in paths}
 
 
 SALES = "SELECT i AS id, i % 7 AS shop, i % 11 AS qty, 'n' || i % 5 AS note FROM range(20000) r(i)"
@@ -225,32 +226,35 @@ def test_a_folder_costs_its_new_and_changed_files(con, tmp_path, kind):
         save(con, file(number), day(number, 1000 + number))
     define(con, "total", query)
     assert refresh(con, "total", query) == "skipped"
-    kept = file(69).read_bytes()
-    replace_unseen(file(69), kept, b"\xff" * len(kept))
     save(con, file(71), day(71))
     save(con, file(67), day(67, 5))
     file(65).unlink()
-    [run] = call(con, "CALL trickle_refresh()")
-    replace_unseen(file(69), b"\xff" * len(kept), kept)
+    run, opened = opening(con, "CALL trickle_refresh()")
+    assert [file(number).name in opened for number in (67, 69, 71)] == [True, False, True]
     assert run["strategy"] == "incremental"
     assert_same_rows(con, "FROM total", query)
 
 
-def test_only_a_full_run_and_a_verify_see_past_the_listing(con, tmp_path):
-    query = f"SELECT sum(qty) AS qty FROM '{tmp_path}/*.csv'"
-    save(con, tmp_path / "a.csv", day(1))
+def test_a_full_run_and_a_verify_trust_no_listing(con, tmp_path):
+    query = f"SELECT sum(qty) AS qty FROM '{tmp_path}/*.parquet'"
+    for number in range(3):
+        save(con, tmp_path / f"{number}.parquet", day(number))
     define(con, "total", query, "")
-    replace_unseen(tmp_path / "a.csv", b"1000", b"2000")
-    assert call(con, "CALL trickle_refresh()")[0]["strategy"] == "skipped"
-    assert not call(con, "FROM trickle_verify('total')")[0]["ok"]
-    assert refresh(con, "total", query, ", strategy := 'full'") == "full"
+    for sql, is_read in {
+        "CALL trickle_refresh()": False,
+        "FROM trickle_verify('total')": True,
+        "CALL trickle_refresh(strategy := 'full')": True,
+    }.items():
+        assert ("2.parquet" in opening(con, sql)[1]) == is_read, sql
 
 
 def test_a_file_written_twice_within_one_tick(con, tmp_path):
     query = f"SELECT sum(qty) AS qty FROM '{tmp_path}/*.csv'"
     (tmp_path / "a.csv").write_text("qty\n1\n")
     define(con, "total", query)
-    replace_unseen(tmp_path / "a.csv", b"1", b"2")
+    stat = (tmp_path / "a.csv").stat()
+    (tmp_path / "a.csv").write_text("qty\n2\n")
+    os.utime(tmp_path / "a.csv", ns=(stat.st_atime_ns, stat.st_mtime_ns))
     assert refresh(con, "total", query) == "incremental"
 
 
@@ -297,16 +301,14 @@ def test_an_append_skips_the_files_that_it_has_taken(con, tmp_path, kind):
     append = f"CALL trickle_append('sale', '{tmp_path}/*.{kind}', pk := 'id'"
     save(con, first := tmp_path / f"a.{kind}", day(1))
     call(con, append + ")")
-    replace_unseen(first, first.read_bytes(), b"\xff" * first.stat().st_size)
     save(con, tmp_path / f"b.{kind}", day(2))
     for inserted in (3, 0):
-        [run] = call(con, append + ")")
+        run, opened = opening(con, append + ")")
         assert (run["strategy"], run["inserted"]) == ("incremental", inserted)
-    with pytest.raises(duckdb.Error):
-        call(con, append + ", strategy := 'full')")
+        assert first.name not in opened
+    assert first.name in opening(con, append + ", strategy := 'full')")[1]
     call(con, f"CALL trickle_append('sale', {literal(day(3))})")
-    with pytest.raises(duckdb.Error):
-        call(con, append + ")")
+    assert first.name in opening(con, append + ")")[1]
 
 
 @pytest.mark.parametrize("options", ["", ", pk := 'id'", ", pk := 'id', mode := 'append'"])
