@@ -71,6 +71,14 @@ impl Storage {
         Ok(storage)
     }
 
+    /// DuckDB's default, where the file cannot be read.
+    pub fn block_bytes(&self) -> u64 {
+        match self {
+            Self::File { block_bytes, .. } => *block_bytes,
+            _ => 256 * 1024,
+        }
+    }
+
     /// A number that is another after each checkpoint of a file. For a database in memory,
     /// [`Self::has_no_updates`] tells instead.
     pub fn last_checkpoint(&self) -> Option<u64> {

@@ -23,7 +23,9 @@ class PostgresServer:
         try:
             if os.geteuid() == 0:
                 self._hand_to("nobody")
-            self._run("initdb", "-U", USER, "--auth=trust", "--no-sync", "--no-locale", "-E", "UTF8")
+            self._run(
+                "initdb", "-U", USER, "--auth=trust", "--no-sync", "--no-locale", "-E", "UTF8"
+            )
             self.start()
         except BaseException:
             self.__exit__()

@@ -48,7 +48,7 @@ def insert_everywhere(server):
     ],
 )
 def test_a_name_means_what_it_does_to_duckdb(con, server, name):
-    call(con, f"CALL trickle_view('v', {literal(f'FROM {name}')})")
+    call(con, f"CALL trickle_view('v', {literal(f'FROM {name}')}, p := 1)")
     call(con, f"CALL trickle_follow('f', {literal(name)}, pk := 'id', cursor := 'id')")
     insert_everywhere(server)
     assert refresh(con) == {"v": "incremental", "f": "incremental"}
@@ -59,7 +59,7 @@ def test_a_name_means_what_it_does_to_duckdb(con, server, name):
 
 def test_one_view_reads_names_that_differ_only_in_case(con, server):
     query = " UNION ALL ".join(f"SELECT id, {n} AS n FROM pg.{t}" for n, t in enumerate(TABLES))
-    call(con, f"CALL trickle_view('v', {literal(query)})")
+    call(con, f"CALL trickle_view('v', {literal(query)}, p := 1)")
     insert_everywhere(server)
     assert refresh(con) == {"v": "incremental"}
     assert_same_rows(con, "FROM v", query)
@@ -69,7 +69,7 @@ def test_one_view_reads_names_that_differ_only_in_case(con, server):
 def test_names_on_a_search_path_in_postgres(con, server, path):
     query = 'FROM "Orders"' if path == "pg" else "FROM t UNION ALL FROM pg.u"
     con.execute(f"USE {path}")
-    call(con, f"CALL trickle_view('local.main.v', {literal(query)})")
+    call(con, f"CALL trickle_view('local.main.v', {literal(query)}, p := 1)")
     insert_everywhere(server)
     con.execute("USE local")
     assert refresh(con) == {"v": "incremental"}

@@ -174,7 +174,7 @@ SELECT shop, count(*) AS n, now() AS made FROM sale GROUP BY shop;
 -- sample
 SELECT count(*) AS n FROM (FROM sale USING SAMPLE 5);
 
-/* Recursive CTEs, `PIVOT`, `UNPIVOT`, `POSITIONAL JOIN`, `rowid` */
+/* Recursive CTEs, `PIVOT`, `UNPIVOT`, `POSITIONAL JOIN`, virtual columns */
 -- recursive_cte
 WITH RECURSIVE up(n) AS (SELECT qty FROM sale UNION SELECT n + 1 FROM up WHERE n < 9) FROM up;
 -- pivot

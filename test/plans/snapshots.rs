@@ -45,7 +45,7 @@ fn each_query_compiles_as_it_did() {
 #[test]
 fn each_construct_in_the_manual_has_queries() {
     let manual = include_str!("../../docs/sql-coverage.md");
-    let (tables, _) = manual.split_once("## Limits").unwrap();
+    let (tables, _) = manual.split_once("## Row order").unwrap();
     let first_cell = Regex::new(r"(?m)^\| (.+?) \|").unwrap();
     for (_, [construct]) in first_cell.captures_iter(tables).map(|row| row.extract()) {
         let is_covered = CORPUS.contains(&format!("/* {construct} */\n-- "));

@@ -470,7 +470,14 @@ def test_a_drawn_trickle_and_its_views_are_clean_after_their_next_runs(
     assert con.execute("FROM low").fetchall() == [("bob 1",)]
     write(con, 2, "far.person", ["cy"], "upsert" if inlet == "merge" else inlet)
     assert ship()["strategy"] == "incremental"
-    assert len(con.execute("SELECT DISTINCT valid_from::VARCHAR FROM trickle_versions('near')").fetchall()) == 2
+    assert (
+        len(
+            con.execute(
+                "SELECT DISTINCT valid_from::VARCHAR FROM trickle_versions('near')"
+            ).fetchall()
+        )
+        == 2
+    )
 
 
 def test_records_that_do_not_say_what_they_read_are_asked(con):

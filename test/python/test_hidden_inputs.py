@@ -127,7 +127,9 @@ def test_a_checkpoint_that_renumbers_rows_changes_a_view_of_rowids(is_trickle):
         con.execute("CREATE TABLE t AS FROM range(130000) r(id)")
         con.execute("CALL trickle_merge('one', 'SELECT 1 AS n')")
         if is_trickle:
-            con.execute("CALL trickle_upsert('t', 'FROM t LIMIT 0', pk := 'id', on_existing := 'take_over')")
+            con.execute(
+                "CALL trickle_upsert('t', 'FROM t LIMIT 0', pk := 'id', on_existing := 'take_over')"
+            )
             con.execute("CALL trickle_delete('t', 'FROM t WHERE id < 129000')")
         else:
             con.execute("DELETE FROM t WHERE id < 129000")

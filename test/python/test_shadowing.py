@@ -7,7 +7,7 @@ from support import ROOT, assert_same_rows, call, connect
 
 SCRIPTS = ROOT / "test/formats"
 BUILT_IN = re.compile(r"(?!trickle_|_duckstring_)\w+")
-# DuckDB's parser calls these for the scripts' lists, structs and subscripts, and for COPY's options.
+# DuckDB's parser calls these for lists, structs, subscripts and the options of COPY.
 SUGAR = {"list_value", "struct_pack", "array_extract", "row"}
 
 

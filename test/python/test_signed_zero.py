@@ -1,4 +1,4 @@
-"""DuckDB's sort may hand back -0.0 as 0.0. A row that went through one must still be found again."""
+"""DuckDB's sort may hand back -0.0 as 0.0. A row that went through one must be found again."""
 
 import pytest
 from support import call
@@ -30,7 +30,9 @@ ROWS = """SELECT i AS id, i % 2 AS k, CASE i WHEN 0 THEN '-0.0'::DOUBLE ELSE i E
 def test_a_row_with_a_negative_zero_goes_and_comes(con, query):
     def check():
         # Python, too, takes the two zeros for equal.
-        found, expected = (con.execute(f"FROM {it} ORDER BY ALL") .fetchall() for it in ("v", f"({query})"))
+        found, expected = (
+            con.execute(f"FROM {it} ORDER BY ALL").fetchall() for it in ("v", f"({query})")
+        )
         assert found == expected
 
     others = "SELECT i AS n, i * 2000::DOUBLE AS y FROM range(1100) r(i)"

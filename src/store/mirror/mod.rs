@@ -16,6 +16,7 @@ pub use listing::{Listing, list_files, refuse_emptied};
 pub use sync::Parts;
 
 use super::objects::{SEQUENCE, hidden};
+use super::storage::Storage;
 use super::{Changes, Trickle, random_id};
 use crate::error::{Error, Result};
 use crate::session::Session;
@@ -197,13 +198,10 @@ impl Mirror {
             )
         });
         let row = session.query_row(&format!(
-            "SELECT system.main.count(DISTINCT block) * (SELECT block_size \
-             FROM system.main.pragma_database_size() WHERE database_name = {}) \
-             FROM ({}) WHERE block >= 0",
-            literal(&self.database),
+            "SELECT system.main.count(DISTINCT block) FROM ({}) WHERE block >= 0",
             blocks.join(" UNION ALL ")
         ))?;
-        Ok(row.count(0))
+        Ok(row.count(0) * Storage::of(session, &self.database)?.block_bytes())
     }
 
     pub fn remove(&self, session: &Session) -> Result<()> {

@@ -213,10 +213,16 @@ class Events:
         return [self.event(it) for it in ("checkpoint", "reopen") if self.draw.chance(0.3)]
 
     def edit(self, source: Source) -> list[Event]:
-        form = self.draw.construct(edit_rows=5, edit_twice=2, edit_columns=1.5)
+        form = self.draw.construct(edit_rows=5, edit_twice=2, edit_columns=1.5, edit_swap=2)
         if form == "edit_columns":
             how = self.draw.one("add", "add", "widen", "drop", "rename", "retype")
             return [self.event("alter", source.name, how), *self.pause()]
+        if form == "edit_swap":
+            # One row for another, so that the table keeps its size.
+            gone = f"id IS NOT DISTINCT FROM {self.draw.random.randrange(self.sizes[source.name])}"
+            added = self.rows.select(source, self.ends[source.name], 1, self.count)
+            self.ends[source.name] += 1
+            return [self.event("edit", source.name, gone=gone, added=added), *self.pause()]
         events = []
         for _ in range(1 + (form == "edit_twice")):
             part = "changed" if form == "edit_twice" else self.draw.one("gone", "changed", "added")
