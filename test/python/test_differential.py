@@ -10,7 +10,7 @@ from differential.history import FAMILY
 from differential.profiles import PROFILES
 from differential.runner import Options, report, run
 
-# The writes are what these two profiles test, so CI takes a few seeds from each of several families.
+# The writes are what these two profiles test, so CI takes a few seeds from several families.
 SEEDS = {
     "edits": [FAMILY * family + member for family in range(10) for member in range(3)],
     "large": range(4),

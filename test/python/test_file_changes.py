@@ -75,7 +75,8 @@ def test_a_file_of_the_same_size_and_time_is_read(con, tmp_path, kind, caches_fo
     save(con, tmp_path / f"a.{kind}", "SELECT 1 AS id, 11 AS v")
     save(con, tmp_path / f"b.{kind}", "SELECT 2 AS id, 22 AS v")
     con.execute(f"CALL trickle_view('v', $$SELECT id, v FROM {path} WHERE v > 0$$, p := 1)")
-    named = f"SELECT v, parse_filename(filename) AS file, filename FROM read_{kind}({path}, filename := true)"
+    reader = f"read_{kind}({path}, filename := true)"
+    named = f"SELECT v, parse_filename(filename) AS file, filename FROM {reader}"
     con.execute(f"CALL trickle_view('named', $${named}$$)")
     con.execute(f"CALL trickle_follow('f', {path}, pk := 'id')")
     assert set(strategies(con).values()) == {"skipped"}

@@ -255,7 +255,8 @@ def test_division_by_zero_stays_allowed(con):
 def edit_record(con, state):
     """Makes the record of the last view to be made look as if another version had written it."""
     con.execute(
-        """UPDATE _duckstring.catalog SET changes = json_merge_patch(changes, ?), serial = serial + 1
+        """UPDATE _duckstring.catalog
+           SET changes = json_merge_patch(changes, ?), serial = serial + 1
            WHERE serial = (SELECT max(serial) FROM _duckstring.catalog)""",
         [json.dumps({"state": state})],
     )

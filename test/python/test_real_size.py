@@ -90,7 +90,8 @@ def test_a_take_over_loses_no_row_that_another_connection_commits(db, inlet):
     for trial in TRIALS:
         name = f"t{trial}"
         db.execute(f"CREATE TABLE {name} AS SELECT range AS id FROM range(100000)")
-        take = f"CALL trickle_{inlet}('{name}', 'SELECT 100000 AS id', pk := 'id', on_existing := 'take_over')"
+        options = "pk := 'id', on_existing := 'take_over'"
+        take = f"CALL trickle_{inlet}('{name}', 'SELECT 100000 AS id', {options})"
         with meanwhile(db, f"INSERT INTO {name} (id) VALUES (-1 - {{}})".format) as committed:
             try:
                 call(db, take)

@@ -115,7 +115,7 @@ class Outsider(Operator):
                 continue
             replaced = file.stat() if file.exists() else None
             self.run(f"COPY ({values(source.columns, files[file])}) TO '{file}' ({options})")
-            # It keeps its time as under `cp -p`, gets another, or is too young for its time to tell.
+            # It keeps its time as under `cp -p`, gets another, or is too young for it to tell.
             if replaced and random.random() < 0.5:
                 os.utime(file, ns=(replaced.st_atime_ns, replaced.st_mtime_ns))
             elif random.random() < 0.8:

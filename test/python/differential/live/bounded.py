@@ -21,7 +21,7 @@ class Unbounded(Exception):
 
 
 class Bounded(Joins):
-    """Every join and correlation has an equality with a key: a column whose values hardly repeat."""
+    """Every join and correlation has an equality with a key: whose values hardly repeat."""
 
     def __init__(self, random: Random, without: Collection[str], tables: list[Relation]) -> None:
         super().__init__(random, [*without, *UNBOUNDED], tables)

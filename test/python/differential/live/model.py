@@ -73,7 +73,8 @@ class Node:
         return list(dict.fromkeys(it for one in self.inputs for it in (*one.upstream(), one)))
 
     def select(self) -> str:
-        return f"SELECT *{' EXCLUDE (_duckstring_f)' * (self.is_append and not self.storage)} FROM {self.name}"
+        is_stamped = self.is_append and not self.storage
+        return f"SELECT *{' EXCLUDE (_duckstring_f)' * is_stamped} FROM {self.name}"
 
 
 class Model:
@@ -153,7 +154,7 @@ class Model:
             raise Mismatch("wrong rows" if node.view else "wrong source rows", detail)
 
     def judge(self, node: Node, report: Report, allowed: set[str]) -> None:
-        """Checks the rows, the strategy, the counts and the history after a call that ran `node`."""
+        """Checks the rows, strategy, counts and history after a call that ran `node`."""
         before = node.rows
         self.check_rows(node)
         self.check_strategy(node, report, allowed)

@@ -109,7 +109,7 @@ class Snapshots:
         if not agree(actual, expected, by):
             found = f"SELECT {by} FROM ({netted(actual, expected, by)}) WHERE net <> 0"
         else:
-            # Rows that are alike in their exact columns are compared by the range and sum of the rest.
+            # Rows alike in their exact columns are compared by the range and sum of the rest.
             terms = [
                 f"{function}(f{n})"
                 for n in range(actual.floats)

@@ -44,7 +44,7 @@ def update(event: Event, table: str, also: dict[str, str]) -> str:
 
 
 def statements(event: Event, table: str, **also: str) -> list[str]:
-    """The same change as plain SQL. New rows are chosen first, since the ids in use decide which."""
+    """The same change as plain SQL. New rows are chosen first, as the ids in use decide which."""
     added = f"CREATE TEMP TABLE added AS {unused(event.added, table)}"
     return [
         *[added] * bool(event.added),
@@ -312,7 +312,8 @@ class Stage:
         tables = con.execute(
             """SELECT format('"{}"."{}"', schema_name, table_name), list(column_name)
                FROM duckdb_columns() SEMI JOIN duckdb_tables() USING (table_oid, database_oid)
-               WHERE regexp_matches(data_type, 'VARCHAR|BLOB|JSON') AND NOT starts_with(table_name, ?)
+               WHERE regexp_matches(data_type, 'VARCHAR|BLOB|JSON')
+               AND NOT starts_with(table_name, ?)
                GROUP BY ALL""",
             [ORIGIN],
         ).fetchall()
