@@ -1,6 +1,6 @@
 """All 22 TPC-H queries stay incremental, and equal a recompute, as every table changes."""
 
-from support import assert_same_rows, call, literal
+from support import assert_same_rows, call, connect, literal
 
 from bench.tpch_data import KEYS, generate
 
@@ -86,3 +86,25 @@ def test_every_query_is_maintained_through_changes_to_every_table(con, soak, tmp
         refresh({table})
 
     assert moved == {query.name for query in queries}
+
+
+def test_plain_tables_in_a_file_through_small_and_large_changes(soak, tmp_path):
+    queries = generate(1 if soak else 0.01, tmp_path)
+    with connect(tmp_path / "tpch.duckdb", threads=4) as con:
+        for table in KEYS:
+            con.execute(f"CREATE TABLE {table} AS FROM {literal(tmp_path / f'{table}.parquet')}")
+        for query in queries:
+            con.execute(query.setup or "SELECT 1")
+            call(con, f"CALL trickle_view('{query.name}', {literal(query.select)})")
+        for percent in (1, 50, 100):
+            con.execute(f"""
+                UPDATE orders SET o_orderdate = o_orderdate - 45, o_custkey = o_custkey + 1,
+                    o_totalprice = o_totalprice + 1,
+                    o_orderstatus = if(o_orderstatus = 'F', 'O', 'F')
+                WHERE hash(o_orderkey) % 100 < {percent}""")
+            runs = {run["name"]: run["strategy"] for run in call(con, "CALL trickle_refresh()")}
+            for query in queries:
+                assert_same_rows(con, f"FROM {query.name}", query.select, rel_tol=1e-9)
+                reads_orders = "orders" in query.select.replace(",", " ").split()
+                assert (runs[query.name] != "skipped") == reads_orders, query.name
+            assert ("incremental" if percent == 1 else "full") in runs.values()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
+from threading import Timer
 
 import duckdb
 
@@ -18,6 +19,8 @@ from .snapshots import Snapshot, Snapshots, agree, changed_keys, spelled
 # The reasons for which the default strategy may recompute, and for which a mirror may.
 BY_SIZE = re.compile(r"more than p = |an estimated")
 LEFT_BEHIND = re.compile(r"more rows have changed than it has")
+# DuckDB 1.5 runs some joins as nested loops despite their equality, which takes minutes each time.
+ORACLE_SECONDS = 30
 
 
 @dataclass
@@ -120,10 +123,14 @@ class Model:
 
     def recompute(self, node: Node) -> Snapshot:
         query = node.view.query if node.view else f"FROM {node.name}"
+        timer = Timer(ORACLE_SECONDS, self.twin.interrupt)
+        timer.start()
         try:
             node.expected = node.expected or self.take(node, query, self.twin)
         except duckdb.Error as error:
             raise Undefined(f"{str(error).splitlines()[0]}\n{query}") from error
+        finally:
+            timer.cancel()
         return node.expected
 
     def confirm(self, node: Node) -> None:
