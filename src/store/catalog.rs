@@ -26,6 +26,11 @@ const TOKEN: &str = "token_";
 const SPARE_ROWS: usize = 48;
 const RUNS_KEPT: usize = 100;
 const REMEMBERED_RECORDS: usize = 4096;
+/// Fails if a user's macro has given another meaning to an operator that generated SQL uses.
+const OPERATORS_HOLD: &str = "CASE WHEN 6 + 2 = 8 AND 6 - 2 = 4 AND 6 * 2 = 12 AND 6 / 2 = 3 \
+    AND 9 // 4 = 2 AND 7 % 4 = 3 AND 5 | 3 = 7 AND 6 & 3 = 2 AND 12 >> 1 = 6 AND 3 << 2 = 12 \
+    AND 'a' || 'b' = 'ab' THEN true ELSE system.main.error('a macro has the name of an operator, \
+    such as \"+\", and gives other results; drop it, or move it off the search path') END";
 
 type Fields = Map<String, Json>;
 type Record = (Arc<Fields>, Trickle);
@@ -60,7 +65,9 @@ impl Catalog {
         let table = hidden(database, "catalog");
         let exists = session.is_native(database)? && session.kind_of(&table)?.is_some();
         let mut rows = match exists {
-            true => session.query(&format!("SELECT #1, #2, #3, #4 FROM {table}"))?,
+            true => session.query(&format!(
+                "SELECT #1, #2, #3, #4 FROM {table} WHERE {OPERATORS_HOLD}"
+            ))?,
             false => Vec::new(),
         };
         if let Some(row) = rows
@@ -187,6 +194,7 @@ impl Catalog {
     /// Creates the hidden schema, which must exist before any table is put in it.
     pub fn ensure_stored(&mut self, session: &Session) -> Result<()> {
         if !self.exists {
+            session.query(&format!("SELECT {OPERATORS_HOLD}"))?;
             let template = include_str!("../../sql/catalog.sql");
             session.execute(&fill(template, &[("schema", &self.schema())]))?;
             import::seal(session, &self.database)?;

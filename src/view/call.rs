@@ -61,16 +61,11 @@ pub fn follow(
 ) -> Result<Vec<Report>> {
     transaction(session, run, &|runner| {
         let table = session.resolve_target(name)?;
-        let mut definition = follow::Definition {
+        let definition = follow::Definition {
             source: source.into(),
             options: options.clone(),
             settings: session.settings(),
         };
-        let known = runner.sources.catalogs.live(&table)?;
-        let known = known.and_then(|(known, _)| follow::Definition::of(&known).ok()?);
-        if let Some(known) = known.filter(|known| known.source == source) {
-            definition.settings = known.settings.with_search_path(&session.search_path());
-        }
         let mut order = Order::new(runner, run, &table.database);
         order.pull(&table, &definition, own)?;
         order.finish()?;

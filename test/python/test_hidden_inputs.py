@@ -243,6 +243,17 @@ def test_a_view_has_the_settings_of_the_call_that_last_defined_it(
     assert_same_rows(con, "FROM v", query)
 
 
+@pytest.mark.parametrize("cursor", ["", ", cursor := 'id'"])
+def test_a_follower_has_the_settings_of_the_call_that_last_defined_it(con, cursor):
+    query = "SELECT id, moment::DATE AS day FROM seen"
+    con.execute("""CREATE TABLE seen AS SELECT range AS id,
+        TIMESTAMPTZ '2026-03-01 00:00:00+00' + to_hours(range) AS moment FROM range(24)""")
+    for zone in ["UTC", "Asia/Tokyo"]:
+        con.execute(f"SET TimeZone = '{zone}'")
+        call(con, f"CALL trickle_follow('f', '{query}', pk := 'id'{cursor})")
+        assert_same_rows(con, "FROM f", query)
+
+
 @pytest.mark.skipif(not IS_2, reason="DuckDB 1.5 has no such setting")
 def test_division_by_zero_stays_allowed(con):
     query = "SELECT id, 6 // (id % 2) AS x FROM t"

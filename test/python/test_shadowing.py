@@ -2,6 +2,7 @@
 
 import re
 
+import duckdb
 import pytest
 from support import ROOT, assert_same_rows, call, connect
 
@@ -99,3 +100,14 @@ def test_a_second_write_under_a_macro_named_contains(con, constant):
     call(con, "CALL trickle_upsert('t', 'SELECT 1 AS id', pk := 'id')")
     assert strategy(con, "CALL trickle_upsert('t', 'SELECT 2 AS id')") == "incremental"
     assert_same_rows(con, "FROM t", "SELECT unnest([1, 2]) AS id")
+
+
+@pytest.mark.parametrize("operator", ["+", "*", "|", ">>", "||"])
+def test_a_macro_that_changes_an_operator_is_refused(con, operator):
+    macro, merge = f'MACRO "{operator}"', "CALL trickle_merge('t', 'SELECT 1 AS id')"
+    for _ in ("before the first Trickle", "after it"):
+        con.execute(f"CREATE {macro}(a, b) AS a")
+        with pytest.raises(duckdb.Error, match="name of an operator"):
+            call(con, merge)
+        con.execute(f"DROP {macro}")
+        call(con, merge)
