@@ -27,10 +27,10 @@ const SPARE_ROWS: usize = 48;
 const RUNS_KEPT: usize = 100;
 const REMEMBERED_RECORDS: usize = 4096;
 /// Fails if a user's macro has given another meaning to an operator that generated SQL uses.
-const OPERATORS_HOLD: &str = "CASE WHEN 6 + 2 = 8 AND 6 - 2 = 4 AND 6 * 2 = 12 AND 6 / 2 = 3 \
-    AND 9 // 4 = 2 AND 7 % 4 = 3 AND 5 | 3 = 7 AND 6 & 3 = 2 AND 12 >> 1 = 6 AND 3 << 2 = 12 \
-    AND 'a' || 'b' = 'ab' THEN true ELSE system.main.error('a macro has the name of an operator, \
-    such as \"+\", and gives other results; drop it, or move it off the search path') END";
+const OPERATORS_HOLD: &str = "CASE WHEN \
+    ((((((600 + 23 - 11) * 41 // 7 % 1000) | 4104) & 8190) >> 1) << 2) || 'a' = '9360a' THEN true \
+    ELSE system.main.error('a macro has the name of an operator, such as \"+\", and gives other \
+    results; drop it, or move it off the search path') END";
 
 type Fields = Map<String, Json>;
 type Record = (Arc<Fields>, Trickle);
