@@ -106,10 +106,7 @@ impl Lake<'_> {
         let (snapshot, made) = (row.count(0), row.int(1).unwrap_or_default());
         let rows = match start {
             Start::At(from) if (from.snapshot, from.made) == (snapshot, made) => from.rows,
-            _ => {
-                let count = format!("SELECT system.main.count(*) FROM {}", self.table);
-                self.session.query_row(&count)?.count(0)
-            }
+            _ => self.session.count(self.table)?,
         };
         Ok(Place {
             snapshot,

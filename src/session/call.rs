@@ -1,6 +1,7 @@
 //! Our own connection for one call.
 
 use std::cell::{Cell, OnceCell, RefCell};
+use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::thread;
@@ -161,6 +162,12 @@ impl Session {
     pub fn query_row(&self, sql: &str) -> Result<Row> {
         let row = self.query(sql)?.into_iter().next();
         row.ok_or_else(|| Error::new("a query returned no row"))
+    }
+
+    /// The number of rows of `relation`.
+    pub fn count(&self, relation: impl Display) -> Result<u64> {
+        let count = format!("SELECT system.main.count(*) FROM {relation}");
+        Ok(self.query_row(&count)?.count(0))
     }
 
     pub fn describe(&self, select: &str) -> Result<Vec<Column>> {

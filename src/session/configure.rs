@@ -66,6 +66,11 @@ impl Session {
         version().starts_with("v1.") || is_all_large()
     }
 
+    /// Whether a filter on `rowid` spares a scan the other row groups.
+    pub fn skips_by_rowid(&self) -> bool {
+        !version().starts_with("v1.")
+    }
+
     /// Adds a line to `duckdb_logs`, if logging is on.
     pub fn log(&self, line: impl FnOnce() -> String) -> Result<()> {
         if matches!(

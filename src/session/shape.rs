@@ -34,6 +34,8 @@ pub struct Listed {
     pub table: TableName,
     pub oid: u64,
     pub has_comment: bool,
+    /// On DuckDB 1.5, how many rowids it has given out to committed rows, also to deleted ones.
+    pub rowids: u64,
     /// Its `CREATE TABLE`, if it is marked.
     pub marked_sql: Option<String>,
     collations: String,
@@ -173,7 +175,8 @@ impl Session {
         let rows = self.query(&format!(
             "SELECT schema_name, table_name, table_oid, comment IS NOT NULL, \
              CASE WHEN system.main.contains(sql, ' DEFAULT({MARK}') THEN sql END, \
-             CASE WHEN system.main.contains(sql, ' COLLATE ') THEN system.main.regexp_extract_all(sql, {collated}) END \
+             CASE WHEN system.main.contains(sql, ' COLLATE ') \
+             THEN system.main.regexp_extract_all(sql, {collated}) END, estimated_size \
              FROM system.main.duckdb_tables() WHERE system.main.lower(database_name) = system.main.lower({})",
             literal(database)
         ))?;
@@ -184,6 +187,7 @@ impl Session {
                 name: row.text(1).unwrap_or_default().into(),
             },
             oid: row.count(2),
+            rowids: row.count(6),
             has_comment: row.bool(3) == Some(true),
             marked_sql: row.text(4).map(Into::into),
             collations: match &row.0[5] {

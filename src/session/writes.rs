@@ -49,9 +49,7 @@ impl Session {
         // DuckDB runs a PIVOT as several statements, and the count of the last is lost.
         let rows = match created.rows_changed()? {
             Some(rows) => rows,
-            None => {
-                (self.query_row(&format!("SELECT system.main.count(*) FROM {table}"))?).count(0)
-            }
+            None => self.count(table)?,
         };
         let (mut transaction, table) = (self.transaction.borrow_mut(), table.to_ascii_lowercase());
         transaction.deleted_from.remove(&table);

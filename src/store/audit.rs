@@ -8,14 +8,14 @@
 //! - Row groups that still lie in the same blocks can only have lost rows, so the number of rows
 //!   and the checksum of the others tell.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 
 use serde::{Deserialize, Serialize};
 
 use super::storage::{Prefix, Storage};
 use super::table::{Checksum, expect_rows};
-use super::{Health, Trickle};
+use super::{Health, Position, Trickle};
 use crate::error::Result;
 use crate::session::{Row, Session, lock};
 use crate::sql::{find, large};
@@ -24,6 +24,8 @@ use crate::sql::{find, large};
 const FEW_ROWS: u64 = 2_000;
 /// A smaller table has too few row groups to be worth a [`Sealed`].
 const MANY_ROWS: u64 = 200_000;
+/// A list of the database's tables takes about as long as a scan of this many rowids.
+const LISTING_ROWS: u64 = 1_000_000;
 /// DuckDB's time to plan a union grows faster than its length.
 const TABLES_AT_ONCE: usize = 16;
 /// Rows that are not yet committed have rowids from here on.
@@ -63,6 +65,7 @@ impl Trickle {
     /// [`Self::health`] for each, usually in one statement.
     pub fn health_of_all(session: &Session, trickles: &[&Self]) -> Result<Vec<Health>> {
         let (mut healths, mut quick, mut slow) = (vec![], vec![], vec![]);
+        let mut listed = BTreeMap::new();
         for (at, trickle) in trickles.iter().enumerate() {
             healths.push(trickle.check(session)?);
             let last = trickle.last_audit(session);
@@ -72,30 +75,35 @@ impl Trickle {
                 continue;
             }
             let auditor = Auditor::new(session, trickle, last)?;
-            match auditor.quick_test() {
+            let scans_rowids = !session.skips_by_rowid() && trickle.rows > large(LISTING_ROWS);
+            if scans_rowids && !listed.contains_key(&trickle.database) {
+                listed.insert(&trickle.database, session.tables(&trickle.database)?);
+            }
+            let mut tables = listed.get(&trickle.database).into_iter().flatten();
+            let rowids = tables
+                .find(|it| it.table == trickle.table())
+                .map(|it| it.rowids);
+            match auditor.signs_of_edits(rowids) {
                 Some(test) => quick.push((at, auditor, test)),
                 None => slow.push((at, auditor)),
             }
         }
         for quick in quick.chunks(TABLES_AT_ONCE) {
-            let tests = quick.iter().enumerate();
-            let tests = tests.map(|(nth, (.., test))| format!("SELECT {nth}, {test}"));
-            let mut tests = Vec::from_iter(tests);
+            let mut objections = vec![];
             let mut databases = BTreeMap::new();
-            for (_, auditor, _) in quick.iter().filter(|(_, it, _)| !it.is_small()) {
-                databases.insert(&auditor.trickle.database, auditor.storage);
+            for (nth, (_, auditor, own)) in quick.iter().enumerate() {
+                objections.extend(own.iter().map(|it| format!("(SELECT {nth} {it})")));
+                if !auditor.is_small() {
+                    databases.insert(&auditor.trickle.database, auditor.storage);
+                }
             }
-            if !databases.is_empty() {
-                let conditions = databases
-                    .iter()
-                    .map(|(name, it)| it.has_no_updates(session, name));
-                tests.push(format!("SELECT -1, {}", crate::sql::all(conditions)));
-            }
-            let rows = session.query(&tests.join(" UNION ALL "))?;
-            let holds = |nth| {
-                rows.iter()
-                    .any(|it| it.int(0) == Some(nth) && it.bool(1) == Some(true))
-            };
+            let signs = databases.iter();
+            let signs = signs.flat_map(|(name, it)| it.signs_of_updates(session, name));
+            objections.extend(BTreeSet::from_iter(
+                signs.map(|it| format!("(SELECT -1 {it})")),
+            ));
+            let rows = session.query(&objections.join(" UNION ALL "))?;
+            let holds = |nth| rows.iter().all(|it| it.int(0) != Some(nth));
             for (nth, (at, auditor, _)) in (0..).zip(quick) {
                 let is_quiet =
                     || holds(-1) && auditor.storage.last_checkpoint() == auditor.checkpoint;
@@ -164,23 +172,33 @@ impl Trickle {
                 trickle.sealed = audit.and_then(|it| it.sealed);
             }
             if was != Written::Not {
+                let table = trickle.table();
                 // Sealed row groups that lose rows have another checksum.
-                let rest = trickle.sealed.filter(|_| was == Written::WithDeletions);
+                let rest = trickle.sealed.filter(|_| was.may_have_deleted());
                 let rest = rest.map(|it| {
-                    format!(
-                        "(SELECT {} FROM {} WHERE rowid >= {})",
-                        trickle.checksum_sql(),
-                        trickle.table(),
-                        it.prefix.rowids
-                    )
+                    let (checksum, first) = (trickle.checksum_sql(), it.prefix.rowids);
+                    format!("(SELECT {checksum} FROM {table} WHERE rowid >= {first})")
                 });
-                counts.push(format!(
-                    "SELECT {}, system.main.count(*), {} FROM {}",
+                // A count of all rows is slow after a deletion. The audit has counted the old ones
+                // and the DELETE those that went, which leaves those that came.
+                let added = match was {
+                    Written::Once { added, .. } if session.skips_by_rowid() => {
+                        audit.and_then(|it| it.storage).map(|_| added)
+                    }
+                    _ => None,
+                };
+                let rows = match added {
+                    Some(_) => {
+                        format!("system.main.sum(1) FROM {table} WHERE rowid >= {UNCOMMITTED}")
+                    }
+                    None => format!("system.main.count(*) FROM {table}"),
+                };
+                let (nth, rest) = (
                     written.len() % TABLES_AT_ONCE,
                     rest.unwrap_or("NULL".into()),
-                    trickle.table()
-                ));
-                written.push((trickle, audit));
+                );
+                counts.push(format!("SELECT {nth}, {rest}, {rows}"));
+                written.push((trickle, audit, added));
             }
         }
         for (written, counts) in written
@@ -188,12 +206,18 @@ impl Trickle {
             .zip(counts.chunks(TABLES_AT_ONCE))
         {
             for row in session.query(&counts.join(" UNION ALL "))? {
-                let (trickle, audit) = &mut written[row.count(0) as usize];
-                expect_rows(&trickle.table(), row.count(1), trickle.rows)?;
+                let (trickle, audit, added) = &mut written[row.count(0) as usize];
+                let table = trickle.table();
+                let rows = match *added {
+                    None => row.count(2),
+                    Some(added) if added == row.count(2) => trickle.rows,
+                    Some(_) => session.count(&table)?,
+                };
+                expect_rows(&table, rows, trickle.rows)?;
                 if let (Some(sealed), Some(audit), Some(_)) =
-                    (&mut trickle.sealed, audit, row.text(2))
+                    (&mut trickle.sealed, audit, row.text(1))
                 {
-                    sealed.checksum = trickle.checksum.minus(Checksum::read(&row, 2));
+                    sealed.checksum = trickle.checksum.minus(Checksum::read(&row, 1));
                     audit.sealed = trickle.sealed;
                     trickle.remember(session, *audit);
                 }
@@ -207,8 +231,35 @@ impl Trickle {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Written {
     Not,
-    InsertsOnly,
-    WithDeletions,
+    /// One change, with this many rows of each sign.
+    Once {
+        added: u64,
+        removed: u64,
+    },
+    Otherwise,
+}
+
+impl Written {
+    /// From where the table stood `then`, unless it is new, to where it stands `now`.
+    pub fn between(then: Option<&Position>, now: &Position) -> Self {
+        match then {
+            Some(then) if then == now => Self::Not,
+            Some(then)
+                if now.sequence == then.sequence + 1
+                    && now.added + now.removed > then.added + then.removed =>
+            {
+                Self::Once {
+                    added: now.added - then.added,
+                    removed: now.removed - then.removed,
+                }
+            }
+            _ => Self::Otherwise,
+        }
+    }
+
+    fn may_have_deleted(self) -> bool {
+        !matches!(self, Self::Once { removed: 0, .. })
+    }
 }
 
 /// One look at one table.
@@ -248,30 +299,27 @@ impl<'a> Auditor<'a> {
         self.last.map_or(self.trickle.sealed, |it| it.sealed)
     }
 
-    /// The rest of a `SELECT` of whether the table is intact. Of one that is not small, it tells
-    /// only if nothing was updated.
-    fn quick_test(&self) -> Option<String> {
+    /// `FROM` clauses that have no row if the table is intact. Of one that is not small, they tell
+    /// only if nothing was updated. `rowids` is how many it has given out, if that is known.
+    fn signs_of_edits(&self, rowids: Option<u64>) -> Option<Vec<String>> {
         let (trickle, table) = (self.trickle, self.trickle.table());
-        let test = match self.last {
-            _ if self.is_small() => format!(
-                "{} = CAST('{}' AS UHUGEINT)",
-                trickle.checksum_sql(),
-                trickle.checksum.0
-            ),
-            Some(last)
-                if last.storage.is_some() && last.storage == self.version.zip(self.checkpoint) =>
-            {
-                format!(
-                    "NOT EXISTS (FROM {table} WHERE rowid >= {})",
-                    last.next_rowid
-                )
-            }
-            _ => return None,
-        };
-        Some(format!(
-            "system.main.count(*) = {} AND {test} FROM {table}",
+        let miscounted = format!(
+            "FROM {table} HAVING system.main.count(*) <> {}",
             trickle.rows
-        ))
+        );
+        if self.is_small() {
+            let (found, recorded) = (trickle.checksum_sql(), trickle.checksum.0);
+            return Some(vec![format!(
+                "{miscounted} OR {found} IS DISTINCT FROM CAST('{recorded}' AS UHUGEINT)"
+            )]);
+        }
+        let storage = self.version.zip(self.checkpoint)?;
+        let last = self.last.filter(|it| it.storage == Some(storage))?;
+        if rowids.is_some_and(|rowids| rowids <= last.next_rowid) {
+            return Some(vec![miscounted]);
+        }
+        let inserted = format!("FROM {table} WHERE rowid >= {} LIMIT 1", last.next_rowid);
+        Some(vec![miscounted, inserted])
     }
 
     fn scan(&self) -> Result<Health> {

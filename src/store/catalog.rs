@@ -28,7 +28,7 @@ const RUNS_KEPT: usize = 100;
 const REMEMBERED_RECORDS: usize = 4096;
 /// Fails if a user's macro has given another meaning to an operator that generated SQL uses.
 const OPERATORS_HOLD: &str = "CASE WHEN \
-    ((((((600 + 23 - 11) * 41 // 7 % 1000) | 4104) & 8190) >> 1) << 2) || 'a' = '9360a' THEN true \
+    ((((((600 + 23 - 11) * 41 // 7 % 1000) | 4104) & 8190) >> 1) << 2) || '0' = '93600' THEN true \
     ELSE system.main.error('a macro has the name of an operator, such as \"+\", and gives other \
     results; drop it, or move it off the search path') END";
 
@@ -331,19 +331,9 @@ impl Catalog {
         }
         let (runs, loaded) = (&self.runs, &self.loaded);
         Trickle::close_audits(session, &mut self.trickles, |trickle| {
-            let (now, then) = (trickle.position(), loaded.get(&trickle.id));
-            match then {
-                _ if runs.iter().all(|(id, _)| *id != trickle.id) || then == Some(&now) => {
-                    Written::Not
-                }
-                Some(then)
-                    if now.sequence == then.sequence + 1
-                        && now.rows > then.rows
-                        && now.removed == then.removed =>
-                {
-                    Written::InsertsOnly
-                }
-                _ => Written::WithDeletions,
+            match runs.iter().any(|(id, _)| *id == trickle.id) {
+                true => Written::between(loaded.get(&trickle.id), &trickle.position()),
+                false => Written::Not,
             }
         })?;
         if self.is_outdated || !self.forgotten.is_empty() {

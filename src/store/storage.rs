@@ -80,7 +80,7 @@ impl Storage {
     }
 
     /// A number that is another after each checkpoint of a file. For a database in memory,
-    /// [`Self::has_no_updates`] tells instead.
+    /// [`Self::signs_of_updates`] tell instead.
     pub fn last_checkpoint(&self) -> Option<u64> {
         match self {
             Self::File { file, .. } => {
@@ -93,22 +93,25 @@ impl Storage {
         }
     }
 
-    /// A condition under which no table of `database` was updated since [`Self::last_checkpoint`].
-    /// Another connection could be amid a checkpoint, which shows in neither.
-    pub fn has_no_updates(&self, session: &Session, database: &str) -> String {
-        let mut condition = format!(
-            "(SELECT memory_usage_bytes = 0 AND temporary_storage_bytes = 0 \
-             FROM system.main.duckdb_memory() WHERE tag = 'TRANSACTION') \
-             AND (FROM system.main.duckdb_connection_count()) <= {}",
-            session.known_connections()
-        );
+    /// `FROM` clauses that have no row unless a table of `database` may have been updated since
+    /// [`Self::last_checkpoint`]. Another connection could be amid a checkpoint, which shows in neither.
+    pub fn signs_of_updates(&self, session: &Session, database: &str) -> Vec<String> {
+        let mut signs = vec![
+            "FROM system.main.duckdb_memory() WHERE tag = 'TRANSACTION' \
+             AND (memory_usage_bytes > 0 OR temporary_storage_bytes > 0)"
+                .into(),
+            format!(
+                "FROM system.main.duckdb_connection_count() AS c(n) WHERE n > {}",
+                session.known_connections()
+            ),
+        ];
         if let Self::Memory = self {
-            condition += &format!(
-                " AND NOT EXISTS (FROM system.main.pragma_storage_info({}) WHERE persistent)",
+            signs.push(format!(
+                "FROM system.main.pragma_storage_info({}) WHERE persistent LIMIT 1",
                 literal(&hidden(database, "catalog").to_string())
-            );
+            ));
         }
-        condition
+        signs
     }
 
     /// Each prefix of `table` that is as a checkpoint wrote it, shortest first.
