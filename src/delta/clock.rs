@@ -5,10 +5,10 @@
 //! `S` is the rows that stayed and that the move may affect. So a row only meets a clock that it
 //! would have met in a recompute.
 
+use super::candidates::Candidates;
 use super::operators::row_by_row;
 use super::rules::{Change, Delta, StepBuilder, with_weight};
 use super::select::{select, union_all};
-use super::suspects::Suspects;
 use crate::ir::{Expr, Rel, Tick};
 use crate::sql::{WEIGHT, all, any, zset};
 
@@ -84,11 +84,11 @@ impl<'a> StepBuilder<'a> {
 
     /// The table that holds `S`, unless that is empty.
     fn stayed(&mut self, rel: &Rel, tick: &Tick, change: Option<&Delta>) -> Option<String> {
-        let (input, suspects) = (
+        let (input, candidates) = (
             rel.input(),
-            Suspects::of(&rel.op, tick, &self.rows.plan.symbols),
+            Candidates::of(&rel.op, tick, &self.rows.plan.symbols),
         );
-        if let Some(test) = &suspects.unbounded {
+        if let Some(test) = &candidates.unbounded {
             let test = self.rows.plan.symbols.readable(test);
             let note =
                 format!("every row was tested for {test}, which bounds no column by the clock");
@@ -96,7 +96,7 @@ impl<'a> StepBuilder<'a> {
                 self.carryover.reread.push(note);
             }
         }
-        let tests = Vec::from_iter(suspects.cases.iter().map(all));
+        let tests = Vec::from_iter(candidates.cases.iter().map(all));
         let (typed, rows) = (self.typed(&input.columns), self.rows.all(input));
         let within = |test: String| zset::weighted(&typed, &format!("{rows} WHERE {test}"), 1);
         let only = |at: usize| {

@@ -193,7 +193,7 @@ impl StepBuilder<'_> {
         let mut state = format!("(SELECT *, rowid AS slot FROM {})", self.rows.table(stage));
         let mut equals = vec![Comparison::NotDistinct; keys.len()];
         // Only once the keys are known can the scan of the groups skip any.
-        if !keys.is_empty() && self.advice.rows_of(stage) > large(MANY_GROUPS) {
+        if !keys.is_empty() && self.hints.rows_of(stage) > large(MANY_GROUPS) {
             let mut columns = self.typed(keys);
             columns.extend(parts.iter().map(|name| Column::new(name, "")));
             let rows = zset::weighted(&columns, &folded, 1);

@@ -148,7 +148,7 @@ impl StepBuilder<'_> {
         // DuckDB passes the keys to a plain scan by itself, but not into a deeper tree.
         let is_deep = !input.core().streamed_inputs().is_empty();
         let is_null_safe = keys.iter().any(|key| key.how == Comparison::NotDistinct);
-        let partners = self.restriction(change, keys);
+        let partners = self.key_filter(change, keys);
         match is_deep || is_null_safe || partners.clusters.is_some() {
             true => self.rows.restricted(input, &partners),
             false => self.rows.all(input),

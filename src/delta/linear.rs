@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::operators::row_by_row;
-use super::rules::{Change, Delta, Spreads, StepBuilder, with_weight};
+use super::rules::{Change, Delta, StatsByColumn, StepBuilder, with_weight};
 use super::select::{select, union_all};
 use crate::ir::{Op, Rel};
 use crate::sql::{WEIGHT, list};
@@ -25,15 +25,19 @@ impl StepBuilder<'_> {
     pub fn earlier_stage(&mut self, rel: &Rel) -> Option<Delta> {
         let change = self.change_to_stage(rel)?.clone();
         let delta = self.read(rel, &change.relation, change.inserts_only);
-        if let Some(stored) = self.carryover.spreads.get(&change.relation) {
-            let spreads = stored.columns.iter().map(|(_, spread)| spread.clone());
-            let columns = self.typed(&rel.columns).into_iter().zip(spreads).collect();
-            let renamed = Arc::new(Spreads {
+        if let Some(stored) = self.carryover.column_stats.get(&change.relation) {
+            let column_stats = stored.columns.iter().map(|(_, stats)| stats.clone());
+            let columns = self
+                .typed(&rel.columns)
+                .into_iter()
+                .zip(column_stats)
+                .collect();
+            let renamed = Arc::new(StatsByColumn {
                 rows: stored.rows,
                 columns,
             });
             self.carryover
-                .spreads
+                .column_stats
                 .insert(delta.relation.clone(), renamed);
         }
         Some(Delta {

@@ -5,12 +5,12 @@
 //!
 //! A full join is a left join plus the anti join from the right.
 
+use super::key_filter::KeyFilter;
 use super::operators::Matching;
-use super::restriction::Restriction;
-use super::rules::{Delta, Spreads, StepBuilder, with_weight};
+use super::rules::{Delta, StatsByColumn, StepBuilder, with_weight};
 use super::select::{select, union_all};
 use crate::ir::{Col, Expr, MatchKind, Rel, equalities};
-use crate::sql::{Column, Spread, WEIGHT, list, zset};
+use crate::sql::{Column, ColumnStats, WEIGHT, list, zset};
 
 #[derive(Clone, Copy)]
 struct Side<'a> {
@@ -66,7 +66,7 @@ impl StepBuilder<'_> {
         };
         let partners_of = |rules: &mut Self, rows: &str| {
             let keys = equalities(conditions, &right.rel.columns, &left.rel.columns);
-            let keys = rules.restriction(rows, keys);
+            let keys = rules.key_filter(rows, keys);
             rules.rows.restricted(right.rel, &keys)
         };
         let weighted = format!("{columns}, {WEIGHT}");
@@ -80,7 +80,7 @@ impl StepBuilder<'_> {
             return Some(Delta::query(sql, change.inserts_only));
         };
 
-        let keys = self.restriction(
+        let keys = self.key_filter(
             &right_change.relation,
             equalities(conditions, &left.rel.columns, &right.rel.columns),
         );
@@ -93,7 +93,7 @@ impl StepBuilder<'_> {
         }
         let [new_left, old_left, any_left] = self.left_rows(left, &touched.name, &keys);
         if let Some(change) = left.change {
-            self.unite_spreads(&any_left, [&touched.name, &change.relation]);
+            self.unite_stats(&any_left, [&touched.name, &change.relation]);
         }
         let typed = self.typed(&right.rel.columns);
         let new_right = select("*", &partners_of(self, &any_left));
@@ -119,25 +119,25 @@ impl StepBuilder<'_> {
         Some(Delta::query(union_all([new, old]), false))
     }
 
-    /// Notes the spreads of `both`, which has the rows of two stored changes.
-    fn unite_spreads(&mut self, both: &str, parts: [&String; 2]) {
-        let spreads = &mut self.carryover.spreads;
-        if let [Some(one), Some(other)] = parts.map(|part| spreads.get(part)) {
-            let united = |(column, spread): &(Column, Spread)| {
+    /// Notes the column statistics of `both`, which has the rows of two stored changes.
+    fn unite_stats(&mut self, both: &str, parts: [&String; 2]) {
+        let column_stats = &mut self.carryover.column_stats;
+        if let [Some(one), Some(other)] = parts.map(|part| column_stats.get(part)) {
+            let united = |(column, stats): &(Column, ColumnStats)| {
                 let (_, theirs) = other.columns.iter().find(|(own, _)| own == column)?;
-                let parts = [(spread, one.rows), (theirs, other.rows)];
-                Some((column.clone(), Spread::united(parts)))
+                let parts = [(stats, one.rows), (theirs, other.rows)];
+                Some((column.clone(), ColumnStats::united(parts)))
             };
-            let united = Spreads {
+            let united = StatsByColumn {
                 rows: one.rows + other.rows,
                 columns: one.columns.iter().filter_map(united).collect(),
             };
-            spreads.insert(both.into(), united.into());
+            column_stats.insert(both.into(), united.into());
         }
     }
 
     /// The weighted left rows to join to the new right side, those to join to the old, and both.
-    fn left_rows(&self, left: Side, touched: &str, keys: &Restriction) -> [String; 3] {
+    fn left_rows(&self, left: Side, touched: &str, keys: &KeyFilter) -> [String; 3] {
         let Some(change) = left.change else {
             return [touched.into(), touched.into(), touched.into()];
         };

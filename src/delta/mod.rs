@@ -7,28 +7,28 @@
 //! The rules run nothing. They are given what the first steps have [`Found`], and for the others
 //! assume the most general case, so that they always return a whole [`Program`].
 
+mod candidates;
 mod clock;
+mod group_top_k;
 mod groups;
 mod join;
-mod leaders;
+mod key_filter;
 mod linear;
 mod matching;
 mod operators;
+mod partial_aggregate;
 mod refold;
-mod restriction;
 mod resume;
 mod rows;
 mod rules;
 mod select;
 mod stage;
 mod step;
-mod subtotals;
-mod suspects;
 #[cfg(test)]
 mod tests;
 mod top;
 
 pub use rows::{Tables, sample, trials};
 pub use rules::{Carryover, Change};
-pub use stage::{Advice, Refresh, Work};
+pub use stage::{Hints, Refresh, Work};
 pub use step::{Action, Found, Step};

@@ -50,7 +50,7 @@ pub(super) fn operate(symbols: &Symbols, stage: &Stage, input: &str) -> String {
             let rows = select("*", input);
             format!("{rows} WHERE system.main.random() < 2 ORDER BY {terms} LIMIT {count}")
         }
-        Op::Keep => return input.into(),
+        Op::Materialize => return input.into(),
         op => unreachable!("{op:?} keeps no state"),
     };
     format!("({sql})")
@@ -62,7 +62,7 @@ fn sort_key(symbols: &Symbols, col: Col) -> Expr {
         .iter()
         .any(|it| symbols.ty(col).contains(it))
     {
-        true => Expr::veiled(col),
+        true => Expr::fenced(col),
         false => col.into(),
     }
 }

@@ -4,7 +4,7 @@
 //!
 //! What is retracted is what was stored, so ties and float rounding cannot leave a row behind.
 
-use super::restriction::Restriction;
+use super::key_filter::KeyFilter;
 use super::rules::{Outcome, StepBuilder};
 use crate::physical::Stage;
 use crate::sql::zset;
@@ -18,13 +18,13 @@ impl StepBuilder<'_> {
     }
 
     /// `op(A' | K)`.
-    pub fn refolded(&self, stage: &Stage, groups: &Restriction) -> String {
+    pub fn refolded(&self, stage: &Stage, groups: &KeyFilter) -> String {
         self.rows
             .of_stage(stage, &self.rows.restricted(stage.rel.input(), groups))
     }
 
     /// `rows − stored | K`.
-    pub fn against_stored(&self, stage: &Stage, rows: &str, groups: &Restriction) -> String {
+    pub fn against_stored(&self, stage: &Stage, rows: &str, groups: &KeyFilter) -> String {
         let (layout, new) = (
             &stage.state.rows,
             format!("({})", self.rows.as_stored(stage, rows)),

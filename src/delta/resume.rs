@@ -5,8 +5,8 @@
 //!
 //! A partition with a late or retracted row goes to the [refold](super::refold) rule.
 
+use super::key_filter::KeyFilter;
 use super::operators::POSITION;
-use super::restriction::Restriction;
 use super::rules::{Outcome, StepBuilder};
 use super::select::{renaming, select, union_all};
 use crate::ir::{Col, Expr, Frame, Op, Resume, WindowCall, over};
@@ -56,7 +56,7 @@ impl<'a> Running<'a> {
     }
 
     /// The kept rows of the partitions in `within`, with their results under [`carried`] names.
-    fn seeds(&self, table: &str, within: &Restriction) -> String {
+    fn seeds(&self, table: &str, within: &KeyFilter) -> String {
         let is_result = |col: &Col| self.calls.iter().any(|(result, _)| result == col);
         let (layout, cols) = (&self.tail.layout, self.tail.layout.cols());
         let columns = cols.iter().map(|col| {
@@ -161,7 +161,7 @@ impl StepBuilder<'_> {
             "find late rows",
             running.disturbed(&seeds, &change.relation),
         );
-        let late = (disturbed.rows > 0).then(|| Restriction {
+        let late = (disturbed.rows > 0).then(|| KeyFilter {
             relation: disturbed.name,
             ..touched.clone()
         });

@@ -1,7 +1,7 @@
-//! The current rows of a tree as SQL, with a [`Restriction`] pushed down to its scans.
+//! The current rows of a tree as SQL, with a [`KeyFilter`] pushed down to its scans.
 
+use super::key_filter::KeyFilter;
 use super::operators::{Matching, operate, row_by_row};
-use super::restriction::Restriction;
 use super::select::{renaming, select, union_all};
 use crate::ir::{Col, Expr, MatchKind, Op, Rel, stored_type};
 use crate::physical::{Plan, Stage};
@@ -122,11 +122,11 @@ impl<'a> RowQueries<'a> {
 
     /// All rows of `rel`, fit to follow `FROM`.
     pub fn all(&self, rel: &Rel) -> String {
-        self.restricted(rel, &Restriction::default())
+        self.restricted(rel, &KeyFilter::default())
     }
 
     /// Exactly the rows of `rel` that pass `within`.
-    pub fn restricted(&self, rel: &Rel, within: &Restriction) -> String {
+    pub fn restricted(&self, rel: &Rel, within: &KeyFilter) -> String {
         let (columns, streamed) = (list(&rel.columns), rel.streamed_inputs());
         let below = Vec::from_iter((0..streamed.len()).map(|at| self.pushed(rel, at, within)));
         let inputs = streamed.iter().zip(&below);
@@ -218,7 +218,7 @@ impl<'a> RowQueries<'a> {
     }
 
     /// As much of `within` as holds for the input of `rel` at position `at`.
-    fn pushed(&self, rel: &Rel, at: usize, within: &Restriction) -> Restriction {
+    fn pushed(&self, rel: &Rel, at: usize, within: &KeyFilter) -> KeyFilter {
         let input = &rel.inputs[at];
         let direct = |near: &Expr| {
             (near.has_columns() && near.is_within(&input.columns)).then(|| near.clone())
@@ -243,7 +243,7 @@ impl<'a> RowQueries<'a> {
                 }
             }),
             Op::Union => within.clone(),
-            Op::Match(MatchKind::Full, _) => Restriction::default(),
+            Op::Match(MatchKind::Full, _) => KeyFilter::default(),
             Op::Match(_, conditions) if at == 1 => within.moved(|near| {
                 equal_in(
                     near.as_column()
@@ -254,7 +254,7 @@ impl<'a> RowQueries<'a> {
             Op::Join(conditions) => within
                 .moved(|near| direct(near).or_else(|| equal_in(near.as_column()?, conditions))),
             Op::Match(..) | Op::Filter(_) | Op::Expand { .. } => within.moved(direct),
-            _ => Restriction::default(),
+            _ => KeyFilter::default(),
         }
     }
 }

@@ -7,11 +7,11 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::rows::RowQueries;
 use super::select::{renaming, select};
-use super::stage::Advice;
+use super::stage::Hints;
 use super::step::{Action, Found, Step};
 use crate::ir::{Col, Op, Rel, RelId, Tick};
 use crate::physical::StageId;
-use crate::sql::{Column, Spread, WEIGHT, list, zset};
+use crate::sql::{Column, ColumnStats, WEIGHT, list, zset};
 
 /// The change to a source, under the source's column names.
 #[derive(Clone, Debug)]
@@ -69,9 +69,9 @@ impl Delta {
 
 /// What is known of a stored change.
 #[derive(Debug)]
-pub(super) struct Spreads {
+pub(super) struct StatsByColumn {
     pub rows: u64,
-    pub columns: Vec<(Column, Spread)>,
+    pub columns: Vec<(Column, ColumnStats)>,
 }
 
 /// What the stages so far have left for those after them.
@@ -84,7 +84,7 @@ pub struct Carryover {
     /// The changes to the joins that several stages read.
     joined: HashMap<RelId, Option<Delta>>,
     /// By the relation of a stored change, and then by column.
-    pub(super) spreads: HashMap<String, Arc<Spreads>>,
+    pub(super) column_stats: HashMap<String, Arc<StatsByColumn>>,
     temps: usize,
     /// What was recomputed in place of being maintained, and why.
     pub recomputed: Vec<String>,
@@ -96,7 +96,7 @@ pub struct Carryover {
 pub(super) struct StepBuilder<'a> {
     pub rows: RowQueries<'a>,
     pub sources: &'a [Option<Change>],
-    pub advice: &'a Advice,
+    pub hints: &'a Hints,
     pub found: &'a [Found],
     pub carryover: Carryover,
     pub steps: Vec<Step>,
@@ -147,7 +147,7 @@ impl StepBuilder<'_> {
         })
     }
 
-    /// [`Self::temp`] for a Z-set of `columns`, which also finds their spreads.
+    /// [`Self::temp`] for a Z-set of `columns`, which also finds their column statistics.
     pub fn change_temp(&mut self, what: &'static str, columns: &[Column], select: String) -> Temp {
         self.stored_by(what, columns, |table| Action::Store {
             table,
@@ -165,15 +165,17 @@ impl StepBuilder<'_> {
     ) -> Temp {
         self.carryover.temps += 1;
         let name = format!("{}{}", self.rows.tables.temp_prefix, self.carryover.temps);
-        let (rows, spreads) = match self.add(what, action(name.clone())) {
-            Some(Found::Rows(rows, spreads)) => (*rows, spreads.clone()),
-            None => (1, vec![Spread::unknown(); columns.len()]),
+        let (rows, column_stats) = match self.add(what, action(name.clone())) {
+            Some(Found::Rows(rows, column_stats)) => (*rows, column_stats.clone()),
+            None => (1, vec![ColumnStats::unknown(); columns.len()]),
             Some(found) => unreachable!("{found:?} is no count of rows"),
         };
         if !columns.is_empty() {
-            let columns = columns.iter().cloned().zip(spreads).collect();
-            let spreads = Arc::new(Spreads { rows, columns });
-            self.carryover.spreads.insert(name.clone(), spreads);
+            let columns = columns.iter().cloned().zip(column_stats).collect();
+            let column_stats = Arc::new(StatsByColumn { rows, columns });
+            self.carryover
+                .column_stats
+                .insert(name.clone(), column_stats);
         }
         Temp { name, rows }
     }

@@ -23,7 +23,7 @@ pub enum Work {
 
 /// What is known of the data. It changes which steps are taken, and never their result.
 #[derive(Clone, Debug, Default)]
-pub struct Advice {
+pub struct Hints {
     /// How many rows of the sources have changed.
     pub changed_rows: u64,
     /// About how many rows each stage has.
@@ -34,7 +34,7 @@ pub struct Advice {
     pub is_due_for_upkeep: bool,
 }
 
-impl Advice {
+impl Hints {
     pub(super) fn rows_of(&self, stage: &Stage) -> u64 {
         self.stage_rows.get(stage.id.0).copied().unwrap_or(0)
     }
@@ -48,7 +48,7 @@ const WORTH_REPLACING: u64 = 100_000;
 pub struct Refresh<'a> {
     rows: RowQueries<'a>,
     work: &'a Work,
-    advice: &'a Advice,
+    hints: &'a Hints,
     pub next: usize,
     pub carryover: Carryover,
 }
@@ -74,11 +74,11 @@ impl Program<'_> {
 }
 
 impl<'a> Refresh<'a> {
-    pub fn new(plan: &'a Plan, tables: &'a Tables, work: &'a Work, advice: &'a Advice) -> Self {
+    pub fn new(plan: &'a Plan, tables: &'a Tables, work: &'a Work, hints: &'a Hints) -> Self {
         Self {
             rows: RowQueries::new(plan, tables),
             work,
-            advice,
+            hints,
             next: 0,
             carryover: Carryover::default(),
         }
@@ -98,7 +98,7 @@ impl<'a> Refresh<'a> {
                 Work::Maintain(changes) => changes,
                 _ => &[],
             },
-            advice: self.advice,
+            hints: self.hints,
             found,
             carryover: self.carryover.clone(),
             steps: vec![],
@@ -152,7 +152,7 @@ impl StepBuilder<'_> {
     }
 
     fn build(&mut self, stage: &Stage, is_new: bool) {
-        let is_new = is_new || self.advice.rows_of(stage) > large(WORTH_REPLACING);
+        let is_new = is_new || self.hints.rows_of(stage) > large(WORTH_REPLACING);
         let select = self.compute(stage, is_new);
         match stage.state.is_in_view {
             true => self.write_rows(select),
@@ -169,7 +169,7 @@ impl StepBuilder<'_> {
             Some(obstacle) if obstacle.volatile => Some(obstacle.reason),
             _ if !self.is_reached(tree) => None,
             Some(obstacle) => Some(obstacle.reason),
-            None => self.advice.recomputed.get(&at).cloned(),
+            None => self.hints.recomputed.get(&at).cloned(),
         }
     }
 
@@ -210,7 +210,7 @@ impl StepBuilder<'_> {
         let (what, change) = match stage.rule {
             // These know where their groups are, and so write them themselves.
             Rule::Groups => return self.groups(stage),
-            Rule::Subtotals => return self.subtotals(stage),
+            Rule::PartialAggregate => return self.partials(stage),
             Rule::Apply => {
                 let change = self.named_delta(stage.rel.input(), &stage.rel.columns, columns);
                 ("compute its change", change.map(|it| it.net(columns)))
@@ -218,7 +218,7 @@ impl StepBuilder<'_> {
             Rule::Reread => ("read its row again", Some(self.recomputed(stage))),
             Rule::Refold => ("refold the changed groups", self.refold(stage)),
             Rule::Resume => ("compute its change", self.resume(stage)),
-            Rule::Leaders => ("rank the new rows beside them", self.leaders(stage)),
+            Rule::GroupTopK => ("rank the new rows beside them", self.group_top_k(stage)),
             Rule::Top => ("merge the first rows", self.top(stage)),
         };
         self.apply(stage, what, change)

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::sql::{Column, Spread};
+use crate::sql::{Column, ColumnStats};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Step {
@@ -14,7 +14,7 @@ pub struct Step {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     /// Puts rows in a new temp table, and finds how many there are. Given the `columns` of a
-    /// Z-set, it also finds their spreads.
+    /// Z-set, it also finds their column statistics.
     Store {
         table: String,
         select: String,
@@ -62,7 +62,7 @@ pub enum Action {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Found {
     Nothing,
-    Rows(u64, Vec<Spread>),
+    Rows(u64, Vec<ColumnStats>),
     Answers(Vec<bool>),
 }
 

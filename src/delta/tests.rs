@@ -21,7 +21,7 @@ fn plan() -> Plan {
     )
 }
 
-static ADVICE: Advice = Advice {
+static ADVICE: Hints = Hints {
     changed_rows: 0,
     stage_rows: vec![],
     recomputed: std::collections::BTreeMap::new(),

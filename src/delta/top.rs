@@ -1,7 +1,7 @@
 //! `ORDER BY … LIMIT`: `top(A') = top(stored + δA⁺)`, unless a stored row is retracted. Then
 //! the input is read again for the rows that move up. A small stage is always read again.
 
-use super::restriction::Restriction;
+use super::key_filter::KeyFilter;
 use super::rules::{Delta, Outcome, StepBuilder};
 use super::select::{select, union_all};
 use crate::physical::Stage;
@@ -12,10 +12,10 @@ const FEW_ROWS: u64 = 50_000;
 
 impl StepBuilder<'_> {
     pub fn top(&mut self, stage: &Stage) -> Option<Outcome> {
-        let (input, everything) = (stage.rel.input(), Restriction::default());
+        let (input, everything) = (stage.rel.input(), KeyFilter::default());
         let earlier = self.rows.plan.stage_of(input.core());
         let merged = match earlier {
-            Some(earlier) if self.advice.rows_of(earlier) < large(FEW_ROWS) => None,
+            Some(earlier) if self.hints.rows_of(earlier) < large(FEW_ROWS) => None,
             _ => {
                 let change = self.stored_delta(input)?;
                 self.merged_with_kept(stage, &change)

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use crate::delta::{Action, Carryover, Found, Refresh, Step};
 use crate::error::{Error, Result, bail};
-use crate::native::{Tally, Wanted};
+use crate::native::{StatsCollector, Wanted};
 use crate::session::{Session, Value};
 use crate::sql::Column;
 use crate::store::{StepTime, Writer, hidden, table};
@@ -92,13 +92,13 @@ impl Executor<'_, '_> {
                     ranges: session.needs_ranges(),
                     ..Wanted::default()
                 };
-                let tally = Tally::new(columns, wanted)?;
-                let select = tally.over(columns, &format!("({select})"));
+                let collector = StatsCollector::new(columns, wanted)?;
+                let select = collector.over(columns, &format!("({select})"));
                 let rows = session.scratch_as(table.clone(), &select)?.rows;
-                let totals = tally.totals();
+                let totals = collector.totals();
                 let weights = [totals.added as u64, totals.removed as u64, 0];
                 self.weights.insert(table.clone(), weights);
-                (Found::Rows(rows, totals.spreads), Some(rows))
+                (Found::Rows(rows, totals.column_stats), Some(rows))
             }
             Action::Ask { select } => {
                 let answer = |value: &Value| match value {
@@ -138,7 +138,7 @@ impl Executor<'_, '_> {
                         .map_err(in_storing)?;
                     self.note(stage, "apply it to the stage", Some(rows), started)?;
                 }
-                return Ok(Found::Rows(rows, change.summary.spreads));
+                return Ok(Found::Rows(rows, change.summary.column_stats));
             }
             Action::WriteChange {
                 select,

@@ -149,7 +149,7 @@ impl Pull<'_> {
             on_schema_change: options.on_schema_change,
             feed: Some(options.feed.clone()),
             listing: match self.reads_all {
-                true => Listing::Doubted,
+                true => Listing::Distrusted,
                 false => Listing::Trusted,
             },
         }

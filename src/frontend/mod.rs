@@ -13,7 +13,7 @@ use serde_json::Value;
 
 pub use catalog::{Answer, Assumptions, Catalog, Function, Macro, Parser, Question, Table};
 pub use lower::reader_of;
-pub use zoned_casts::veil_zoned_casts;
+pub use zoned_casts::hide_bounds_from_zoned_casts;
 
 use self::first_rows::guard_first_rows;
 use self::lower::{Check, Lowering, OTHER_TYPES, Reads};

@@ -9,8 +9,8 @@ use crate::error::Result;
 use crate::ir::{Col, Columns, Expr, Plan, Rel, Symbols};
 use crate::sql::{list, literal};
 
-/// Veils the dates and times that reach such a cast, so that DuckDB knows no bounds for them.
-pub fn veil_zoned_casts(catalog: &dyn Catalog, plan: &mut Plan) -> Result<()> {
+/// Fences off the dates and times that reach such a cast, so that DuckDB knows no bounds for them.
+pub fn hide_bounds_from_zoned_casts(catalog: &dyn Catalog, plan: &mut Plan) -> Result<()> {
     let is_utc = |zone: String| ["UTC", "Etc/UTC"].contains(&&*zone);
     if !catalog.version().starts_with("v1.5.") || catalog.setting("TimeZone").is_none_or(is_utc) {
         return Ok(());
@@ -46,7 +46,7 @@ pub fn veil_zoned_casts(catalog: &dyn Catalog, plan: &mut Plan) -> Result<()> {
                 *expr = expr.replaced(&mut |part| {
                     part.as_column()
                         .filter(|col| is_temporal(*col))
-                        .map(Expr::veiled)
+                        .map(Expr::fenced)
                 });
             }
         }

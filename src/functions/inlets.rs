@@ -77,7 +77,7 @@ pub fn request(inlet: Inlet, session: &Session, arguments: &Arguments) -> Result
         sequence_by: arguments.names("sequence_by")?,
         delete_when: arguments.text("delete_when")?.map(Into::into),
     };
-    let strategies = [("auto", Listing::Trusted), ("full", Listing::Doubted)];
+    let strategies = [("auto", Listing::Trusted), ("full", Listing::Distrusted)];
     Ok(Request {
         listing: match inlet {
             Inlet::Append => arguments

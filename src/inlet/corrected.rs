@@ -3,7 +3,7 @@
 use crate::error::Result;
 use crate::ir::Trace;
 use crate::physical::Plan;
-use crate::source::{Sources, Status, Survey};
+use crate::source::{Observation, Sources, Status};
 use crate::store::{Corrections, Mode, Writer};
 
 /// The sources of a view that have ever been corrected.
@@ -17,15 +17,15 @@ struct CorrectedSource {
 }
 
 impl Corrected {
-    pub fn among(sources: &Sources, plan: &Plan, survey: &Survey) -> Result<Corrected> {
+    pub fn among(sources: &Sources, plan: &Plan, observed: &Observation) -> Result<Corrected> {
         let only_grew = |status: &Status| match status {
             Status::Changed { change, .. } => change.inserts_only,
             other => matches!(other, Status::Unchanged),
         };
-        let shrunk = survey.statuses.iter().filter(|it| !only_grew(it)).count();
+        let shrunk = observed.statuses.iter().filter(|it| !only_grew(it)).count();
         let mut corrected = Vec::new();
         for (at, source) in plan.symbols.sources.iter().enumerate() {
-            let (Some(table), Some(_)) = (&source.table, &survey.records[at].id) else {
+            let (Some(table), Some(_)) = (&source.table, &observed.records[at].id) else {
                 continue;
             };
             let catalog = sources.catalogs.of(&table.database)?;

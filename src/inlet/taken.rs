@@ -18,7 +18,7 @@ pub enum Listing {
     None,
     Trusted,
     /// It reads all, and keeps a listing for the next run.
-    Doubted,
+    Distrusted,
 }
 
 /// One run over a path or glob.
@@ -82,7 +82,7 @@ impl<'a> Taking<'a> {
         for table in &trickle.file_tables()[..=usize::from(taking.retracts)] {
             is_kept &= session.kind_of(table)?.is_some();
         }
-        taking.scope = if request.listing == Listing::Doubted {
+        taking.scope = if request.listing == Listing::Distrusted {
             Scope::All("strategy is 'full'")
         } else if writer.is_replay() {
             Scope::All("a replay reads every file")

@@ -52,7 +52,7 @@ pub enum Accumulator {
     ExactSum(Col),
     /// The exact sum of products of doubles.
     ExactDot(Col, Col),
-    /// The exact sum of `x`, or of `x * y`, over subtotals that each stand for `n` rows.
+    /// The exact sum of `x`, or of `x * y`, over partial aggregates that each stand for `n` rows.
     Weighed {
         x: Col,
         y: Option<Col>,

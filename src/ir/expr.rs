@@ -55,7 +55,7 @@ pub enum Kind {
     /// A cast to `DATE`.
     Date,
     /// A column whose least and greatest values DuckDB is not to know.
-    Veil,
+    OptimizerFence,
     /// Its operands may read its parameters, which are not columns.
     Lambda,
     /// `a * b`.
@@ -177,13 +177,13 @@ impl Expr {
         }
     }
 
-    pub fn veiled(col: Col) -> Self {
-        Self::listed(Kind::Veil, "TRY(", vec![col.into()], ")")
+    pub fn fenced(col: Col) -> Self {
+        Self::listed(Kind::OptimizerFence, "TRY(", vec![col.into()], ")")
     }
 
-    pub fn unveiled(&self) -> &Self {
+    pub fn unfenced(&self) -> &Self {
         match self.kind() {
-            Some(Kind::Veil) => &self.operands()[0],
+            Some(Kind::OptimizerFence) => &self.operands()[0],
             _ => self,
         }
     }
@@ -260,7 +260,7 @@ impl Expr {
     pub fn is_infallible(&self) -> bool {
         match self.kind() {
             _ if self.is_test() => self.operands().iter().all(Self::is_infallible),
-            None | Some(Kind::Veil) => true,
+            None | Some(Kind::OptimizerFence) => true,
             Some(_) => !self.has_columns(),
         }
     }

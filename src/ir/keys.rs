@@ -141,7 +141,7 @@ impl<'a> Proof<'a> {
                     .filter_map(|it| first_row(rel.input(), it));
                 self.is_unique(rel.input(), &known.iter().copied().chain(numbers).collect())
             }
-            Op::Window { .. } | Op::Top { .. } | Op::Keep => {
+            Op::Window { .. } | Op::Top { .. } | Op::Materialize => {
                 let own = rel.columns.iter().filter(|col| known.contains(col));
                 self.is_unique(rel.input(), &own.copied().collect())
             }

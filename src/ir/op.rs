@@ -69,7 +69,7 @@ pub enum Op {
         count: u64,
     },
     /// Its input, stored: it is read more than once, or must be recomputed.
-    Keep,
+    Materialize,
 
     // The passes leave none of these.
     /// A subquery, CTE or SQL view: a place where the plan may be cut.
@@ -157,7 +157,7 @@ impl Op {
         use Op::*;
         match self {
             Aggregate { .. } | GroupingSets { .. } | Accumulate { .. } => true,
-            Window { .. } | Top { .. } | Keep => true,
+            Window { .. } | Top { .. } | Materialize => true,
             Scan { .. } | Unit(_) | Opaque { .. } => false,
             Map(_) | Expand { .. } | Filter(_) | Join(_) | Match(..) | Union => false,
             Subquery { .. } | Lateral(..) | SetOperation { .. } | Limit { .. } => false,

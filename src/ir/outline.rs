@@ -243,7 +243,7 @@ impl<'a> Outline<'a> {
                 format!("Subquery{}", if *is_reused { ", reused" } else { "" })
             }
             Op::Union => "Union all".into(),
-            Op::Keep => "Keep".into(),
+            Op::Materialize => "Materialize".into(),
         }
     }
 }

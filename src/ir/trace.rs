@@ -78,7 +78,7 @@ impl Symbols {
             Some(key)
         };
         match &rel.op {
-            Op::Filter(_) | Op::Expand { .. } | Op::Keep => {}
+            Op::Filter(_) | Op::Expand { .. } | Op::Materialize => {}
             Op::Map(computed) => {
                 for copies in &mut key {
                     let is_copy =

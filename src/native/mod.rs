@@ -9,13 +9,13 @@ mod fingerprint;
 mod handles;
 mod pattern;
 mod row_set;
-mod tally;
+mod stats_collector;
 mod variant;
 
 pub use block_digest::BLOCK_BITS;
 pub use pattern::compiled_pattern;
 pub use row_set::RowSet;
-pub use tally::{Tally, Totals, Wanted};
+pub use stats_collector::{StatsCollector, Totals, Wanted};
 
 use crate::error::Result;
 use crate::ffi::Registry;
@@ -29,7 +29,7 @@ pub fn register(registry: &Registry) -> Result<()> {
     registry.scalar::<row_set::Add>()?;
     registry.scalar::<row_set::Take>()?;
     registry.scalar::<row_set::Left>()?;
-    registry.scalar::<tally::Note>()?;
+    registry.scalar::<stats_collector::Note>()?;
     registry.aggregate::<exact::Sum>()?;
     registry.aggregate::<exact::Dot>()?;
     registry.scalar::<exact::Add>()?;

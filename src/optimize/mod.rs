@@ -4,22 +4,22 @@ mod accumulators;
 mod clock;
 mod decorrelate;
 mod existence;
-mod filters;
+mod group_top_k;
 mod grouping_sets;
 mod holistic;
-mod keep;
-mod leaders;
 mod left_joins;
 mod limits;
-mod prune;
+mod materialize;
+mod partial_aggregate;
+mod prune_columns;
+mod push_down_filter;
 mod quantifiers;
 mod running;
 mod set_operations;
 mod single_rows;
 mod sizes;
-mod subtotals;
 
-pub use prune::pruned;
+pub use prune_columns::pruned;
 pub use sizes::{GroupSize, Question, Sizes};
 
 use crate::error::Result;
@@ -37,14 +37,14 @@ const PASSES: &[Pass] = &[
     limits::run,
     clock::inline,
     clock::unjoin,
-    keep::run,
-    filters::run,
+    materialize::run,
+    push_down_filter::run,
     // That has moved more conditions into joins.
     clock::unjoin,
     existence::run,
     single_rows::run,
     // An aggregate that nothing reads must not decide how its neighbours are maintained.
-    prune::run,
+    prune_columns::run,
     grouping_sets::accumulate,
 ];
 
@@ -54,8 +54,8 @@ const SIZED_PASSES: &[fn(&Rel, &mut Symbols, &mut Sizes) -> Rel] = &[
     accumulators::run,
     |root, _, _| pruned(root),
     holistic::run,
-    subtotals::run,
-    |root, _, _| leaders::run(root),
+    partial_aggregate::run,
+    |root, _, _| group_top_k::run(root),
 ];
 
 pub fn optimize(mut plan: Plan, sizes: &mut Sizes) -> Result<Plan> {

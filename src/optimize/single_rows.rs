@@ -20,7 +20,7 @@ pub fn run(root: &Rel, symbols: &mut Symbols) -> Result<Rel> {
         if single.len() < WORTH_STORING {
             return None;
         }
-        let row = Rel::new(Op::Join(vec![]), single).under(Op::Keep);
+        let row = Rel::new(Op::Join(vec![]), single).under(Op::Materialize);
         if others.is_empty() {
             return Some(row.filter(conditions.clone()));
         }
@@ -45,6 +45,9 @@ mod tests {
         }
         let rel = run(&Rel::new(Op::Join(vec![]), inputs), symbols).unwrap();
         let totals = "Join(Aggregate(u), Aggregate(u), Aggregate(u))";
-        assert_eq!(shape(symbols, &rel), format!("Join(t, Keep({totals}))"));
+        assert_eq!(
+            shape(symbols, &rel),
+            format!("Join(t, Materialize({totals}))")
+        );
     }
 }

@@ -33,8 +33,8 @@ pub enum Rule {
     Apply,
     /// The change is merged into its groups' accumulators.
     Groups,
-    /// The change is added as subtotals.
-    Subtotals,
+    /// The change is added as partial aggregates.
+    PartialAggregate,
     /// Its one row is computed again from those of other stages.
     Reread,
     /// The changed groups are computed again.
@@ -42,7 +42,7 @@ pub enum Rule {
     /// Each partition carries on from its tail.
     Resume,
     /// New rows are ranked beside each partition's first.
-    Leaders,
+    GroupTopK,
     /// New rows are merged with the kept ones.
     Top,
 }
@@ -77,14 +77,14 @@ fn joins_single_rows(rel: &Rel, symbols: &Symbols) -> bool {
 }
 
 /// Whether a window gives only its first rows, and those alone decide its results.
-fn has_only_leaders(rel: &Rel) -> bool {
+fn has_only_top_k(rel: &Rel) -> bool {
     matches!(&rel.op, Op::Window { calls, .. }
         if calls.iter().any(|(_, call)| call.last_rank.is_some())
             && calls.iter().all(|(_, call)| call.is_rank() && call.order == calls[0].1.order))
 }
 
 /// Whether `root` has one row for each of the window under its maps and filters.
-fn shows_every_leader(root: &Rel) -> bool {
+fn shows_whole_top_k(root: &Rel) -> bool {
     let Op::Window { calls, .. } = &root.core().op else {
         return false;
     };
@@ -133,14 +133,14 @@ impl Plan {
                 Op::Accumulate {
                     form: GroupForm::Partial,
                     ..
-                } => Rule::Subtotals,
+                } => Rule::PartialAggregate,
                 Op::Accumulate { .. } => Rule::Groups,
-                Op::Window { .. } if has_only_leaders(rel) => Rule::Leaders,
+                Op::Window { .. } if has_only_top_k(rel) => Rule::GroupTopK,
                 Op::Window { .. } if state.tail.is_some() => Rule::Resume,
                 Op::Aggregate { .. } | Op::Window { .. } => Rule::Refold,
                 Op::Top { .. } => Rule::Top,
-                Op::Keep if joins_single_rows(rel.input(), &plan.symbols) => Rule::Reread,
-                Op::Keep => Rule::Apply,
+                Op::Materialize if joins_single_rows(rel.input(), &plan.symbols) => Rule::Reread,
+                Op::Materialize => Rule::Apply,
                 ref op => unreachable!("{op:?} keeps no state"),
             };
             let is_last = plan.root.core().id() == rel.id()
@@ -151,7 +151,7 @@ impl Plan {
                     Rule::Refold | Rule::Resume => {
                         state.move_into_view(rel.op.keys(), &plan, &columns)
                     }
-                    Rule::Leaders if shows_every_leader(&plan.root) => {
+                    Rule::GroupTopK if shows_whole_top_k(&plan.root) => {
                         state.move_into_view(&rel.input().columns, &plan, &columns)
                     }
                     Rule::Top if only_maps(&plan.root) => {

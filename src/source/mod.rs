@@ -3,14 +3,14 @@
 mod clock;
 mod compared;
 mod mirrored;
+mod observe;
 mod placed;
-mod survey;
 mod trickle;
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
-pub use survey::Survey;
+pub use observe::Observation;
 
 use crate::delta::Change;
 use crate::error::{Error, Result};
@@ -91,7 +91,7 @@ impl Status {
     }
 }
 
-/// What a survey may do to mirrors.
+/// What observing a source may do to mirrors.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {
     /// Nothing: the database may be read-only.
@@ -117,7 +117,7 @@ pub struct Sources<'a> {
     contents: RefCell<HashMap<(String, Settings), String>>,
     /// By database.
     mirrors: RefCell<HashMap<String, mirrored::Mirrors>>,
-    has_surveyed: Cell<bool>,
+    has_observed: Cell<bool>,
     /// Whether a mirror takes in only the columns of the view that is running.
     pub reads_alone: Cell<bool>,
 }
@@ -129,7 +129,7 @@ impl<'a> Sources<'a> {
             catalogs: Catalogs::new(session),
             contents: RefCell::default(),
             mirrors: RefCell::default(),
-            has_surveyed: Cell::new(false),
+            has_observed: Cell::new(false),
             reads_alone: Cell::new(false),
         }
     }

@@ -1,15 +1,15 @@
 //! SQL building. The only place that quotes.
 
 mod column;
+mod column_stats;
 mod scale;
-mod spread;
 pub mod zset;
 
 use std::fmt;
 
 pub use column::Column;
+pub use column_stats::ColumnStats;
 pub use scale::{is_all_large, large};
-pub use spread::Spread;
 
 /// Columns with this prefix are bookkeeping, never data.
 const RESERVED_PREFIX: &str = "_duckstring_";

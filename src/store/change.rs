@@ -2,9 +2,9 @@
 
 use super::table::{Checksum, Table};
 use crate::error::{Result, bail};
-use crate::native::{Tally, Totals, Wanted};
+use crate::native::{StatsCollector, Totals, Wanted};
 use crate::session::Scratch;
-use crate::sql::{Column, Spread, WEIGHT, find, list, names, zset};
+use crate::sql::{Column, ColumnStats, WEIGHT, find, list, names, zset};
 
 /// Fingerprints are held outside DuckDB's buffer manager, in at most this part of `memory_limit`.
 pub(super) const MEMORY_DIVISOR: u64 = 4;
@@ -27,7 +27,7 @@ pub struct Summary {
     /// Whether a row has a weight above 1, or a key is added more than once.
     pub(super) repeats: bool,
     /// One for each of the table's columns.
-    pub spreads: Vec<Spread>,
+    pub column_stats: Vec<ColumnStats>,
 }
 
 impl Summary {
@@ -42,14 +42,14 @@ impl Summary {
 
 /// What is to be found out about a change, beyond its sums.
 #[derive(Clone, Copy)]
-pub(super) struct Scrutiny {
+pub(super) struct Checks {
     /// `updated`, and keys that repeat.
     pub keys: bool,
     /// Whether some rows cancel, which they then do.
     pub netting: bool,
 }
 
-impl Scrutiny {
+impl Checks {
     pub fn of_keys(keys: bool) -> Self {
         Self {
             keys,
@@ -64,11 +64,11 @@ impl Table<'_> {
         &self,
         name: String,
         select: &str,
-        scrutiny: Scrutiny,
+        checks: Checks,
     ) -> Result<StoredChange> {
-        let tally = self.tally(scrutiny)?;
-        let rows = tally.over(&self.columns, &format!("({select})"));
-        self.settled(self.session.scratch_as(name, &rows)?, tally, scrutiny)
+        let collector = self.collector(checks)?;
+        let rows = collector.over(&self.columns, &format!("({select})"));
+        self.settled(self.session.scratch_as(name, &rows)?, collector, checks)
     }
 
     /// [`Self::store_change`] for a consolidated Z-set that has the table's types.
@@ -78,60 +78,65 @@ impl Table<'_> {
         select: &str,
         by_key: bool,
     ) -> Result<StoredChange> {
-        let tally = self.tally(Scrutiny::of_keys(by_key))?;
-        let rows = tally.over(&self.columns, &format!("({select})"));
+        let collector = self.collector(Checks::of_keys(by_key))?;
+        let rows = collector.over(&self.columns, &format!("({select})"));
         let table = self.session.scratch_as(name, &rows)?;
-        let summary = self.summary(&table.name, tally.totals(), by_key)?;
+        let summary = self.summary(&table.name, collector.totals(), by_key)?;
         Ok(StoredChange { table, summary })
     }
 
-    /// The change in `table`, all of whose rows have passed through `tally`.
-    fn settled(&self, table: Scratch, tally: Tally, scrutiny: Scrutiny) -> Result<StoredChange> {
-        let totals = tally.totals();
+    /// The change in `table`, all of whose rows have passed through `collector`.
+    fn settled(
+        &self,
+        table: Scratch,
+        collector: StatsCollector,
+        checks: Checks,
+    ) -> Result<StoredChange> {
+        let totals = collector.totals();
         let may_net = totals.removed > 0 && totals.pairs.is_none_or(|pairs| pairs.may_net);
         let rows = match self.recast(&table)? {
             Some(rows) => rows,
-            None if scrutiny.netting && may_net => table.name,
+            None if checks.netting && may_net => table.name,
             None => {
-                let summary = self.summary(&table.name, totals, scrutiny.keys)?;
+                let summary = self.summary(&table.name, totals, checks.keys)?;
                 return Ok(StoredChange { table, summary });
             }
         };
         let net = zset::consolidate(&self.columns, &rows);
-        self.store_as_is(self.session.scratch_prefix(), &net, scrutiny.keys)
+        self.store_as_is(self.session.scratch_prefix(), &net, checks.keys)
     }
 
     /// A consolidated Z-set that is already stored.
     pub(super) fn adopt_change(&self, table: &Scratch, by_key: bool) -> Result<StoredChange> {
-        let scrutiny = Scrutiny::of_keys(by_key);
-        self.settled(table.clone(), self.read(&table.name, scrutiny)?, scrutiny)
+        let checks = Checks::of_keys(by_key);
+        self.settled(table.clone(), self.read(&table.name, checks)?, checks)
     }
 
     /// `relation` has exactly the table's types. `by_key` finds `updated` and repeated keys.
     pub(super) fn summarize(&self, relation: &str, by_key: bool) -> Result<Summary> {
-        let tally = self.read(relation, Scrutiny::of_keys(by_key))?;
-        self.summary(relation, tally.totals(), by_key)
+        let collector = self.read(relation, Checks::of_keys(by_key))?;
+        self.summary(relation, collector.totals(), by_key)
     }
 
-    fn read(&self, relation: &str, scrutiny: Scrutiny) -> Result<Tally> {
-        let tally = self.tally(scrutiny)?;
-        let rows = tally.over(&self.columns, relation);
+    fn read(&self, relation: &str, checks: Checks) -> Result<StatsCollector> {
+        let collector = self.collector(checks)?;
+        let rows = collector.over(&self.columns, relation);
         self.session
             .query(&format!("SELECT system.main.max({WEIGHT}) FROM ({rows})"))?;
-        Ok(tally)
+        Ok(collector)
     }
 
-    pub(super) fn tally(&self, scrutiny: Scrutiny) -> Result<Tally> {
-        let by_key = scrutiny.keys && self.has_exact_key();
+    pub(super) fn collector(&self, checks: Checks) -> Result<StatsCollector> {
+        let by_key = checks.keys && self.has_exact_key();
         let key = self.key.iter().filter(|_| by_key);
         let key = key.filter_map(|part| self.columns.iter().position(|it| it == part));
         let budget = self.session.memory_limit() / MEMORY_DIVISOR;
         let wanted = Wanted {
             ranges: self.session.needs_ranges(),
             checksum: true,
-            pairs: (by_key || scrutiny.netting).then(|| (key.collect(), budget)),
+            pairs: (by_key || checks.netting).then(|| (key.collect(), budget)),
         };
-        Tally::new(&self.columns, wanted)
+        StatsCollector::new(&self.columns, wanted)
     }
 
     /// Whether it has a key whose values are equal in SQL only if they are stored alike.
@@ -166,7 +171,7 @@ impl Table<'_> {
             updated,
             checksum: Checksum(totals.checksum),
             repeats: repeats || totals.has_copies,
-            spreads: totals.spreads,
+            column_stats: totals.column_stats,
         })
     }
 

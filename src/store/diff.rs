@@ -3,7 +3,7 @@
 use super::change::MEMORY_DIVISOR;
 use super::table::{Checksum, Table};
 use crate::error::Result;
-use crate::native::{RowSet, Tally};
+use crate::native::{RowSet, StatsCollector};
 use crate::sql::{WEIGHT, find, list, names, zset};
 
 impl Table<'_> {
@@ -41,12 +41,12 @@ impl Table<'_> {
         &self,
         select: &str,
         set: RowSet,
-        tally: &Tally,
+        collector: &StatsCollector,
         mut write: impl FnMut(&str) -> Result<u64>,
     ) -> Result<u64> {
         let (handle, columns) = (set.handle(), &self.columns);
         let mut write = |rows: &str, weight| {
-            write(&tally.over(
+            write(&collector.over(
                 columns,
                 &format!("({})", zset::weighted(columns, rows, weight)),
             ))

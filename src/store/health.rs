@@ -1,6 +1,6 @@
 //! Notices what was done to a Trickle behind our back.
 
-use super::import::Doubt;
+use super::import::Invalidated;
 use super::table::{Checksum, Table, same_columns};
 use super::window::History;
 use super::{Mode, Trickle};
@@ -33,7 +33,7 @@ impl Trickle {
         if self.mode == Mode::Merge && session.kind_of(&self.log())?.is_none() {
             return Ok(Health::Altered("its changelog was dropped by hand".into()));
         }
-        if self.doubt == Some(Doubt::Rows) {
+        if self.doubt == Some(Invalidated::Rows) {
             return Ok(Health::Altered(
                 "an export changed some of its values".into(),
             ));

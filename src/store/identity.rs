@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use super::import::{self, Harm};
+use super::import::{self, Damage};
 use super::objects::{SCHEMA, hidden};
 use super::table::{Table, same_columns};
 use super::{Mode, Trickle};
@@ -24,7 +24,7 @@ static FOUND: Mutex<BTreeMap<(u64, u64, String), Finding>> = Mutex::new(BTreeMap
 struct Finding {
     /// The table's name and oid, unless it is gone.
     table: Option<(String, u64)>,
-    harm: Harm,
+    damage: Damage,
     /// In a database that is imported or of format 1, the one catalog serial at which this holds.
     only_at: Option<i64>,
 }
@@ -156,7 +156,7 @@ fn search(
         if !is_format_1 && !has_comment {
             let mut imported = trickle.clone();
             imported.take_finding(&finding);
-            finding.harm = import::assess(session, &imported)?;
+            finding.damage = import::assess(session, &imported)?;
         }
         Ok(finding)
     };
@@ -212,6 +212,6 @@ impl Trickle {
                 self.former_name = Some(std::mem::replace(&mut self.name, name.clone()))
             }
         }
-        finding.harm.apply(self);
+        finding.damage.apply(self);
     }
 }

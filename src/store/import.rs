@@ -27,7 +27,7 @@ const INEXACT: [&str; 9] = [
 /// What a Trickle's next run has to rebuild.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Doubt {
+pub(super) enum Invalidated {
     Rows,
     State,
     /// Its state may hold something of rows that were erased.
@@ -35,12 +35,12 @@ pub(super) enum Doubt {
 }
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Harm {
-    doubt: Option<Doubt>,
+pub(super) struct Damage {
+    doubt: Option<Invalidated>,
     is_log_in_doubt: bool,
 }
 
-impl Harm {
+impl Damage {
     pub fn apply(self, trickle: &mut Trickle) {
         trickle.doubt = trickle.doubt.or(self.doubt);
         if self.is_log_in_doubt {
@@ -53,15 +53,15 @@ impl Harm {
 impl Trickle {
     /// Has a view's next run build its stages afresh.
     pub fn doubt_state_after_erasure(&mut self) {
-        self.doubt = self.doubt.or(Some(Doubt::Erased));
+        self.doubt = self.doubt.or(Some(Invalidated::Erased));
     }
 
     /// Why a view's stages cannot be built on, if an import or an erasure has left them so.
     pub fn why_state_is_in_doubt(&self) -> Option<String> {
         match self.doubt? {
-            Doubt::Rows => None,
-            Doubt::State => Some("an export may have changed values in its state".into()),
-            Doubt::Erased => Some("rows were erased upstream of it".into()),
+            Invalidated::Rows => None,
+            Invalidated::State => Some("an export may have changed values in its state".into()),
+            Invalidated::Erased => Some("rows were erased upstream of it".into()),
         }
     }
 }
@@ -75,13 +75,13 @@ pub(super) fn seal(session: &Session, database: &str) -> Result<()> {
         .map(drop)
 }
 
-pub(super) fn assess(session: &Session, trickle: &Trickle) -> Result<Harm> {
-    let mut harm = Harm::default();
+pub(super) fn assess(session: &Session, trickle: &Trickle) -> Result<Damage> {
+    let mut damage = Damage::default();
     if trickle.check(session)? != Health::Intact {
-        return Ok(harm);
+        return Ok(damage);
     } else if trickle.check_contents(session)? != Health::Intact {
-        harm.doubt = Some(Doubt::Rows);
-        return Ok(harm);
+        damage.doubt = Some(Invalidated::Rows);
+        return Ok(damage);
     }
     let runs = hidden(&trickle.database, "runs");
     let kept = session.query_row(&format!(
@@ -96,17 +96,17 @@ pub(super) fn assess(session: &Session, trickle: &Trickle) -> Result<Harm> {
         let sql = format!("SELECT 1 FROM {table} WHERE {} LIMIT 1", any(signs));
         Ok(!session.query(&sql)?.is_empty())
     };
-    harm.is_log_in_doubt = trickle.mode == Mode::Merge && is_in_doubt(&trickle.log())?;
+    damage.is_log_in_doubt = trickle.mode == Mode::Merge && is_in_doubt(&trickle.log())?;
     let stages = trickle.view.iter().flat_map(|view| &view.stages);
     for table in stages
         .map(|stage| hidden(&trickle.database, stage))
         .chain([trickle.surplus()])
     {
         if is_in_doubt(&table)? {
-            harm.doubt = Some(Doubt::State);
+            damage.doubt = Some(Invalidated::State);
         }
     }
-    Ok(harm)
+    Ok(damage)
 }
 
 /// A condition that holds for each value that may have been another before the export.

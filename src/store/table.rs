@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::change::{StoredChange, Summary};
 use crate::error::{Error, Result, bail};
 use crate::session::{Row, Scratch, Session};
-use crate::sql::{Column, Spread, WEIGHT, all, find, list, names, shown, zset};
+use crate::sql::{Column, ColumnStats, WEIGHT, all, find, list, names, shown, zset};
 
 /// Applies a consolidated Z-set. An empty `key` is a bag; any other is trusted to stay unique.
 pub fn apply(
@@ -210,14 +210,14 @@ impl<'a> Table<'a> {
         }
     }
 
-    fn spread<'s>(&self, summary: &'s Summary, column: &Column) -> &'s Spread {
+    fn stats<'s>(&self, summary: &'s Summary, column: &Column) -> &'s ColumnStats {
         let at = self.columns.iter().position(|own| own == column);
-        &summary.spreads[at.expect("it is matched on its own columns")]
+        &summary.column_stats[at.expect("it is matched on its own columns")]
     }
 
     /// Plain `=` lets DuckDB skip row groups, so it is used wherever there is no NULL.
     fn equal(&self, summary: &Summary, column: &Column) -> String {
-        let equals = match self.spread(summary, column).has_null || column.is_nested() {
+        let equals = match self.stats(summary, column).has_null || column.is_nested() {
             true => "IS NOT DISTINCT FROM",
             false => "=",
         };
@@ -272,7 +272,7 @@ impl<'a> Table<'a> {
         let leading = self.cluster.first().or(self.unique().first());
         let leading = leading.unwrap_or(&self.columns[0]);
         let ranges = self
-            .spread(summary, leading)
+            .stats(summary, leading)
             .clusters(leading, summary.removed);
         if ranges.is_empty() {
             return vec![matching];
@@ -283,7 +283,7 @@ impl<'a> Table<'a> {
 
     /// A condition on one column of a bag, which spares the scan hashing all of them in most rows.
     fn sieve(&self, delta: &str, summary: &Summary) -> Option<String> {
-        let is_plain = |it: &&Column| !it.is_nested() && !self.spread(summary, it).has_null;
+        let is_plain = |it: &&Column| !it.is_nested() && !self.stats(summary, it).has_null;
         let name = self.columns.iter().find(is_plain)?.quoted();
         (self.unique().is_empty() && self.columns.len() > 2)
             .then(|| format!("t.{name} IN (SELECT {name} FROM {delta} WHERE {WEIGHT} < 0)"))

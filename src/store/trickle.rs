@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::audit::Sealed;
-use super::import::Doubt;
+use super::import::Invalidated;
 use super::position::Progress;
 use super::rewrite::Baseline;
 use super::table::Checksum;
@@ -85,7 +85,7 @@ pub struct Trickle {
     pub(super) has_surplus: bool,
     pub(super) progress: Progress,
     #[serde(default)]
-    pub(super) doubt: Option<Doubt>,
+    pub(super) doubt: Option<Invalidated>,
     /// The freshness at which each edit by hand was taken in, in order.
     #[serde(default)]
     pub edits: Vec<Freshness>,

@@ -4,7 +4,7 @@
 use super::definition::{Definition, Options, Record};
 use super::dependants::refuse_reading_itself;
 use super::order::Order;
-use super::retry::Setbacks;
+use super::retry::Failures;
 use super::run::{RunOptions, Runner};
 use crate::error::{Result, bail};
 use crate::follow;
@@ -107,22 +107,22 @@ pub fn refresh(
 }
 
 /// Runs `work`, which returns the database it wrote. A failed statement ends DuckDB's transaction,
-/// so each new setback starts it again.
+/// so each new failure starts it again.
 pub fn transaction(
     session: &Session,
     options: &RunOptions,
     work: &dyn Fn(&mut Runner) -> Result<String>,
 ) -> Result<Vec<Report>> {
-    let (callers, mut setbacks) = (session.settings(), Setbacks::new());
+    let (callers, mut failures) = (session.settings(), Failures::new());
     loop {
-        let known = setbacks.len();
+        let known = failures.len();
         let result = session.write(|| {
-            let mut runner = Runner::new(session, options, &mut setbacks);
+            let mut runner = Runner::new(session, options, &mut failures);
             let database = work(&mut runner)?;
             runner.sources.catalogs.of(&database)?.flush(session)?;
             Ok(runner.reports)
         });
-        if result.is_ok() || setbacks.len() == known {
+        if result.is_ok() || failures.len() == known {
             return result;
         }
         session.apply(&callers)?;

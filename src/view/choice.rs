@@ -6,10 +6,10 @@ use super::compile::Compiled;
 use super::cost::{Costs, Run};
 use super::definition::{Definition, Record, StrategyOption};
 use super::weigh::{Way, weigh};
-use crate::delta::{Advice, Change, Work};
+use crate::delta::{Change, Hints, Work};
 use crate::error::Result;
 use crate::ir::SourceId;
-use crate::source::{Access, Sources, Status, Survey};
+use crate::source::{Access, Observation, Sources, Status};
 use crate::sql::{WEIGHT, large, zset};
 use crate::store::{Catalogs, Health, Mode, Trickle, hidden};
 
@@ -24,7 +24,7 @@ pub struct Choice {
     pub work: Option<Work>,
     /// Why everything is computed, or why not. None is given for a first run.
     pub reason: Option<String>,
-    pub advice: Advice,
+    pub hints: Hints,
     /// The share of each source that has changed, if all are known.
     pub shares: Option<Vec<f64>>,
 }
@@ -45,7 +45,7 @@ pub struct Situation<'a> {
     definition: &'a Definition,
     compiled: &'a Compiled,
     last: Option<(&'a Trickle, &'a str, Record)>,
-    pub survey: Survey,
+    pub observed: Observation,
     pub costs: Costs,
 }
 
@@ -68,14 +68,14 @@ impl<'a> Situation<'a> {
         let contents = last
             .as_ref()
             .map_or(&[][..], |(.., record)| &record.fingerprints);
-        let survey = sources.survey(&compiled.plan, database, access, records, contents)?;
+        let observed = sources.observe(&compiled.plan, database, access, records, contents)?;
         let costs = view.and_then(|view| Some(&view.view.as_ref()?.costs));
         Ok(Self {
             catalogs: &sources.catalogs,
             definition,
             compiled,
             last,
-            survey,
+            observed,
             costs: costs
                 .and_then(|costs| Costs::deserialize(costs).ok())
                 .unwrap_or_default(),
@@ -96,8 +96,8 @@ impl<'a> Situation<'a> {
         }
         let switches_on_size = strategy == StrategyOption::Auto && !plan.is_recomputed_whole();
         let (mut changes, mut too_large, mut changed_rows) = (vec![], None, 0);
-        let mut shares = vec![0.0; self.survey.statuses.len()];
-        for (at, status) in self.survey.statuses.iter().enumerate() {
+        let mut shares = vec![0.0; self.observed.statuses.len()];
+        for (at, status) in self.observed.statuses.iter().enumerate() {
             changes.push(match status {
                 Status::Replaced(reason) | Status::Severed(reason) | Status::Altered(reason) => {
                     let obstacle = plan.obstacles().find(|_| plan.is_recomputed_whole());
@@ -123,7 +123,7 @@ impl<'a> Situation<'a> {
                 Status::Changed { .. } | Status::Unchanged => None,
             });
         }
-        if self.survey.is_idle() && !plan.is_volatile() {
+        if self.observed.is_idle() && !plan.is_volatile() {
             return Ok(Choice::default());
         }
         let (way, reason) = match too_large {
@@ -131,7 +131,7 @@ impl<'a> Situation<'a> {
                 let run = Run {
                     plan,
                     shares: &shares,
-                    input_rows: self.survey.rows,
+                    input_rows: self.observed.rows,
                     is_logged: !self.definition.options.is_unlogged,
                 };
                 weigh(&self.costs.estimates(&run), too_large)
@@ -139,23 +139,23 @@ impl<'a> Situation<'a> {
             Some(reason) => (Way::Recompute, Some(reason)),
             None => (Way::Maintain(Default::default()), None),
         };
-        let mut advice = Advice {
+        let mut hints = Hints {
             changed_rows,
-            stage_rows: self.costs.stage_rows(plan, self.survey.rows),
+            stage_rows: self.costs.stage_rows(plan, self.observed.rows),
             is_due_for_upkeep: self.own_writes().is_multiple_of(large(UPKEEP_EVERY).max(1)),
-            ..Advice::default()
+            ..Hints::default()
         };
         let work = match way {
             Way::Recompute => Work::Refill,
             Way::Maintain(recomputed) => {
-                advice.recomputed = recomputed;
+                hints.recomputed = recomputed;
                 Work::Maintain(changes)
             }
         };
         Ok(Choice {
             work: Some(work),
             reason,
-            advice,
+            hints,
             shares: Some(shares),
         })
     }
@@ -163,8 +163,8 @@ impl<'a> Situation<'a> {
     fn can_estimate(&self) -> bool {
         let own_rows = self.last.as_ref().map_or(0, |(view, ..)| view.rows);
         !self.definition.options.obeys_p()
-            && self.survey.rows.max(own_rows) >= WORTH_ESTIMATING
-            && self.costs.fits(&self.compiled.plan, self.survey.rows)
+            && self.observed.rows.max(own_rows) >= WORTH_ESTIMATING
+            && self.costs.fits(&self.compiled.plan, self.observed.rows)
     }
 
     fn own_writes(&self) -> u64 {
@@ -192,7 +192,7 @@ impl<'a> Situation<'a> {
             return Ok(Some(how));
         }
         let (mut altered, mut severed) = (None, None);
-        for status in self.survey.statuses.iter().rev() {
+        for status in self.observed.statuses.iter().rev() {
             match status {
                 Status::Altered(reason) => altered = Some(reason.clone()),
                 Status::Severed(reason) => severed = Some(reason.clone()),

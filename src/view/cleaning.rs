@@ -8,7 +8,7 @@ use super::definition::Definition;
 use super::provenance::keeps_rows;
 use super::run::Runner;
 use super::tables::tables;
-use crate::delta::{Action, Advice, Refresh, Step, Work};
+use crate::delta::{Action, Hints, Refresh, Step, Work};
 use crate::error::{Result, bail};
 use crate::ir::{MatchKind, Op, Rel};
 use crate::sql::{Column, find, join};
@@ -232,7 +232,7 @@ fn derivable(
         });
     }
     let tables = tables(plan, view, versions, session.scratch_prefix());
-    let steps = Refresh::new(plan, &tables, &Work::Refill, &Advice::default()).steps();
+    let steps = Refresh::new(plan, &tables, &Work::Refill, &Hints::default()).steps();
     if let [
         Step {
             action: Action::WriteRows { select },

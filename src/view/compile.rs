@@ -9,7 +9,7 @@ use serde_json::json;
 use super::definition::{Definition, StrategyOption};
 use super::signature::Signature;
 use crate::error::{Cause, Result, no_rule, or_no_rule};
-use crate::frontend::{Accepted, Assumptions, Catalog, veil_zoned_casts};
+use crate::frontend::{Accepted, Assumptions, Catalog, hide_bounds_from_zoned_casts};
 use crate::lookup::{Builtins, Lookup};
 use crate::optimize::{Question, Sizes, optimize};
 use crate::session::{Settings, lock};
@@ -92,7 +92,7 @@ fn compile(
     let cut = |plan, columns: &[Column], answers: &[bool]| {
         let mut sizes = Sizes::new(answers);
         let mut plan = optimize(plan, &mut sizes)?;
-        veil_zoned_casts(catalog, &mut plan)?;
+        hide_bounds_from_zoned_casts(catalog, &mut plan)?;
         Ok((
             physical::Plan::cut(plan, columns.into(), equals_query),
             sizes.open,

@@ -4,7 +4,7 @@ use super::compile::{Compiled, compiled};
 use super::definition::Definition;
 use super::tables::tables;
 use super::tree;
-use crate::delta::{Advice, Change, Refresh, Work};
+use crate::delta::{Change, Hints, Refresh, Work};
 use crate::error::Result;
 use crate::ir::{Notation, Origin, Outline, Source, Tick};
 use crate::physical::Plan;
@@ -197,7 +197,7 @@ fn steps(
         .iter()
         .map(|source| source.relation.clone());
     let tables = tables(plan, view, states.collect(), "step_".into());
-    let steps = Refresh::new(plan, &tables, &work, &Advice::default()).steps();
+    let steps = Refresh::new(plan, &tables, &work, &Hints::default()).steps();
     [heading.into()]
         .into_iter()
         .chain(steps.iter().map(ToString::to_string))

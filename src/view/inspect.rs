@@ -83,9 +83,9 @@ fn lag(
         Access::Look,
     )?;
     Ok(
-        if situation.survey.has_news() || situation.why_state_is_void()?.is_some() {
+        if situation.observed.has_news() || situation.why_state_is_void()?.is_some() {
             Lag::Stale
-        } else if situation.survey.is_idle() {
+        } else if situation.observed.is_idle() {
             Lag::None
         } else {
             Lag::TimeOfDay

@@ -7,7 +7,7 @@ use crate::error::{Cause, Error};
 use crate::sql::TableName;
 
 /// What failed for a view in an earlier attempt of this call, with DuckDB's message.
-pub type Setbacks = Vec<(TableName, Failed, String)>;
+pub type Failures = Vec<(TableName, Failed, String)>;
 
 /// DuckDB may evaluate an expression of ours on a row that the user's own query never gets to. If
 /// the next way succeeds, that was so; if not, its error is the user's.
@@ -22,17 +22,17 @@ pub enum Failed {
 }
 
 /// Notes a source's failure to be read, unless it has failed before.
-pub fn note_unread(setbacks: &mut Setbacks, table: &TableName, error: Error) -> Error {
+pub fn note_unread(failures: &mut Failures, table: &TableName, error: Error) -> Error {
     let is_known = |(view, what, _): &(_, _, _)| view == table && *what == Failed::Reading;
-    if error.cause == Cause::Value && !setbacks.iter().any(is_known) {
-        setbacks.push((table.clone(), Failed::Reading, String::new()));
+    if error.cause == Cause::Value && !failures.iter().any(is_known) {
+        failures.push((table.clone(), Failed::Reading, String::new()));
     }
     error
 }
 
 /// Notes a failure that another way of running the view may avoid, if the caller allows one.
-pub fn note_setback(
-    setbacks: &mut Setbacks,
+pub fn note_failure(
+    failures: &mut Failures,
     table: &TableName,
     compiled: &Compiled,
     work: &Work,
@@ -50,7 +50,7 @@ pub fn note_setback(
         let hint = "if the query runs by itself, strategy := 'auto' recomputes it";
         return Error::new(format!("{}; {hint}", error.message));
     }
-    setbacks.push((
+    failures.push((
         table.clone(),
         failed,
         error.message.lines().next().unwrap_or_default().into(),

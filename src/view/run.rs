@@ -1,4 +1,4 @@
-//! Runs one view: surveys its sources, chooses the work, has it done, and records the run.
+//! Runs one view: observes its sources, chooses the work, has it done, and records the run.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -7,7 +7,7 @@ use super::choice::{Choice, Situation};
 use super::compile::{Compiled, compiled};
 use super::cost::{Costs, Run};
 use super::definition::{Definition, Record, StrategyOption};
-use super::retry::{Failed, Setbacks, note_setback, note_unread};
+use super::retry::{Failed, Failures, note_failure, note_unread};
 use super::sizing::{LARGE_ROWS, resize};
 use super::tables::{state_tables, tables};
 use crate::delta::{Carryover, Refresh, Work};
@@ -35,16 +35,16 @@ pub struct RunOptions {
 pub struct Runner<'a> {
     pub sources: Sources<'a>,
     options: &'a RunOptions,
-    setbacks: &'a mut Setbacks,
+    failures: &'a mut Failures,
     pub reports: Vec<Report>,
 }
 
 impl<'a> Runner<'a> {
-    pub fn new(session: &'a Session, options: &'a RunOptions, setbacks: &'a mut Setbacks) -> Self {
+    pub fn new(session: &'a Session, options: &'a RunOptions, failures: &'a mut Failures) -> Self {
         Self {
             sources: Sources::new(session),
             options,
-            setbacks,
+            failures,
             reports: vec![],
         }
     }
@@ -66,7 +66,7 @@ impl<'a> Runner<'a> {
                 inlet.kind()
             );
         }
-        if let Some(message) = self.setback(table, Failed::Computing) {
+        if let Some(message) = self.failure(table, Failed::Computing) {
             definition.fallback = Some(format!(
                 "it runs as written until it is defined again, since the form in which it would be maintained failed ({message})"
             ));
@@ -92,7 +92,7 @@ impl<'a> Runner<'a> {
         if view.is_none() {
             refuse_unusable_name(session, table, self.options.on_existing)?;
         }
-        let reads_alone = self.setback(table, Failed::Reading).is_some();
+        let reads_alone = self.failure(table, Failed::Reading).is_some();
         self.sources.reads_alone.set(reads_alone);
         let situation = Situation::new(
             &self.sources,
@@ -105,9 +105,9 @@ impl<'a> Runner<'a> {
                 _ => Access::CatchUp,
             },
         )
-        .map_err(|error| note_unread(self.setbacks, table, error))?;
+        .map_err(|error| note_unread(self.failures, table, error))?;
         let mut choice = situation.choose(strategy)?;
-        if let Some(message) = self.setback(table, Failed::Maintaining)
+        if let Some(message) = self.failure(table, Failed::Maintaining)
             && matches!(choice.work, Some(Work::Maintain(_)))
         {
             let reason =
@@ -115,16 +115,18 @@ impl<'a> Runner<'a> {
             choice = Choice::whole(Work::Refill, reason);
         }
 
-        let corrected = Corrected::among(&self.sources, &compiled.plan, &situation.survey)?;
+        let corrected = Corrected::among(&self.sources, &compiled.plan, &situation.observed)?;
         let Situation {
-            survey, mut costs, ..
+            observed,
+            mut costs,
+            ..
         } = situation;
         // What the passes go by is measured again once the data has grown.
-        let has_grown = survey.rows > 2 * costs.input_rows;
+        let has_grown = observed.rows > 2 * costs.input_rows;
         if matches!(
             (&choice.work, has_grown),
             (Some(Work::Create), _) | (Some(Work::Refill), true)
-        ) && survey.rows >= large(LARGE_ROWS)
+        ) && observed.rows >= large(LARGE_ROWS)
         {
             let before = std::mem::replace(&mut compiled, resize(catalogs, &mut definition)?);
             if compiled.signature != before.signature {
@@ -151,7 +153,7 @@ impl<'a> Runner<'a> {
         let tables = tables(
             plan,
             writer.trickle(),
-            survey.states,
+            observed.states,
             session.scratch_prefix(),
         );
         let stages = state_tables(plan, writer.trickle());
@@ -163,28 +165,26 @@ impl<'a> Runner<'a> {
                     _ => "computing",
                 };
                 session.log(|| format!("{}: {verb} it", table.name))?;
-                let refresh = Refresh::new(plan, &tables, work, &choice.advice);
+                let refresh = Refresh::new(plan, &tables, work, &choice.hints);
                 let done = session
                     .scoped(|| crate::exec::run(session, refresh, &mut writer, &plan.columns));
                 let note =
-                    |error| note_setback(self.setbacks, table, &compiled, work, strategy, error);
+                    |error| note_failure(self.failures, table, &compiled, work, strategy, error);
                 let (carryover, steps) = done.map_err(note)?;
                 let run = Run {
                     plan,
                     shares: choice.shares.as_deref().unwrap_or_default(),
-                    input_rows: survey.rows,
+                    input_rows: observed.rows,
                     is_logged: !definition.options.is_unlogged,
                 };
                 match work {
                     Work::Create => costs = Costs::of_build(&run, &steps),
-                    Work::Refill if has_grown || !costs.fits(plan, survey.rows) => {
+                    Work::Refill if has_grown || !costs.fits(plan, observed.rows) => {
                         costs = Costs::of_build(&run, &steps)
                     }
-                    _ if choice.shares.is_none() || !costs.fits(plan, survey.rows) => {}
+                    _ if choice.shares.is_none() || !costs.fits(plan, observed.rows) => {}
                     Work::Refill => costs.learn(&run, &steps, |_| true),
-                    _ => costs.learn(&run, &steps, |at| {
-                        choice.advice.recomputed.contains_key(&at)
-                    }),
+                    _ => costs.learn(&run, &steps, |at| choice.hints.recomputed.contains_key(&at)),
                 }
                 writer.set_steps(steps);
                 match work {
@@ -205,7 +205,7 @@ impl<'a> Runner<'a> {
             options: definition.options,
             settings: settings.relative_to(&table.database),
             signature: compiled.signature.clone(),
-            fingerprints: survey.contents,
+            fingerprints: observed.contents,
             sizes: definition.sizes,
             builtins: compiled.builtins.clone(),
             accepted: compiled.accepted.clone(),
@@ -216,7 +216,7 @@ impl<'a> Runner<'a> {
         };
         let record = ViewRecord {
             definition: definition.query,
-            sources: survey.records,
+            sources: observed.records,
             stages,
             state: json(record)?,
             costs: json(costs)?,
@@ -233,9 +233,9 @@ impl<'a> Runner<'a> {
         Ok(())
     }
 
-    fn setback(&self, table: &TableName, failed: Failed) -> Option<&String> {
+    fn failure(&self, table: &TableName, failed: Failed) -> Option<&String> {
         let found = self
-            .setbacks
+            .failures
             .iter()
             .find(|(view, what, _)| view == table && *what == failed);
         found.map(|(.., message)| message)

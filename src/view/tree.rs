@@ -177,7 +177,7 @@ impl Tree<'_> {
             Op::Accumulate {
                 form: GroupForm::Partial,
                 ..
-            } => format!("Subtotals {}", by("by")),
+            } => format!("Partial aggregate {}", by("by")),
             Op::Accumulate {
                 form: GroupForm::Sets { sets, .. },
                 ..
@@ -194,7 +194,7 @@ impl Tree<'_> {
                     .map(|term| self.labels([term.col]) + &term.direction());
                 format!("First {count} by {}", list(terms))
             }
-            Op::Keep => "Stored".into(),
+            Op::Materialize => "Stored".into(),
             op => unreachable!("{op:?} keeps no state"),
         };
         let place = if stage.state.is_in_view {
@@ -205,7 +205,7 @@ impl Tree<'_> {
         let (how, keeps) = match stage.rule {
             Rule::Apply => ("applies the change", place.into()),
             Rule::Groups => ("merges the change into its groups", results),
-            Rule::Subtotals => ("adds the change's own subtotals", results),
+            Rule::PartialAggregate => ("adds the change's own partial aggregates", results),
             Rule::Reread => ("reads its one row again", place.into()),
             Rule::Refold if matches!(op, Op::Window { .. }) => {
                 ("refolds the changed partitions", place.into())
@@ -215,7 +215,7 @@ impl Tree<'_> {
                 "resumes at the tail; a late or removed row refolds its partition",
                 format!("each partition's tail, and {place}"),
             ),
-            Rule::Leaders => (
+            Rule::GroupTopK => (
                 "ranks new rows beside the kept ones; reads a partition again if a kept row goes",
                 place.into(),
             ),

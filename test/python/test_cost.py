@@ -221,14 +221,14 @@ def test_an_estimate_overrules_only_the_default_p(
     assert (run["strategy"], estimates in (run["reason"] or "")) == (strategy, is_estimated)
 
 
-def test_large_data_gets_subtotals_and_small_data_does_not(shop):
+def test_large_data_gets_partial_aggregates_and_small_data_does_not(shop):
     query = """SELECT kind, sum(quantity * price) AS total, avg(quantity) AS mean, max(price) AS top
                FROM line JOIN item USING (product) GROUP BY kind"""
     view(shop, query)
-    assert "Subtotals" not in explained(shop)
+    assert "Partial aggregate" not in explained(shop)
     lines(shop, 0, 120_000)
     assert view(shop, query)["strategy"] == "full"
-    assert "Subtotals by product" in explained(shop)
+    assert "Partial aggregate by product" in explained(shop)
     for number in range(10):
         lines(shop, 200_000 + 300 * number, 200_300 + 300 * number)
         reprice(shop, number)

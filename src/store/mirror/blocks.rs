@@ -6,7 +6,7 @@ use super::{PART, Parts, as_stored, stored};
 use crate::error::Result;
 use crate::native::BLOCK_BITS;
 use crate::session::Session;
-use crate::sql::{Column, Spread, join, list, names};
+use crate::sql::{Column, ColumnStats, join, list, names};
 
 const ROWID: &str = "_duckstring_rowid";
 
@@ -39,7 +39,7 @@ impl<'a> Blocks<'a> {
 
     /// Stores the rows of the blocks in `wanted`. A scan skips the rest only by ranges.
     fn copy_of(&self, wanted: &str) -> Result<String> {
-        let mut blocks = Spread::default();
+        let mut blocks = ColumnStats::default();
         for row in self
             .session
             .query(&format!("SELECT CAST(part AS BIGINT) FROM {wanted}"))?

@@ -40,7 +40,7 @@ pub struct Reading {
 }
 
 /// The parts whose digests differ from the stored ones.
-struct Suspects {
+struct ChangedParts {
     /// `part`, and whether it `was_there` and `is_there`.
     table: Scratch,
     stored: u64,
@@ -51,7 +51,7 @@ struct Suspects {
     all_stay: bool,
 }
 
-impl Suspects {
+impl ChangedParts {
     fn read(session: &Session, source: &dyn Parts, table: Scratch) -> Result<Self> {
         let counts = session.query_row(&format!(
             "SELECT system.main.count(*) FILTER (was_there), \
@@ -87,11 +87,11 @@ impl Mirror {
         checked: &[Column],
     ) -> Result<bool> {
         let checked = Vec::from_iter(checked.iter().map(stored));
-        let Some(suspects) = self.suspects(session, source, &checked)? else {
+        let Some(changed_parts) = self.changed_parts(session, source, &checked)? else {
             return Ok(false);
         };
-        let suspects = Suspects::read(session, source, suspects)?;
-        let net = zset::consolidate(&checked, &self.moves(session, &suspects)?.name);
+        let changed_parts = ChangedParts::read(session, source, changed_parts)?;
+        let net = zset::consolidate(&checked, &self.moves(session, &changed_parts)?.name);
         Ok(!session.query(&format!("{net} LIMIT 1"))?.is_empty())
     }
 
@@ -105,32 +105,36 @@ impl Mirror {
         readers: &[MirrorPosition],
     ) -> Result<()> {
         let checked = Vec::from_iter(checked.iter().map(stored));
-        let Some(suspects) = self.suspects(session, source, &checked)? else {
+        let Some(changed_parts) = self.changed_parts(session, source, &checked)? else {
             return Ok(());
         };
         let parts = self.table("parts");
-        if source.may_shift() && suspects.rows > FEW_PARTS {
+        if source.may_shift() && changed_parts.rows > FEW_PARTS {
             let row = session.query_row(&format!(
                 "SELECT system.main.count(*), \
                  (SELECT system.main.count(*) FROM {} WHERE was_there) FROM {parts}",
-                suspects.name
+                changed_parts.name
             ))?;
             if row.count(1) > FEW_PARTS.max(row.count(0) / 2) {
                 return self.reload(session, source, &self.columns(), readers);
             }
         }
         session.pin_rowids(&parts, &self.database)?;
-        let suspects = Suspects::read(session, source, suspects)?;
-        let moves = self.moves(session, &suspects)?;
-        let changed = self.changed_columns(session, &suspects)?;
+        let changed_parts = ChangedParts::read(session, source, changed_parts)?;
+        let moves = self.moves(session, &changed_parts)?;
+        let changed = self.changed_columns(session, &changed_parts)?;
         let deleted = session.execute(&format!(
             "DELETE FROM {parts} WHERE part IN (SELECT part FROM {})",
-            suspects.table.name
+            changed_parts.table.name
         ))?;
-        expect_rows(&parts, deleted, suspects.stored)?;
-        if let Some(Reading { digests, .. }) = &suspects.present {
+        expect_rows(&parts, deleted, changed_parts.stored)?;
+        if let Some(Reading { digests, .. }) = &changed_parts.present {
             let inserted = session.execute(&format!("INSERT INTO {parts} {digests}"))?;
-            expect_rows(&parts, inserted, suspects.table.rows - suspects.gone)?;
+            expect_rows(
+                &parts,
+                inserted,
+                changed_parts.table.rows - changed_parts.gone,
+            )?;
         }
         if moves.rows == 0 {
             return Ok(());
@@ -138,7 +142,7 @@ impl Mirror {
         source.refuse_unfinished(&moves.name)?;
         let [added, removed] = self.apply(session, &moves)?;
         let before = self.totals.rows;
-        let change = match suspects.stored {
+        let change = match changed_parts.stored {
             0 => zset::select(&self.stored_columns(), &moves.name),
             _ => zset::consolidate(&self.stored_columns(), &moves.name),
         };
@@ -171,8 +175,8 @@ impl Mirror {
         [self.stored_columns(), vec![Column::new(PART, "BIGINT")]].concat()
     }
 
-    /// The table of [`Suspects`], unless there are none.
-    fn suspects(
+    /// The table of [`ChangedParts`], unless there are none.
+    fn changed_parts(
         &self,
         session: &Session,
         source: &dyn Parts,
@@ -191,7 +195,7 @@ impl Mirror {
     }
 
     /// For each column, whether it differs in any of these parts.
-    fn changed_columns(&self, session: &Session, of: &Suspects) -> Result<Vec<bool>> {
+    fn changed_columns(&self, session: &Session, of: &ChangedParts) -> Result<Vec<bool>> {
         let columns = self.stored_columns();
         let Some(Reading { digests, .. }) = of.present.as_ref().filter(|_| of.all_stay) else {
             return Ok(vec![true; columns.len()]);
@@ -209,8 +213,8 @@ impl Mirror {
     }
 
     /// The change to the mirror's table, with the `slot` of one stored copy of each row.
-    fn moves(&self, session: &Session, of: &Suspects) -> Result<Scratch> {
-        let (columns, suspected) = (self.with_part(), &of.table.name);
+    fn moves(&self, session: &Session, of: &ChangedParts) -> Result<Scratch> {
+        let (columns, parts) = (self.with_part(), &of.table.name);
         let names = names(&columns);
         let mut sides = Vec::from_iter(of.present.iter().map(|Reading { rows, .. }| {
             format!(
@@ -221,7 +225,7 @@ impl Mirror {
             return session.scratch(&sides[0]);
         }
         sides.push(format!(
-            "SELECT {names}, -1 AS {WEIGHT}, rowid AS slot FROM {} WHERE {PART} IN (SELECT part FROM {suspected})",
+            "SELECT {names}, -1 AS {WEIGHT}, rowid AS slot FROM {} WHERE {PART} IN (SELECT part FROM {parts})",
             self.table("mirror")
         ));
         session.scratch(&format!(

@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::native::RowSet;
 use crate::sql::{WEIGHT, large, names};
 use crate::store::Mode;
-use crate::store::change::{Scrutiny, StoredChange, Summary};
+use crate::store::change::{Checks, StoredChange, Summary};
 use crate::store::objects::SEQUENCE;
 use crate::store::table::{Table, duplicate_key_error, expect_rows};
 
@@ -39,12 +39,12 @@ impl Writer<'_> {
 
     /// Writes what differs straight to the log, and changes the table from there.
     fn merge_through_log(&mut self, table: &Table, select: &str, set: RowSet) -> Result<()> {
-        let (tally, sequence) = (
-            table.tally(Scrutiny::of_keys(true))?,
+        let (collector, sequence) = (
+            table.collector(Checks::of_keys(true))?,
             self.trickle.progress.sequence + 1,
         );
         let log = |rows: &str| self.add_to_log(&format!("({rows})"), sequence);
-        let rows = table.diff_in_memory(select, set, &tally, log)?;
+        let rows = table.diff_in_memory(select, set, &collector, log)?;
         if rows == 0 {
             return Ok(());
         }
@@ -58,7 +58,7 @@ impl Writer<'_> {
             "(FROM {} WHERE {SEQUENCE} = {sequence} {bound})",
             self.trickle.log()
         );
-        let summary = table.summary(&logged, tally.totals(), true)?;
+        let summary = table.summary(&logged, collector.totals(), true)?;
         expect_rows(&self.trickle.log(), rows, summary.added + summary.removed)?;
         let stored = self.trickle.rows;
         // Only the log is sure to have the table's collations.
@@ -102,7 +102,7 @@ impl Writer<'_> {
 
     pub(super) fn stored(&self, table: &Table, select: &str) -> Result<StoredChange> {
         let name = self.session.scratch_prefix();
-        table.store_change(name, select, Scrutiny::of_keys(true))
+        table.store_change(name, select, Checks::of_keys(true))
     }
 
     pub(super) fn merge_change(&mut self, change: &StoredChange) -> Result<()> {

@@ -17,7 +17,7 @@ pub use correction::{CORRECTED, Corrections, ProvisionalLine};
 pub use spec::{Spec, refuse_unusable_name};
 
 use self::spec::{new_record, refuse_mismatch, spell_key};
-use super::change::{Scrutiny, StoredChange, Summary};
+use super::change::{Checks, StoredChange, Summary};
 use super::objects::hidden;
 use super::table::{Checksum, Table, named, same_columns};
 use super::trickle::random;
@@ -248,12 +248,12 @@ impl<'a> Writer<'a> {
         inserts_only: bool,
         is_net: bool,
     ) -> Result<StoredChange> {
-        let scrutiny = Scrutiny {
+        let checks = Checks {
             keys: self.prepare(inserts_only)?,
             netting: !is_net && !inserts_only,
         };
         let name = self.session.scratch_prefix();
-        self.table()?.store_change(name, select, scrutiny)
+        self.table()?.store_change(name, select, checks)
     }
 
     pub fn apply_stored(&mut self, change: &StoredChange) -> Result<()> {

@@ -5,7 +5,7 @@ use crate::ir::{Comparison, Expr, Kind, Moved, Op, Symbols, Tick, formula};
 /// Any of these conjunctions. An empty one holds for all rows.
 type Cases = Vec<Vec<Expr>>;
 
-pub(super) struct Suspects<'a> {
+pub(super) struct Candidates<'a> {
     tick: &'a Tick,
     symbols: &'a Symbols,
     pub cases: Cases,
@@ -21,22 +21,22 @@ fn tried(expr: &Expr) -> Expr {
     }
 }
 
-impl<'a> Suspects<'a> {
+impl<'a> Candidates<'a> {
     pub fn of(op: &Op, tick: &'a Tick, symbols: &'a Symbols) -> Self {
-        let mut suspects = Self {
+        let mut candidates = Self {
             tick,
             symbols,
             cases: vec![],
             unbounded: None,
         };
         for expr in op.expressions() {
-            for case in suspects.of_condition(expr) {
-                if !suspects.cases.contains(&case) {
-                    suspects.cases.push(case);
+            for case in candidates.of_condition(expr) {
+                if !candidates.cases.contains(&case) {
+                    candidates.cases.push(case);
                 }
             }
         }
-        suspects
+        candidates
     }
 
     fn sweeps(&self, expr: &Expr) -> bool {
@@ -154,7 +154,7 @@ impl<'a> Suspects<'a> {
         } else {
             value
         }
-        .unveiled();
+        .unfenced();
         let ty = self.symbols.ty(column.as_column()?);
         let is_timestamp = ty.starts_with("TIMESTAMP") && !ty.ends_with(']');
         let [low, high] = if is_timestamp && is_dated || ty == "DATE" && bound_type != "DATE" {

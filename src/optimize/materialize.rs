@@ -14,7 +14,7 @@ pub fn run(root: &Rel, _: &mut Symbols) -> Result<Rel> {
         let input = rel.input();
         let is_costly = is_reused && !input.core().streamed_inputs().is_empty();
         Some(match is_costly || input.obstacle().is_some() {
-            true => input.under(Op::Keep),
+            true => input.under(Op::Materialize),
             false => input.clone(),
         })
     });
@@ -25,7 +25,9 @@ pub fn run(root: &Rel, _: &mut Symbols) -> Result<Rel> {
 fn without_needless_copy(root: &Rel) -> Rel {
     match root.op {
         Op::Map(_) | Op::Filter(_) => root.over(vec![without_needless_copy(root.input())]),
-        Op::Keep if matches!(root.input().core().op, Op::Opaque { .. }) => root.input().clone(),
+        Op::Materialize if matches!(root.input().core().op, Op::Opaque { .. }) => {
+            root.input().clone()
+        }
         _ => root.clone(),
     }
 }
@@ -48,8 +50,8 @@ mod tests {
         for (rel, is_reused, expected) in [
             (t.clone(), true, "t"),
             (t.join(&u, vec![]), false, "Join(t, u)"),
-            (t.join(&u, vec![]), true, "Keep(Join(t, u))"),
-            (t.filter(vec![luck]), false, "Keep(Filter(t))"),
+            (t.join(&u, vec![]), true, "Materialize(Join(t, u))"),
+            (t.filter(vec![luck]), false, "Materialize(Filter(t))"),
         ] {
             let rel = run(&rel.subquery(is_reused), symbols).unwrap();
             assert_eq!(shape(symbols, &rel), expected);

@@ -1,6 +1,6 @@
 //! Counts and sums that may be spread over several rows of a group: `δ op(A) = fold(δA)`.
 //!
-//! New rows only add subtotals, so nothing is looked up, and a few are not even folded. A group
+//! New rows only add partial aggregates, so nothing is looked up, and a few are not even folded. A group
 //! that loses a row is folded into one again, which leaves no trace of that row. Now and then every
 //! group is.
 
@@ -11,26 +11,26 @@ use crate::ir::{Accumulator, Col, Op};
 use crate::physical::Stage;
 use crate::sql::{WEIGHT, any, list, names};
 
-/// Among this many times as many subtotals, new rows seldom share a group.
+/// Among this many times as many partial aggregates, new rows seldom share a group.
 const TOO_FEW_TO_FOLD: u64 = 4;
 
 impl StepBuilder<'_> {
-    pub fn subtotals(&mut self, stage: &Stage) -> Option<Delta> {
+    pub fn partials(&mut self, stage: &Stage) -> Option<Delta> {
         let change = self.delta(stage.rel.input())?;
         let (table, layout) = (self.rows.table(stage), &stage.state.rows);
         let (columns, keys) = (&layout.columns, stage.rel.op.keys());
-        if self.advice.is_due_for_upkeep && self.is_scattered(stage) {
+        if self.hints.is_due_for_upkeep && self.is_scattered(stage) {
             let rows = self
-                .temp("fold all subtotals", regrouped(stage, table))
+                .temp("fold all partial aggregates", regrouped(stage, table))
                 .name;
             let refill = format!("DELETE FROM {table}; INSERT INTO {table} FROM {rows}");
-            self.execute("replace the subtotals", refill);
+            self.execute("replace the partial aggregates", refill);
         }
-        let mut folded = self.subtotals_of(stage, &change);
+        let mut folded = self.partials_of(stage, &change);
         if change.inserts_only {
             let added = Delta::stored(self.change_temp("fold the change", columns, folded), true)?;
             let rows = select(&names(columns), &added.relation);
-            self.insert("add the subtotals", table, rows, &added.relation);
+            self.insert("add the partial aggregates", table, rows, &added.relation);
             return Some(added);
         }
         let sums = &columns[keys.len()..];
@@ -53,22 +53,22 @@ impl StepBuilder<'_> {
         let own = Vec::from_iter(own.chain(["slot".into()]));
         let change = self.counted("fold the changed groups", &own, union_all(terms));
         let change = change.name;
-        self.delete("delete their subtotals", table, &change);
+        self.delete("delete their partial aggregates", table, &change);
         let rows = format!("{} WHERE {WEIGHT} > 0", select(&names(columns), &change));
         self.insert("insert their new ones", table, rows, &change);
         Some(Delta::query(select("*", &change), false))
     }
 
     /// What a change adds to the stage's table, as a change to that.
-    fn subtotals_of(&self, stage: &Stage, change: &Delta) -> String {
+    fn partials_of(&self, stage: &Stage, change: &Delta) -> String {
         let Op::Accumulate {
             keys, accumulators, ..
         } = &stage.rel.op
         else {
-            unreachable!("subtotals are accumulators");
+            unreachable!("partials are accumulators");
         };
         let (symbols, layout) = (&self.rows.plan.symbols, &stage.state.rows);
-        let is_few = TOO_FEW_TO_FOLD * self.advice.changed_rows < self.advice.rows_of(stage);
+        let is_few = TOO_FEW_TO_FOLD * self.hints.changed_rows < self.hints.rows_of(stage);
         let is_folded = !change.inserts_only || !is_few;
         let sum = |(col, accumulator): &(Col, Accumulator)| {
             let term = format!("coalesce({}, 0)", self.term_of(*col, *accumulator));
@@ -99,12 +99,16 @@ impl StepBuilder<'_> {
             "system.main.count(*) > 2 * system.main.approx_count_distinct(system.main.hash({}))",
             names(keys)
         );
-        self.ask("count the subtotals", &[test], self.rows.table(stage))[0]
+        self.ask(
+            "count the partial aggregates",
+            &[test],
+            self.rows.table(stage),
+        )[0]
     }
 }
 
-/// One subtotal for each group of `subtotals` that has rows.
-fn regrouped(stage: &Stage, subtotals: &str) -> String {
+/// One partial aggregate for each group of `partials` that has rows.
+fn regrouped(stage: &Stage, partials: &str) -> String {
     let (keys, sums) = stage.state.rows.columns.split_at(stage.rel.op.keys().len());
     let totals = sums.iter().map(|sum| {
         format!(
@@ -114,7 +118,7 @@ fn regrouped(stage: &Stage, subtotals: &str) -> String {
         )
     });
     format!(
-        "SELECT {keys}, {} FROM {subtotals} GROUP BY {keys} HAVING system.main.sum({}) > 0",
+        "SELECT {keys}, {} FROM {partials} GROUP BY {keys} HAVING system.main.sum({}) > 0",
         list(totals),
         sums[0].quoted(),
         keys = names(keys),

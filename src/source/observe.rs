@@ -8,17 +8,17 @@ use crate::store::SourceRecord;
 
 /// A plan's sources as they stand, in the plan's order.
 #[derive(Default)]
-pub struct Survey {
+pub struct Observation {
     pub statuses: Vec<Status>,
     pub states: Vec<String>,
     /// How many rows they have in all.
     pub rows: u64,
-    /// With `contents`, what the view's record keeps for the next survey.
+    /// With `contents`, what the view's record keeps for the next run.
     pub records: Vec<SourceRecord>,
     pub contents: Vec<String>,
 }
 
-impl Survey {
+impl Observation {
     pub fn is_idle(&self) -> bool {
         self.statuses
             .iter()
@@ -39,19 +39,19 @@ impl Survey {
 }
 
 impl Sources<'_> {
-    /// `records` and `contents` are from the last survey of this view, which is in `database`.
-    pub fn survey(
+    /// `records` and `contents` are from the last observation of this view, which is in `database`.
+    pub fn observe(
         &self,
         plan: &Plan,
         database: &str,
         access: Access,
         records: &[SourceRecord],
         contents: &[String],
-    ) -> Result<Survey> {
-        if !self.has_surveyed.replace(true) {
+    ) -> Result<Observation> {
+        if !self.has_observed.replace(true) {
             self.session.take_test_clock()?;
         }
-        let mut survey = Survey::default();
+        let mut observed = Observation::default();
         let sources = &plan.symbols.sources;
         for (at, planned) in sources.iter().enumerate() {
             let (source, id) = self.open(plan, SourceId(at), database, access)?;
@@ -91,14 +91,14 @@ impl Sources<'_> {
                 Position::Write(position) => record.position = Some(position),
                 Position::Mirror(position) => record.mirror = Some(position),
                 Position::Clock(moment) => record.clock = Some(moment),
-                Position::Contents(contents) => survey.contents.push(contents),
+                Position::Contents(contents) => observed.contents.push(contents),
             }
-            survey.contents.extend(source.placement()?);
-            survey.statuses.push(source.change_since(&read)?);
-            survey.rows += source.rows();
-            survey.states.push(source.state());
-            survey.records.push(record);
+            observed.contents.extend(source.placement()?);
+            observed.statuses.push(source.change_since(&read)?);
+            observed.rows += source.rows();
+            observed.states.push(source.state());
+            observed.records.push(record);
         }
-        Ok(survey)
+        Ok(observed)
     }
 }

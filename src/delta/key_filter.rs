@@ -7,7 +7,7 @@ use crate::physical::Layout;
 use crate::sql::{all, list};
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Restriction {
+pub(super) struct KeyFilter {
     /// Holds `K`. The far side of each key reads it.
     pub relation: String,
     /// With none, every row passes.
@@ -19,16 +19,19 @@ pub(super) struct Restriction {
 impl StepBuilder<'_> {
     /// DuckDB passes a join's keys down to the scans only under `=`, so that is used wherever
     /// `relation` turns out to have no NULL.
-    pub fn restriction(&mut self, relation: &str, mut keys: Vec<Equality>) -> Restriction {
+    pub fn key_filter(&mut self, relation: &str, mut keys: Vec<Equality>) -> KeyFilter {
         let (mut clusters, mut unknown) = (None, vec![]);
-        let spreads = self.carryover.spreads.get(relation).cloned();
+        let column_stats = self.carryover.column_stats.get(relation).cloned();
         let symbols = &self.rows.plan.symbols;
         let fars = Vec::from_iter(keys.iter().map(|key| key.far.clone()));
         for key in &mut keys {
-            let known = spreads.as_ref().and_then(|spreads| {
+            let known = column_stats.as_ref().and_then(|column_stats| {
                 let name = key.far.as_column()?.name();
-                let (column, spread) = spreads.columns.iter().find(|(it, _)| it.name == name)?;
-                Some((spread.has_null, spread.clusters(column, spreads.rows)))
+                let (column, stats) = column_stats
+                    .columns
+                    .iter()
+                    .find(|(it, _)| it.name == name)?;
+                Some((stats.has_null, stats.clusters(column, column_stats.rows)))
             });
             let Some((has_null, ranges)) = known else {
                 unknown.extend((key.how == Comparison::NotDistinct).then_some(key));
@@ -54,7 +57,7 @@ impl StepBuilder<'_> {
                 key.how = Comparison::Equal;
             }
         }
-        Restriction {
+        KeyFilter {
             relation: relation.into(),
             keys,
             clusters,
@@ -62,17 +65,17 @@ impl StepBuilder<'_> {
     }
 
     /// The groups that have a row in `relation`.
-    pub fn groups_in(&mut self, relation: &str, keys: &[Col]) -> Restriction {
+    pub fn groups_in(&mut self, relation: &str, keys: &[Col]) -> KeyFilter {
         let same = |key: &Col| Equality {
             near: (*key).into(),
             far: (*key).into(),
             how: Comparison::NotDistinct,
         };
-        self.restriction(relation, keys.iter().map(same).collect())
+        self.key_filter(relation, keys.iter().map(same).collect())
     }
 }
 
-impl Restriction {
+impl KeyFilter {
     /// The same `K`, compared with other expressions; keys that have none are left out.
     pub fn moved(&self, translate: impl Fn(&Expr) -> Option<Expr>) -> Self {
         let keys = self.keys.iter().filter_map(|key| {

@@ -1,4 +1,4 @@
-//! `_duckstring_tally(tally, weight, value, …)` gives back the weight, and takes note of the row.
+//! `_duckstring_collect(collector, weight, value, …)` gives back the weight, and takes note of the row.
 //! So the statement that stores a change also finds out all that the next ones need to know of it.
 
 use std::collections::HashMap;
@@ -10,7 +10,7 @@ use super::fingerprint::fingerprints;
 use super::handles::{Handle, Handles};
 use crate::error::{Result, bail};
 use crate::ffi::{Output, Scalar, Type, Vector, lock};
-use crate::sql::{Column, Spread, WEIGHT, names};
+use crate::sql::{Column, ColumnStats, WEIGHT, names};
 
 /// The keys of a larger change lie everywhere.
 const RANGED_ROWS: u64 = 200_000;
@@ -37,7 +37,7 @@ pub struct Totals {
     /// Whether a single row has a weight above 1.
     pub has_copies: bool,
     pub checksum: u128,
-    pub spreads: Vec<Spread>,
+    pub column_stats: Vec<ColumnStats>,
     /// Unless they were not wanted, or did not fit.
     pub pairs: Option<Pairs>,
 }
@@ -52,7 +52,7 @@ pub struct Pairs {
     pub may_net: bool,
 }
 
-pub struct Tally(Handle<Shared>);
+pub struct StatsCollector(Handle<Shared>);
 
 struct Shared {
     wanted: Wanted,
@@ -70,14 +70,14 @@ struct Notes {
 /// The halves of its key's fingerprint, and its own with the lowest bit set if it is added.
 type Entry = ([u64; 2], u64);
 
-impl Tally {
+impl StatsCollector {
     pub fn new(columns: &[Column], wanted: Wanted) -> Result<Self> {
         let mut notes = Notes::default();
-        notes.totals.spreads = vec![Spread::default(); columns.len()];
+        notes.totals.column_stats = vec![ColumnStats::default(); columns.len()];
         notes.buckets = wanted.pairs.as_ref().map(|_| vec![vec![]; BUCKETS]);
         let is_ranged = columns
             .iter()
-            .map(|it| wanted.ranges && Spread::can_range(it));
+            .map(|it| wanted.ranges && ColumnStats::can_range(it));
         let shared = Shared {
             is_ranged: is_ranged.collect(),
             wanted,
@@ -89,15 +89,15 @@ impl Tally {
     /// The Z-set `relation`, whose rows are noted as they are read.
     pub fn over(&self, columns: &[Column], relation: &str) -> String {
         let (number, names) = (self.0.number, names(columns));
-        let weight = format!("_duckstring_tally({number}, CAST({WEIGHT} AS BIGINT), {names})");
+        let weight = format!("_duckstring_collect({number}, CAST({WEIGHT} AS BIGINT), {names})");
         format!("SELECT {names}, {weight} AS {WEIGHT} FROM {relation}")
     }
 
     pub fn totals(self) -> Totals {
         let mut notes = std::mem::take(&mut *lock(&self.0.notes));
         if notes.rows > RANGED_ROWS {
-            let spreads = notes.totals.spreads.iter_mut();
-            spreads.for_each(Spread::forget_ranges);
+            let column_stats = notes.totals.column_stats.iter_mut();
+            column_stats.for_each(ColumnStats::forget_ranges);
         }
         notes.totals.pairs = notes.buckets.map(paired);
         notes.totals
@@ -144,7 +144,7 @@ fn paired(buckets: Vec<Vec<Entry>>) -> Pairs {
 pub struct Note;
 
 impl Scalar for Note {
-    const NAME: &CStr = c"_duckstring_tally";
+    const NAME: &CStr = c"_duckstring_collect";
     const PARAMETERS: &[Type] = &[Type::Int, Type::Int];
     const REST: Option<Type> = Some(Type::Any);
     const RETURNS: Type = Type::Int;
@@ -188,13 +188,16 @@ impl Scalar for Note {
                 buckets[high as usize % BUCKETS].push(([low, high], row));
             }
         }
-        for ((spread, column), is_ranged) in
-            totals.spreads.iter_mut().zip(values).zip(&shared.is_ranged)
+        for ((stats, column), is_ranged) in totals
+            .column_stats
+            .iter_mut()
+            .zip(values)
+            .zip(&shared.is_ranged)
         {
-            spread.has_null = spread.has_null || (0..count).any(|row| !column.is_valid(row));
+            stats.has_null = stats.has_null || (0..count).any(|row| !column.is_valid(row));
             if *is_ranged && notes.rows <= RANGED_ROWS {
                 let values = (0..count).filter_map(|row| column.signed(row));
-                values.for_each(|value| spread.include(value));
+                values.for_each(|value| stats.include(value));
             }
         }
         Ok(())

@@ -28,7 +28,7 @@ CHANGES = [
 def test_new_rows_are_ranked_and_lost_ones_replaced(con, query):
     con.execute(f"CREATE TABLE event AS {EVENTS.format(260_000)}")
     call(con, f"CALL trickle_view('v', {literal(query)}, strategy := 'incremental')")
-    assert "Leaders" in str(con.execute("FROM trickle_explain('v', plan := true)").fetchall())
+    assert "GroupTopK" in str(con.execute("FROM trickle_explain('v', plan := true)").fetchall())
     for change in CHANGES:
         con.execute(change)
         assert call(con, "CALL trickle_refresh()")[0]["strategy"] == "incremental"

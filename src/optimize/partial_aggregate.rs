@@ -1,13 +1,13 @@
 //! Aggregates one input of a join before it is joined, where that makes it far smaller. A change
-//! to the other inputs then meets subtotals in place of rows.
+//! to the other inputs then meets partial aggregates in place of rows.
 //!
-//! Each subtotal stands for `n` rows that agree on all that is read above it, except what is only
+//! Each partial aggregate stands for `n` rows that agree on all that is read above it, except what is only
 //! summed or counted, alone or times a column of another input.
 
 use super::sizes::{GroupSize, Sizes};
 use crate::ir::{Accumulator, Col, Columns, Expr, GroupForm, Kind, Op, Rel, Symbols, formula};
 
-/// How many rows a subtotal must stand for.
+/// How many rows a partial aggregate must stand for.
 const WORTH_KEEPING: u64 = 8;
 
 pub fn run(root: &Rel, symbols: &mut Symbols, sizes: &mut Sizes) -> Rel {
@@ -33,7 +33,7 @@ pub fn run(root: &Rel, symbols: &mut Symbols, sizes: &mut Sizes) -> Rel {
                 && keys.iter().all(is_plain)
                 && !symbols.is_unique(side.rel(), &keys.iter().copied().collect())
                 && sizes.has_groups(side.rel(), &keys, GroupSize::AtLeast(WORTH_KEEPING));
-            is_worth.then(|| side.subtotalled(keys, symbols))
+            is_worth.then(|| side.partially_aggregated(keys, symbols))
         })
     })
 }
@@ -125,14 +125,14 @@ impl Side<'_> {
         own.filter(|col| read.contains(col)).collect()
     }
 
-    fn subtotalled(&self, keys: Vec<Col>, symbols: &mut Symbols) -> Rel {
+    fn partially_aggregated(&self, keys: Vec<Col>, symbols: &mut Symbols) -> Rel {
         let n = symbols.new_column("rows", "BIGINT");
-        let mut subtotals = vec![(n, Accumulator::Rows)];
-        let mut subtotal = |accumulator: Accumulator, ty: &str, symbols: &mut Symbols| {
-            let known = subtotals.iter().find(|(_, known)| *known == accumulator);
+        let mut partials = vec![(n, Accumulator::Rows)];
+        let mut partial = |accumulator: Accumulator, ty: &str, symbols: &mut Symbols| {
+            let known = partials.iter().find(|(_, known)| *known == accumulator);
             known.map(|(col, _)| *col).unwrap_or_else(|| {
                 let col = symbols.column_like(&accumulator.described(), ty);
-                subtotals.push((col, accumulator));
+                partials.push((col, accumulator));
                 col
             })
         };
@@ -146,13 +146,13 @@ impl Side<'_> {
                 (Accumulator::Rows, _) => n.into(),
                 (Accumulator::Count(x), None) => if_there(x, n),
                 (Accumulator::Count(_), Some((own, other))) => {
-                    let count = subtotal(Accumulator::Count(own), &ty, symbols);
+                    let count = partial(Accumulator::Count(own), &ty, symbols);
                     other.map_or(count.into(), |other| if_there(other, count))
                 }
                 (Accumulator::Sum(x), None) => times(x, n, &ty, symbols),
                 (Accumulator::Sum(_), Some((own, other))) => {
                     let sum_type = symbols.exact_sum_type(own).expect("it is summed exactly");
-                    let sum = subtotal(Accumulator::Sum(own), &sum_type, symbols);
+                    let sum = partial(Accumulator::Sum(own), &sum_type, symbols);
                     other.map_or(sum.into(), |other| times(sum, other, &ty, symbols))
                 }
                 (Accumulator::ExactSum(x), _) => {
@@ -176,12 +176,12 @@ impl Side<'_> {
             });
             weighed.push((*col, Accumulator::Sum(summed)));
         }
-        let subtotals = self.rel().under(Op::Accumulate {
+        let partials = self.rel().under(Op::Accumulate {
             keys,
-            accumulators: subtotals,
+            accumulators: partials,
             form: GroupForm::Partial,
         });
-        let rows = self.rebuilt(self.groups.input(), &subtotals).map(terms);
+        let rows = self.rebuilt(self.groups.input(), &partials).map(terms);
         let mut groups = self.groups.op.clone();
         if let Op::Accumulate { accumulators, .. } = &mut groups {
             *accumulators = weighed;
@@ -189,20 +189,20 @@ impl Side<'_> {
         rows.under(groups)
     }
 
-    /// `rel` over `subtotals`, with every column that can still be had.
-    fn rebuilt(&self, rel: &Rel, subtotals: &Rel) -> Rel {
+    /// `rel` over `partials`, with every column that can still be had.
+    fn rebuilt(&self, rel: &Rel, partials: &Rel) -> Rel {
         match &rel.op {
             Op::Join(_) => {
                 let mut inputs = rel.inputs.clone();
-                inputs[self.at] = subtotals.clone();
+                inputs[self.at] = partials.clone();
                 Rel::new(rel.op.clone(), inputs)
             }
             Op::Map(computed) => {
-                let input = self.rebuilt(rel.input(), subtotals);
+                let input = self.rebuilt(rel.input(), partials);
                 let can_be_had = |(_, expr): &&(Col, Expr)| expr.is_within(&input.columns);
                 input.map(computed.iter().filter(can_be_had).cloned().collect())
             }
-            op => self.rebuilt(rel.input(), subtotals).under(op.clone()),
+            op => self.rebuilt(rel.input(), partials).under(op.clone()),
         }
     }
 }
@@ -257,7 +257,7 @@ mod tests {
     use super::*;
     use crate::ir::fixture::{aggregate, equal, scan};
 
-    /// The keys of the subtotals of `t` under `sum(t.id how u.k)` of `t JOIN u ON t.k = u.id`.
+    /// The keys of the partial aggregates of `t` under `sum(t.id how u.k)` of `t JOIN u ON t.k = u.id`.
     fn keys(kind: Kind, how: &str) -> Option<Vec<String>> {
         let symbols = &mut Symbols::default();
         let ((t, [amount, k]), (u, [id, price])) = (scan(symbols, "t"), scan(symbols, "u"));

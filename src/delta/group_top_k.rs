@@ -4,7 +4,7 @@
 //!
 //! A partition that loses a stored row is read again, for the rows that move up.
 
-use super::restriction::Restriction;
+use super::key_filter::KeyFilter;
 use super::rules::{Outcome, StepBuilder};
 use super::select::{select, union_all};
 use crate::ir::Col;
@@ -12,7 +12,7 @@ use crate::physical::Stage;
 use crate::sql::{WEIGHT, list, zset};
 
 impl StepBuilder<'_> {
-    pub fn leaders(&mut self, stage: &Stage) -> Option<Outcome> {
+    pub fn group_top_k(&mut self, stage: &Stage) -> Option<Outcome> {
         let (input, keys, layout) = (stage.rel.input(), stage.rel.op.keys(), &stage.state.rows);
         let change = self.stored_delta(input)?;
         let touched = self.groups_in(&change.relation, keys);
@@ -32,7 +32,7 @@ impl StepBuilder<'_> {
             );
             let lost = self.temp("find those that go", select("*", &lost));
             if lost.rows > 0 {
-                let lost = Restriction {
+                let lost = KeyFilter {
                     relation: lost.name,
                     ..touched
                 };

@@ -9,13 +9,13 @@ const MAX_RANGES: usize = 4;
 const DATE_LIMIT: i64 = 3_000_000;
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Spread {
+pub struct ColumnStats {
     pub has_null: bool,
     /// In order and apart. Together they hold every value, unless there are none.
     ranges: Vec<(i64, i64)>,
 }
 
-impl Spread {
+impl ColumnStats {
     /// Of a column of which nothing is known.
     pub fn unknown() -> Self {
         Self {
@@ -104,10 +104,10 @@ impl Spread {
 mod tests {
     use super::*;
 
-    fn of(values: impl IntoIterator<Item = i64>) -> Spread {
-        let mut spread = Spread::default();
-        values.into_iter().for_each(|value| spread.include(value));
-        spread
+    fn of(values: impl IntoIterator<Item = i64>) -> ColumnStats {
+        let mut stats = ColumnStats::default();
+        values.into_iter().for_each(|value| stats.include(value));
+        stats
     }
 
     #[test]
@@ -115,7 +115,7 @@ mod tests {
         for step in [1, 7, 7919, i64::MAX / 3] {
             let values = Vec::from_iter((0..500i64).map(|n| n.wrapping_mul(n).wrapping_mul(step)));
             let halves = [&values[..250], &values[250..]].map(|half| of(half.to_vec()));
-            let ranges = Spread::united(halves.iter().map(|half| (half, 250))).ranges;
+            let ranges = ColumnStats::united(halves.iter().map(|half| (half, 250))).ranges;
             assert!(ranges.windows(2).all(|pair| pair[0].1 < pair[1].0));
             let is_held = |v: &i64| ranges.iter().any(|(low, high)| (low..=high).contains(&v));
             assert!(values.iter().all(is_held));
