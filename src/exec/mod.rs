@@ -8,7 +8,16 @@ use crate::error::{Error, Result, bail};
 use crate::native::{StatsCollector, Wanted};
 use crate::session::{Session, Value};
 use crate::sql::Column;
-use crate::store::{StepTime, Writer, hidden, table};
+use crate::store::{Writer, hidden, table};
+
+/// What one step cost.
+pub struct StepTime {
+    /// Counted from 0; none for the last step.
+    pub stage: Option<usize>,
+
+    pub rows: Option<u64>,
+    pub micros: u64,
+}
 
 /// Runs a refresh to its end, and says what it had to recompute. `columns` are the view's.
 ///
@@ -171,15 +180,16 @@ impl Executor<'_, '_> {
         rows: Option<u64>,
         started: Instant,
     ) -> Result<Instant> {
-        let time = StepTime {
-            stage: (stage < self.stages).then_some(stage),
-            what: what.into(),
+        let stage = (stage < self.stages).then_some(stage);
+        self.times.push(StepTime {
+            stage,
             rows,
             micros: started.elapsed().as_micros() as u64,
-        };
+        });
+        let place = stage.map_or("last step".into(), |at| format!("stage {}", at + 1));
+        let lap = self.session.lap(format!("{place}, {what}"), rows);
         let view = &self.writer.trickle().name;
-        self.session.log(|| format!("{view}: {time}"))?;
-        self.times.push(time);
+        self.session.log(|| format!("{view}: {lap}"))?;
         Ok(Instant::now())
     }
 }

@@ -10,7 +10,7 @@ use super::{Definition, Outcome, Pull, Reconcile, require_key};
 use crate::error::{Result, bail};
 use crate::inlet::keyed::erased::ErasedKeys;
 use crate::inlet::{Inlet, Input, Request, Source, feed};
-use crate::session::Session;
+use crate::session::{Scratch, Session};
 use crate::sql::{Column, FRESHNESS, find, zset};
 use crate::store::table::key_match;
 use crate::store::{Mode, Strategy, Trickle, Writer};
@@ -100,6 +100,7 @@ impl<'a> Reading<'a> {
         let cursor = find(&writer.trickle().columns, &self.cursor.column.name).cloned();
         let compared = Vec::from_iter(cursor.filter(|_| takes_changes(self.pull.definition)));
         let Differences { wanted, stale } = comparison.differences(&compared, Some(&rows))?;
+        session.lap("compare keys and cursors", Some(wanted.rows));
         if wanted.rows > 0 {
             let key = comparison.theirs(&writer.trickle().key_columns());
             let late = session.scratch(&format!(
@@ -127,8 +128,12 @@ impl<'a> Reading<'a> {
     /// Copies the rows from `seen` on. The position must come from the very rows that are written.
     fn fetch(&self, seen: &Highest) -> Result<(String, Highest, Standing)> {
         let rows = self.cursor.rows_from(&self.source.relation, seen)?;
-        let rows = self.pull.session.scratch(&rows)?.name;
+        let Scratch {
+            name: rows,
+            rows: count,
+        } = self.pull.session.scratch(&rows)?;
         let (highest, standing) = self.cursor.highest(&self.unerased(&rows), seen)?;
+        self.pull.session.lap("read by the cursor", Some(count));
         Ok((rows, highest, standing))
     }
 

@@ -53,6 +53,7 @@ impl Pull<'_> {
         let feed = known.map(|known| known.feed.clone()).unwrap_or_default();
         let feed = options.feed.or(&feed);
         self.refuse_idle_options(origin, &feed)?;
+        session.lap_if_long("bind its source");
         let request = self.request(&feed);
         // A follower with no cursor is compared by every run that takes the whole state.
         let mut is_compared = request.inlet == Inlet::Merge;
@@ -89,6 +90,7 @@ impl Pull<'_> {
                 })?
             }
         };
+        session.lap("take in its source", None);
         let compared = is_compared.then_some(writer.trickle().f);
         let compared = compared.or(Definition::last_compared(writer.trickle()));
         writer.set_follows(self.definition.record(&table.database, reads, compared)?);

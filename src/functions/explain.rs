@@ -30,9 +30,9 @@ fn run(session: &Session, arguments: &Arguments) -> Result<Vec<Row>> {
     };
     let lines = session.read(|| {
         let (_, trickle) = target::intact(session, arguments.required_text("name")?)?;
-        match trickle.view {
-            Some(_) => explain(session, &trickle, detail),
-            None => Ok(vec![format!(
+        match trickle.is_refreshed() {
+            true => explain(session, &trickle, detail),
+            false => Ok(vec![format!(
                 "{}: {}, written by calls and not by a query",
                 trickle.name,
                 trickle.kind()

@@ -11,6 +11,7 @@ use super::instance::Instance;
 use super::link::{Link, no_thread};
 use super::memo::Memo;
 use super::names::Macro;
+use super::profile::Profile;
 use super::settings::Settings;
 use super::transaction::Transaction;
 use crate::error::{Error, Result, bail};
@@ -55,6 +56,7 @@ pub struct Session {
     /// The attached databases that are down.
     pub(super) unreachable: OnceCell<Vec<String>>,
     pub(super) transaction: RefCell<Transaction>,
+    pub(super) profile: RefCell<Profile>,
     warnings: RefCell<Vec<String>>,
     scratch_made: Cell<u64>,
     scratch_live: RefCell<Vec<Scratch>>,
@@ -73,6 +75,7 @@ impl Session {
             prober: OnceCell::new(),
             unreachable: OnceCell::new(),
             transaction: RefCell::default(),
+            profile: RefCell::new(Profile::start()),
             warnings: RefCell::default(),
             scratch_made: Cell::new(0),
             scratch_live: RefCell::default(),
@@ -226,6 +229,7 @@ impl Session {
             // The writer ahead may be held back by a checkpoint that waits for our caller.
             self.link.statement(|_| Ok(()))?;
         };
+        self.profile.replace(Profile::start());
         self.read(work)
     }
 

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
+use super::profile::Lap;
 use crate::ffi::lock;
 
 #[derive(Default)]
@@ -20,6 +21,8 @@ pub struct Instance {
     /// The versions of the catalog entries that our calls dropped last.
     pub dropped: Mutex<VecDeque<usize>>,
     pub extension_settings: Mutex<Option<ExtensionSettings>>,
+    /// The latest commits first.
+    pub commits: Mutex<VecDeque<(String, Lap)>>,
 }
 
 pub struct ExtensionSettings {

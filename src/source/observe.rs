@@ -51,6 +51,7 @@ impl Sources<'_> {
         if !self.has_observed.replace(true) {
             self.session.take_test_clock()?;
         }
+        self.session.lap_if_long("compile the view");
         let mut observed = Observation::default();
         let sources = &plan.symbols.sources;
         for (at, planned) in sources.iter().enumerate() {
@@ -96,6 +97,8 @@ impl Sources<'_> {
             observed.contents.extend(source.placement()?);
             observed.statuses.push(source.change_since(&read)?);
             observed.rows += source.rows();
+            self.session
+                .lap_if_long(format_args!("find the change to {}", planned.label));
             observed.states.push(source.state());
             observed.records.push(record);
         }

@@ -88,6 +88,10 @@ impl Trickle {
                 None => slow.push((at, auditor)),
             }
         }
+        let is_read = !quick.is_empty() || !slow.is_empty();
+        if is_read {
+            session.lap_if_long("read the catalog");
+        }
         for quick in quick.chunks(TABLES_AT_ONCE) {
             let mut objections = vec![];
             let mut databases = BTreeMap::new();
@@ -117,6 +121,9 @@ impl Trickle {
         }
         for (at, auditor) in slow {
             healths[at] = auditor.scan()?;
+        }
+        if is_read {
+            session.lap("check for edits by hand", None);
         }
         Ok(healths)
     }

@@ -3,15 +3,13 @@
 //! The state at any time is the table less the later changes in the log. So an edit to a row that
 //! the log has is logged too, and any other edit shows in the whole history.
 
-use std::time::Instant;
-
 use super::objects::SEQUENCE;
 use super::rewrite::{Baseline, LOCK, rewrite};
 use super::table::{Checksum, Table, same_columns};
 use super::trickle::random;
 use super::{Catalog, Counts, Freshness, Mode, Report, Strategy, Trickle};
 use crate::error::{Result, bail};
-use crate::session::Session;
+use crate::session::{Lap, Session};
 use crate::sql::{
     Column, FRESHNESS, TableName, WEIGHT, find, ident, list, names, user_columns, zset,
 };
@@ -26,7 +24,6 @@ impl Catalog {
         how: &str,
         f: Option<Freshness>,
     ) -> Result<()> {
-        let started = Instant::now();
         self.settle(session)?;
         let mut trickle = self.get(table).expect("it was examined").clone();
         let previous_f = trickle.latest_f();
@@ -42,7 +39,7 @@ impl Catalog {
             counts: Counts::default(),
             previous_f: Some(previous_f),
             f: trickle.latest_f(),
-            elapsed: started.elapsed(),
+            elapsed: Lap::total(&session.take_laps()),
             steps: vec![],
         };
         self.record(session, trickle, report)

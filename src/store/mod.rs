@@ -43,7 +43,7 @@ pub use objects::hidden;
 pub use position::{Changes, Position};
 pub use provenance::{Provenance, Reference, Root};
 pub use reader::{Reader, ReaderCall};
-pub use report::{Counts, Report, StepTime, Strategy};
+pub use report::{Counts, Report, Strategy};
 pub use retention::Retention;
 pub use takeover::OnExisting;
 pub use trickle::{Feed, FollowRecord, Mode, SourceRecord, Trickle, ViewRecord, random_id};

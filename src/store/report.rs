@@ -1,11 +1,11 @@
 //! What one run of one Trickle did.
 
-use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::Freshness;
+use crate::session::Lap;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -57,30 +57,5 @@ pub struct Report {
     pub f: Freshness,
     pub elapsed: Duration,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub steps: Vec<StepTime>,
-}
-
-/// One step of a view's run.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct StepTime {
-    /// Counted from 0; none for the last step.
-    pub stage: Option<usize>,
-    pub what: String,
-    pub rows: Option<u64>,
-    pub micros: u64,
-}
-
-impl fmt::Display for StepTime {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.stage {
-            Some(stage) => write!(f, "stage {}, {}: ", stage + 1, self.what)?,
-            None => write!(f, "last step, {}: ", self.what)?,
-        }
-        match self.rows {
-            Some(1) => write!(f, "1 row, ")?,
-            Some(rows) => write!(f, "{rows} rows, ")?,
-            None => {}
-        }
-        write!(f, "{:.1} ms", self.micros as f64 / 1e3)
-    }
+    pub steps: Vec<Lap>,
 }

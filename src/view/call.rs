@@ -1,11 +1,12 @@
 //! A call that defines or refreshes views: one transaction, begun again if a view must take
 //! another way.
 
-use super::definition::{Definition, Options, Record};
+use super::definition::{Definition, Options, Record, RunOptions};
 use super::dependants::refuse_reading_itself;
 use super::order::Order;
+use super::profile::commit_key;
 use super::retry::Failures;
-use super::run::{RunOptions, Runner};
+use super::run::Runner;
 use crate::error::{Result, bail};
 use crate::follow;
 use crate::session::Session;
@@ -120,11 +121,17 @@ pub fn transaction(
             let mut runner = Runner::new(session, options, &mut failures);
             let database = work(&mut runner)?;
             runner.sources.catalogs.of(&database)?.flush(session)?;
-            Ok(runner.reports)
+            Ok((database, runner.reports))
         });
-        if result.is_ok() || failures.len() == known {
-            return result;
+        match result {
+            Ok((database, reports)) => {
+                if let Some(last) = reports.last() {
+                    session.remember_commit(commit_key(&database, last.f));
+                }
+                return Ok(reports);
+            }
+            Err(error) if failures.len() == known => return Err(error),
+            Err(_) => session.apply(&callers)?,
         }
-        session.apply(&callers)?;
     }
 }

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::exec::StepTime;
 use crate::ir::{Op, Rel};
 use crate::physical::Plan;
-use crate::store::StepTime;
 
 /// Another way is taken only if it saves this much, and a third.
 const WORTH_SAVING_MS: f64 = 100.0;
@@ -222,7 +222,7 @@ mod tests {
     fn step(ms: u64) -> [StepTime; 1] {
         [StepTime {
             stage: None,
-            what: String::new(),
+
             rows: Some(1_000),
             micros: ms * 1_000,
         }]

@@ -10,7 +10,7 @@ use crate::ir::Source;
 use crate::lookup::Builtins;
 use crate::session::Settings;
 use crate::sql::list;
-use crate::store::{Mode, Trickle};
+use crate::store::{Freshness, Mode, OnExisting, Retention, Trickle};
 
 const DEFAULT_SHARE: f64 = 0.3;
 
@@ -163,4 +163,14 @@ impl Record {
         state.signature.settings = state.settings.clone();
         Ok((&record.definition, state))
     }
+}
+
+/// The arguments that hold for one call only.
+#[derive(Clone, Default)]
+pub struct RunOptions {
+    pub f: Option<Freshness>,
+    pub retention: Retention,
+    pub cluster_by: Option<Vec<String>>,
+    pub strategy: Option<StrategyOption>,
+    pub on_existing: OnExisting,
 }

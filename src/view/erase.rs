@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use super::call::transaction;
 use super::cleaning::{Erasing, deduced_keys};
+use super::definition::RunOptions;
 use super::dependants::holders;
 use super::order::Order;
 use super::provenance::{keeps_rows, recorded};
-use super::run::{RunOptions, Runner};
+use super::run::Runner;
 use crate::error::{Result, bail};
 use crate::inlet;
 use crate::session::Session;

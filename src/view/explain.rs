@@ -1,7 +1,8 @@
-//! What `trickle_explain` shows of a view and of each view upstream.
+//! What `trickle_explain` shows of a view and of each view or follower upstream.
 
 use super::compile::{Compiled, compiled};
 use super::definition::Definition;
+use super::profile::profile;
 use super::tables::tables;
 use super::tree;
 use crate::delta::{Change, Hints, Refresh, Work};
@@ -11,7 +12,7 @@ use crate::physical::Plan;
 use crate::session::Session;
 use crate::source::{Access, Sources, is_worth_mirroring};
 use crate::sql::{ident, list};
-use crate::store::{Mode, Report, Strategy, Trickle};
+use crate::store::{Mode, Trickle};
 
 const PLACED: &str = "each refresh reads it whole, to see whether its rows moved";
 
@@ -33,6 +34,18 @@ pub fn explain(session: &Session, view: &Trickle, detail: Detail) -> Result<Vec<
     let mut blocks = vec![];
     let mut next = 0;
     while let Some(view) = views.get(next).cloned() {
+        next += 1;
+        if let Some(follows) = &view.follows {
+            let kind = view.kind();
+            blocks.push(vec![format!(
+                "{}: {kind} that follows {}",
+                view.name, follows.source
+            )]);
+            if detail.profile {
+                blocks.push(profile(catalogs, &view)?);
+            }
+            continue;
+        }
         let compiled = compiled(catalogs, &Definition::of(&view)?)?;
         let trickle = |source: &Source| {
             source
@@ -84,47 +97,15 @@ pub fn explain(session: &Session, view: &Trickle, detail: Detail) -> Result<Vec<
             blocks.push(steps(&compiled, &view, &sources));
         }
         if detail.profile {
-            let runs = catalogs.of(&view.database)?.history(session, &view.id)?;
-            blocks.push(profile(&runs));
+            blocks.push(profile(catalogs, &view)?);
         }
         for source in sources.into_iter().flatten() {
-            if source.view.is_some() && views.iter().all(|known| known.table() != source.table()) {
+            if source.is_refreshed() && views.iter().all(|known| known.table() != source.table()) {
                 views.push(source);
             }
         }
-        next += 1;
     }
     Ok(blocks.join(&String::new()))
-}
-
-/// The last run, and before it the last that did any work.
-fn profile(runs: &[Report]) -> Vec<String> {
-    let worked = runs
-        .iter()
-        .rposition(|run| run.strategy != Strategy::Skipped);
-    let last = runs.len().checked_sub(1);
-    let mut lines = vec![];
-    for at in [worked.filter(|_| worked != last), last]
-        .into_iter()
-        .flatten()
-    {
-        let (run, total) = (&runs[at], runs[at].elapsed.as_secs_f64() * 1e3);
-        let title = if Some(at) == last {
-            "Last run"
-        } else {
-            "Earlier run"
-        };
-        lines.push(format!(
-            "{title}, at {}: {}, {total:.1} ms",
-            run.f,
-            run.strategy.as_str()
-        ));
-        lines.extend(run.steps.iter().map(|step| format!("  {step}")));
-        let steps = run.steps.iter().map(|step| step.micros as f64 / 1e3);
-        let rest = (total - steps.sum::<f64>()).max(0.0);
-        lines.push(format!("  finding the changes, and the rest: {rest:.1} ms"));
-    }
-    lines
 }
 
 /// A source that is not a Trickle.

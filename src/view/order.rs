@@ -2,9 +2,9 @@
 //! in a cycle.
 
 use super::cleaning::Erasing;
-use super::definition::Definition;
+use super::definition::{Definition, RunOptions};
 use super::reads::Reads;
-use super::run::{RunOptions, Runner, cycle};
+use super::run::{Runner, cycle};
 use super::turn::Turn;
 use crate::error::{Error, Result};
 use crate::follow;

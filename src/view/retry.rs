@@ -1,7 +1,7 @@
 //! Which failures of a view's run are met by running it another way.
 
-use super::compile::Compiled;
 use super::definition::StrategyOption;
+use super::job::Job;
 use crate::delta::Work;
 use crate::error::{Cause, Error};
 use crate::sql::TableName;
@@ -34,16 +34,17 @@ pub fn note_unread(failures: &mut Failures, table: &TableName, error: Error) -> 
 pub fn note_failure(
     failures: &mut Failures,
     table: &TableName,
-    compiled: &Compiled,
-    work: &Work,
+    job: &Job,
     strategy: StrategyOption,
     error: Error,
 ) -> Error {
-    let failed = match work {
-        _ if compiled.is_as_written || !matches!(error.cause, Cause::Value | Cause::Statement) => {
+    let failed = match job.choice.work {
+        _ if job.compiled.is_as_written
+            || !matches!(error.cause, Cause::Value | Cause::Statement) =>
+        {
             return error;
         }
-        Work::Maintain(_) => Failed::Maintaining,
+        Some(Work::Maintain(_)) => Failed::Maintaining,
         _ => Failed::Computing,
     };
     if strategy == StrategyOption::Incremental {

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use super::cleaning::{Cleaning, Erasing};
 use super::compile::compiled;
-use super::definition::{Definition, StrategyOption};
+use super::definition::{Definition, RunOptions, StrategyOption};
 use super::history::StandIns;
 use super::provenance::{carry_over, current, keeps_rows, recorded};
 use super::reads::Reads;
-use super::run::{RunOptions, Runner};
+use super::run::Runner;
 use crate::error::Result;
 use crate::follow::{self, Origin, Pull};
 use crate::sql::TableName;

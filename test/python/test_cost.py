@@ -391,6 +391,23 @@ def test_a_profile_shows_the_last_run_in_another_process_too(tmp_path):
         assert re.search("(?s)Earlier run.*2 rows.*skipped", explained(con, ", profile := true"))
 
 
+def test_a_profile_covers_mirrors_followers_and_the_commit_and_adds_up(con):
+    con.execute("CREATE TABLE t AS SELECT range AS id, range % 9 AS k FROM range(50000)")
+    call(con, "CALL trickle_follow('f', 't', pk := 'id', cursor := 'id')")
+    view(con, "SELECT t.k, count(*) AS n FROM t JOIN f USING (id) GROUP BY ALL")
+    con.execute("INSERT INTO t VALUES (50000, 1)")
+    assert {run["strategy"] for run in call(con, "CALL trickle_refresh()")} == {"incremental"}
+    text = "\n".join(row["plan"] for row in call(con, "FROM trickle_explain('v', profile := true)"))
+    of_view, of_follower = re.findall(r"(?m)^Last run.*\n(?:  .*\n?)+", text)
+    assert "find the change to t" in of_view
+    assert "compare keys and cursors" in of_follower
+    for profile in (of_view, of_follower):
+        assert "commit" in profile
+        total, *laps = map(float, re.findall(r"([\d.]+) ms", profile))
+        # Each figure is rounded to a tenth.
+        assert sum(laps) == pytest.approx(total, abs=0.05 * (len(laps) + 1))
+
+
 def test_each_view_and_step_is_logged_if_logging_is_on(shop):
     logged = "SELECT message FROM duckdb_logs WHERE type = 'duckstring' ORDER BY timestamp"
     view(shop, JOINED)

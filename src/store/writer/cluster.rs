@@ -43,6 +43,7 @@ impl Writer<'_> {
             trickle.cluster.unsorted = 0;
         } else if is_new || trickle.cluster.unsorted > bound {
             trickle.compact(self.session)?;
+            self.session.lap("sort the table", Some(trickle.rows));
         }
         Ok(())
     }

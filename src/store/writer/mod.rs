@@ -11,8 +11,6 @@ mod replay;
 mod spec;
 mod undone;
 
-use std::time::Instant;
-
 pub use correction::{CORRECTED, Corrections, ProvisionalLine};
 pub use spec::{Spec, refuse_unusable_name};
 
@@ -22,11 +20,10 @@ use super::objects::hidden;
 use super::table::{Checksum, Table, named, same_columns};
 use super::trickle::random;
 use super::{
-    Catalog, Counts, FollowRecord, Freshness, Health, Mode, Report, StepTime, Strategy, Trickle,
-    ViewRecord,
+    Catalog, Counts, FollowRecord, Freshness, Health, Mode, Report, Strategy, Trickle, ViewRecord,
 };
 use crate::error::{Result, bail};
-use crate::session::{Scratch, Session};
+use crate::session::{Lap, Scratch, Session};
 use crate::sql::{Column, TableName, WEIGHT, names};
 
 pub struct Writer<'a> {
@@ -41,12 +38,10 @@ pub struct Writer<'a> {
     collations_in_doubt: bool,
     /// Whether the rows that are next accounted for were written in the table's order.
     is_sorted: bool,
-    steps: Vec<StepTime>,
     /// What had to be repaired, for the report.
     repair: Option<String>,
     remarks: Vec<String>,
     counts: Counts,
-    started: Instant,
 }
 
 impl<'a> Writer<'a> {
@@ -56,7 +51,6 @@ impl<'a> Writer<'a> {
         table: TableName,
         spec: Spec,
     ) -> Result<Self> {
-        let started = Instant::now();
         if !spec.is_view {
             session.require_autocommit(&format!("loading {}", table.name))?;
         }
@@ -95,11 +89,10 @@ impl<'a> Writer<'a> {
             key_in_doubt: false,
             collations_in_doubt: false,
             is_sorted: false,
-            steps: vec![],
+
             repair: None,
             remarks: vec![],
             counts: Counts::default(),
-            started,
         };
         match health {
             Health::Missing => {}
@@ -274,16 +267,6 @@ impl<'a> Writer<'a> {
         Ok(!inserts_only || !self.spec.key_is_proven)
     }
 
-    /// Has the report say where the run's time went.
-    pub fn set_steps(&mut self, steps: Vec<StepTime>) {
-        self.steps = steps;
-    }
-
-    /// Counts the run's time from before the writer was opened.
-    pub fn started_at(self, started: Instant) -> Self {
-        Self { started, ..self }
-    }
-
     /// Records the run. The stages that `view` no longer lists are dropped.
     pub fn finish(
         mut self,
@@ -307,11 +290,13 @@ impl<'a> Writer<'a> {
         let logged = self.counts.changed() || self.counts.dropped > 0;
         if logged || self.trickle.retention.time.is_some() || self.spec.retention.runs.is_some() {
             self.trickle.trim(self.session)?;
+            self.session.lap_if_long("trim the history");
         }
         let reasons = [self.undone()?, reason].into_iter().flatten();
         let reasons = reasons.chain(self.remarks);
         let reason = reasons.reduce(|first, second| format!("{first}; {second}"));
 
+        let laps = self.session.take_laps();
         let report = Report {
             name: self.trickle.name.clone(),
             strategy: self.previous_f.map_or(Strategy::Initial, |_| strategy),
@@ -319,8 +304,12 @@ impl<'a> Writer<'a> {
             counts: self.counts,
             previous_f: self.previous_f,
             f: self.trickle.f,
-            elapsed: self.started.elapsed(),
-            steps: self.steps,
+            elapsed: Lap::total(&laps),
+            steps: if self.trickle.is_refreshed() {
+                laps
+            } else {
+                vec![]
+            },
         };
         self.catalog
             .record(self.session, self.trickle, report.clone())?;
