@@ -88,9 +88,14 @@ impl StatsCollector {
 
     /// The Z-set `relation`, whose rows are noted as they are read.
     pub fn over(&self, columns: &[Column], relation: &str) -> String {
-        let (number, names) = (self.0.number, names(columns));
-        let weight = format!("_duckstring_collect({number}, CAST({WEIGHT} AS BIGINT), {names})");
+        let (names, weight) = (names(columns), self.weight(columns));
         format!("SELECT {names}, {weight} AS {WEIGHT} FROM {relation}")
+    }
+
+    /// An expression that gives a row's weight, and notes the row by its `columns`.
+    pub fn weight(&self, columns: &[Column]) -> String {
+        let (number, names) = (self.0.number, names(columns));
+        format!("_duckstring_collect({number}, CAST({WEIGHT} AS BIGINT), {names})")
     }
 
     pub fn totals(self) -> Totals {

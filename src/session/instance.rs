@@ -18,6 +18,8 @@ pub struct Instance {
     pub spellings: Mutex<HashMap<(String, String), (String, String)>>,
     /// The collations of the tables found to be marked, by each one's version and description.
     pub marked: Mutex<HashMap<String, String>>,
+    /// The collations of any table, by its oid and exact version.
+    pub collations: Mutex<HashMap<(u64, usize), String>>,
     /// The versions of the catalog entries that our calls dropped last.
     pub dropped: Mutex<VecDeque<usize>>,
     pub extension_settings: Mutex<Option<ExtensionSettings>>,

@@ -113,7 +113,19 @@ impl Session {
     /// The text columns of a table that have a collation, each with its name. A type's name does
     /// not tell.
     pub fn collations(&self, table: &TableName) -> Result<String> {
-        Ok(self.definition(table)?.1)
+        let version = self.read(|| Ok(self.oid_of(table)?.zip(self.version_of(table)?)))?;
+        let version = version.filter(|_| table.database != "temp");
+        let known = version.and_then(|it| lock(&self.instance.collations).get(&it).cloned());
+        if let Some(collations) = known {
+            return Ok(collations);
+        }
+        let (_, collations) = self.definition(table)?;
+        let mut known = lock(&self.instance.collations);
+        if known.len() >= REMEMBERED_SHAPES {
+            known.clear();
+        }
+        known.extend(version.map(|it| (it, collations.clone())));
+        Ok(collations)
     }
 
     /// The collation under which a column of `table` compares, in lower case; empty for none.

@@ -1,7 +1,5 @@
 //! A plain table, a set of files or a table function, whose change is found with a mirror.
 
-use std::collections::HashMap;
-
 use super::compared::Compared;
 use super::{Access, Position, Source, Sources, Status};
 use crate::error::Result;
@@ -96,7 +94,8 @@ impl<'a> Mirrored<'a> {
                 let rest = wanted.iter().filter(|it| !checked.contains(it)).cloned();
                 mirror.catch_up(session, &*parts()?, &Vec::from_iter(rest), &readers)?;
             }
-            sources.note_checked(&mirror, now_checked, database, source);
+            sources.note_checked(&mirror, now_checked, source);
+            sources.catalogs.of(database)?.put_mirror(mirror.clone());
             Ok(())
         })?;
         Ok(Self {
@@ -155,37 +154,16 @@ fn may_have_generated_columns(session: &Session, table: &TableName) -> Result<bo
     Ok(!found.is_empty())
 }
 
-/// The mirrors of one database, as this transaction has left them.
-pub(super) struct Mirrors {
-    all: Vec<Mirror>,
-    /// By id, the columns that are up to date, and whether our own writes leave them so.
-    checked: HashMap<String, (Vec<Column>, bool)>,
-}
-
-impl Mirrors {
-    pub fn note_write(&mut self) {
-        self.checked.retain(|_, (_, stays)| *stays);
-    }
-}
-
 impl Sources<'_> {
     /// The mirror that `database` has of `source`, or else a new one with no tables.
     pub fn mirror_of(&self, source: &ir::Source, database: &str, access: Access) -> Result<Mirror> {
         let session = self.session;
-        let mut loaded = self.mirrors.borrow_mut();
-        if !loaded.contains_key(database) {
-            let mut catalog = self.catalogs.of(database)?;
-            if access != Access::Look {
-                catalog.ensure_stored(session)?;
-                catalog.settle(session)?;
-            }
-            let mirrors = Mirrors {
-                all: catalog.mirrors(session)?,
-                checked: HashMap::new(),
-            };
-            loaded.insert(database.into(), mirrors);
+        let mut catalog = self.catalogs.of(database)?;
+        if access != Access::Look {
+            catalog.ensure_stored(session)?;
+            catalog.settle(session)?;
         }
-        let all = &mut loaded.get_mut(database).expect("it was just loaded").all;
+        let all = catalog.mirrors();
         let mut name = match &source.table {
             Some(table) if table.database.eq_ignore_ascii_case(database) => {
                 format!("{}.{}", ident(&table.schema), ident(&table.name))
@@ -213,15 +191,11 @@ impl Sources<'_> {
         if let Origin::Files(files) = &source.origin {
             name += &files.macros;
         }
-        if let Some(at) = all.iter().position(|mirror| mirror.source == name) {
-            if all[at].collations == source.collations && all[at].is_whole(session)? {
-                if all[at].settings.is_empty() {
-                    all[at].settings = settings;
-                }
-                return Ok(all[at].clone());
-            }
-            if access != Access::Look {
-                all.remove(at).remove(session)?;
+        if let Some(known) = is_named(&name) {
+            if known.collations == source.collations && known.is_whole(session)? {
+                return Ok(known.clone());
+            } else if access != Access::Look {
+                catalog.drop_mirrors(session, |it| it.source == name)?;
             }
         }
         let mut mirror = Mirror::new(database, name, source.collations.clone())?;
@@ -229,28 +203,27 @@ impl Sources<'_> {
         Ok(mirror)
     }
 
+    /// The columns of `mirror` that this transaction has brought up to date.
     fn checked(&self, mirror: &Mirror) -> Vec<Column> {
-        let loaded = self.mirrors.borrow();
-        let known = loaded.values().find_map(|it| it.checked.get(&mirror.id));
-        known
-            .map(|(columns, _)| columns.clone())
-            .unwrap_or_default()
+        let checked = self.checked.borrow();
+        checked
+            .get(&mirror.id)
+            .map_or(vec![], |it| it.columns.clone())
     }
 
-    fn note_checked(
-        &self,
-        mirror: &Mirror,
-        columns: &[Column],
-        database: &str,
-        source: &ir::Source,
-    ) {
-        if let Some(mirrors) = self.mirrors.borrow_mut().get_mut(database) {
-            mirrors.all.retain(|known| known.id != mirror.id);
-            mirrors.all.push(mirror.clone());
-            let is_ours = |table: &TableName| *table == hidden(&table.database, &table.name);
-            let may_read_trickles = source.may_hide_tables() || source.table.iter().any(is_ours);
-            let checked = (columns.into(), !may_read_trickles);
-            mirrors.checked.insert(mirror.id.clone(), checked);
-        }
+    fn note_checked(&self, mirror: &Mirror, columns: &[Column], source: &ir::Source) {
+        let is_ours = |table: &TableName| *table == hidden(&table.database, &table.name);
+        let checked = Checked {
+            columns: columns.into(),
+            may_read_trickles: source.may_hide_tables() || source.table.iter().any(is_ours),
+        };
+        self.checked.borrow_mut().insert(mirror.id.clone(), checked);
     }
+}
+
+/// What of a mirror is up to date.
+pub(super) struct Checked {
+    columns: Vec<Column>,
+    /// Whether our own writes may outdate it.
+    pub may_read_trickles: bool,
 }

@@ -115,8 +115,8 @@ pub struct Sources<'a> {
     pub catalogs: Catalogs<'a>,
     /// By the relation that was read, and the settings that it was read under.
     contents: RefCell<HashMap<(String, Settings), String>>,
-    /// By database.
-    mirrors: RefCell<HashMap<String, mirrored::Mirrors>>,
+    /// By the id of each mirror.
+    checked: RefCell<HashMap<String, mirrored::Checked>>,
     has_observed: Cell<bool>,
     /// Whether a mirror takes in only the columns of the view that is running.
     pub reads_alone: Cell<bool>,
@@ -128,7 +128,7 @@ impl<'a> Sources<'a> {
             session,
             catalogs: Catalogs::new(session),
             contents: RefCell::default(),
-            mirrors: RefCell::default(),
+            checked: RefCell::default(),
             has_observed: Cell::new(false),
             reads_alone: Cell::new(false),
         }
@@ -141,9 +141,9 @@ impl<'a> Sources<'a> {
             return;
         }
         self.contents.borrow_mut().clear();
-        for mirrors in self.mirrors.borrow_mut().values_mut() {
-            mirrors.note_write();
-        }
+        self.checked
+            .borrow_mut()
+            .retain(|_, it| !it.may_read_trickles);
     }
 
     /// The source that a view in `database` reads as `at`, and its id if it is a Trickle.

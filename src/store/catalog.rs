@@ -1,4 +1,4 @@
-//! The Trickles of one database: read in one statement, written in one more.
+//! The Trickles and mirrors of one database: read in one statement, written in one more.
 //!
 //! Each run appends the fields of its record that changed. An UPDATE would hold back checkpoints
 //! for as long as the caller's statement runs.
@@ -22,6 +22,8 @@ use crate::sql::{TableName, fill, ident, join, list, literal};
 const FORMAT: i64 = 3;
 /// With a sequence number, it names the field of a record that holds that write's token.
 const TOKEN: &str = "token_";
+/// Starts the id of a row that holds the whole record of a mirror.
+const MIRROR: &str = "mirror ";
 /// The catalog is compacted when it has this many rows more than four per Trickle.
 const SPARE_ROWS: usize = 48;
 const RUNS_KEPT: usize = 100;
@@ -55,8 +57,9 @@ pub struct Catalog {
     /// Where each Trickle that has run stood before, by id.
     loaded: BTreeMap<String, Position>,
     forgotten: Vec<String>,
-    /// The ids of the mirrors that its views read when it was loaded.
-    mirrored: BTreeSet<String>,
+    mirrors: Vec<Mirror>,
+    /// Their records as they are stored.
+    stored_mirrors: Vec<Mirror>,
 }
 
 impl Catalog {
@@ -81,11 +84,16 @@ impl Catalog {
             );
         }
         rows.sort_by_key(|row| row.int(1));
-        let mut changes = BTreeMap::<&str, Vec<&str>>::new();
+        let (mut changes, mut mirrors) = (BTreeMap::<&str, Vec<&str>>::new(), BTreeMap::new());
         for row in &rows {
             let text = |column| row.text(column).unwrap_or_default();
-            changes.entry(text(2)).or_default().push(text(3));
+            if text(2).starts_with(MIRROR) {
+                mirrors.insert(text(2), text(3));
+            } else {
+                changes.entry(text(2)).or_default().push(text(3));
+            }
         }
+        let is_crowded = changes.values().flatten().count() > SPARE_ROWS + 4 * changes.len();
         let damaged = |error| Error::new(format!("the catalog of {database} is damaged: {error}"));
         let (mut stored, mut trickles) = (BTreeMap::new(), Vec::new());
         for (id, changes) in changes {
@@ -101,15 +109,24 @@ impl Catalog {
         let was_foreign =
             exists && identity::locate(session, &mut trickles, is_format_1, last_serial)?;
         trickles.sort_by(|a, b| (&a.schema, &a.name).cmp(&(&b.schema, &b.name)));
+        let needs_upgrade = was_foreign || rows.iter().any(|row| row.int(0) != Some(FORMAT));
+        // An export may change a value in a source and its mirror alike, and so hide that from a
+        // view. One of format 2 may lack rows. So none outlives an import or an upgrade.
+        let mirrors = mirrors.into_values().filter(|_| !needs_upgrade);
+        let mirrors = mirrors.map(|record| Mirror::from_record(database, record));
+        let mirrors = mirrors
+            .collect::<serde_json::Result<Vec<_>>>()
+            .map_err(damaged)?;
         let after_latest = trickles.iter().map(|trickle| trickle.latest_f().next());
         Ok(Self {
             database: database.into(),
             exists,
             was_foreign,
-            needs_upgrade: was_foreign || rows.iter().any(|row| row.int(0) != Some(FORMAT)),
+            needs_upgrade,
             is_outdated: false,
-            is_crowded: rows.len() > SPARE_ROWS + 4 * trickles.len(),
-            mirrored: Mirror::ids_in(&trickles),
+            is_crowded,
+            stored_mirrors: mirrors.clone(),
+            mirrors,
             next_f: after_latest.fold(Freshness::now(), Freshness::max),
             trickles,
             stored,
@@ -182,13 +199,25 @@ impl Catalog {
         Ok(rows.iter().rev().filter_map(report).collect())
     }
 
-    /// An export may change a value in a source and its mirror alike, and so hide that from a view.
-    /// One of format 2 may lack rows. So none outlives an import or an upgrade.
-    pub fn mirrors(&self, session: &Session) -> Result<Vec<Mirror>> {
-        match self.needs_upgrade {
-            true => Ok(vec![]),
-            false => Mirror::load_all(session, &self.database),
+    pub fn mirrors(&self) -> &[Mirror] {
+        &self.mirrors
+    }
+
+    pub fn put_mirror(&mut self, mirror: Mirror) {
+        self.mirrors.retain(|known| known.id != mirror.id);
+        self.mirrors.push(mirror);
+    }
+
+    pub fn drop_mirrors(
+        &mut self,
+        session: &Session,
+        is_doomed: impl Fn(&Mirror) -> bool,
+    ) -> Result<()> {
+        for mirror in self.mirrors.extract_if(.., |it| is_doomed(it)) {
+            mirror.drop_tables(session)?;
+            self.is_outdated = true;
         }
+        Ok(())
     }
 
     /// Creates the hidden schema, which must exist before any table is put in it.
@@ -208,7 +237,7 @@ impl Catalog {
     pub fn settle(&mut self, session: &Session) -> Result<()> {
         if std::mem::take(&mut self.needs_upgrade) {
             settle::upgrade(session, &self.database, &self.trickles)?;
-            Mirror::remove_all(session, &self.database, |_| true)?;
+            Mirror::drop_all(session, &self.database)?;
             self.is_outdated = true;
         }
         // Names may have been swapped, so all are freed before any is taken.
@@ -325,10 +354,9 @@ impl Catalog {
         if self.trickles.iter().any(|it| it.former_name.is_some()) {
             self.settle(session)?;
         }
-        let read = Mirror::ids_in(&self.trickles);
-        if !self.mirrored.is_subset(&read) {
-            Mirror::remove_all(session, &self.database, |id| !read.contains(id))?;
-        }
+        let read = Mirror::positions_in(&self.trickles).map(|it| it.id.clone());
+        let read = BTreeSet::from_iter(read);
+        self.drop_mirrors(session, |it| !read.contains(&it.id))?;
         let (runs, loaded) = (&self.runs, &self.loaded);
         Trickle::close_audits(session, &mut self.trickles, |trickle| {
             match runs.iter().any(|(id, _)| *id == trickle.id) {
@@ -340,6 +368,16 @@ impl Catalog {
             self.compact(session)?;
         }
         let mut rows = Vec::new();
+        for mirror in &self.mirrors {
+            if !self.stored_mirrors.contains(mirror) {
+                self.last_serial += 1;
+                let (serial, id) = (self.last_serial, literal(&format!("{MIRROR}{}", mirror.id)));
+                rows.push(format!(
+                    "({FORMAT}, {serial}, {id}, {}, NULL, NULL, NULL)",
+                    json(mirror)?
+                ));
+            }
+        }
         for trickle in &self.trickles {
             let runs = self.runs.iter().filter(|(id, _)| *id == trickle.id);
             let mut runs: Vec<_> = runs.map(|(_, run)| json(run)).collect::<Result<_>>()?;
@@ -394,6 +432,7 @@ impl Catalog {
         }
         self.is_outdated = false;
         self.stored.clear();
+        self.stored_mirrors.clear();
         Ok(())
     }
 

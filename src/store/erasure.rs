@@ -224,9 +224,10 @@ impl Trickle {
 impl Catalog {
     /// Clears what else may quote a row of the Trickles `ids`: the reasons of their earlier runs,
     /// and the changes that mirrors still hold though every view has read them.
-    pub fn erase_traces(&self, session: &Session, ids: &[String]) -> Result<()> {
-        for mut mirror in self.mirrors(session)? {
+    pub fn erase_traces(&mut self, session: &Session, ids: &[String]) -> Result<()> {
+        for mut mirror in self.mirrors().to_vec() {
             mirror.forget_read_changes(session, self.trickles())?;
+            self.put_mirror(mirror);
         }
         let ids = list(ids.iter().map(|id| literal(id)));
         for table in ["catalog", "runs"].map(|name| hidden(self.database(), name)) {

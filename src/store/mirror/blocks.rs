@@ -1,12 +1,12 @@
 //! A table's parts are blocks of rowids. A checkpoint may move rows between them, which makes more
 //! blocks differ and hides no change.
 
-use super::sync::Reading;
+use super::sync::{Reading, Selection};
 use super::{PART, Parts, as_stored, stored};
 use crate::error::Result;
 use crate::native::BLOCK_BITS;
 use crate::session::Session;
-use crate::sql::{Column, ColumnStats, join, list, names};
+use crate::sql::{Column, join, list, names};
 
 const ROWID: &str = "_duckstring_rowid";
 
@@ -37,15 +37,8 @@ impl<'a> Blocks<'a> {
         }
     }
 
-    /// Stores the rows of the blocks in `wanted`. A scan skips the rest only by ranges.
-    fn copy_of(&self, wanted: &str) -> Result<String> {
-        let mut blocks = ColumnStats::default();
-        for row in self
-            .session
-            .query(&format!("SELECT CAST(part AS BIGINT) FROM {wanted}"))?
-        {
-            blocks.include(row.count(0) as i64);
-        }
+    /// Stores the rows of some blocks. A scan skips the rest only by ranges.
+    fn copy_of(&self, Selection { parts, ranges }: Selection) -> Result<String> {
         let within = |(first, last): &(i64, i64)| {
             let (low, high) = (first << BLOCK_BITS, (last + 1) << BLOCK_BITS);
             format!(
@@ -53,8 +46,11 @@ impl<'a> Blocks<'a> {
                 self.rows
             )
         };
-        let ranges = join(blocks.ranges().iter().map(within), " UNION ALL ");
-        let rows = format!("FROM ({ranges}) WHERE {ROWID} >> {BLOCK_BITS} IN {wanted}");
+        let near = match ranges {
+            [] => self.rows.clone(),
+            _ => format!("({})", join(ranges.iter().map(within), " UNION ALL ")),
+        };
+        let rows = format!("FROM {near} WHERE {ROWID} >> {BLOCK_BITS} IN {parts}");
         Ok(self.session.scratch(&rows)?.name)
     }
 }
@@ -81,7 +77,7 @@ impl Parts for Blocks<'_> {
         summed(&self.rows, &[("digest".into(), names(columns))])
     }
 
-    fn read(&self, wanted: Option<&str>) -> Result<Reading> {
+    fn read(&self, wanted: Option<Selection>) -> Result<Reading> {
         let rows = wanted.map_or(Ok(self.rows.clone()), |wanted| self.copy_of(wanted))?;
         let each = self.columns.iter().map(|it| (it.quoted(), it.quoted()));
         let names = names(&self.columns);

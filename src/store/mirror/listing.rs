@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::sync::Reading;
+use super::sync::{Reading, Selection};
 use super::{PART, Parts, as_stored, stored};
 use crate::error::{Result, bail};
 use crate::files::{self, Listed, TextReader, exactly, refuse_cut_off, unaliased};
@@ -152,9 +152,9 @@ impl Parts for Listing<'_> {
     }
 
     /// A filter on `filename` skips files, while types and formats still come from the whole glob.
-    fn read(&self, wanted: Option<&str>) -> Result<Reading> {
+    fn read(&self, wanted: Option<Selection>) -> Result<Reading> {
         let table = &self.table;
-        let is_wanted = wanted.map_or("true".into(), |wanted| format!("part IN {wanted}"));
+        let is_wanted = wanted.map_or("true".into(), |wanted| format!("part IN {}", wanted.parts));
         let listed = format!("SELECT filename, {is_wanted} FROM {table} ORDER BY size, filename");
         let listed = self.session.query(&listed)?;
         let (mut read, others): (Vec<_>, Vec<_>) =

@@ -7,23 +7,22 @@ mod blocks;
 mod listing;
 mod sync;
 
-use std::collections::BTreeSet;
-
 use serde::{Deserialize, Serialize};
 
 pub use blocks::Blocks;
 pub use listing::{Listing, list_files, refuse_emptied};
 pub use sync::Parts;
 
-use super::objects::{SEQUENCE, hidden};
+use super::objects::{SCHEMA, SEQUENCE, hidden};
 use super::storage::Storage;
 use super::{Changes, Trickle, random_id};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::session::Session;
 use crate::sql::{Column, TableName, WEIGHT, list, literal};
 
 /// The column that says which block or file a row came from.
 pub const PART: &str = "_duckstring_part";
+const KINDS: [&str; 3] = ["mirror", "parts", "changes"];
 
 /// Its JSON is part of the stored format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -35,10 +34,8 @@ pub struct Mirror {
     pub source: String,
     pub collations: String,
     /// A digest of the settings that it was first read under.
-    #[serde(default)]
     pub settings: String,
     /// The version of DuckDB that last read all of its source.
-    #[serde(default)]
     pub reader: String,
     columns: Vec<Held>,
     /// Counts the times that its tables were made; 0 while it has none.
@@ -101,21 +98,11 @@ impl Mirror {
         })
     }
 
-    pub fn load_all(session: &Session, database: &str) -> Result<Vec<Self>> {
-        let records = hidden(database, "mirrors");
-        if session.kind_of(&records)?.is_none() {
-            return Ok(vec![]);
-        }
-        let rows = session.query(&format!("SELECT record FROM {records}"))?;
-        let read = |row: &crate::session::Row| {
-            let mirror = serde_json::from_str(row.text(0).unwrap_or_default())
-                .map_err(|error| Error::new(format!("{records} is damaged: {error}")))?;
-            Ok(Self {
-                database: database.into(),
-                ..mirror
-            })
-        };
-        rows.iter().map(read).collect()
+    pub(super) fn from_record(database: &str, record: &str) -> serde_json::Result<Self> {
+        Ok(Self {
+            database: database.into(),
+            ..serde_json::from_str(record)?
+        })
     }
 
     /// The mirrors' positions in the records of `views`.
@@ -123,10 +110,6 @@ impl Mirror {
         let records = views.iter().flat_map(|view| &view.view);
         let sources = records.flat_map(|record| &record.sources);
         sources.filter_map(|source| source.mirror.as_ref())
-    }
-
-    pub(super) fn ids_in(views: &[Trickle]) -> BTreeSet<String> {
-        Self::positions_in(views).map(|it| it.id.clone()).collect()
     }
 
     pub fn rows(&self) -> u64 {
@@ -204,52 +187,27 @@ impl Mirror {
         Ok(row.count(0) * Storage::of(session, &self.database)?.block_bytes())
     }
 
-    pub fn remove(&self, session: &Session) -> Result<()> {
-        self.drop_tables(session)?;
-        session.execute(&self.forget()).map(drop)
-    }
-
-    /// Removes the mirrors of `database` whose id is `doomed`.
-    pub(super) fn remove_all(
-        session: &Session,
-        database: &str,
-        doomed: impl Fn(&String) -> bool,
-    ) -> Result<()> {
-        let mirrors = Self::load_all(session, database)?;
-        if mirrors.iter().all(|mirror| doomed(&mirror.id)) {
-            for mirror in mirrors {
-                mirror.drop_tables(session)?;
-            }
-            return session.drop_relation(&hidden(database, "mirrors"));
-        }
-        let mut doomed = mirrors.iter().filter(|mirror| doomed(&mirror.id));
-        doomed.try_for_each(|mirror| mirror.remove(session))
-    }
-
-    fn save(&self, session: &Session) -> Result<()> {
-        let records = hidden(&self.database, "mirrors");
-        let room = match session.kind_of(&records)? {
-            None => format!("CREATE TABLE {records} (id VARCHAR, record VARCHAR)"),
-            Some(_) => self.forget(),
+    /// Drops the tables of every mirror of `database`, and the records that format 2 kept apart.
+    pub(super) fn drop_all(session: &Session, database: &str) -> Result<()> {
+        let is_ours = |table: &TableName| {
+            let kind = table.name.split('_').next().unwrap_or_default();
+            table.schema == SCHEMA && (KINDS.contains(&kind) || kind == "mirrors")
         };
-        let record = serde_json::to_string(self).map_err(|error| Error::new(error.to_string()))?;
-        let values = list([&self.id, &record].map(|text| literal(text)));
-        session.execute(&format!("{room}; INSERT INTO {records} VALUES ({values})"))?;
-        Ok(())
+        let mut tables = session
+            .tables(database)?
+            .into_iter()
+            .map(|it| it.table)
+            .filter(is_ours);
+        tables.try_for_each(|table| session.drop_relation(&table))
     }
 
-    fn forget(&self) -> String {
-        let records = hidden(&self.database, "mirrors");
-        format!("DELETE FROM {records} WHERE id = {}", literal(&self.id))
-    }
-
-    fn drop_tables(&self, session: &Session) -> Result<()> {
+    pub(super) fn drop_tables(&self, session: &Session) -> Result<()> {
         let tables = self.tables();
         tables.iter().try_for_each(|it| session.drop_relation(it))
     }
 
     fn tables(&self) -> [TableName; 3] {
-        ["mirror", "parts", "changes"].map(|kind| self.table(kind))
+        KINDS.map(|kind| self.table(kind))
     }
 
     fn table(&self, kind: &str) -> TableName {

@@ -5,8 +5,9 @@
 
 use super::{Held, Mirror, MirrorPosition, PART, stored};
 use crate::error::Result;
+use crate::native::{StatsCollector, Totals, Wanted};
 use crate::session::{Scratch, Session, duckdb_version};
-use crate::sql::{Column, WEIGHT, find, list, names, zset};
+use crate::sql::{Column, ColumnStats, WEIGHT, find, list, names, zset};
 use crate::store::objects::SEQUENCE;
 use crate::store::table::expect_rows;
 use crate::store::{Trickle, table};
@@ -22,13 +23,21 @@ pub trait Parts {
     /// A NULL digest has the part read next time too.
     fn digests(&self, columns: &[Column]) -> String;
     /// Reads the parts in `wanted`, of which there is at least one, or else all.
-    fn read(&self, wanted: Option<&str>) -> Result<Reading>;
+    fn read(&self, wanted: Option<Selection>) -> Result<Reading>;
     /// Whether the parts' rows may only have moved from one to another.
     fn may_shift(&self) -> bool;
     /// Fails if a part that has rows in the table `changed` is being written.
     fn refuse_unfinished(&self, _changed: &str) -> Result<()> {
         Ok(())
     }
+}
+
+/// Some parts of a source.
+pub struct Selection<'a> {
+    /// A query for each `part`, in parentheses.
+    pub parts: &'a str,
+    /// Ranges that hold them all, if they are numbers and not too many.
+    pub ranges: &'a [(i64, i64)],
 }
 
 /// Queries for some parts of a source.
@@ -41,40 +50,57 @@ pub struct Reading {
 
 /// The parts whose digests differ from the stored ones.
 struct ChangedParts {
-    /// `part`, and whether it `was_there` and `is_there`.
+    /// Each `part`, with a weight of 1 if it is new, -1 if it is gone, and otherwise 0.
     table: Scratch,
-    stored: u64,
+    new: u64,
     gone: u64,
-    /// Those that are there.
-    present: Option<Reading>,
-    /// Whether each was and is there.
-    all_stay: bool,
+    stats: ColumnStats,
 }
 
 impl ChangedParts {
-    fn read(session: &Session, source: &dyn Parts, table: Scratch) -> Result<Self> {
-        let counts = session.query_row(&format!(
-            "SELECT system.main.count(*) FILTER (was_there), \
-             system.main.count(*) FILTER (is_there) FROM {}",
-            table.name
-        ))?;
-        let (stored, present) = (counts.count(0), counts.count(1));
-        let wanted = format!("(SELECT part FROM {} WHERE is_there)", table.name);
-        let reading = (present > 0).then(|| source.read(Some(&wanted)));
-        Ok(Self {
-            stored,
-            gone: table.rows - present,
-            present: reading.transpose()?,
-            all_stay: stored == table.rows && present == table.rows,
-            table,
-        })
+    /// How many of them the mirror has.
+    fn stored(&self) -> u64 {
+        self.table.rows - self.new
+    }
+
+    /// Those that the source has, if any.
+    fn read(&self, source: &dyn Parts) -> Result<Option<Reading>> {
+        let wanted = Selection {
+            parts: &format!("(SELECT part FROM {} WHERE {WEIGHT} >= 0)", self.table.name),
+            ranges: self.stats.ranges(),
+        };
+        let reading = (self.table.rows > self.gone).then(|| source.read(Some(wanted)));
+        reading.transpose()
     }
 }
 
-/// A query for how many rows a Z-set adds, and how many it removes.
-fn weights_of(relation: &str) -> String {
-    let sum = |sign| format!("system.main.sum(system.main.greatest({sign}{WEIGHT}, 0))");
-    format!("SELECT {}, {} FROM {relation}", sum(""), sum("-"))
+/// The change to a mirror's table, with the `slot` of one stored copy of each row.
+struct Moves {
+    table: Scratch,
+    added: u64,
+    removed: u64,
+}
+
+/// Gives `write` the Z-set `select`, and sums it up as that runs. `column` is one of its columns.
+fn collecting<T>(
+    select: &str,
+    column: Column,
+    ranges: bool,
+    write: impl FnOnce(&str) -> Result<T>,
+) -> Result<(T, Totals)> {
+    let (columns, wanted) = (
+        [column],
+        Wanted {
+            ranges,
+            ..Wanted::default()
+        },
+    );
+    let collector = StatsCollector::new(&columns, wanted)?;
+    let weight = collector.weight(&columns);
+    let written = write(&format!(
+        "SELECT * REPLACE ({weight} AS {WEIGHT}) FROM ({select})"
+    ))?;
+    Ok((written, collector.totals()))
 }
 
 impl Mirror {
@@ -90,8 +116,8 @@ impl Mirror {
         let Some(changed_parts) = self.changed_parts(session, source, &checked)? else {
             return Ok(false);
         };
-        let changed_parts = ChangedParts::read(session, source, changed_parts)?;
-        let net = zset::consolidate(&checked, &self.moves(session, &changed_parts)?.name);
+        let moves = self.moves(session, &changed_parts, &changed_parts.read(source)?)?;
+        let net = zset::consolidate(&checked, &moves.table.name);
         Ok(!session.query(&format!("{net} LIMIT 1"))?.is_empty())
     }
 
@@ -109,26 +135,22 @@ impl Mirror {
             return Ok(());
         };
         let parts = self.table("parts");
-        if source.may_shift() && changed_parts.rows > FEW_PARTS {
-            let row = session.query_row(&format!(
-                "SELECT system.main.count(*), \
-                 (SELECT system.main.count(*) FROM {} WHERE was_there) FROM {parts}",
-                changed_parts.name
-            ))?;
-            if row.count(1) > FEW_PARTS.max(row.count(0) / 2) {
-                return self.reload(session, source, &self.columns(), readers);
-            }
+        let stored = changed_parts.stored();
+        if source.may_shift() && stored > FEW_PARTS && stored > session.count(&parts)? / 2 {
+            return self.reload(session, source, &self.columns(), readers);
         }
         session.pin_rowids(&parts, &self.database)?;
-        let changed_parts = ChangedParts::read(session, source, changed_parts)?;
-        let moves = self.moves(session, &changed_parts)?;
-        let changed = self.changed_columns(session, &changed_parts)?;
-        let deleted = session.execute(&format!(
-            "DELETE FROM {parts} WHERE part IN (SELECT part FROM {})",
-            changed_parts.table.name
-        ))?;
-        expect_rows(&parts, deleted, changed_parts.stored)?;
-        if let Some(Reading { digests, .. }) = &changed_parts.present {
+        let present = changed_parts.read(source)?;
+        let moves = self.moves(session, &changed_parts, &present)?;
+        let changed = self.changed_columns(session, &changed_parts, &present, readers)?;
+        if stored > 0 {
+            let deleted = session.execute(&format!(
+                "DELETE FROM {parts} WHERE part IN (SELECT part FROM {})",
+                changed_parts.table.name
+            ))?;
+            expect_rows(&parts, deleted, stored)?;
+        }
+        if let Some(Reading { digests, .. }) = &present {
             let inserted = session.execute(&format!("INSERT INTO {parts} {digests}"))?;
             expect_rows(
                 &parts,
@@ -136,20 +158,25 @@ impl Mirror {
                 changed_parts.table.rows - changed_parts.gone,
             )?;
         }
-        if moves.rows == 0 {
+        if moves.table.rows == 0 {
             return Ok(());
         }
-        source.refuse_unfinished(&moves.name)?;
-        let [added, removed] = self.apply(session, &moves)?;
+        source.refuse_unfinished(&moves.table.name)?;
+        self.apply(session, &moves)?;
         let before = self.totals.rows;
-        let change = match changed_parts.stored {
-            0 => zset::select(&self.stored_columns(), &moves.name),
-            _ => zset::consolidate(&self.stored_columns(), &moves.name),
+        let change = match stored {
+            0 => zset::select(&self.stored_columns(), &moves.table.name),
+            _ => zset::consolidate(&self.stored_columns(), &moves.table.name),
         };
-        self.log(session, &change, &changed, readers)?;
+        self.log(
+            session,
+            &change,
+            &self.stored_columns()[0],
+            &changed,
+            readers,
+        )?;
         let log = self.table("changes");
-        expect_rows(&log, self.totals.rows + removed, before + added)?;
-        self.save(session)
+        expect_rows(&log, self.totals.rows + moves.removed, before + moves.added)
     }
 
     /// Deletes the changes that all of its readers among `views` have read.
@@ -162,7 +189,6 @@ impl Mirror {
             self.earliest = read;
             let log = self.table("changes");
             session.execute(&format!("DELETE FROM {log} WHERE {SEQUENCE} <= {read}"))?;
-            self.save(session)?;
         }
         Ok(())
     }
@@ -175,29 +201,46 @@ impl Mirror {
         [self.stored_columns(), vec![Column::new(PART, "BIGINT")]].concat()
     }
 
-    /// The table of [`ChangedParts`], unless there are none.
+    /// `None` if there are none.
     fn changed_parts(
         &self,
         session: &Session,
         source: &dyn Parts,
         checked: &[Column],
-    ) -> Result<Option<Scratch>> {
-        let table = session.scratch(&format!(
-            "SELECT coalesce(n.part, o.part) AS part, o.part IS NOT NULL AS was_there, \
-             n.part IS NOT NULL AS is_there FROM ({}) AS n \
+    ) -> Result<Option<ChangedParts>> {
+        let select = format!(
+            "SELECT coalesce(n.part, o.part) AS part, CASE WHEN o.part IS NULL THEN 1 \
+             WHEN n.part IS NULL THEN -1 ELSE 0 END AS {WEIGHT} FROM ({}) AS n \
              FULL JOIN (SELECT part, _duckstring_blend({}) AS digest FROM {}) AS o \
              ON n.part = o.part WHERE (n.digest = o.digest) IS NOT TRUE",
             source.digests(checked),
             names(checked),
             self.table("parts")
-        ))?;
-        Ok((table.rows > 0).then_some(table))
+        );
+        let part = Column::new("part", "BIGINT");
+        let (table, mut totals) =
+            collecting(&select, part, source.may_shift(), |it| session.scratch(it))?;
+        Ok((table.rows > 0).then(|| ChangedParts {
+            table,
+            new: totals.added as u64,
+            gone: totals.removed as u64,
+            stats: totals.column_stats.remove(0),
+        }))
     }
 
-    /// For each column, whether it differs in any of these parts.
-    fn changed_columns(&self, session: &Session, of: &ChangedParts) -> Result<Vec<bool>> {
+    /// For each column, whether it may differ in any of these parts. That matters only to a reader
+    /// of some of the columns.
+    fn changed_columns(
+        &self,
+        session: &Session,
+        of: &ChangedParts,
+        present: &Option<Reading>,
+        readers: &[MirrorPosition],
+    ) -> Result<Vec<bool>> {
         let columns = self.stored_columns();
-        let Some(Reading { digests, .. }) = of.present.as_ref().filter(|_| of.all_stay) else {
+        let is_of_use =
+            of.new + of.gone == 0 && readers.iter().any(|it| it.columns.len() < columns.len());
+        let Some(Reading { digests, .. }) = present.as_ref().filter(|_| is_of_use) else {
             return Ok(vec![true; columns.len()]);
         };
         let is_same =
@@ -212,40 +255,50 @@ impl Mirror {
         ))
     }
 
-    /// The change to the mirror's table, with the `slot` of one stored copy of each row.
-    fn moves(&self, session: &Session, of: &ChangedParts) -> Result<Scratch> {
+    fn moves(
+        &self,
+        session: &Session,
+        of: &ChangedParts,
+        present: &Option<Reading>,
+    ) -> Result<Moves> {
         let (columns, parts) = (self.with_part(), &of.table.name);
         let names = names(&columns);
-        let mut sides = Vec::from_iter(of.present.iter().map(|Reading { rows, .. }| {
+        let mut sides = Vec::from_iter(present.iter().map(|Reading { rows, .. }| {
             format!(
                 "SELECT {names}, CAST(1 AS BIGINT) AS {WEIGHT}, CAST(NULL AS BIGINT) AS slot FROM ({rows})"
             )
         }));
-        if of.stored == 0 {
-            return session.scratch(&sides[0]);
-        }
-        sides.push(format!(
-            "SELECT {names}, -1 AS {WEIGHT}, rowid AS slot FROM {} WHERE {PART} IN (SELECT part FROM {parts})",
-            self.table("mirror")
-        ));
-        session.scratch(&format!(
-            "SELECT {names}, CAST(system.main.sum({WEIGHT} | 0) AS BIGINT) AS {WEIGHT}, \
-             system.main.max(slot) AS slot FROM ({}) \
-             GROUP BY {} HAVING system.main.sum({WEIGHT} | 0) <> 0",
-            sides.join(" UNION ALL "),
-            list(zset::identity(&columns))
-        ))
+        let select = if of.stored() == 0 {
+            sides.remove(0)
+        } else {
+            sides.push(format!(
+                "SELECT {names}, -1 AS {WEIGHT}, rowid AS slot FROM {} \
+                 WHERE {PART} IN (SELECT part FROM {parts})",
+                self.table("mirror")
+            ));
+            format!(
+                "SELECT {names}, CAST(system.main.sum({WEIGHT} | 0) AS BIGINT) AS {WEIGHT}, \
+                 system.main.max(slot) AS slot FROM ({}) \
+                 GROUP BY {} HAVING system.main.sum({WEIGHT} | 0) <> 0",
+                sides.join(" UNION ALL "),
+                list(zset::identity(&columns))
+            )
+        };
+        let part = Column::new(PART, "BIGINT");
+        let (table, totals) = collecting(&select, part, false, |it| session.scratch(it))?;
+        Ok(Moves {
+            table,
+            added: totals.added as u64,
+            removed: totals.removed as u64,
+        })
     }
 
-    /// Returns how many rows it has added and removed.
-    fn apply(&self, session: &Session, moves: &Scratch) -> Result<[u64; 2]> {
-        let (table, columns, name) = (self.table("mirror"), self.with_part(), &moves.name);
-        let sums = session.query_row(&weights_of(name))?;
-        let (added, removed) = (sums.count(0), sums.count(1));
-        if added + removed > moves.rows {
+    fn apply(&self, session: &Session, moves: &Moves) -> Result<()> {
+        let (table, columns, name) = (self.table("mirror"), self.with_part(), &moves.table.name);
+        let Moves { added, removed, .. } = *moves;
+        if added + removed > moves.table.rows {
             let change = session.scratch(&zset::select(&columns, name))?;
-            table::apply(session, &table.to_string(), &columns, &[], &change)?;
-            return Ok([added, removed]);
+            return table::apply(session, &table.to_string(), &columns, &[], &change);
         }
         if removed > 0 {
             let deleted = session.execute(&format!(
@@ -260,7 +313,7 @@ impl Mirror {
             ))?;
             expect_rows(&table, inserted, added)?;
         }
-        Ok([added, removed])
+        Ok(())
     }
 
     /// Makes its tables afresh for these `columns`, and logs what differs in those that stay. It
@@ -295,7 +348,13 @@ impl Mirror {
             ))?;
             let change =
                 zset::difference(&kept, &table.to_string(), &old.table("mirror").to_string());
-            self.log(session, &change, &vec![true; old.columns.len()], readers)?;
+            self.log(
+                session,
+                &change,
+                &kept[0],
+                &vec![true; old.columns.len()],
+                readers,
+            )?;
             expect_rows(&log, self.totals.rows, rows)?;
         }
         // Whoever read a column that is new may have done so before it last changed.
@@ -312,35 +371,38 @@ impl Mirror {
         };
         self.columns = columns.iter().map(held).collect();
         self.totals.rows = rows;
-        old.drop_tables(session)?;
-        self.save(session)
+        old.drop_tables(session)
     }
 
-    /// Adds `change` to the log, and deletes what no reader needs. `changed` has one for each column.
+    /// Adds `change`, which has `column`, to the log, and deletes what no reader needs. `changed` has
+    /// one for each of the mirror's columns.
     fn log(
         &mut self,
         session: &Session,
         change: &str,
+        column: &Column,
         changed: &[bool],
         readers: &[MirrorPosition],
     ) -> Result<()> {
         let (log, now) = (self.table("changes"), self.totals);
         let sequence = now.sequence + 1;
-        let insert =
-            format!("INSERT INTO {log} BY NAME SELECT *, {sequence} AS {SEQUENCE} FROM ({change})");
-        if session.execute(&insert)? == 0 {
+        let (rows, totals) = collecting(change, column.clone(), false, |change| {
+            session.execute(&format!(
+                "INSERT INTO {log} BY NAME SELECT *, {sequence} AS {SEQUENCE} FROM ({change})"
+            ))
+        })?;
+        if rows == 0 {
             return Ok(());
         }
         let is_near =
             |then: &&MirrorPosition| now.touched - then.totals.touched <= now.rows + SPARE_LOG_ROWS;
         let needed = readers.iter().filter(is_near).map(|it| it.totals.sequence);
-        self.earliest = needed.min().unwrap_or(now.sequence).max(self.earliest);
-        let sums = session.query_row(&format!(
-            "DELETE FROM {log} WHERE {SEQUENCE} <= {}; {} WHERE {SEQUENCE} = {sequence}",
-            self.earliest,
-            weights_of(&log.to_string())
-        ))?;
-        let (added, removed) = (sums.count(0), sums.count(1));
+        let earliest = needed.min().unwrap_or(now.sequence);
+        if earliest > self.earliest {
+            self.earliest = earliest;
+            session.execute(&format!("DELETE FROM {log} WHERE {SEQUENCE} <= {earliest}"))?;
+        }
+        let (added, removed) = (totals.added as u64, totals.removed as u64);
         for (held, _) in self.columns.iter_mut().zip(changed).filter(|(_, is)| **is) {
             held.changed = sequence;
         }
