@@ -88,6 +88,7 @@ bench: $(PROFILE) $(VENV)/bench/.bench $(if $(findstring tpcds,$(ARGS)),$(VENV)/
 
 # glibc then overwrites freed memory, so that a use of it fails at once.
 test% soak%: export MALLOC_PERTURB_ = 165
+test% soak%: export DUCKSTRING_VALIDATE = 1
 
 test: $(PROFILE) sql_runner
 	@$(MAKE) $(IN_PARALLEL) -o $(PROFILE) -o sql_runner \

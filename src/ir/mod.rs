@@ -12,6 +12,7 @@ mod rel;
 mod symbols;
 mod trace;
 mod types;
+mod validate;
 mod window;
 
 pub use aggregate::{Accumulator, AggregateCall, CallParts};

@@ -22,7 +22,7 @@ mod sizes;
 pub use prune_columns::pruned;
 pub use sizes::{GroupSize, Question, Sizes};
 
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::ir::{Plan, Rel, Symbols};
 
 /// It fails with [`Cause::NoRule`](crate::error::Cause) on what it cannot rewrite.
@@ -59,11 +59,21 @@ const SIZED_PASSES: &[fn(&Rel, &mut Symbols, &mut Sizes) -> Rel] = &[
 ];
 
 pub fn optimize(mut plan: Plan, sizes: &mut Sizes) -> Result<Plan> {
-    for pass in PASSES {
+    validate(&plan, 0)?;
+    for (done, pass) in (1..).zip(PASSES) {
         plan.root = pass(&plan.root, &mut plan.symbols)?;
+        validate(&plan, done)?;
     }
-    for pass in SIZED_PASSES {
+    for (done, pass) in (PASSES.len() + 1..).zip(SIZED_PASSES) {
         plan.root = pass(&plan.root, &mut plan.symbols, sizes);
+        validate(&plan, done)?;
     }
     Ok(plan)
+}
+
+fn validate(plan: &Plan, passes: usize) -> Result<()> {
+    match plan.flaw() {
+        Some(flaw) => bail!("the plan is broken after {passes} passes: {flaw}"),
+        None => Ok(()),
+    }
 }

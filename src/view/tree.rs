@@ -1,11 +1,15 @@
 //! A plan as a tree for people to read: each operator, how it is maintained and what it keeps.
 
-use crate::ir::{Col, Comparison, Expr, GroupForm, Kind, MatchKind, Obstacle, Op, Rel};
+use crate::ir::{Col, Comparison, Expr, GroupForm, Kind, MatchKind, Obstacle, Op, Rel, SourceId};
 use crate::physical::{Plan, Rule, Stage, StageId};
 use crate::sql::{join, list};
 
 /// With the borders of the CLI's table, this fits 80 columns.
 const WIDTH: usize = 74;
+/// More stages than this get a tree each, since one tree would leave no room for text.
+const NESTED_STAGES: usize = 2;
+/// More accumulators than this are counted and not named.
+const NAMED_ACCUMULATORS: usize = 3;
 
 /// An expression without the parentheses around it.
 fn unwrapped(text: &str) -> &str {
@@ -34,6 +38,7 @@ pub fn lines(title: String, plan: &Plan, sources: &[Described]) -> Vec<String> {
         plan,
         sources,
         shown: vec![],
+        described: vec![],
         lines: vec![],
     };
     let root = Node {
@@ -42,6 +47,13 @@ pub fn lines(title: String, plan: &Plan, sources: &[Described]) -> Vec<String> {
         children: tree.nodes(&plan.root),
     };
     tree.print(&root, "", "");
+    if plan.stages.len() > NESTED_STAGES {
+        for stage in plan.stages.iter().rev() {
+            let node = tree.stage(stage);
+            tree.lines.push(String::new());
+            tree.print(&node, "", "");
+        }
+    }
     tree.lines
 }
 
@@ -55,6 +67,8 @@ struct Tree<'a> {
     plan: &'a Plan,
     sources: &'a [Described],
     shown: Vec<StageId>,
+    /// The sources whose note has been given.
+    described: Vec<SourceId>,
     lines: Vec<String>,
 }
 
@@ -93,7 +107,18 @@ impl Tree<'_> {
     /// The node for `rel`, or those of its input if it only passes columns on.
     fn nodes(&mut self, rel: &Rel) -> Vec<Node> {
         if let Some(stage) = self.plan.stage_of(rel) {
-            return vec![self.stage(stage)];
+            let title = if self.plan.stages.len() > NESTED_STAGES {
+                format!("Stage {}", stage.id)
+            } else if self.shown.contains(&stage.id) {
+                format!("Stage {}, as above", stage.id)
+            } else {
+                return vec![self.stage(stage)];
+            };
+            return vec![Node {
+                title,
+                notes: vec![],
+                children: vec![],
+            }];
         }
         let joined = |kind: &str, conditions| match self.on(conditions) {
             on if on.is_empty() => format!("{kind} of all rows"),
@@ -103,7 +128,12 @@ impl Tree<'_> {
         let (title, note) = match &rel.op {
             Op::Scan { source, .. } => {
                 let (kind, note) = &self.sources[source.0];
-                (format!("{}: {kind}", label(source.0)), note.as_deref())
+                let is_first = !self.described.contains(source);
+                self.described.push(*source);
+                (
+                    format!("{}: {kind}", label(source.0)),
+                    note.as_deref().filter(|_| is_first),
+                )
             }
             Op::Opaque { sources, .. } => (
                 format!("Query over {}", list(sources.iter().map(|id| label(id.0)))),
@@ -160,19 +190,17 @@ impl Tree<'_> {
 
     fn stage(&mut self, stage: &Stage) -> Node {
         let (id, op) = (stage.id, &stage.rel.op);
-        if self.shown.contains(&id) {
-            return Node {
-                title: format!("Stage {id}, as above"),
-                notes: vec![],
-                children: vec![],
-            };
-        }
         self.shown.push(id);
         let by = |word: &str| match op.keys() {
             [] => "over all rows".into(),
             keys => format!("{word} {}", self.labels(keys.iter().copied())),
         };
-        let results = self.labels(op.defines());
+        let results = match op {
+            Op::Accumulate { accumulators, .. } if accumulators.len() > NAMED_ACCUMULATORS => {
+                format!("{} accumulators for each group", accumulators.len())
+            }
+            _ => self.labels(op.defines()),
+        };
         let title = match op {
             Op::Accumulate {
                 form: GroupForm::Partial,
@@ -224,13 +252,20 @@ impl Tree<'_> {
                 "those rows".into(),
             ),
         };
+        // What is computed only to be accumulated shows in what the stage keeps.
+        let mut input = stage.rel.input();
+        while matches!((op, &input.op), (Op::Accumulate { .. }, Op::Map(_)))
+            && !input.op.reads_clock()
+        {
+            input = input.input();
+        }
         Node {
             title: format!("Stage {id}: {title}"),
             notes: vec![
                 stage.obstacle.as_ref().map_or(how.into(), recomputed),
                 format!("keeps {keeps}"),
             ],
-            children: self.nodes(stage.rel.input()),
+            children: self.nodes(input),
         }
     }
 

@@ -375,6 +375,27 @@ def test_a_column_of_bare_nulls_is_not_a_change(con):
         assert call(con, "FROM trickle_verify('t')")[0]["ok"]
 
 
+def test_many_stages_are_each_explained_once_in_the_users_names(con):
+    lines(con, 0, 1000)
+    view(
+        con,
+        """WITH sold AS (SELECT product, quantity, sum(id) AS total FROM line GROUP BY ALL),
+        ranked AS (SELECT *, rank() OVER (PARTITION BY quantity ORDER BY total) AS place,
+            avg(total) OVER (PARTITION BY product ORDER BY quantity) AS running FROM sold)
+        SELECT product, median(running) AS typical,
+            sum(total) / (SELECT sum(total) FROM sold) AS part
+        FROM ranked WHERE place < 9
+            AND product IN (SELECT product FROM sold GROUP BY 1 HAVING max(total) > 5)
+        GROUP BY product ORDER BY typical, product LIMIT 5""",
+    )
+    tree = [row["plan"] for row in call(con, "FROM trickle_explain('v')")]
+    stages = [line.split(":")[0] for line in tree if re.search(r"Stage \d+:", line)]
+    assert stages == [f"Stage {number}" for number in range(7, 0, -1)]
+    assert "Stage 7: First 5 by typical, product" in tree
+    assert any("Window place per quantity" in line for line in tree)
+    assert len(tree) <= 60
+
+
 def test_a_profile_shows_the_last_run_in_another_process_too(tmp_path):
     query = "SELECT product, sum(quantity) AS total FROM line GROUP BY ALL"
     with connect(tmp_path / "db") as con:

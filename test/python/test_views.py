@@ -77,7 +77,7 @@ best_seller: merge view, key region, category
       │ · ranks new rows beside the kept ones; reads a partition again if
       │   a kept row goes
       │ · keeps its result in the view's own table
-      └─ Compute sum(revenue), avg(revenue)
+      └─ Compute revenue, mean
          └─ Stage 1: Group by region, category
             │ · merges the change into its groups
             │ · keeps count(*), count(revenue), sum(revenue)

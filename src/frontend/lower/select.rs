@@ -10,7 +10,7 @@ use super::scope::{Outer, Scope};
 use super::{Lowering, Query};
 use crate::error::{Result, no_rule};
 use crate::frontend::ast;
-use crate::ir::{Cardinality, Op, Rel};
+use crate::ir::{Cardinality, Col, Op, Rel};
 
 /// The bound clauses that follow `GROUP BY`.
 pub struct Clauses {
@@ -67,6 +67,7 @@ impl Lowering<'_> {
             modifiers,
         };
 
+        let given = rel.columns.clone();
         self.aggregate(&mut rel, &scope, &grouping, &mut clauses)?;
         let having = std::mem::take(&mut clauses.having);
         self.restrict(&mut rel, &scope, having)?;
@@ -76,7 +77,7 @@ impl Lowering<'_> {
         let is_ordered = ast::is_ordered(node) || hands_on_order && grouping.keys.is_empty();
         Ok(Query {
             is_ordered,
-            ..self.project(rel, &scope, clauses)?
+            ..self.project(rel, &scope, clauses, &given)?
         })
     }
 
@@ -91,7 +92,14 @@ impl Lowering<'_> {
         Ok(bound)
     }
 
-    fn project(&mut self, mut rel: Rel, scope: &Scope, clauses: Clauses) -> Result<Query> {
+    /// `given` are the columns of the `FROM` clause, which keep their labels.
+    fn project(
+        &mut self,
+        mut rel: Rel,
+        scope: &Scope,
+        clauses: Clauses,
+        given: &[Col],
+    ) -> Result<Query> {
         let Clauses {
             items, modifiers, ..
         } = clauses;
@@ -101,7 +109,7 @@ impl Lowering<'_> {
         }
         let columns = self.define_all(&mut rel, exprs)?;
         for (item, col) in items.iter().zip(&columns) {
-            if item.has_alias && ast::bound_column(&item.expr).is_none() {
+            if item.has_alias && !given.contains(col) && !rel.outer.contains(col) {
                 self.symbols.relabel(*col, &item.name);
             }
         }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import multiprocessing
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -149,6 +150,7 @@ def run_batches(options: Options, seeds: Sequence[int]) -> Iterator[Outcome]:
 
 
 def run(options: Options, seeds: Sequence[int]) -> Outcome:
+    os.environ["DUCKSTRING_VALIDATE"] = "1"
     total = Outcome()
     for outcome in run_batches(options, seeds):
         total.passed += outcome.passed
