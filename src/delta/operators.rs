@@ -109,7 +109,8 @@ pub(super) fn fit_to_sum(tree: &Rel, rows: &str) -> String {
     };
     match tree.tree().iter().any(is_underestimated) {
         true => format!(
-            "(SELECT *, system.main.unnest(system.main.list_value(1)) AS _duckstring_unbounded FROM {rows})"
+            "(SELECT *, system.main.unnest(system.main.list_value(1)) AS _duckstring_unbounded \
+             FROM {rows})"
         ),
         false => rows.into(),
     }

@@ -56,7 +56,8 @@ impl Comparison<'_> {
         let matching = zset::same_key(&self.trickle.key_columns(), "t", "d");
         let theirs = keyed::as_stored_keys(self.trickle, self.source)?;
         let counts = self.session.query_row(&format!(
-            "SELECT (SELECT system.main.count(*) FROM {keys} AS t ANTI JOIN {theirs} AS d ON {matching}), \
+            "SELECT (SELECT system.main.count(*) FROM {keys} AS t ANTI JOIN {theirs} AS d \
+             ON {matching}), \
              (SELECT system.main.count(*) FROM {keys})"
         ))?;
         Ok([counts.count(0), counts.count(1) - counts.count(0)])

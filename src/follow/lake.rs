@@ -135,7 +135,8 @@ impl Lake<'_> {
         };
         let row = self.session.query_row(&format!(
             "SELECT system.main.count(*), \
-             system.main.bool_or(snapshot_id = {first} AND system.main.epoch_us(snapshot_time) <> {}), {}, {} \
+             system.main.bool_or(snapshot_id = {first} \
+             AND system.main.epoch_us(snapshot_time) <> {}), {}, {} \
              FROM {}, (SELECT system.main.list(CAST(table_id AS VARCHAR)) AS ids FROM {}) \
              WHERE snapshot_id BETWEEN {first} AND {last}",
             from.made,

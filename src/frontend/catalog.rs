@@ -247,7 +247,8 @@ impl<'a> Lookups<'a> {
         let name = ast::function_name(call);
         if name == "getvariable" {
             bail!(
-                "getvariable() cannot see the caller's variables here; concatenate the value into the query text"
+                "getvariable() cannot see the caller's variables here; concatenate the value into \
+                 the query text"
             );
         }
         let builtin = || self.catalog.builtin(&name, ast::arguments(call).len());

@@ -16,12 +16,14 @@ pub fn check_size(query: &Value) -> Result<()> {
     for node in ast::objects(query) {
         if table_count(&node["from_table"]) > MAX_JOINED_TABLES {
             bail!(
-                "one FROM clause joins more than {MAX_JOINED_TABLES} tables; split it into several views"
+                "one FROM clause joins more than {MAX_JOINED_TABLES} tables; split it into \
+                 several views"
             );
         }
         if copied_nodes(ast::items(node, "select_list")) > MAX_COPIED_NODES {
             bail!(
-                "reusing its aliases expands to more than {MAX_COPIED_NODES} terms; compute some of them in a subquery"
+                "reusing its aliases expands to more than {MAX_COPIED_NODES} terms; compute some \
+                 of them in a subquery"
             );
         }
     }

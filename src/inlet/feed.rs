@@ -132,7 +132,8 @@ pub fn upsert(
         parts.push(part(&identity, true, true, &earlier));
     }
     let events = session.scratch(&format!(
-        "SELECT {}, {DELETES}, system.main.bool_or({KNOWN}) AS {KNOWN} FROM ({}) GROUP BY {}, {DELETES}",
+        "SELECT {}, {DELETES}, system.main.bool_or({KNOWN}) AS {KNOWN} FROM ({}) GROUP BY {}, \
+         {DELETES}",
         names(&columns),
         join(parts, " UNION ALL BY NAME "),
         list(zset::identity(&columns)),
@@ -241,7 +242,8 @@ fn refuse_ties(
     let rows = session.query(&format!(
         "SELECT CASE WHEN {KNOWN} THEN 'the stored ' ELSE 'the ' END || \
          CASE WHEN {DELETES} THEN 'deletion (' || {} ELSE 'row (' || {} END || ')' \
-         FROM (FROM {events} WINDOW same AS (PARTITION BY {place}) QUALIFY system.main.count(*) OVER same > 1 \
+         FROM (FROM {events} WINDOW same AS (PARTITION BY {place}) \
+         QUALIFY system.main.count(*) OVER same > 1 \
          AND NOT system.main.bool_and({DELETES}) OVER same) AS e ORDER BY {place}, 1 LIMIT 2",
         shown(identity, "e"),
         shown(columns, "e"),

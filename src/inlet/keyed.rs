@@ -130,7 +130,8 @@ pub fn apply(
     ))?;
     if let Some(row) = absent.first().and_then(|row| row.text(0)) {
         bail!(
-            "it retracts a row that is not there ({row}); a retraction must match a stored row in every column"
+            "it retracts a row that is not there ({row}); a retraction must match a stored row in \
+             every column"
         );
     }
     if writer.is_new() {

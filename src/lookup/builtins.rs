@@ -114,7 +114,8 @@ fn list(session: &Session) -> Result<BTreeMap<String, Function>> {
         "SELECT DISTINCT system.main.lower(function_name), function_type, stability = 'VOLATILE', \
                 CASE WHEN function_type = 'macro' THEN {MACRO_JSON}::VARCHAR END \
          FROM system.main.duckdb_functions() \
-         WHERE database_name = 'system' AND schema_name = 'main' AND function_type IN ('scalar', 'aggregate', 'macro') \
+         WHERE database_name = 'system' AND schema_name = 'main' AND function_type IN ('scalar', \
+         'aggregate', 'macro') \
          ORDER BY ALL"
     ))?;
     let mut functions = BTreeMap::new();

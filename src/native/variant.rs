@@ -58,7 +58,8 @@ impl<'a> Variants<'a> {
         match self.digest_value(row, 0, 0) {
             Some(digest) => Ok(Some(digest)),
             None => bail!(
-                "a VARIANT value is nested more than {MAX_DEPTH} deep or is of an unknown kind; cast it to JSON"
+                "a VARIANT value is nested more than {MAX_DEPTH} deep or is of an unknown kind; \
+                 cast it to JSON"
             ),
         }
     }

@@ -6,7 +6,16 @@ use crate::ir::{Expr, MatchKind, Op, Rel, Symbols, formula};
 
 pub fn run(root: &Rel, symbols: &mut Symbols) -> Result<Rel> {
     Ok(root.rewrite(|rel| {
-        let Op::Match(MatchKind::Any { output, value, how, column }, on) = &rel.op else {
+        let Op::Match(
+            MatchKind::Any {
+                output,
+                value,
+                how,
+                column,
+            },
+            on,
+        ) = &rel.op
+        else {
             return None;
         };
         let (mut left, right) = (rel.input().clone(), rel.inputs[1].subquery(true));
@@ -17,7 +26,8 @@ pub fn run(root: &Rel, symbols: &mut Symbols) -> Result<Rel> {
             mark
         };
         let result = formula!(
-            "CASE WHEN {passes} THEN true WHEN {has_null} OR ({has_rows} AND {value} IS NULL) THEN NULL ELSE false END",
+            "CASE WHEN {passes} THEN true WHEN {has_null} OR ({has_rows} AND {value} IS NULL) \
+             THEN NULL ELSE false END",
             passes = exists(Some(Expr::compare(value.clone(), *how, column.into()))),
             has_null = exists(Some(formula!("{column} IS NULL", column))),
             has_rows = exists(None),

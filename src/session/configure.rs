@@ -73,10 +73,14 @@ impl Session {
 
     /// Adds a line to `duckdb_logs`, if logging is on.
     pub fn log(&self, line: impl FnOnce() -> String) -> Result<()> {
-        if matches!(
-            self.link.setting("enable_logging")?.as_deref(),
-            Some("true" | "1")
-        ) {
+        let is = |name, values: &[&str]| -> Result<bool> {
+            let value = self.link.setting(name)?.unwrap_or_default();
+            Ok(values.iter().any(|it| it.eq_ignore_ascii_case(&value)))
+        };
+        // The CLI has logging on, but for warnings only.
+        if is("enable_logging", &["true", "1"])?
+            && is("logging_level", &["info", "debug", "trace"])?
+        {
             let line = literal(&format!("duckstring: {}", line()));
             self.query(&format!(
                 "SELECT system.main.write_log({line}, level := 'info', log_type := 'duckstring')"

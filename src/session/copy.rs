@@ -55,7 +55,8 @@ impl CopyFormat for Registered {
         let arguments = self.arguments(options)?;
         let Some(names) = arguments.names(COLUMN_NAMES)?.or(names) else {
             bail!(
-                "this DuckDB does not tell a format its columns' names; add {COLUMN_NAMES} ['a', 'b', …]"
+                "this DuckDB does not tell a format its columns' names; add {COLUMN_NAMES} \
+                 ['a', 'b', …]"
             );
         };
         let (given, count) = (names.len(), types.len());

@@ -189,7 +189,8 @@ impl Session {
              CASE WHEN system.main.contains(sql, ' DEFAULT({MARK}') THEN sql END, \
              CASE WHEN system.main.contains(sql, ' COLLATE ') \
              THEN system.main.regexp_extract_all(sql, {collated}) END, estimated_size \
-             FROM system.main.duckdb_tables() WHERE system.main.lower(database_name) = system.main.lower({})",
+             FROM system.main.duckdb_tables() WHERE system.main.lower(database_name) = \
+             system.main.lower({})",
             literal(database)
         ))?;
         let listed = |row: &Row| Listed {

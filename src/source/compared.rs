@@ -1,4 +1,5 @@
-//! A source with no log to trust and no mirror. It is read whole, which tells whether it changed but not how.
+//! A source with no log to trust and no mirror. It is read whole, which tells whether it changed
+//! but not how.
 
 use super::{Position, Source, Sources, Status};
 use crate::error::Result;
@@ -80,7 +81,8 @@ impl Source for Compared<'_> {
             Some(how) => Status::Altered(format!("source {label}: {how}")),
             None if self.source.placement.maintained.counts(self.is_trickle) => {
                 Status::Replaced(format!(
-                    "{label} changed, and the query takes its order from it; an ORDER BY in the window, aggregate or DISTINCT ON would have it maintained"
+                    "{label} changed, and the query takes its order from it; an \
+                     ORDER BY in the window, aggregate or DISTINCT ON would have it maintained"
                 ))
             }
             None => Status::Replaced(format!("{label} changed, and is not a Trickle")),

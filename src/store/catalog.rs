@@ -191,7 +191,8 @@ impl Catalog {
     pub fn history(&self, session: &Session, id: &str) -> Result<Vec<Report>> {
         let [catalog, runs] = ["catalog", "runs"].map(|name| hidden(&self.database, name));
         let rows = session.query(&format!(
-            "SELECT run FROM (SELECT serial, id, run FROM {catalog} UNION ALL SELECT serial, id, run FROM {runs}) \
+            "SELECT run FROM (SELECT serial, id, run FROM {catalog} UNION ALL SELECT serial, id, \
+             run FROM {runs}) \
              WHERE id = {} AND run IS NOT NULL ORDER BY serial DESC LIMIT {RUNS_KEPT}",
             literal(id)
         ))?;

@@ -157,8 +157,10 @@ impl Table<'_> {
             Some(pairs) if self.has_exact_key() => (pairs.updated, pairs.is_repeated),
             _ => {
                 let row = self.session.query_row(&format!(
-                    "SELECT system.main.sum(system.main.least(added, removed)), system.main.max(added) > 1 FROM (\
-                     SELECT system.main.sum(system.main.greatest({WEIGHT}, 0)), system.main.sum(system.main.greatest(-{WEIGHT}, 0)) \
+                    "SELECT system.main.sum(system.main.least(added, removed)), \
+                     system.main.max(added) > 1 FROM (\
+                     SELECT system.main.sum(system.main.greatest({WEIGHT}, 0)), \
+                     system.main.sum(system.main.greatest(-{WEIGHT}, 0)) \
                      FROM {relation} GROUP BY {}) AS keys(added, removed)",
                     names(&self.key)
                 ))?;

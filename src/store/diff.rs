@@ -7,8 +7,8 @@ use crate::native::{RowSet, StatsCollector};
 use crate::sql::{WEIGHT, find, list, names, zset};
 
 impl Table<'_> {
-    /// The query for it, which evaluates `select` once. Unless `key_is_proven`, a key that it repeats is repeated among
-    /// the inserted rows of the result, where applying it will notice.
+    /// The query for it, which evaluates `select` once. Unless `key_is_proven`, a key that it
+    /// repeats is repeated among the inserted rows of the result, where applying it will notice.
     pub(super) fn diff(&self, select: &str, key_is_proven: bool) -> String {
         match self.key.is_empty() {
             true => zset::difference(&self.columns, &format!("({select})"), &self.name),
@@ -100,7 +100,8 @@ impl Table<'_> {
         // The counts balance unless a stored key is repeated, and only then is it searched for.
         format!(
             "{diff} UNION ALL SELECT {names}, 1 FROM _duckstring_new \
-             WHERE (SELECT system.main.count(has_n) - system.main.count(has_o) + (SELECT system.main.count(*) FROM {table}) \
+             WHERE (SELECT system.main.count(has_n) - system.main.count(has_o) + (SELECT \
+             system.main.count(*) FROM {table}) \
              <> (SELECT system.main.count(*) FROM _duckstring_new) FROM _duckstring_pairs) \
              QUALIFY system.main.count(*) OVER (PARTITION BY {}) > 1",
             crate::sql::names(&self.key),

@@ -181,7 +181,8 @@ impl Trickle {
         let owed = session.scratch(&format!(
             "SELECT {names}, system.main.max({WEIGHT}) AS {WEIGHT} FROM (SELECT {names}, \
              CAST(system.main.sum({WEIGHT}) OVER (PARTITION BY {partition} ORDER BY {FRESHNESS} DESC) \
-             AS BIGINT) AS {WEIGHT} FROM {history}) GROUP BY {identity} HAVING system.main.max({WEIGHT}) > 0"
+             AS BIGINT) AS {WEIGHT} FROM {history}) GROUP BY {identity} \
+             HAVING system.main.max({WEIGHT}) > 0"
         ))?.name;
         let key = self.key_columns();
         let same = match key.is_empty() {

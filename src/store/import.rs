@@ -85,7 +85,8 @@ pub(super) fn assess(session: &Session, trickle: &Trickle) -> Result<Damage> {
     }
     let runs = hidden(&trickle.database, "runs");
     let kept = session.query_row(&format!(
-        "SELECT system.main.min(run) = '', system.main.hex(system.main.min(witness)) = '00FF' FROM {runs} WHERE serial = 0"
+        "SELECT system.main.min(run) = '', system.main.hex(system.main.min(witness)) = '00FF' \
+         FROM {runs} WHERE serial = 0"
     ))?;
     let kept = [0, 1].map(|at| kept.bool(at) == Some(true));
     let is_in_doubt = |table: &TableName| -> Result<bool> {

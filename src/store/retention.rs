@@ -54,7 +54,8 @@ impl Trickle {
             .map(|time| format!("f < {now} - CAST({} AS INTERVAL)", literal(time)));
         let too_many = runs.iter().map(|runs| format!("age > {runs}"));
         let last = session.query_row(&format!(
-            "SELECT system.main.max(f), system.main.max(sequence) FROM (SELECT f, system.main.max(sequence) AS sequence, \
+            "SELECT system.main.max(f), system.main.max(sequence) FROM (SELECT f, \
+             system.main.max(sequence) AS sequence, \
              system.main.row_number() OVER (ORDER BY f DESC) AS age FROM ({entries}) GROUP BY f) \
              WHERE f < {now} AND ({})",
             any(too_old.chain(too_many))

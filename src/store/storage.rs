@@ -126,7 +126,8 @@ impl Storage {
              _duckstring_checksum(_duckstring_fingerprint(column_path, segment_id, \"count\", \
              compression, block_id, block_offset, \
              CASE WHEN block_id < 0 THEN CAST(stats AS VARCHAR) END), 1), \
-             system.main.flatten(system.main.list(system.main.list_concat([block_id], additional_block_ids))) \
+             system.main.flatten(system.main.list(system.main.list_concat([block_id], \
+             additional_block_ids))) \
              FROM system.main.pragma_storage_info({}) GROUP BY row_group_id ORDER BY row_group_id",
             literal(&table.to_string())
         ))?;

@@ -292,7 +292,8 @@ impl<'a> Table<'a> {
     fn delete(&self, delta: &str, matching: &str) -> Result<u64> {
         let table = &self.name;
         let gone = format!(
-            "(SELECT *, system.main.row_number() OVER () AS _duckstring_row FROM {delta} WHERE {WEIGHT} < 0) AS d"
+            "(SELECT *, system.main.row_number() OVER () AS _duckstring_row FROM {delta} \
+             WHERE {WEIGHT} < 0) AS d"
         );
         let delete_matches = format!(
             "DELETE FROM {table} AS t USING {delta} AS d WHERE d.{WEIGHT} < 0 AND {matching}"
@@ -302,7 +303,8 @@ impl<'a> Table<'a> {
         } else if find(&self.columns, "rowid").is_none() {
             return self.session.execute(&format!(
                 "DELETE FROM {table} WHERE rowid IN (SELECT t.rowid FROM {table} AS t JOIN {gone} \
-                 ON {matching} QUALIFY system.main.row_number() OVER (PARTITION BY d._duckstring_row) <= -d.{WEIGHT})"
+                 ON {matching} QUALIFY system.main.row_number() OVER (PARTITION BY \
+                 d._duckstring_row) <= -d.{WEIGHT})"
             ));
         }
         // A column hides the real rowid, so delete every copy and put back those that stay.

@@ -246,7 +246,8 @@ impl<'a> History<'a> {
         let partition = zset::partition(&self.columns);
         format!(
             "WITH later AS ({later}) \
-             SELECT {names}, {floor} AS came, {open} AS went FROM {rows} AS t ANTI JOIN later ON {same} \
+             SELECT {names}, {floor} AS came, {open} AS went FROM {rows} AS t ANTI JOIN later \
+             ON {same} \
              UNION ALL SELECT {names}, system.main.min({FRESHNESS}) FILTER (comes), \
              system.main.min({FRESHNESS}) FILTER (NOT comes) \
              FROM (SELECT *, system.main.row_number() \

@@ -63,7 +63,8 @@ impl<'a> Directory<'a> {
     pub fn create(&self) {
         // A partitioned COPY of no rows makes its directory, but not the parents.
         let copy = format!(
-            "COPY (SELECT 1 AS a, 2 AS b LIMIT 0) TO {} (FORMAT csv, PARTITION_BY a, OVERWRITE_OR_IGNORE)",
+            "COPY (SELECT 1 AS a, 2 AS b LIMIT 0) TO {} (FORMAT csv, PARTITION_BY a, \
+             OVERWRITE_OR_IGNORE)",
             literal(self.path)
         );
         let parent = self.path.rsplit_once(['/', '\\']).map(|(parent, _)| parent);

@@ -110,7 +110,8 @@ impl Manifest {
         match json["format_version"].as_u64() {
             Some(VERSION) => {}
             Some(version) if version > VERSION => bail!(
-                "{FILE} has format version {version}, and this duckstring reads up to {VERSION}; upgrade duckstring"
+                "{FILE} has format version {version}, and this duckstring reads up to {VERSION}; \
+                 upgrade duckstring"
             ),
             _ => return Err(damaged(&"it has no format version")),
         }

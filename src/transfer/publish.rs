@@ -197,7 +197,8 @@ impl Publisher<'_> {
             if checksum(self.session, column, &whole)? != checksum(self.session, column, &written)?
             {
                 bail!(
-                    "Parquet would change a value of the column {} ({}); publish a view that casts it to JSON or text",
+                    "Parquet would change a value of the column {} ({}); publish a view that \
+                     casts it to JSON or text",
                     column[0].name,
                     column[0].ty
                 );

@@ -147,16 +147,25 @@ fn beyond_rounding(columns: &[Column], difference: &str) -> String {
             &format!("(SELECT * REPLACE ({sign}{WEIGHT} AS {WEIGHT}) FROM {difference})"),
         );
         format!(
-            "(SELECT *, system.main.row_number() OVER ({partition} {order}) AS _duckstring_n FROM ({rows}))"
+            "(SELECT *, system.main.row_number() OVER ({partition} {order}) AS _duckstring_n \
+             FROM ({rows}))"
         )
     };
     let close = floats.iter().map(|column| {
         let tolerance = if column.ty == "FLOAT" { "1e-6" } else { "1e-9" };
-        let (a, b) = (format!("a.{}", column.quoted()), format!("b.{}", column.quoted()));
-        format!("{a} IS NOT DISTINCT FROM {b} OR (system.main.isfinite({a} - {b}) AND system.main.abs({a} - {b}) <= {tolerance} * system.main.greatest(system.main.abs({a}), system.main.abs({b}), 1e-3))")
+        let (a, b) = (
+            format!("a.{}", column.quoted()),
+            format!("b.{}", column.quoted()),
+        );
+        format!(
+            "{a} IS NOT DISTINCT FROM {b} OR (system.main.isfinite({a} - {b}) \
+             AND system.main.abs({a} - {b}) <= {tolerance} * \
+             system.main.greatest(system.main.abs({a}), system.main.abs({b}), 1e-3))"
+        )
     });
     format!(
-        "SELECT system.main.count(*) FROM {} AS a FULL JOIN {} AS b ON a._duckstring_n = b._duckstring_n AND {} \
+        "SELECT system.main.count(*) FROM {} AS a FULL JOIN {} AS b \
+         ON a._duckstring_n = b._duckstring_n AND {} \
          WHERE a._duckstring_n IS NULL OR b._duckstring_n IS NULL OR ({}) IS NOT TRUE",
         side(""),
         side("-"),

@@ -205,7 +205,8 @@ impl<'a> Lowering<'a> {
         self.expansions += 1;
         if self.expansions > MAX_EXPANSIONS {
             bail!(
-                "the query expands to more than {MAX_EXPANSIONS} tables, views and macros; split it into several views"
+                "the query expands to more than {MAX_EXPANSIONS} tables, views and macros; \
+                 split it into several views"
             );
         }
         Ok(())

@@ -27,7 +27,8 @@ pub fn instant(value: &str) -> String {
         format!("CASE WHEN {part} = '' THEN '{default}' ELSE {part} END")
     };
     format!(
-        "TRY_CAST(system.main.concat({}, ' ', {}, {}, system.main.replace({}, 'UTC', 'Z')) AS TIMESTAMPTZ)",
+        "TRY_CAST(system.main.concat({}, ' ', {}, {}, \
+         system.main.replace({}, 'UTC', 'Z')) AS TIMESTAMPTZ)",
         part(value, "day"),
         or("minute", "00:00"),
         or("second", ":00"),

@@ -80,7 +80,8 @@ impl<'a> Listing<'a> {
             Shared::Dialect => {
                 let first = exactly(&listed[0].name);
                 format!(
-                    "(SELECT _duckstring_fingerprint({is_alone}, {DIALECT}) FROM system.main.sniff_csv({first}))"
+                    "(SELECT _duckstring_fingerprint({is_alone}, {DIALECT}) \
+                     FROM system.main.sniff_csv({first}))"
                 )
             }
             Shared::FirstFiles(count) => format!(

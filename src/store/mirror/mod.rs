@@ -175,7 +175,8 @@ impl Mirror {
     pub fn stored_bytes(&self, session: &Session) -> Result<u64> {
         let blocks = self.tables().map(|table| {
             format!(
-                "SELECT system.main.unnest(system.main.list_value(block_id) || additional_block_ids) AS block \
+                "SELECT system.main.unnest(system.main.list_value(block_id) || \
+                 additional_block_ids) AS block \
                  FROM system.main.pragma_storage_info({}) WHERE persistent",
                 literal(&table.to_string())
             )

@@ -265,7 +265,8 @@ impl Mirror {
         let names = names(&columns);
         let mut sides = Vec::from_iter(present.iter().map(|Reading { rows, .. }| {
             format!(
-                "SELECT {names}, CAST(1 AS BIGINT) AS {WEIGHT}, CAST(NULL AS BIGINT) AS slot FROM ({rows})"
+                "SELECT {names}, CAST(1 AS BIGINT) AS {WEIGHT}, CAST(NULL AS BIGINT) AS slot \
+                 FROM ({rows})"
             )
         }));
         let select = if of.stored() == 0 {

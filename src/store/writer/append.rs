@@ -235,7 +235,8 @@ impl<'a> Writer<'a> {
         let (names, f) = (names(&table.columns), self.trickle.f.sql());
         for log in logs {
             self.session.execute(&format!(
-                "INSERT INTO {log} ({names}, {WEIGHT}, {FRESHNESS}) SELECT {names}, {WEIGHT}, {f} FROM {}",
+                "INSERT INTO {log} ({names}, {WEIGHT}, {FRESHNESS}) SELECT {names}, {WEIGHT}, \
+                 {f} FROM {}",
                 conflicts.name
             ))?;
         }

@@ -117,7 +117,8 @@ impl Writer<'_> {
         let indexes = self.session.query(&format!(
             "SELECT 'the index ' || index_name FROM system.main.duckdb_indexes() WHERE {its} \
              UNION ALL SELECT constraint_text FROM system.main.duckdb_constraints() WHERE {its} \
-             AND constraint_type = 'PRIMARY KEY' AND system.main.list_contains(constraint_column_names, {})",
+             AND constraint_type = 'PRIMARY KEY' AND \
+             system.main.list_contains(constraint_column_names, {})",
             literal(&stored.name)
         ))?;
         let value = stored.cast("CAST", &name, wider);
