@@ -15,9 +15,9 @@ pub fn identity(columns: &[Column]) -> Vec<String> {
         .collect()
 }
 
-/// [`identity`] for a window's `PARTITION BY`.
-pub fn partition(columns: &[Column]) -> String {
-    let spellings = columns.iter().filter_map(|c| c.spelling(&c.quoted()));
+/// The [`identity`] of `compared` for a window's `PARTITION BY`. `columns` has their stored types.
+pub fn partition(columns: &[Column], compared: &[Column]) -> String {
+    let spellings = compared.iter().filter_map(|c| c.spelling(&c.quoted()));
     list(columns.iter().map(Column::sort_key).chain(spellings))
 }
 

@@ -7,6 +7,7 @@ use super::objects::SEQUENCE;
 use super::rewrite::{Baseline, LOCK, rewrite};
 use super::table::{Checksum, Table, same_columns};
 use super::trickle::random;
+use super::window::as_compared;
 use super::{Catalog, Counts, Freshness, Mode, Report, Strategy, Trickle};
 use crate::error::{Result, bail};
 use crate::session::{Lap, Session};
@@ -168,7 +169,12 @@ impl Trickle {
         previous_f: Freshness,
         f: Freshness,
     ) -> Result<Checksum> {
-        let (table, log, columns) = (self.table(), self.log(), &self.columns);
+        let (table, log) = (self.table(), self.log());
+        // In a bag, a zero whose sign was flipped would pass for a deletion.
+        let columns = &match self.key.is_empty() {
+            true => as_compared(self, &self.columns),
+            false => self.columns.clone(),
+        };
         // An edit that a view took in at a later freshness than this run's is logged again.
         session.execute(&format!(
             "DELETE FROM {log} WHERE {FRESHNESS} > {}",
@@ -176,7 +182,7 @@ impl Trickle {
         ))?;
         let history = format!("(FROM {log} WHERE {FRESHNESS} > {})", self.floor_f.sql());
         let (names, identity) = (names(columns), list(zset::identity(columns)));
-        let partition = zset::partition(columns);
+        let partition = zset::partition(&self.columns, columns);
         // A row must be there at least as often as any of its last changes add up to.
         let owed = session.scratch(&format!(
             "SELECT {names}, system.main.max({WEIGHT}) AS {WEIGHT} FROM (SELECT {names}, \

@@ -81,12 +81,22 @@ pub fn versions(trickle: &Trickle, named: [&str; 2]) -> String {
     )
 }
 
+/// `columns`, to compare a table with its log. DuckDB 1.5's checkpoint may flip the sign of a zero
+/// in either, so there, and wherever a key keeps rows apart, a float goes by SQL's equality.
+pub(super) fn as_compared(trickle: &Trickle, columns: &[Column]) -> Vec<Column> {
+    let is_tolerant = !trickle.key.is_empty() || duckdb_version().starts_with("v1.");
+    let compared = |column: &Column| match is_tolerant && column.holds_floats() {
+        true => Column::new(&column.name, "ANY"),
+        false => column.clone(),
+    };
+    columns.iter().map(compared).collect()
+}
+
 /// Builds on columns named by position, since a user's `f` would clash with a macro parameter.
 pub(super) struct History<'a> {
     trickle: &'a Trickle,
     columns: Vec<Column>,
-    /// The same, to compare the table with the log. DuckDB 1.5's checkpoint may flip the sign of a
-    /// zero in either, so a float goes by SQL's equality where a key keeps rows apart.
+    /// See [`as_compared`].
     compared: Vec<Column>,
     rows: String,
     log: String,
@@ -116,14 +126,9 @@ impl<'a> History<'a> {
             Mode::Merge => String::new(),
             Mode::Append => format!(", {FRESHNESS}"),
         };
-        let is_tolerant = !trickle.key.is_empty() || duckdb_version().starts_with("v1.");
-        let compared = |column: &Column| match is_tolerant && column.holds_floats() {
-            true => Column::new(&column.name, "ANY"),
-            false => column.clone(),
-        };
         Self {
             trickle,
-            compared: columns.iter().map(compared).collect(),
+            compared: as_compared(trickle, &columns),
             columns,
             rows: format!("(SELECT {renamed}{stamp} FROM {table} AS t)"),
             log: format!("(SELECT {renamed}, {WEIGHT}, {FRESHNESS} FROM {log} AS t)"),
@@ -243,7 +248,7 @@ impl<'a> History<'a> {
             self.before("later")
         );
         let identity = list(zset::identity(&self.columns));
-        let partition = zset::partition(&self.columns);
+        let partition = zset::partition(&self.columns, &self.columns);
         format!(
             "WITH later AS ({later}) \
              SELECT {names}, {floor} AS came, {open} AS went FROM {rows} AS t ANTI JOIN later \

@@ -215,6 +215,18 @@ def test_a_zero_whose_sign_a_checkpoint_may_flip_is_one_row_of_the_history(tmp_p
         assert call(con, "SELECT ok FROM trickle_verify('t')") == [{"ok": True}]
 
 
+def test_a_flipped_zero_in_a_bag_stays_in_the_run_that_wrote_it(tmp_path):
+    rows = "SELECT range AS id, if(range < 50, '-0.0', '0.0')::DOUBLE AS w FROM range({})"
+    with connect(tmp_path / "a.duckdb") as con:
+        for day, size in [(1, 50), (2, 52)]:
+            call(con, f"CALL trickle_merge('t', $${rows.format(size)}$$, f := '2026-01-0{day}')")
+        con.execute("DELETE FROM t WHERE id = 1; CHECKPOINT")
+    with connect(tmp_path / "a.duckdb") as con:
+        assert "by hand" in call(con, "CALL trickle_repair('t')")[0]["reason"]
+        history = "SELECT id, _duckstring_d, day(_duckstring_f) FROM t__changelog WHERE id >= 50"
+        assert sorted(con.execute(history).fetchall()) == [(50, 1, 2), (51, 1, 2)]
+
+
 def test_a_window_across_an_edit_is_a_full_read(priced):
     priced.execute("DELETE FROM p WHERE item = 'oil'")
     write_salt(priced)
