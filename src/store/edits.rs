@@ -10,7 +10,7 @@ use super::trickle::random;
 use super::window::as_compared;
 use super::{Catalog, Counts, Freshness, Mode, Report, Strategy, Trickle};
 use crate::error::{Result, bail};
-use crate::session::{Lap, Session};
+use crate::session::{Lap, Session, duckdb_version};
 use crate::sql::{
     Column, FRESHNESS, TableName, WEIGHT, find, ident, list, names, user_columns, zset,
 };
@@ -170,8 +170,8 @@ impl Trickle {
         f: Freshness,
     ) -> Result<Checksum> {
         let (table, log) = (self.table(), self.log());
-        // In a bag, a zero whose sign was flipped would pass for a deletion.
-        let columns = &match self.key.is_empty() {
+        // A zero whose sign a checkpoint flipped would pass for an edit.
+        let columns = &match duckdb_version().starts_with("v1.") {
             true => as_compared(self, &self.columns),
             false => self.columns.clone(),
         };

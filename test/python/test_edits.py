@@ -227,6 +227,20 @@ def test_a_flipped_zero_in_a_bag_stays_in_the_run_that_wrote_it(tmp_path):
         assert sorted(con.execute(history).fetchall()) == [(50, 1, 2), (51, 1, 2)]
 
 
+def test_a_zero_that_was_flipped_in_the_log_is_no_edit(tmp_path):
+    rows = "SELECT range AS id, '{}'::DOUBLE AS w FROM range({}, {})".format
+    with connect(tmp_path / "a.duckdb") as con:
+        call(con, f"CALL trickle_merge('t', $${rows(1, 0, 2)}$$, pk := 'id', f := '2026-01-01')")
+        call(con, f"CALL trickle_upsert('t', $${rows('-0.0', 2, 50)}$$, f := '2026-01-02')")
+        con.execute("CHECKPOINT")
+        call(con, f"CALL trickle_upsert('t', $${rows('0.0', 50, 99)}$$, f := '2026-01-03')")
+        call(con, "CALL trickle_delete('t', 'FROM range(2, 99) r(id)', f := '2026-01-04')")
+        con.execute("DELETE FROM t WHERE id = 1; CHECKPOINT")
+    with connect(tmp_path / "a.duckdb") as con:
+        assert "by hand" in call(con, "CALL trickle_repair('t')")[0]["reason"]
+        assert con.execute("SELECT id FROM trickle_as_of('t', '2026-01-01')").fetchall() == [(0,)]
+
+
 def test_a_window_across_an_edit_is_a_full_read(priced):
     priced.execute("DELETE FROM p WHERE item = 'oil'")
     write_salt(priced)
