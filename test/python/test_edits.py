@@ -232,9 +232,9 @@ def test_a_zero_that_was_flipped_in_the_log_is_no_edit(tmp_path):
     with connect(tmp_path / "a.duckdb") as con:
         call(con, f"CALL trickle_merge('t', $${rows(1, 0, 2)}$$, pk := 'id', f := '2026-01-01')")
         call(con, f"CALL trickle_upsert('t', $${rows('-0.0', 2, 50)}$$, f := '2026-01-02')")
-        con.execute("CHECKPOINT")
-        call(con, f"CALL trickle_upsert('t', $${rows('0.0', 50, 99)}$$, f := '2026-01-03')")
-        call(con, "CALL trickle_delete('t', 'FROM range(2, 99) r(id)', f := '2026-01-04')")
+        call(con, f"CALL trickle_upsert('t', $${rows(1, 50, 51)}$$, f := '2026-01-03')")
+        call(con, f"CALL trickle_upsert('t', $${rows('0.0', 51, 99)}$$, f := '2026-01-04')")
+        call(con, "CALL trickle_delete('t', 'FROM range(2, 50) r(id)', f := '2026-01-05')")
         con.execute("DELETE FROM t WHERE id = 1; CHECKPOINT")
     with connect(tmp_path / "a.duckdb") as con:
         assert "by hand" in call(con, "CALL trickle_repair('t')")[0]["reason"]

@@ -19,6 +19,8 @@ from .snapshots import Snapshot, Snapshots, agree, changed_keys, spelled
 # The reasons for which the default strategy may recompute, and for which a mirror may.
 BY_SIZE = re.compile(r"more than p = |an estimated")
 LEFT_BEHIND = re.compile(r"more rows have changed than it has")
+# Any call may be the one to take a flipped zero for an edit.
+AFTER_AN_EDIT = re.compile(r"by hand|written by another call")
 # DuckDB 1.5 runs some joins as nested loops despite their equality, which takes minutes each time.
 ORACLE_SECONDS = 30
 
@@ -200,7 +202,7 @@ class Model:
         is_excused = (
             (is_auto and "incremental" in allowed and BY_SIZE.search(reason))
             or (node.passed_over and LEFT_BEHIND.search(reason))
-            or (self.may_lose_signs(node) and "by hand" in reason)
+            or (self.may_lose_signs(node) and AFTER_AN_EDIT.search(reason))
         )
         if strategy not in allowed and not (is_excused and strategy in ("full", "partial")):
             detail = f"{node.name}: expected {' or '.join(sorted(allowed))}"

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..oracle import Connection
+from .events import SPARE
 
 Columns = list[tuple[str, str]]
 # A sum over so many rows has more rounding error than one over ten.
@@ -65,7 +66,7 @@ class Snapshots:
         floats = [column for column in columns if column[0] in inexact]
         exact = [column for column in columns if column not in floats]
         keyed = [column for column in exact if column[0] == key]
-        keyed = keyed or [column for column in exact if column[0] != "_duckstring_f"]
+        keyed = keyed or [column for column in exact if column[0] not in ("_duckstring_f", SPARE)]
         items = [
             f"{hashed(exact)} AS exact",
             f"hash(xor(exact, ({zeros(exact, True)})::UBIGINT)) AS signed",
