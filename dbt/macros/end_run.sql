@@ -5,6 +5,7 @@
     {% if duckstring.rehearsal_flag() %}
       {% do duckstring.mend_inputs(duckstring.rehearsal_flag(), results) %}
     {% endif %}
+    {% do duckstring.unlist_cut_down(results) %}
     {% do duckstring.drop_leftovers(results) %}
   {% endif %}
   {{ return('') }}

@@ -32,12 +32,7 @@
   {% if not built %}
     {{ return('') }}
   {% endif %}
-  {% set trickles = run_query("
-      select [t.database, t.schema, t.name].array_to_string('.').lower(),
-          lower(concat(t.definition, ' ', t.follows))
-      from trickle_tables(check_stale := false) t") %}
-  {% set kept = trickles.columns[0].values() %}
-  {% set read = duckstring.read_by_trickles(kept, trickles.columns[1].values() | join(' ')) %}
+  {% set read = duckstring.read_by_trickles() %}
   {% set kinds = dict(run_query("
       select [table_catalog, table_schema, table_name].array_to_string('.').lower(), table_type
       from information_schema.tables").rows | map('list') | list) %}
@@ -59,8 +54,14 @@
 {% endmacro %}
 
 
-{# The ids of the nodes upstream of the Trickles at `paths`, or of one that `queries` name. #}
-{% macro read_by_trickles(paths, queries) %}
+{# The ids of the nodes upstream of the Trickles that exist. #}
+{% macro read_by_trickles() %}
+  {% set trickles = run_query("
+      select [t.database, t.schema, t.name].array_to_string('.').lower(),
+          lower(concat(t.definition, ' ', t.follows))
+      from trickle_tables(check_stale := false) t") %}
+  {% set paths = trickles.columns[0].values() %}
+  {% set queries = trickles.columns[1].values() | join(' ') %}
   {% set read = [] %}
   {% for node in graph.nodes.values() if node.resource_type == 'model' %}
     {% set word = '(?<!\\w)' ~ modules.re.escape(node.alias | lower) ~ '(?!\\w)' %}

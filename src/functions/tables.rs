@@ -21,6 +21,7 @@ const COLUMNS: Parameters = &[
     ("follows", Type::Text),
     ("erased_f", Type::Timestamp),
     ("edited_f", Type::Timestamp),
+    ("token", Type::Text),
 ];
 
 pub fn function() -> TableFunction {
@@ -95,5 +96,9 @@ fn row(trickle: &Trickle, stale: Option<bool>) -> Row {
         trickle.follows.as_ref().map(|it| it.source.as_str()).into(),
         trickle.erasure.map(|it| it.f).into(),
         trickle.edits.last().copied().into(),
+        serde_json::json!(trickle.position())
+            .to_string()
+            .as_str()
+            .into(),
     ])
 }

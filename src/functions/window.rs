@@ -19,6 +19,7 @@ pub fn window() -> TableFunction {
             ("previous_f", Type::Any),
             ("f", Type::Any),
             ("shape", Type::Text),
+            ("token", Type::Text),
         ],
         body: Body::Query(select_window),
     }
@@ -49,8 +50,15 @@ fn select_window(session: &Session, arguments: &Arguments) -> Result<String> {
         ("upserts", Shape::Upserts),
         ("deletes", Shape::Deletes),
     ];
+    let mut previous_f = freshness(session, arguments, "previous_f")?;
+    if let Some((f, token)) = previous_f.zip(arguments.text("token")?) {
+        let Ok(then) = serde_json::from_str(token) else {
+            bail!("token must be one that trickle_tables() gave");
+        };
+        previous_f = trickle.was_at(session, &then, f)?.then_some(f);
+    }
     let reader = Reader::Window {
-        previous_f: freshness(session, arguments, "previous_f")?,
+        previous_f,
         f: freshness(session, arguments, "f")?,
         shape: arguments.choice("shape", &shapes)?.unwrap_or(Shape::ZSet),
     };

@@ -241,8 +241,8 @@ impl Session {
         self.forget_memo();
         let work = || work().and_then(|value| self.check_interrupt().map(|()| value));
         let result = self.link.transaction(work);
-        self.transaction.take();
-        result
+        let facts = self.transaction.take().facts;
+        result.inspect(|_| self.after_commit(facts).unwrap_or_default())
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
+use super::facts::Watch;
 use super::profile::Lap;
 use crate::ffi::lock;
 
@@ -23,6 +24,8 @@ pub struct Instance {
     /// The versions of the catalog entries that our calls dropped last.
     pub dropped: Mutex<VecDeque<usize>>,
     pub extension_settings: Mutex<Option<ExtensionSettings>>,
+    /// By database.
+    pub watches: Mutex<HashMap<String, Watch>>,
     /// The latest commits first.
     pub commits: Mutex<VecDeque<(String, Lap)>>,
 }

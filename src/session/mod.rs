@@ -6,6 +6,7 @@ mod call;
 mod catalog;
 mod configure;
 mod copy;
+mod facts;
 mod files;
 mod instance;
 mod link;
@@ -22,6 +23,7 @@ mod table_function;
 mod test_clock;
 mod transaction;
 mod unreachable;
+mod wal;
 mod writes;
 
 pub use arguments::Arguments;

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::call::Session;
+use super::facts::Facts;
 use super::link::Link;
 use crate::error::Result;
 use crate::ffi::{Row, has_exact_versions};
@@ -14,6 +15,7 @@ pub(super) struct Transaction {
     /// The tables in which it has put no rows when it last tried.
     pub left_empty: HashSet<String>,
     pub deleted_from: HashSet<String>,
+    pub facts: Facts,
     /// The databases whose rowids stay as they are, with the connection that sees to it if that
     /// is another.
     pinned: HashMap<String, Option<Link>>,
@@ -26,6 +28,7 @@ impl Default for Transaction {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             left_empty: HashSet::new(),
             deleted_from: HashSet::new(),
+            facts: Facts::default(),
             pinned: HashMap::new(),
         }
     }

@@ -1,8 +1,9 @@
 //! Finds out whether a Trickle's table has the rows that its record accounts for.
 //!
-//! Its checksum always tells, but takes a scan. There are two short cuts, and where one fails the
+//! Its checksum always tells, but takes a scan. There are three short cuts, and where one fails the
 //! scan decides:
 //!
+//! - The write-ahead log may show that nobody else has written to it since our last commit.
 //! - If nothing was updated or checkpointed since this process last looked, an edit has changed
 //!   the number of rows or added a rowid.
 //! - Row groups that still lie in the same blocks can only have lost rows, so the number of rows
@@ -54,6 +55,8 @@ struct Audit {
     /// A row that is inserted later has at least this rowid.
     next_rowid: u64,
     sealed: Option<Sealed>,
+    /// The Trickle's last write when its rows were last read.
+    read_at: u64,
 }
 
 impl Trickle {
@@ -72,6 +75,19 @@ impl Trickle {
             if healths[at] != Health::Intact
                 || last.is_some_and(|it| it.transaction == session.transaction_id())
             {
+                continue;
+            }
+            if let Some(last) = last
+                && session.still_holds(&trickle.table(), trickle.fact())?
+            {
+                let transaction = session.transaction_id();
+                trickle.remember(
+                    session,
+                    Audit {
+                        transaction,
+                        ..last
+                    },
+                );
                 continue;
             }
             let auditor = Auditor::new(session, trickle, last)?;
@@ -98,7 +114,7 @@ impl Trickle {
             for (nth, (_, auditor, own)) in quick.iter().enumerate() {
                 objections.extend(own.iter().map(|it| format!("(SELECT {nth} {it})")));
                 if !auditor.is_small() {
-                    databases.insert(&auditor.trickle.database, auditor.storage);
+                    databases.insert(&auditor.trickle.database, &auditor.storage);
                 }
             }
             let signs = databases.iter();
@@ -112,10 +128,12 @@ impl Trickle {
                 let is_quiet =
                     || holds(-1) && auditor.storage.last_checkpoint() == auditor.checkpoint;
                 match holds(nth) && (auditor.is_small() || is_quiet()) {
-                    true => {
-                        auditor.pass(auditor.last.map_or(0, |it| it.next_rowid), auditor.sealed())
-                    }
-                    false => slow.push((*at, *auditor)),
+                    true => auditor.pass(
+                        auditor.last.map_or(0, |it| it.next_rowid),
+                        auditor.sealed(),
+                        auditor.is_small(),
+                    ),
+                    false => slow.push((*at, auditor.clone())),
                 }
             }
         }
@@ -126,6 +144,17 @@ impl Trickle {
             session.lap("check for edits by hand", None);
         }
         Ok(healths)
+    }
+
+    fn fact(&self) -> String {
+        format!("{} {}", self.rows, self.checksum.0)
+    }
+
+    /// Whether its rows are sure to have kept their freshness since the write `sequence`. Its
+    /// checksum leaves that out.
+    pub(super) fn is_unedited_since(&self, session: &Session, sequence: u64) -> bool {
+        self.last_audit(session)
+            .is_some_and(|it| it.transaction == session.transaction_id() && it.read_at <= sequence)
     }
 
     fn audit_key(&self, session: &Session) -> (u64, String, String) {
@@ -149,6 +178,7 @@ impl Trickle {
     pub(super) fn note_run(&self, session: &Session, before: Option<&Self>) -> Result<()> {
         let version = session.version_of(&self.table())?;
         let last = before.and_then(|it| it.last_audit(session));
+        let read_at = last.map_or(self.progress.sequence, |it| it.read_at);
         let last = last.filter(|it| it.storage.is_some_and(|(then, _)| Some(then) == version));
         // The rows of an earlier write of this transaction may have been deleted again.
         let added = before.filter(|it| it.baseline.is_none());
@@ -159,6 +189,7 @@ impl Trickle {
             storage: added.and(last).and_then(|it| it.storage),
             next_rowid: last.map_or(0, |it| it.next_rowid) + added.unwrap_or(0),
             sealed: last.and_then(|it| it.sealed),
+            read_at,
         };
         self.remember(session, audit);
         Ok(())
@@ -175,6 +206,9 @@ impl Trickle {
         for trickle in trickles {
             let (was, audit) = (was(trickle), trickle.last_audit(session));
             let audit = audit.filter(|it| it.transaction == session.transaction_id());
+            if audit.is_some() {
+                session.note_fact(&trickle.table(), trickle.fact(), true)?;
+            }
             if audit.is_some() || was != Written::Not {
                 trickle.sealed = audit.and_then(|it| it.sealed);
             }
@@ -270,7 +304,7 @@ impl Written {
 }
 
 /// One look at one table.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 struct Auditor<'a> {
     session: &'a Session,
     trickle: &'a Trickle,
@@ -292,9 +326,9 @@ impl<'a> Auditor<'a> {
             session,
             trickle,
             last,
-            storage,
             version: session.version_of(&trickle.table())?,
             checkpoint: storage.last_checkpoint(),
+            storage,
         })
     }
 
@@ -334,7 +368,7 @@ impl<'a> Auditor<'a> {
         if let Storage::Unknown = self.storage {
             let health = trickle.check_contents(session)?;
             if health == Health::Intact {
-                self.pass(0, None);
+                self.pass(0, None, true);
             }
             return Ok(health);
         }
@@ -353,7 +387,7 @@ impl<'a> Auditor<'a> {
             // A checkpoint meanwhile may have written rows that our snapshot does not show.
             let longest = longest.filter(|_| self.storage.last_checkpoint() == self.checkpoint);
             let renewed = longest.map(|prefix| Sealed { prefix, checksum });
-            self.pass(row.count(3), renewed.or(sealed));
+            self.pass(row.count(3), renewed.or(sealed), true);
         }
         Ok(health)
     }
@@ -377,13 +411,15 @@ impl<'a> Auditor<'a> {
         Ok((row, health))
     }
 
-    fn pass(&self, next_rowid: u64, sealed: Option<Sealed>) {
+    fn pass(&self, next_rowid: u64, sealed: Option<Sealed>, has_read: bool) {
+        let last = self.last.filter(|_| !has_read);
         let audit = Audit {
             totals: (self.trickle.rows, self.trickle.checksum),
             transaction: self.session.transaction_id(),
             storage: self.version.zip(self.checkpoint),
             next_rowid,
             sealed,
+            read_at: last.map_or(self.trickle.progress.sequence, |it| it.read_at),
         };
         self.trickle.remember(self.session, audit);
     }

@@ -11,6 +11,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::audit::Written;
 use super::objects::{SCHEMA, hidden};
+use super::storage::Storage;
 use super::vacuum::vacuum;
 use super::{
     Freshness, Health, Mirror, Position, Report, SourceRecord, Trickle, identity, import, settle,
@@ -69,7 +70,8 @@ impl Catalog {
         let exists = session.is_native(database)? && session.kind_of(&table)?.is_some();
         let mut rows = match exists {
             true => session.query(&format!(
-                "SELECT #1, #2, #3, #4 FROM {table} WHERE {OPERATORS_HOLD}"
+                "SELECT #1, #2, #3, #4, (FROM system.main.duckdb_connection_count()) \
+                 FROM {table} WHERE {OPERATORS_HOLD}"
             ))?,
             false => Vec::new(),
         };
@@ -83,6 +85,7 @@ impl Catalog {
                 row.count(0)
             );
         }
+        session.recall_facts(database, rows.first().map_or(u64::MAX, |row| row.count(4)));
         rows.sort_by_key(|row| row.int(1));
         let (mut changes, mut mirrors) = (BTreeMap::<&str, Vec<&str>>::new(), BTreeMap::new());
         for row in &rows {
@@ -198,6 +201,21 @@ impl Catalog {
         ))?;
         let report = |row: &crate::session::Row| serde_json::from_str(row.text(0)?).ok();
         Ok(rows.iter().rev().filter_map(report).collect())
+    }
+
+    /// Fails while the dbt package lists models that a run may have left with only some rows.
+    pub fn refuse_cut_down_inputs(&self, session: &Session) -> Result<()> {
+        let table = hidden(&self.database, "cut_down");
+        if session.kind_of(&table)?.is_some() {
+            let models =
+                session.query(&format!("SELECT DISTINCT model FROM {table} ORDER BY 1"))?;
+            bail!(
+                "a dbt run under --empty or --sample has not ended, and may have cut down {}; \
+                 build those with dbt run first, or DROP TABLE {table}",
+                list(models.iter().filter_map(|row| row.text(0)))
+            );
+        }
+        Ok(())
     }
 
     pub fn mirrors(&self) -> &[Mirror] {
@@ -406,7 +424,11 @@ impl Catalog {
                 stored.extend(changes);
             }
         }
-        self.runs.clear();
+        if !std::mem::take(&mut self.runs).is_empty()
+            && let Storage::File { path, .. } = Storage::of(session, &self.database)?
+        {
+            session.keep_facts(hidden(&self.database, "catalog"), &path);
+        }
         self.insert(session, rows)
     }
 

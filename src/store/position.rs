@@ -165,9 +165,32 @@ impl Trickle {
             Changes::Unreadable(COLUMNS_CHANGED.into())
         } else if (then.added, then.removed) == (now.added, now.removed) {
             Changes::None
+        } else if self.is_restamped(session, then)? {
+            Changes::Unreadable("the freshness of its rows was changed by hand".into())
         } else {
             self.delta(then, &now, columns)
         })
+    }
+
+    /// Whether an append Trickle's rows after `then` are not as many as were written since.
+    fn is_restamped(&self, session: &Session, then: &Position) -> Result<bool> {
+        if self.mode == Mode::Merge || self.is_unedited_since(session, then.sequence) {
+            return Ok(false);
+        }
+        let later = format!("{} WHERE {FRESHNESS} > {}", self.table(), then.f.sql());
+        Ok(then.rows + session.count(later)? != self.rows)
+    }
+
+    /// Whether its state at `f` is still the one that it had at `then`.
+    pub fn was_at(&self, session: &Session, then: &Position, f: Freshness) -> Result<bool> {
+        let later = match self.changes_since(session, then, &self.columns)? {
+            Changes::Delta { relation, .. } if self.mode == Mode::Append => relation,
+            Changes::Delta { .. } => {
+                format!("(FROM {} WHERE {SEQUENCE} > {})", self.log(), then.sequence)
+            }
+            other => return Ok(other == Changes::None),
+        };
+        Ok(session.count(format!("{later} WHERE {FRESHNESS} <= {}", f.sql()))? == 0)
     }
 
     fn delta(&self, then: &Position, now: &Position, columns: &[Column]) -> Changes {

@@ -23,9 +23,13 @@ const REMEMBERED_FILES: usize = 256;
 static KNOWN: Mutex<BTreeMap<(u64, u64), Storage>> = Mutex::new(BTreeMap::new());
 
 /// Where one database keeps its tables.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) enum Storage {
-    File { file: OpenFile, block_bytes: u64 },
+    File {
+        path: String,
+        file: OpenFile,
+        block_bytes: u64,
+    },
     Memory,
     Unknown,
 }
@@ -44,7 +48,7 @@ impl Storage {
             return Ok(Self::Unknown);
         };
         if let Some(known) = lock(&KNOWN).get(&(session.instance(), oid)) {
-            return Ok(*known);
+            return Ok(known.clone());
         }
         let row = session.query_row(&format!(
             "SELECT path FROM system.main.duckdb_databases() \
@@ -52,12 +56,14 @@ impl Storage {
             literal(database)
         ))?;
         // `pragma_database_size` would open every attached database, also one that is down.
-        let in_file = |path| {
+        let in_file = |path: &str| {
             let file = OpenFile::find(path)?;
             let block_bytes = u64::from_le_bytes(file.read(BLOCK_SIZE_AT)?);
-            block_bytes
-                .is_power_of_two()
-                .then_some(Self::File { file, block_bytes })
+            block_bytes.is_power_of_two().then(|| Self::File {
+                path: path.into(),
+                file,
+                block_bytes,
+            })
         };
         let storage = match row.text(0) {
             Some(path) => in_file(path).unwrap_or(Self::Unknown),
@@ -67,7 +73,7 @@ impl Storage {
         if known.len() >= REMEMBERED_FILES {
             known.clear();
         }
-        known.insert((session.instance(), oid), storage);
+        known.insert((session.instance(), oid), storage.clone());
         Ok(storage)
     }
 
@@ -116,7 +122,10 @@ impl Storage {
 
     /// Each prefix of `table` that is as a checkpoint wrote it, shortest first.
     pub fn prefixes(&self, session: &Session, table: &TableName) -> Result<Vec<Prefix>> {
-        let Self::File { file, block_bytes } = self else {
+        let Self::File {
+            file, block_bytes, ..
+        } = self
+        else {
             return Ok(vec![]);
         };
         // A constant segment has no block, and its value is in its statistics.

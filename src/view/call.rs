@@ -83,6 +83,7 @@ pub fn refresh(
 ) -> Result<Vec<Report>> {
     transaction(session, run, &|runner| {
         if let Some((catalog, view)) = target()? {
+            catalog.refuse_cut_down_inputs(session)?;
             runner.sources.catalogs.adopt(catalog);
             runner.sources.catalogs.examine_with_sources(&view)?;
             if view.follows.is_none() {
@@ -96,6 +97,7 @@ pub fn refresh(
             return Ok(view.database);
         }
         let database = session.search_path().database().to_string();
+        (runner.sources.catalogs.of(&database)?).refuse_cut_down_inputs(session)?;
         let trickles = runner.sources.catalogs.of(&database)?.trickles().to_vec();
         runner.sources.catalogs.examine_refreshed(&database)?;
         let mut order = Order::new(runner, run, &database);

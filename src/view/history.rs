@@ -92,7 +92,7 @@ fn head(reader: &Reader) -> (&'static str, &'static str) {
     match reader {
         Reader::Window { .. } => (
             "trickle_window",
-            "name, previous_f := NULL, f := NULL, shape := NULL",
+            "name, previous_f := NULL, f := NULL, shape := NULL, token := NULL",
         ),
         Reader::AsOf(_) => ("trickle_as_of", "name, f"),
         Reader::Versions(_) => (

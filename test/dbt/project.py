@@ -31,6 +31,12 @@ class Project:
         assert outcome.success == succeeds
         return outcome.result
 
+    def refusal(self, *arguments):
+        """The message with which dbt ends before it runs any model."""
+        outcome = dbtRunner().invoke([*arguments, "--no-use-colors"])
+        DuckDBConnectionManager.close_all_connections()
+        return str(outcome.exception)
+
     def build(self, *arguments, succeeds=True):
         """Returns what dbt's log says of each model."""
         results = self.dbt("build", *arguments, succeeds=succeeds)

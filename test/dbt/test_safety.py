@@ -99,3 +99,22 @@ def test_hooks_may_call_the_extension(shop):
         for name in ("before", "copied", "by_macro", "audit")
     ]
     assert counts == [1, 3, 4, 4]
+
+
+def test_nothing_refreshes_from_what_an_interrupted_run_has_cut_down(shop, monkeypatch):
+    shop.model("copied", ORDERS, materialized="table")
+    shop.model("mart", SUMS % "copied", materialized="trickle")
+    shop.dbt("run")
+    with monkeypatch.context() as patch:
+        patch.setattr("dbt.task.run.RunTask.after_run", lambda *_: None)
+        shop.dbt("run", "--empty")
+    assert shop.sql("SELECT count(*) FROM copied") == [(0,)]
+
+    for rebuilt, left in [("stg_orders", "copied, model.shop.stg_orders;"), ("copied", "copied;")]:
+        with pytest.raises(duckdb.Error, match=f"may have cut down model.shop.{left}"):
+            shop.sql("CALL trickle_refresh()")
+        assert "Select those models too" in shop.refusal("run", "--select", "mart")
+        shop.dbt("run", "--select", rebuilt)
+    shop.sql("CALL trickle_refresh()")
+    shop.assert_same_rows("FROM mart", EXPECTED)
+    assert shop.sql("SELECT count(*) FROM trickle_versions('mart')") == [(4,)]

@@ -107,6 +107,40 @@ def test_an_appended_row_whose_freshness_was_edited_is_counted_once(size, edit):
     shop.assert_goes_on()
 
 
+@pytest.mark.parametrize("size", [100, 3000])
+@pytest.mark.parametrize(("row", "to"), [("max", "min"), ("min", "max")])
+def test_an_appended_row_that_was_moved_to_another_run_is_counted_once(tmp_path, size, row, to):
+    shop = Shop(tmp_path / "a.duckdb", "append", size)
+    shop.assert_goes_on()
+    shop.add_a_row()
+    shop.con.execute(f"""UPDATE t SET _duckstring_f = (SELECT {to}(_duckstring_f) FROM t)
+                         WHERE id = (SELECT {row}(id) FROM t)""")
+    shop.add_a_row()
+    assert "freshness of its rows was changed by hand" in shop.refresh()["reason"]
+    shop.assert_goes_on()
+
+
+@pytest.mark.parametrize(
+    "options", ["", "(RECOVERY_MODE 'no_wal_writes')", "(ROW_GROUP_SIZE 2048)"]
+)
+@pytest.mark.parametrize("threshold", ["16MB", "0KB"])
+def test_an_edit_is_noticed_after_runs_that_needed_no_check(tmp_path, options, threshold):
+    shop = Shop(":memory:", "upsert", 10)
+    shop.con.execute(f"ATTACH '{tmp_path}/a.duckdb' {options}; USE a")
+    shop.size = 3000
+    shop.write("SELECT range AS id, range % 100 AS x FROM range(3000)")
+    call(shop.con, f"CALL trickle_view('totals', '{TOTALS}', strategy := 'incremental')")
+    renamed = "ALTER TABLE t RENAME TO u; UPDATE u SET x = 7; ALTER TABLE u RENAME TO t"
+    bulk = "INSERT INTO t SELECT -range, 1 FROM range(10, 300000)"
+    for edit in [*EDITS.values(), renamed, bulk]:
+        shop.assert_goes_on()
+        shop.assert_goes_on()
+        # A commit that goes on to checkpoint may leave nothing in the write-ahead log.
+        shop.con.execute(f"SET checkpoint_threshold = '{threshold}'; {edit}")
+        shop.con.execute("RESET checkpoint_threshold")
+        assert shop.refresh()["strategy"] == "full", edit
+
+
 def test_a_write_may_add_a_column_after_a_row_was_inserted_by_hand():
     shop = Shop(":memory:", "append", 100)
     shop.con.execute(EDITS["insert"])
@@ -114,8 +148,8 @@ def test_a_write_may_add_a_column_after_a_row_was_inserted_by_hand():
     assert shop.refresh()["strategy"] == "full"
 
 
-def test_an_edit_that_commits_after_a_call_is_noticed_by_the_next():
-    shop = Shop(":memory:", "upsert", 3000)
+def test_an_edit_that_commits_after_a_call_is_noticed_by_the_next(tmp_path):
+    shop = Shop(tmp_path / "a.duckdb", "upsert", 3000)
     for edit in [EDITS["update"], EDITS["same count"]]:
         with shop.con.cursor() as other:
             other.execute(f"BEGIN; {edit}")

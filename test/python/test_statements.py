@@ -23,7 +23,7 @@ PLAIN = (
 
 
 @pytest.mark.parametrize(
-    ("tables", "most"), [(TRICKLES, 14), (PLAIN, 23)], ids=["trickles", "plain"]
+    ("tables", "most"), [(TRICKLES, 13), (PLAIN, 22)], ids=["trickles", "plain"]
 )
 def test_a_join_and_an_aggregate_take_in_one_row(tmp_path, tables, most):
     create, add = tables

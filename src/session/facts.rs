@@ -1,0 +1,108 @@
+//! Remembers what a call has found out about a table, for as long as nobody writes to it.
+//!
+//! The write-ahead log tells, from our last commit on. A commit that is about to checkpoint leaves
+//! nothing there, so facts are relied on only while no other connection is open.
+
+use std::collections::HashMap;
+
+use super::call::Session;
+use super::wal::{self, Mark, Write};
+use crate::error::Result;
+use crate::ffi::lock;
+use crate::sql::TableName;
+
+/// A statement about one version of a table, which has this oid.
+#[derive(Clone, PartialEq)]
+pub(super) struct Fact(u64, usize, String);
+
+/// What held in one database when we last committed to it.
+#[derive(Clone)]
+pub(super) struct Watch {
+    log: String,
+    mark: Mark,
+    facts: HashMap<TableName, Fact>,
+}
+
+#[derive(Default)]
+pub(super) struct Facts {
+    /// From earlier transactions, and true in this one's snapshot.
+    holding: HashMap<TableName, Fact>,
+    /// Each with whether it takes this transaction's own writes into account.
+    found: HashMap<TableName, (Fact, bool)>,
+    /// A table that only we write, its database's log, and the size of that before we commit.
+    closing: Option<(TableName, String, u64)>,
+}
+
+fn is_written(writes: &[Write], table: &TableName) -> bool {
+    writes.iter().any(|it| it.may_be_to(&table.name))
+}
+
+impl Session {
+    /// Call it once this transaction has read from `database`, and counted the open `connections`.
+    pub fn recall_facts(&self, database: &str, connections: u64) {
+        let watch = lock(&self.instance.watches).get(database).cloned();
+        if let Some(watch) = watch.filter(|_| connections <= self.known_connections())
+            && let Some(writes) = wal::writes_after(&watch.log, watch.mark)
+        {
+            let facts = watch.facts.into_iter();
+            let holding = &mut self.transaction.borrow_mut().facts.holding;
+            holding.extend(facts.filter(|(table, _)| !is_written(&writes, table)));
+        }
+    }
+
+    fn fact(&self, table: &TableName, text: String) -> Result<Option<Fact>> {
+        let version = self.oid_of(table)?.zip(self.version_of(table)?);
+        Ok(version.map(|(oid, version)| Fact(oid, version, text)))
+    }
+
+    /// Whether an earlier call noted `fact`, and nobody has written to `table` since.
+    pub fn still_holds(&self, table: &TableName, fact: String) -> Result<bool> {
+        let known = self.transaction.borrow().facts.holding.get(table).cloned();
+        Ok(known.is_some() && known == self.fact(table, fact)?)
+    }
+
+    /// `is_after_writes` says that it holds with all that this transaction writes to `table`.
+    pub fn note_fact(&self, table: &TableName, fact: String, is_after_writes: bool) -> Result<()> {
+        if let Some(fact) = self.fact(table, fact)? {
+            let found = &mut self.transaction.borrow_mut().facts.found;
+            found.insert(table.clone(), (fact, is_after_writes));
+        }
+        Ok(())
+    }
+
+    /// Has the facts about the database in the file `path` kept, if this transaction commits. Its
+    /// commit is told from others by its new rows in `own`, which must be like no others.
+    pub fn keep_facts(&self, own: TableName, path: &str) {
+        let log = format!("{path}.wal");
+        let size = std::fs::metadata(&log).map_or(0, |it| it.len());
+        self.transaction.borrow_mut().facts.closing = Some((own, log, size));
+    }
+
+    pub(super) fn after_commit(&self, Facts { found, closing, .. }: Facts) -> Option<()> {
+        let (own, log, size) = closing?;
+        let last = lock(&self.instance.watches).remove(&own.database);
+        let last = last.filter(|it| it.log == log);
+        let (mut facts, mut writes) = (HashMap::new(), None);
+        if let Some(last) = last {
+            (facts, writes) = (last.facts, wal::writes_after(&log, last.mark));
+        }
+        // Without our last commit, nothing says which others our snapshot had.
+        let is_continued = writes.is_some();
+        let writes = writes.or_else(|| wal::writes_from(&log, size, None))?;
+        let is_own = |it: &&Write| {
+            it.mark.0 >= size && it.has(own.schema.as_bytes()) && it.may_be_to(&own.name)
+        };
+        let Write { commit, mark, .. } = *writes.iter().rfind(is_own)?;
+        let (ours, others): (Vec<_>, Vec<_>) =
+            writes.into_iter().partition(|it| it.commit == commit);
+        facts.retain(|table, _| !is_written(&ours, table));
+        for (table, (fact, is_after_writes)) in found {
+            if table.database == own.database && (is_after_writes || !is_written(&ours, &table)) {
+                facts.insert(table, fact);
+            }
+        }
+        facts.retain(|table, _| is_continued && !is_written(&others, table));
+        lock(&self.instance.watches).insert(own.database, Watch { log, mark, facts });
+        Some(())
+    }
+}

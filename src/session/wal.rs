@@ -1,0 +1,82 @@
+//! Reads from a database's write-ahead log which tables each commit wrote.
+//!
+//! An entry is its size, its checksum and its body, whose third byte is its type. A commit names
+//! each table before its rows, and ends with a flush. A checkpoint empties the log.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
+
+const FIRST_FIELD: [u8; 2] = [100, 0];
+const END_OF_OBJECT: [u8; 2] = [0xff, 0xff];
+const USE_TABLE: u8 = 25;
+const CHECKPOINT: u8 = 99;
+const FLUSH: u8 = 100;
+
+/// Where an entry starts, with its size and checksum. No later log has the same there.
+pub type Mark = (u64, [u8; 16]);
+
+/// Rows that a commit wrote to one table.
+pub struct Write {
+    /// The number of commits before its own.
+    pub commit: usize,
+    /// The entry that names the table, in lower case.
+    entry: Vec<u8>,
+    /// Of the first entry with rows.
+    pub mark: Mark,
+}
+
+impl Write {
+    /// Never false for the table `name`, in any schema.
+    pub fn may_be_to(&self, name: &str) -> bool {
+        self.has(&[name.to_ascii_lowercase().as_bytes(), &END_OF_OBJECT].concat())
+    }
+
+    pub fn has(&self, text: &[u8]) -> bool {
+        self.entry.windows(text.len()).any(|it| it == text)
+    }
+}
+
+/// The writes of the commits after the one that has `mark`. `None` unless the log still has that.
+pub fn writes_after(path: &str, mark: Mark) -> Option<Vec<Write>> {
+    let mut writes = writes_from(path, mark.0, Some(mark.1))?;
+    writes.retain(|it| it.commit > 0);
+    Some(writes)
+}
+
+/// `None` for a log that is encrypted, cut off or being checkpointed.
+pub fn writes_from(path: &str, mut at: u64, mut expected: Option<[u8; 16]>) -> Option<Vec<Write>> {
+    let file = File::open(path).ok()?;
+    let (size, mut log) = (file.metadata().ok()?.len(), BufReader::new(file));
+    if at == 0 {
+        let mut pairs = log.fill_buf().ok()?.windows(2);
+        at = pairs.position(|it| it == END_OF_OBJECT)? as u64 + 2;
+    }
+    log.seek(SeekFrom::Start(at)).ok()?;
+    let (mut writes, mut commit, mut table, mut kind) = (vec![], 0, None, 0);
+    while at < size {
+        let (mut head, mut start) = ([0; 16], [0; 3]);
+        log.read_exact(&mut head).ok()?;
+        log.read_exact(&mut start).ok()?;
+        let (mark, length) = ((at, head), u64::from_le_bytes(*head.first_chunk()?));
+        (at, kind) = (length.checked_add(at + 16)?, start[2]);
+        let is_other = expected.take().is_some_and(|it| it != head);
+        if is_other || at > size || start[..2] != FIRST_FIELD || kind == CHECKPOINT {
+            return None;
+        }
+        writes.extend(table.take().map(|entry| Write {
+            commit,
+            entry,
+            mark,
+        }));
+        commit += usize::from(kind == FLUSH);
+        let rest = length.checked_sub(3)?;
+        if kind == USE_TABLE {
+            let mut entry = vec![0; rest as usize];
+            log.read_exact(&mut entry).ok()?;
+            table = Some(entry.to_ascii_lowercase());
+        } else {
+            log.seek_relative(rest as i64).ok()?;
+        }
+    }
+    (kind == FLUSH).then_some(writes)
+}
