@@ -2,6 +2,9 @@
 
 #![deny(unsafe_code)]
 
+#[macro_use]
+extern crate duckstring_macros;
+
 mod delta;
 mod error;
 mod exec;

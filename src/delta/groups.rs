@@ -50,8 +50,8 @@ pub(super) fn folded(
     results: impl Iterator<Item = String>,
 ) -> String {
     let rows = fit_to_sum(stage.rel.input(), &change.relation);
-    format!(
-        "{} HAVING system.main.count(*) > 0",
+    sql!(
+        "{} HAVING count(*) > 0",
         grouped(&stage.rel.op, results, &rows)
     )
 }
@@ -257,14 +257,11 @@ impl StepBuilder<'_> {
                 .0
         };
         match accumulator {
-            Accumulator::Rows | Accumulator::Count(_) => summed(format!(
-                "CAST(system.main.sum({}) AS BIGINT)",
+            Accumulator::Rows | Accumulator::Count(_) => summed(sql!(
+                "CAST(sum({}) AS BIGINT)",
                 self.term_of(col, accumulator)
             )),
-            Accumulator::Sum(_) => summed(format!(
-                "system.main.sum({})",
-                self.term_of(col, accumulator)
-            )),
+            Accumulator::Sum(_) => summed(sql!("sum({})", self.term_of(col, accumulator))),
             Accumulator::ExactSum(x) => exact(format!("_duckstring_exact_sum({x}, {WEIGHT})")),
             Accumulator::ExactDot(x, y) => {
                 exact(format!("_duckstring_exact_dot({x}, {y}, {WEIGHT})"))
@@ -274,8 +271,8 @@ impl StepBuilder<'_> {
                 Some(y) => format!("_duckstring_exact_dot({x}, {y}, {n} * {WEIGHT})"),
             }),
             Accumulator::Xor(x) => sure(
-                format!("system.main.bit_xor({x}) FILTER ({WEIGHT} % 2 <> 0)"),
-                format!("coalesce(system.main.xor({kept}, {first}), {kept}, {first}, 0)"),
+                sql!("bit_xor({x}) FILTER ({WEIGHT} % 2 <> 0)"),
+                sql!("coalesce(xor({kept}, {first}), {kept}, {first}, 0)"),
             ),
             Accumulator::Bits { all, .. } => {
                 let combined =
@@ -311,23 +308,20 @@ impl StepBuilder<'_> {
                     "CASE WHEN {first} = {second} THEN {kept} ELSE {grown} / coalesce({second}, 1) END"
                 );
                 let factors = [&kept, &first, &second, &grown, &merged];
-                let is_normal = all(factors.map(|value| {
-                    format!("system.main.abs(coalesce({value}, 1)) BETWEEN 1e-290 AND 1e290")
-                }));
-                let underflowed =
-                    format!("coalesce({kept} <> 0 AND system.main.abs({kept}) < 1e-290, false)");
+                let is_normal =
+                    all(factors
+                        .map(|value| sql!("abs(coalesce({value}, 1)) BETWEEN 1e-290 AND 1e290")));
+                let underflowed = sql!("coalesce({kept} <> 0 AND abs({kept}) < 1e-290, false)");
                 let doubt =
                     format!("({second} IS NOT NULL OR {underflowed}) AND NOT ({is_normal})");
                 Merge {
-                    parts: added_and_removed(format!(
-                        "system.main.product(system.main.pow({x}, system.main.abs({WEIGHT})))"
-                    )),
+                    parts: added_and_removed(sql!("product(pow({x}, abs({WEIGHT})))")),
                     merged,
                     doubt: Some(doubt),
                 }
             }
             Accumulator::Divisions(x) => {
-                let merge = summed(format!("system.main.count({x}) FILTER ({WEIGHT} < 0)"));
+                let merge = summed(sql!("count({x}) FILTER ({WEIGHT} < 0)"));
                 Merge {
                     doubt: Some(format!("{} > {MAX_DIVISIONS}", merge.merged)),
                     ..merge
@@ -335,8 +329,8 @@ impl StepBuilder<'_> {
             }
             Accumulator::Spellings(key) => {
                 let hash = Accumulator::spelling_hash(key);
-                let mut merge = summed(format!("system.main.sum({hash} * {WEIGHT})"));
-                merge.parts.push(format!("system.main.min({WEIGHT}) < 0"));
+                let mut merge = summed(sql!("sum({hash} * {WEIGHT})"));
+                merge.parts.push(sql!("min({WEIGHT}) < 0"));
                 let rows = sibling(Accumulator::Rows);
                 let uniform = format!("{hash} * (coalesce({}, 0) + {})", old(rows), part(rows, 0));
                 Merge {

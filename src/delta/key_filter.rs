@@ -51,7 +51,7 @@ impl StepBuilder<'_> {
         if !unknown.is_empty() {
             let tests = unknown
                 .iter()
-                .map(|key| format!("system.main.bool_or({} IS NULL)", key.far));
+                .map(|key| sql!("bool_or({} IS NULL)", key.far));
             let has_nulls = self.ask("look for NULL keys", &Vec::from_iter(tests), relation);
             for (key, _) in unknown.into_iter().zip(has_nulls).filter(|(_, has)| !has) {
                 key.how = Comparison::Equal;

@@ -48,7 +48,7 @@ pub(super) fn operate(symbols: &Symbols, stage: &Stage, input: &str) -> String {
             let terms = list(order.iter().map(ToString::to_string).chain(ties));
             // With no filter, DuckDB skips row groups by counts that include deleted rows.
             let rows = select("*", input);
-            format!("{rows} WHERE system.main.random() < 2 ORDER BY {terms} LIMIT {count}")
+            sql!("{rows} WHERE random() < 2 ORDER BY {terms} LIMIT {count}")
         }
         Op::Materialize => return input.into(),
         op => unreachable!("{op:?} keeps no state"),
@@ -91,8 +91,8 @@ pub(super) fn grouped(op: &Op, results: impl IntoIterator<Item = String>, rows: 
 /// The select item that numbers a resumable stage's rows.
 fn position(stage: &Stage) -> Option<String> {
     let (keys, order) = (stage.rel.op.keys(), &stage.state.tail.as_ref()?.order);
-    Some(format!(
-        "system.main.row_number() {} AS {POSITION}",
+    Some(sql!(
+        "row_number() {} AS {POSITION}",
         over(keys, order, &Frame::default())
     ))
 }
@@ -108,8 +108,8 @@ pub(super) fn fit_to_sum(tree: &Rel, rows: &str) -> String {
         op => matches!(op, Op::Opaque { .. }),
     };
     match tree.tree().iter().any(is_underestimated) {
-        true => format!(
-            "(SELECT *, system.main.unnest(system.main.list_value(1)) AS _duckstring_unbounded \
+        true => sql!(
+            "(SELECT *, unnest(list_value(1)) AS _duckstring_unbounded \
              FROM {rows})"
         ),
         false => rows.into(),
@@ -238,9 +238,9 @@ impl Matching<'_> {
         {
             return left.into();
         }
-        format!(
+        sql!(
             "(FROM {left} UNION ALL BY NAME SELECT NULL AS _duckstring_never \
-             FROM system.main.range(1000) WHERE system.main.random() > 2)"
+             FROM range(1000) WHERE random() > 2)"
         )
     }
 
@@ -257,9 +257,7 @@ impl Matching<'_> {
             clause("ORDER BY", &others),
         );
         // DuckDB 1.5 fails in its rewrite of `row_number() = 1` when no other column is read.
-        format!(
-            "(SELECT * FROM {right} QUALIFY system.main.lag(true) OVER ({partition} {order}) IS NULL)"
-        )
+        sql!("(SELECT * FROM {right} QUALIFY lag(true) OVER ({partition} {order}) IS NULL)")
     }
 }
 

@@ -73,7 +73,7 @@ impl StepBuilder<'_> {
         let sum = |(col, accumulator): &(Col, Accumulator)| {
             let term = format!("coalesce({}, 0)", self.term_of(*col, *accumulator));
             let sum = match is_folded {
-                true => symbols.cast(&format!("system.main.sum({term})"), *col),
+                true => symbols.cast(&sql!("sum({term})"), *col),
                 false => term,
             };
             format!("{sum} AS {}", layout.column(*col).quoted())
@@ -95,8 +95,8 @@ impl StepBuilder<'_> {
 
     fn is_scattered(&mut self, stage: &Stage) -> bool {
         let keys = &stage.state.rows.columns[..stage.rel.op.keys().len()];
-        let test = format!(
-            "system.main.count(*) > 2 * system.main.approx_count_distinct(system.main.hash({}))",
+        let test = sql!(
+            "count(*) > 2 * approx_count_distinct(hash({}))",
             names(keys)
         );
         self.ask(
@@ -110,15 +110,11 @@ impl StepBuilder<'_> {
 /// One partial aggregate for each group of `partials` that has rows.
 fn regrouped(stage: &Stage, partials: &str) -> String {
     let (keys, sums) = stage.state.rows.columns.split_at(stage.rel.op.keys().len());
-    let totals = sums.iter().map(|sum| {
-        format!(
-            "CAST(system.main.sum({0}) AS {1}) AS {0}",
-            sum.quoted(),
-            sum.ty
-        )
-    });
-    format!(
-        "SELECT {keys}, {} FROM {partials} GROUP BY {keys} HAVING system.main.sum({}) > 0",
+    let totals = sums
+        .iter()
+        .map(|sum| sql!("CAST(sum({0}) AS {1}) AS {0}", sum.quoted(), sum.ty));
+    sql!(
+        "SELECT {keys}, {} FROM {partials} GROUP BY {keys} HAVING sum({}) > 0",
         list(totals),
         sums[0].quoted(),
         keys = names(keys),

@@ -28,8 +28,8 @@ pub fn last_rows(stage: &Stage, rows: &str) -> String {
     let Running { keys, tail, .. } = Running::of(stage);
     let cols = tail.layout.cols();
     let from_end = over(keys, &[format!("{POSITION} DESC")], &Frame::default());
-    let numbered = format!(
-        "(SELECT {}, {POSITION}, system.main.row_number() {from_end} AS from_end FROM {rows})",
+    let numbered = sql!(
+        "(SELECT {}, {POSITION}, row_number() {from_end} AS from_end FROM {rows})",
         list(&cols)
     );
     let columns = format!(
@@ -82,14 +82,14 @@ impl<'a> Running<'a> {
     fn disturbed(&self, seeds: &str, change: &str) -> String {
         let rows =
             format!("(({seeds} WHERE {FOLLOWERS} = 0) UNION ALL BY NAME (SELECT * FROM {change}))");
-        let ranked = format!(
-            "(SELECT *, system.main.rank() {} AS place FROM {rows})",
+        let ranked = sql!(
+            "(SELECT *, rank() {} AS place FROM {rows})",
             over(self.keys, &self.tail.order, &Frame::default())
         );
-        format!(
-            "SELECT {} FROM {ranked} {} HAVING system.main.min({WEIGHT}) < 0 \
-             OR system.main.min(place) FILTER ({FOLLOWERS} IS NULL) \
-             <= system.main.min(place) FILTER ({FOLLOWERS} = 0)",
+        sql!(
+            "SELECT {} FROM {ranked} {} HAVING min({WEIGHT}) < 0 \
+             OR min(place) FILTER ({FOLLOWERS} IS NULL) \
+             <= min(place) FILTER ({FOLLOWERS} = 0)",
             list(self.keys.iter().map(Col::to_string).chain(["1".into()])),
             clause("GROUP BY", self.keys),
         )
@@ -113,9 +113,9 @@ impl<'a> Running<'a> {
             format!("CASE WHEN {FOLLOWERS} = 0 THEN {last} WHEN {FOLLOWERS} IS NULL THEN {new} END")
         };
         let shifted = |last: &str| {
-            format!(
-                "{}() {running} + coalesce(system.main.max({last}) {running} \
-                 - system.main.count(_duckstring_seed) {running}, 0)",
+            sql!(
+                "{}() {running} + coalesce(max({last}) {running} \
+                 - count(_duckstring_seed) {running}, 0)",
                 built_in(&call.function)
             )
         };
@@ -130,7 +130,7 @@ impl<'a> Running<'a> {
                 let one = arguments
                     .first()
                     .map_or("1".into(), |x| format!("CAST(({x}) IS NOT NULL AS BIGINT)"));
-                format!("system.main.sum({}) {framed}", seeded(carried(col), &one))
+                sql!("sum({}) {framed}", seeded(carried(col), &one))
             }
             Resume::Fold | Resume::TimedFold(_) => {
                 arguments[0] = seeded(carried(col), &arguments[0]);

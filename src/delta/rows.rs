@@ -66,9 +66,9 @@ pub fn sample(plan: &Plan, rel: &Rel, keys: &[Col], rows: u64) -> String {
     };
     let keys = list(keys.iter().map(Col::to_string).chain(["0".into()]));
     let all = RowQueries::new(plan, &tables).all(rel);
-    format!(
-        "SELECT system.main.count(*), system.main.approx_count_distinct(key) \
-         FROM (SELECT system.main.hash({keys}) AS key FROM {all} LIMIT {rows})"
+    sql!(
+        "SELECT count(*), approx_count_distinct(key) \
+         FROM (SELECT hash({keys}) AS key FROM {all} LIMIT {rows})"
     )
 }
 

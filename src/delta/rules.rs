@@ -218,7 +218,7 @@ impl StepBuilder<'_> {
     }
 
     pub fn has_rows(&mut self, what: &'static str, from: &str) -> bool {
-        self.ask(what, &["system.main.count(*) > 0".into()], from)[0]
+        self.ask(what, &[sql!("count(*) > 0")], from)[0]
     }
 
     /// Whether any source or stage that the tree of `rel` reads has changed.

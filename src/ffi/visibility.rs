@@ -120,7 +120,7 @@ unsafe fn find_offset() -> Option<usize> {
             states.iter().all(holds)
         })?;
         let listed = || {
-            let outcome = connection.run("FROM system.main.duckdb_databases()").ok()?;
+            let outcome = connection.run(qualified!("FROM duckdb_databases()")).ok()?;
             outcome.count_rows().ok()
         };
         let before = listed()?;

@@ -9,7 +9,7 @@ use crate::session::{Session, duckdb_version};
 
 /// SQL for the name of the file that was read under the path in `column`.
 pub fn unaliased(column: &str) -> String {
-    format!(r"system.main.regexp_replace({column}, '(\.//?){{32}}([^/]*)$', '\2')")
+    sql!(r"regexp_replace({column}, '(\.//?){{32}}([^/]*)$', '\2')")
 }
 
 /// For each of `files` whose cached bytes may be another file's, a path that DuckDB has not cached.
@@ -32,7 +32,7 @@ pub fn uncached<'a>(
     };
     let mut aliases = HashMap::from_iter(files.into_iter().filter_map(aliased));
     if !keeps_footers && !aliases.is_empty() {
-        let sql = "SELECT DISTINCT path FROM system.main.duckdb_external_file_cache()";
+        let sql = qualified!("SELECT DISTINCT path FROM duckdb_external_file_cache()");
         let rows = session.query(sql)?;
         let cached: HashSet<_> = rows.iter().filter_map(|row| row.text(0)).collect();
         aliases.retain(|name, _| cached.contains(name));

@@ -101,7 +101,7 @@ pub fn is_remote(path: &str) -> bool {
 
 /// The names of the files that the SQL `paths` stands for, in the order of DuckDB's readers.
 pub fn glob(session: &Session, paths: &str) -> Result<Vec<String>> {
-    let rows = session.query(&format!("FROM system.main.glob({paths})"))?;
+    let rows = session.query(&sql!("FROM glob({paths})"))?;
     let names = Vec::from_iter(rows.iter().filter_map(|row| row.text(0).map(String::from)));
     if names.iter().any(|name| is_remote(name)) {
         session.refuse_stale_caches()?;
@@ -157,12 +157,12 @@ pub fn can_clash(path: &str) -> bool {
 }
 
 fn remote(session: &Session, paths: &str) -> Result<Vec<Listed>> {
-    let rows = session.query(&format!(
+    let rows = session.query(&sql!(
         "SELECT filename, size, CASE WHEN last_modified > {EARLIEST} \
-         AND last_modified < system.main.now() - INTERVAL '{} seconds' \
+         AND last_modified < now() - INTERVAL '{} seconds' \
          THEN CAST(_duckstring_fingerprint(size, last_modified) AS VARCHAR) END \
          FROM (SELECT filename, size, last_modified, file_index \
-         FROM system.main.read_blob({paths}) ORDER BY file_index)",
+         FROM read_blob({paths}) ORDER BY file_index)",
         UNSETTLED.as_secs()
     ))?;
     let listed = rows.iter().map(|row| Listed {

@@ -55,10 +55,10 @@ impl Comparison<'_> {
     pub fn absent_and_present(&self, keys: &str) -> Result<[u64; 2]> {
         let matching = zset::same_key(&self.trickle.key_columns(), "t", "d");
         let theirs = keyed::as_stored_keys(self.trickle, self.source)?;
-        let counts = self.session.query_row(&format!(
-            "SELECT (SELECT system.main.count(*) FROM {keys} AS t ANTI JOIN {theirs} AS d \
+        let counts = self.session.query_row(&sql!(
+            "SELECT (SELECT count(*) FROM {keys} AS t ANTI JOIN {theirs} AS d \
              ON {matching}), \
-             (SELECT system.main.count(*) FROM {keys})"
+             (SELECT count(*) FROM {keys})"
         ))?;
         Ok([counts.count(0), counts.count(1) - counts.count(0)])
     }
@@ -114,17 +114,17 @@ impl Comparison<'_> {
         }
         // An append Trickle keeps what its source has lost, and skips a row that comes twice.
         let differs = match is_merge {
-            true => format!("system.main.sum({WEIGHT} | 0) <> 0"),
-            false => format!("system.main.min({WEIGHT}) > 0"),
+            true => sql!("sum({WEIGHT} | 0) <> 0"),
+            false => sql!("min({WEIGHT}) > 0"),
         };
         let carried = key
             .iter()
             .map(Column::quoted)
             .chain((0..key.len()).map(given));
-        let differing = session.scratch(&format!(
-            "SELECT {}, system.main.sum({WEIGHT} | 0) AS {WEIGHT} FROM {both} \
+        let differing = session.scratch(&sql!(
+            "SELECT {}, sum({WEIGHT} | 0) AS {WEIGHT} FROM {both} \
              GROUP BY {FINGERPRINT} HAVING {differs}",
-            list(carried.map(|name| format!("system.main.any_value({name}) AS {name}")))
+            list(carried.map(|name| sql!("any_value({name}) AS {name}")))
         ))?;
         if differing.rows == 0 {
             return Ok(Differences {
@@ -145,9 +145,9 @@ impl Comparison<'_> {
         let buckets = (self.trickle.rows / 256).clamp(16, 1 << 15);
         let mask = buckets.next_power_of_two() - 1;
         let bucket = format!("CAST({FINGERPRINT} & CAST({mask} AS UHUGEINT) AS SMALLINT)");
-        let differing = self.session.scratch(&format!(
+        let differing = self.session.scratch(&sql!(
             "SELECT {bucket} AS {BUCKET} FROM {both} GROUP BY 1 \
-             HAVING system.main.bit_xor({FINGERPRINT}) <> 0 OR system.main.sum({WEIGHT} | 0) <> 0"
+             HAVING bit_xor({FINGERPRINT}) <> 0 OR sum({WEIGHT} | 0) <> 0"
         ))?;
         Ok(match differing.rows {
             0 => format!("(FROM {both} LIMIT 0)"),
@@ -189,8 +189,8 @@ impl Comparison<'_> {
         let is_ordered = all(texts.map(|column| {
             let [t, d] =
                 ["t", "d"].map(|side| format!("CAST({side}.{} AS VARCHAR)", column.quoted()));
-            format!(
-                "CASE WHEN system.main.length({t}) = system.main.length({d}) THEN true \
+            sql!(
+                "CASE WHEN length({t}) = length({d}) THEN true \
                  ELSE {} IS NOT NULL AND {} IS NOT NULL END",
                 sequence::instant(&t),
                 sequence::instant(&d)

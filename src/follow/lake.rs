@@ -27,8 +27,8 @@ pub fn holds(session: &Session, table: &TableName) -> Result<bool> {
     if session.is_native(&table.database)? {
         return Ok(false);
     }
-    let found = session.query(&format!(
-        "SELECT 1 FROM system.main.duckdb_databases() WHERE database_name = {} AND type = 'ducklake'",
+    let found = session.query(&sql!(
+        "SELECT 1 FROM duckdb_databases() WHERE database_name = {} AND type = 'ducklake'",
         literal(&table.database)
     ))?;
     Ok(!found.is_empty())
@@ -82,23 +82,20 @@ struct Lake<'a> {
 impl Lake<'_> {
     fn namesakes(&self) -> String {
         let [lake, name] = [&self.table.database, &self.table.name].map(|part| literal(part));
-        format!("system.main.ducklake_table_info({lake}) WHERE table_name = {name}")
+        sql!("ducklake_table_info({lake}) WHERE table_name = {name}")
     }
 
     fn snapshots(&self) -> String {
-        format!(
-            "system.main.ducklake_snapshots({})",
-            literal(&self.table.database)
-        )
+        sql!("ducklake_snapshots({})", literal(&self.table.database))
     }
 
     /// The snapshot that our transaction reads.
     fn place(&self, start: &Start<Place>) -> Result<Place> {
-        let row = self.session.query_row(&format!(
+        let row = self.session.query_row(&sql!(
             "SELECT CAST(id AS BIGINT), \
-             (SELECT system.main.epoch_us(snapshot_time) FROM {} WHERE snapshot_id = id), \
-             (SELECT system.main.string_agg(CAST(table_uuid AS VARCHAR) ORDER BY table_uuid) FROM {}) \
-             FROM system.main.ducklake_current_snapshot({})",
+             (SELECT epoch_us(snapshot_time) FROM {} WHERE snapshot_id = id), \
+             (SELECT string_agg(CAST(table_uuid AS VARCHAR) ORDER BY table_uuid) FROM {}) \
+             FROM ducklake_current_snapshot({})",
             self.snapshots(),
             self.namesakes(),
             literal(&self.table.database)
@@ -128,16 +125,16 @@ impl Lake<'_> {
         }
         let (first, last) = (from.snapshot, to.snapshot);
         let has = |change| {
-            format!(
-                "system.main.bool_or(snapshot_id > {first} AND system.main.list_has_any(\
-                 system.main.map_extract_value(changes, '{change}'), ids))"
+            sql!(
+                "bool_or(snapshot_id > {first} AND list_has_any(\
+                 map_extract_value(changes, '{change}'), ids))"
             )
         };
-        let row = self.session.query_row(&format!(
-            "SELECT system.main.count(*), \
-             system.main.bool_or(snapshot_id = {first} \
-             AND system.main.epoch_us(snapshot_time) <> {}), {}, {} \
-             FROM {}, (SELECT system.main.list(CAST(table_id AS VARCHAR)) AS ids FROM {}) \
+        let row = self.session.query_row(&sql!(
+            "SELECT count(*), \
+             bool_or(snapshot_id = {first} \
+             AND epoch_us(snapshot_time) <> {}), {}, {} \
+             FROM {}, (SELECT list(CAST(table_id AS VARCHAR)) AS ids FROM {}) \
              WHERE snapshot_id BETWEEN {first} AND {last}",
             from.made,
             has("tables_altered"),

@@ -52,8 +52,8 @@ impl<'a> Cursor<'a> {
             );
         } else if is_text {
             // A counter that gains a digit sorts lower.
-            ranges.push(format!(
-                "{name} < {value} AND system.main.length({name}) > system.main.length({value}) \
+            ranges.push(sql!(
+                "{name} < {value} AND length({name}) > length({value}) \
                  AND {} IS NULL",
                 instant(&value)
             ));
@@ -79,13 +79,13 @@ impl<'a> Cursor<'a> {
 
     /// Whether a value can be a position. No later row could pass an infinity or a future date.
     fn is_reached(&self, value: &str) -> String {
-        let is_past = |moment: &str| format!("{moment} <= system.main.now()");
+        let is_past = |moment: &str| sql!("{moment} <= now()");
         if is_moment(&self.column) {
             let moment = format!("TRY_CAST(TRY_CAST({value} AS TIMESTAMP) AS TIMESTAMPTZ)");
             let is_zoned = self.column.ty.ends_with("ZONE");
             is_past(if is_zoned { value } else { &moment })
         } else if self.column.is_float() {
-            format!("system.main.isfinite({value})")
+            sql!("isfinite({value})")
         } else if self.column.ty == "VARCHAR" {
             format!("coalesce({}, true)", is_past(&instant(value)))
         } else {
@@ -103,8 +103,8 @@ impl<'a> Cursor<'a> {
         let seen = seen.as_ref().map(|text| self.value(text));
         let seen = seen.unwrap_or(format!("CAST(NULL AS {})", self.column.ty));
         let highest = match self.column.ty == "VARCHAR" {
-            true => format!("system.main.arg_max({name}, {})", rank(&name)),
-            false => format!("system.main.max({name})"),
+            true => sql!("arg_max({name}, {})", rank(&name)),
+            false => sql!("max({name})"),
         };
         let found = self.session.query_row(&format!(
             "SELECT CAST(highest AS VARCHAR), {}, {seen} IS NULL OR (highest IS NOT NULL AND {} >= {}) \

@@ -16,7 +16,7 @@ pub fn guard_first_rows(catalog: &dyn Catalog, tree: &Value, relation: String) -
     let (parser, mut guarded) = (catalog.parser(), tree.clone());
     guard(
         &mut guarded,
-        &parse_expression(parser, "system.main.random() < 2")?,
+        &parse_expression(parser, qualified!("random() < 2"))?,
     );
     let printed = or_no_rule(render_query(parser, &guarded))?;
     let (Some(sql), Some(columns)) = (printed, catalog.probe(&format!("FROM {relation}"))?) else {

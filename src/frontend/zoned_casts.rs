@@ -60,7 +60,7 @@ fn bound_plan(symbols: &Symbols, expr: &Expr) -> String {
     let null = |col: Col| format!("{} AS {col}", Expr::null(symbols.ty(col)));
     let row = list(Columns::from_iter(expr.columns()).into_iter().map(null));
     let select = literal(&format!("SELECT {expr} FROM (SELECT {row})"));
-    format!("CAST(system.main.json_serialize_plan({select}) AS VARCHAR)")
+    sql!("CAST(json_serialize_plan({select}) AS VARCHAR)")
 }
 
 fn gives_zone(node: &Value) -> bool {

@@ -97,17 +97,17 @@ fn metric(session: &Session, text: &str, along: &Column) -> Result<String> {
             _ => bail!("the second argument of {name} must be {what}"),
         };
     Ok(match (name.as_str(), &arguments[..]) {
-        ("count" | "count_star", []) => "system.main.count(*) OVER so_far".into(),
+        ("count" | "count_star", []) => sql!("count(*) OVER so_far"),
         ("count" | "sum" | "min" | "max" | "product" | "lag", [x]) => {
             format!("system.main.{name}({x}) OVER so_far")
         }
-        ("first", [x]) => format!("system.main.first_value({x} IGNORE NULLS) OVER so_far"),
+        ("first", [x]) => sql!("first_value({x} IGNORE NULLS) OVER so_far"),
         ("lag", [x, _]) => {
             let rows = parameter(
                 "a whole number, 0 or more",
                 &|n| matches!(n, [n] if *n >= 0.0 && n.fract() == 0.0 && *n < 1e15),
             )?;
-            format!("system.main.lag({x}, {}) OVER so_far", rows[0])
+            sql!("lag({x}, {}) OVER so_far", rows[0])
         }
         ("ema", [x, _]) => {
             let alpha = parameter(
@@ -132,13 +132,13 @@ fn metric(session: &Session, text: &str, along: &Column) -> Result<String> {
                 (1..=MAX_KERNEL).contains(&k.len())
             })?;
             let term = |(at, weight)| {
-                format!(
-                    "{weight:e} * coalesce(system.main.lag(CAST({x} AS DOUBLE), {}) OVER so_far, 0)",
+                sql!(
+                    "{weight:e} * coalesce(lag(CAST({x} AS DOUBLE), {}) OVER so_far, 0)",
                     kernel.len() - 1 - at
                 )
             };
-            format!(
-                "CASE WHEN system.main.count(*) OVER so_far >= {} THEN {} END",
+            sql!(
+                "CASE WHEN count(*) OVER so_far >= {} THEN {} END",
                 kernel.len(),
                 join(kernel.iter().enumerate().map(term), " + ")
             )
@@ -164,7 +164,7 @@ fn distance(along: &Column) -> Result<(String, f64)> {
             along.ty
         );
     }
-    Ok((format!("system.main.epoch_us({})", along.quoted()), 1e6))
+    Ok((sql!("epoch_us({})", along.quoted()), 1e6))
 }
 
 /// The value of a constant that is a finite number or a list of them.

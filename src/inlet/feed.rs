@@ -131,8 +131,8 @@ pub fn upsert(
         let earlier = format!("{deletions} AS t SEMI JOIN {batch} AS d ON {matching}");
         parts.push(part(&identity, true, true, &earlier));
     }
-    let events = session.scratch(&format!(
-        "SELECT {}, {DELETES}, system.main.bool_or({KNOWN}) AS {KNOWN} FROM ({}) GROUP BY {}, \
+    let events = session.scratch(&sql!(
+        "SELECT {}, {DELETES}, bool_or({KNOWN}) AS {KNOWN} FROM ({}) GROUP BY {}, \
          {DELETES}",
         names(&columns),
         join(parts, " UNION ALL BY NAME "),
@@ -145,8 +145,8 @@ pub fn upsert(
 
     // A row from before the feed may have no sequence, and loses to any event.
     let latest_first = ranks.iter().map(|rank| format!("{rank} DESC NULLS LAST"));
-    let winners = session.scratch(&format!(
-        "FROM {} QUALIFY system.main.row_number() OVER (PARTITION BY {} ORDER BY {}, {KNOWN} DESC) = 1",
+    let winners = session.scratch(&sql!(
+        "FROM {} QUALIFY row_number() OVER (PARTITION BY {} ORDER BY {}, {KNOWN} DESC) = 1",
         events.name,
         names(&key),
         list(latest_first)
@@ -239,12 +239,12 @@ fn refuse_ties(
     identity: &[Column],
     place: &str,
 ) -> Result<()> {
-    let rows = session.query(&format!(
+    let rows = session.query(&sql!(
         "SELECT CASE WHEN {KNOWN} THEN 'the stored ' ELSE 'the ' END || \
          CASE WHEN {DELETES} THEN 'deletion (' || {} ELSE 'row (' || {} END || ')' \
          FROM (FROM {events} WINDOW same AS (PARTITION BY {place}) \
-         QUALIFY system.main.count(*) OVER same > 1 \
-         AND NOT system.main.bool_and({DELETES}) OVER same) AS e ORDER BY {place}, 1 LIMIT 2",
+         QUALIFY count(*) OVER same > 1 \
+         AND NOT bool_and({DELETES}) OVER same) AS e ORDER BY {place}, 1 LIMIT 2",
         shown(identity, "e"),
         shown(columns, "e"),
     ))?;

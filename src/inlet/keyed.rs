@@ -106,7 +106,7 @@ pub fn apply(
     input: &Input,
     columns: Vec<Column>,
 ) -> Result<()> {
-    let weight = format!("coalesce({WEIGHT}, system.main.error('{WEIGHT} must not be NULL'))");
+    let weight = sql!("coalesce({WEIGHT}, error('{WEIGHT} must not be NULL'))");
     let given = format!(
         "(SELECT {}, {weight} AS {WEIGHT} FROM {})",
         names(&columns),

@@ -350,9 +350,9 @@ impl<'a> Log<'a> {
             "FROM ({}) AS t SEMI JOIN {last} AS d ON {same_key}",
             join(others, " UNION ALL ")
         ))?;
-        let judged = self.session.scratch(&format!(
+        let judged = self.session.scratch(&sql!(
             "SELECT *, NOT EXISTS (FROM {0} AS t WHERE {same_key}) \
-             AND system.main.row_number() OVER (PARTITION BY {1} ORDER BY rowid) = 1 \
+             AND row_number() OVER (PARTITION BY {1} ORDER BY rowid) = 1 \
              AS _duckstring_free, \
              EXISTS (FROM {0} AS t WHERE {same_row}) AS _duckstring_known FROM {last} AS d",
             rivals.name,

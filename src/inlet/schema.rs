@@ -138,12 +138,10 @@ pub fn collated_like(trickle: &Trickle, relation: &str) -> String {
         return relation.into();
     }
     // Decoding drops a collation, and a union takes on that of its other side.
-    let bare = list(key.iter().map(|c| {
-        format!(
-            "system.main.decode(system.main.encode({0})) AS {0}",
-            c.quoted()
-        )
-    }));
+    let bare = list(
+        key.iter()
+            .map(|c| sql!("decode(encode({0})) AS {0}", c.quoted())),
+    );
     format!(
         "(SELECT * REPLACE ({bare}) FROM {relation} UNION ALL BY NAME SELECT {} FROM {} WHERE false)",
         names(&key),
@@ -199,9 +197,7 @@ pub fn fits(from: &Column, to: &Column) -> String {
         same += &format!(" AND coalesce({nearest}, {there}) IS NOT DISTINCT FROM {there}");
     } else if from.is_text() && is_number(to) {
         // Zeros that end a fraction are not information; zeros that lead a code are.
-        let plain = |text: &str| {
-            format!(r"system.main.regexp_replace({text}, '\.0*$|(\.\d*[1-9])0+$', '\1')")
-        };
+        let plain = |text: &str| sql!(r"regexp_replace({text}, '\.0*$|(\.\d*[1-9])0+$', '\1')");
         same = format!("{} = {}", plain(&back), plain(&value));
     } else if from.is_text() && is_temporal(to) {
         let moment = if to.ty.starts_with("TIME ") || to.ty == "TIME" {
@@ -312,8 +308,8 @@ impl Judge<'_> {
         if from.has_type_of(to) {
             return Ok(None);
         }
-        let rows = self.session.query(&format!(
-            "SELECT system.main.left(CAST({value} AS VARCHAR), 100) FROM {relation} WHERE NOT {} \
+        let rows = self.session.query(&sql!(
+            "SELECT left(CAST({value} AS VARCHAR), 100) FROM {relation} WHERE NOT {} \
              ORDER BY TRY_CAST({value} AS {}) IS NOT NULL, 1 LIMIT 1",
             fits(from, to),
             to.ty,

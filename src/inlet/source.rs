@@ -53,10 +53,7 @@ impl Source {
             Ok(tree) => {
                 session.refuse_variables()?;
                 refuse_unseen_tables(session, &tree, &[])?;
-                Ok(Self::Relation(format!(
-                    "system.main.query({})",
-                    literal(text)
-                )))
+                Ok(Self::Relation(sql!("query({})", literal(text))))
             }
             Err(_) if is_path(text) => Ok(Self::Files(text.into())),
             Err(_) if parse_name(text).is_ok() && !text.trim().contains(char::is_whitespace) => {
@@ -130,9 +127,7 @@ pub(super) fn open_files(
     };
     // DuckDB would cast every file to the first one's columns.
     let options = files.options();
-    let mut rows = format!(
-        "system.main.read_parquet(system.main.list_value({paths}), union_by_name = true{options})"
-    );
+    let mut rows = sql!("read_parquet(list_value({paths}), union_by_name = true{options})");
     if files.shows_files && !aliases.is_empty() {
         rows = format!(
             "(SELECT * REPLACE ({} AS {FILE}) FROM {rows})",

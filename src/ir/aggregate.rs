@@ -86,9 +86,9 @@ impl Accumulator {
     pub fn over_rows(self) -> Expr {
         let call = |name, of: &[Col]| Expr::call(name, of.iter().map(Expr::from).collect());
         match self {
-            Self::Rows => Expr::constant("system.main.count(*)"),
+            Self::Rows => Expr::constant(qualified!("count(*)")),
             Self::Count(x) => call("count", &[x]),
-            Self::Sum(x) => formula!("coalesce(system.main.sum({x}), 0)", x),
+            Self::Sum(x) => formula!("coalesce(sum({x}), 0)", x),
             Self::ExactSum(x) => formula!("_duckstring_exact_sum({x}, 1)", x),
             Self::ExactDot(x, y) => formula!("_duckstring_exact_dot({x}, {y}, 1)", x, y),
             Self::Weighed { x, y: None, n } => call("_duckstring_exact_sum", &[x, n]),
@@ -102,7 +102,7 @@ impl Accumulator {
                 by,
             } => call(if greatest { "arg_max" } else { "arg_min" }, &[value, by]),
             Self::Product(x) => call("product", &[x]),
-            Self::Divisions(x) => formula!("0 * system.main.count({x})", x),
+            Self::Divisions(x) => formula!("0 * count({x})", x),
             Self::Spellings(key) => Expr::call("sum", vec![Self::spelling_hash(key)]),
         }
     }

@@ -200,7 +200,7 @@ impl Op {
 impl Symbols {
     pub fn clock(&mut self) -> SourceId {
         self.source(Source {
-            relation: "(SELECT system.main.now() AS _duckstring_clock)".into(),
+            relation: sql!("(SELECT now() AS _duckstring_clock)"),
             label: "the clock".into(),
             table: None,
             columns: vec![Column::new("_duckstring_clock", "TIMESTAMP WITH TIME ZONE")],

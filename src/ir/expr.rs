@@ -100,8 +100,8 @@ impl fmt::Display for Comparison {
 macro_rules! formula {
     (@operand $name:ident) => { $name };
     (@operand $name:ident $value:expr) => { $value };
-    ($template:literal $(, $name:ident $(= $value:expr)?)* $(,)?) => {
-        $crate::ir::Expr::formula($template, &[$((
+    ($template:tt $(, $name:ident $(= $value:expr)?)* $(,)?) => {
+        $crate::ir::Expr::formula(qualified!($template), &[$((
             stringify!($name),
             $crate::ir::Expr::from(&$crate::ir::formula!(@operand $name $($value)?)),
         )),*])

@@ -10,8 +10,10 @@ use crate::frontend::{Function, Macro};
 use crate::session::{Session, duckdb_version, lock};
 
 /// SQL over `duckdb_functions()` for one [`Macro`] as JSON.
-const MACRO_JSON: &str = "system.main.json_object('parameters', parameters, \
-    'types', parameter_types, 'body', macro_definition, 'is_table', function_type = 'table_macro')";
+const MACRO_JSON: &str = qualified!(
+    "json_object('parameters', parameters, \
+    'types', parameter_types, 'body', macro_definition, 'is_table', function_type = 'table_macro')"
+);
 
 fn read_macro(json: &str) -> Result<Macro> {
     serde_json::from_str(json)
@@ -110,10 +112,10 @@ fn listed(session: &Session, name: &str) -> Result<Option<Function>> {
 }
 
 fn list(session: &Session) -> Result<BTreeMap<String, Function>> {
-    let rows = session.query(&format!(
-        "SELECT DISTINCT system.main.lower(function_name), function_type, stability = 'VOLATILE', \
+    let rows = session.query(&sql!(
+        "SELECT DISTINCT lower(function_name), function_type, stability = 'VOLATILE', \
                 CASE WHEN function_type = 'macro' THEN {MACRO_JSON}::VARCHAR END \
-         FROM system.main.duckdb_functions() \
+         FROM duckdb_functions() \
          WHERE database_name = 'system' AND schema_name = 'main' AND function_type IN ('scalar', \
          'aggregate', 'macro') \
          ORDER BY ALL"

@@ -141,8 +141,8 @@ impl<'a> Lookup<'a> {
 
     fn view(&self, name: TableName) -> Result<Option<Answer>> {
         let listed = self.session.listing_of("view", &name)?;
-        let rows = self.session.query(&format!(
-            "SELECT sql FROM system.main.duckdb_views() WHERE NOT internal AND {listed}"
+        let rows = self.session.query(&sql!(
+            "SELECT sql FROM duckdb_views() WHERE NOT internal AND {listed}"
         ))?;
         let parts = rows.first().and_then(|row| view_parts(row.text(0)?));
         Ok(parts.map(|(aliases, query)| Answer::View {

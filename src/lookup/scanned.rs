@@ -13,11 +13,11 @@ pub fn scanned(session: &Session, relation: &str) -> Result<Vec<TableName>> {
     let select = format!("SELECT * FROM {relation}");
     let explain = || session.query(&format!("EXPLAIN (FORMAT json) {select}"));
     let is_locked =
-        session.query_row("SELECT system.main.current_setting('lock_configuration')")?;
+        session.query_row(qualified!("SELECT current_setting('lock_configuration')"))?;
     let rows = if is_locked.bool(0) == Some(true) {
         // That plan is complete, but DuckDB cannot serialize every one.
-        let bound = format!(
-            "system.main.json_serialize_plan({}, optimize := false)",
+        let bound = sql!(
+            "json_serialize_plan({}, optimize := false)",
             literal(&select)
         );
         let mut rows = session.query(&format!("SELECT '', CAST({bound} AS VARCHAR)"))?;

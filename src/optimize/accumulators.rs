@@ -255,12 +255,7 @@ impl Group<'_> {
             xy,
         } = self.moments(x, y);
         let nan = Expr::constant("'nan'").cast("DOUBLE");
-        let r = formula!(
-            "{xy} / system.main.sqrt({xx}) / system.main.sqrt({yy})",
-            xy,
-            xx,
-            yy
-        );
+        let r = formula!("{xy} / sqrt({xx}) / sqrt({yy})", xy, xx, yy);
         let result = match name {
             "regr_count" => return Some(n.into()),
             "covar_pop" => formula!("{xy} / {n}", xy, n),
@@ -291,7 +286,7 @@ impl Group<'_> {
                 mean_y
             ),
             "regr_r2" => formula!(
-                "CASE WHEN {xx} = 0 THEN NULL WHEN {yy} = 0 THEN 1 ELSE system.main.pow({r}, 2) END",
+                "CASE WHEN {xx} = 0 THEN NULL WHEN {yy} = 0 THEN 1 ELSE pow({r}, 2) END",
                 xx,
                 yy,
                 r

@@ -70,7 +70,7 @@ pub(super) fn exact_mean(symbols: &Symbols, sum: Col, n: Col) -> Expr {
     let scale = symbols.column(sum).decimal_scale().unwrap_or(0);
     let unit = Expr::constant(format!("1e{scale}"));
     formula!(
-        "system.main.round(CAST({sum} AS DOUBLE) * {unit}) / ({n} * {unit})",
+        "round(CAST({sum} AS DOUBLE) * {unit}) / ({n} * {unit})",
         sum,
         n,
         unit

@@ -28,7 +28,7 @@ pub fn run(root: &Rel, symbols: &mut Symbols) -> Result<Rel> {
             ],
         });
         let copies = match (intersects, keeps_duplicates) {
-            (true, _) => formula!("system.main.least({lefts}, {rows} - {lefts})", lefts, rows),
+            (true, _) => formula!("least({lefts}, {rows} - {lefts})", lefts, rows),
             (false, true) => formula!("2 * {lefts} - {rows}", lefts, rows),
             (false, false) => formula!("{lefts} = {rows}", lefts, rows).cast("BIGINT"),
         };
@@ -36,7 +36,7 @@ pub fn run(root: &Rel, symbols: &mut Symbols) -> Result<Rel> {
         if keeps_duplicates {
             let repeat = Expr::listed(
                 Kind::Unnest,
-                "system.main.unnest(system.main.range(",
+                qualified!("unnest(range("),
                 vec![copies],
                 "))",
             );

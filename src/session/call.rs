@@ -169,7 +169,7 @@ impl Session {
 
     /// The number of rows of `relation`.
     pub fn count(&self, relation: impl Display) -> Result<u64> {
-        let count = format!("SELECT system.main.count(*) FROM {relation}");
+        let count = sql!("SELECT count(*) FROM {relation}");
         Ok(self.query_row(&count)?.count(0))
     }
 

@@ -36,10 +36,10 @@ impl Session {
 
     /// The attached databases that DuckDB stores itself.
     pub fn databases(&self) -> Result<Vec<String>> {
-        let rows = self.query(
-            "SELECT database_name FROM system.main.duckdb_databases() \
-             WHERE NOT internal AND type = 'duckdb' ORDER BY 1",
-        )?;
+        let rows = self.query(qualified!(
+            "SELECT database_name FROM duckdb_databases() \
+             WHERE NOT internal AND type = 'duckdb' ORDER BY 1"
+        ))?;
         Ok(rows
             .iter()
             .filter_map(|row| row.text(0).map(Into::into))
@@ -81,8 +81,8 @@ impl Session {
         }
         let rows = self
             .prober()?
-            .run(&format!(
-                "RESET search_path; USE {}; SELECT system.main.current_schema()",
+            .run(&sql!(
+                "RESET search_path; USE {}; SELECT current_schema()",
                 ident(database)
             ))?
             .rows()?;
@@ -148,9 +148,9 @@ impl Session {
 
     /// DuckDB 1.5 has no third column.
     fn all_schemas(&self) -> Result<Vec<Row>> {
-        self.query(
+        self.query(qualified!(
             "SELECT COLUMNS('^(database_name|schema_name|parent_schema)$') \
-             FROM system.main.duckdb_schemas()",
-        )
+             FROM duckdb_schemas()"
+        ))
     }
 }

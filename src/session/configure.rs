@@ -82,8 +82,8 @@ impl Session {
             && is("logging_level", &["info", "debug", "trace"])?
         {
             let line = literal(&format!("duckstring: {}", line()));
-            self.query(&format!(
-                "SELECT system.main.write_log({line}, level := 'info', log_type := 'duckstring')"
+            self.query(&sql!(
+                "SELECT write_log({line}, level := 'info', log_type := 'duckstring')"
             ))?;
         }
         Ok(())
@@ -172,7 +172,7 @@ impl Session {
             let loaded = known.iter().filter(|(_, owner)| built_in.contains(owner));
             names.extend(loaded.map(|(name, _)| name.clone()));
         } else {
-            let rows = self.query("SELECT name FROM system.main.duckdb_settings()")?;
+            let rows = self.query(qualified!("SELECT name FROM duckdb_settings()"))?;
             names.extend(rows.iter().filter_map(|row| row.text(0).map(String::from)));
             // Another instance may have loaded an extension that this one is yet to.
             let may_load =
@@ -240,7 +240,7 @@ impl Session {
             return Ok(name);
         }
         let link = Link::open(&self.caller)?;
-        let outcome = link.run("RESET search_path; SELECT system.main.current_database()")?;
+        let outcome = link.run(qualified!("RESET search_path; SELECT current_database()"))?;
         let rows = outcome.rows()?;
         let name = rows.first().and_then(|row| row.text(0)).unwrap_or_default();
         *lock(&self.instance.default_database) = Some(name.into());

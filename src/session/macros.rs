@@ -93,11 +93,11 @@ impl Session {
         if let Some(macros) = self.macros.get() {
             return Ok(macros);
         }
-        let rows = self.query(
+        let rows = self.query(qualified!(
             "SELECT database_name, schema_name, function_name, function_type = 'table_macro', \
-             parameters, macro_definition, parameter_types FROM system.main.duckdb_functions() \
-             WHERE NOT internal AND database_name <> 'system'",
-        )?;
+             parameters, macro_definition, parameter_types FROM duckdb_functions() \
+             WHERE NOT internal AND database_name <> 'system'"
+        ))?;
         Ok(self
             .macros
             .get_or_init(|| rows.iter().filter_map(read_macro).collect()))

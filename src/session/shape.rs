@@ -184,13 +184,13 @@ impl Session {
     /// The tables of `database`. DuckDB prints every table to list one, so all are remembered.
     pub fn tables(&self, database: &str) -> Result<Vec<Listed>> {
         let collated = literal(r#"(("[^"]*")+|\w+)[ (]VARCHAR COLLATE [\w."]+"#);
-        let rows = self.query(&format!(
+        let rows = self.query(&sql!(
             "SELECT schema_name, table_name, table_oid, comment IS NOT NULL, \
-             CASE WHEN system.main.contains(sql, ' DEFAULT({MARK}') THEN sql END, \
-             CASE WHEN system.main.contains(sql, ' COLLATE ') \
-             THEN system.main.regexp_extract_all(sql, {collated}) END, estimated_size \
-             FROM system.main.duckdb_tables() WHERE system.main.lower(database_name) = \
-             system.main.lower({})",
+             CASE WHEN contains(sql, ' DEFAULT({MARK}') THEN sql END, \
+             CASE WHEN contains(sql, ' COLLATE ') \
+             THEN regexp_extract_all(sql, {collated}) END, estimated_size \
+             FROM duckdb_tables() WHERE lower(database_name) = \
+             lower({})",
             literal(database)
         ))?;
         let listed = |row: &Row| Listed {

@@ -49,9 +49,9 @@ impl Session {
         if extensions_in_process().is_some_and(|all| all.len() == 1) {
             return Ok(vec![]);
         }
-        let rows = self.query(
-            "SELECT database_name FROM system.main.duckdb_databases() WHERE type <> 'duckdb'",
-        )?;
+        let rows = self.query(qualified!(
+            "SELECT database_name FROM duckdb_databases() WHERE type <> 'duckdb'"
+        ))?;
         let mut names = lock(&EVER_DOWN).clone();
         names.extend(rows.iter().filter_map(|row| row.text(0).map(Into::into)));
         if names.is_empty() {

@@ -30,7 +30,7 @@ impl<'a> Clock<'a> {
         let is_instant = |name: &str| INSTANTS.contains(&name.trim_end_matches("()"));
         let items = terms.iter().map(|(name, term)| match is_instant(name) {
             true => format!("{term}, ''"),
-            false => format!("CAST({term} AS VARCHAR), system.main.typeof({term})"),
+            false => sql!("CAST({term} AS VARCHAR), typeof({term})"),
         });
         let mut now = Moment::new();
         if !terms.is_empty() {
@@ -57,9 +57,9 @@ impl<'a> Clock<'a> {
     fn moved(&self, readings: &[Expr], before: &Moment) -> Result<Vec<Moved>> {
         let items = readings.iter().map(|reading| {
             let (old, new) = (reading.at(before), reading.at(&self.now));
-            format!(
+            sql!(
                 "_duckstring_fingerprint({old}) <> _duckstring_fingerprint({new}), \
-                 {old} IS NULL OR {new} IS NULL, system.main.typeof({new})"
+                 {old} IS NULL OR {new} IS NULL, typeof({new})"
             )
         });
         let row = match self.session.probe_query(&format!("SELECT {}", list(items))) {

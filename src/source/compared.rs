@@ -22,7 +22,7 @@ impl Compared<'_> {
         let placement = &self.source.placement;
         let is_fixed = self.source.origin == Origin::Constant;
         let position = (placement.needs_order(self.is_trickle) && !is_fixed)
-            .then_some("system.main.row_number() OVER ()");
+            .then_some(qualified!("row_number() OVER ()"));
         let columns = placement.virtual_columns.iter().copied();
         columns.chain(position).collect()
     }
@@ -55,8 +55,8 @@ impl Compared<'_> {
         if let Some(contents) = known.borrow().get(&key) {
             return Ok(contents.clone());
         }
-        let row = self.sources.session.query_row(&format!(
-            "SELECT system.main.count(*) || ':' || \
+        let row = self.sources.session.query_row(&sql!(
+            "SELECT count(*) || ':' || \
              _duckstring_checksum(_duckstring_fingerprint({values}), 1) FROM {relation}"
         ))?;
         let contents = row.text(0).expect("a count and a checksum are never NULL");

@@ -146,8 +146,8 @@ impl Source for Mirrored<'_> {
 
 /// DuckDB shows a generated column's expression as a default, inside a cast.
 fn may_have_generated_columns(session: &Session, table: &TableName) -> Result<bool> {
-    let found = session.query(&format!(
-        "SELECT 1 FROM system.main.pragma_table_info({}) WHERE dflt_value LIKE 'CAST(%' \
+    let found = session.query(&sql!(
+        "SELECT 1 FROM pragma_table_info({}) WHERE dflt_value LIKE 'CAST(%' \
          AND NOT (type = 'BOOLEAN' AND dflt_value LIKE 'CAST(''_'' AS %') LIMIT 1",
         literal(&table.to_string())
     ))?;

@@ -79,10 +79,7 @@ impl Column {
     /// its sort key, which loses the sign of a zero.
     pub fn sort_key(&self) -> String {
         match self.holds_floats() {
-            true => format!(
-                "system.main.create_sort_key({}, 'asc nulls last')",
-                self.quoted()
-            ),
+            true => sql!("create_sort_key({}, 'asc nulls last')", self.quoted()),
             false => self.quoted(),
         }
     }
@@ -92,17 +89,17 @@ impl Column {
     /// `value` is SQL for a value of this column.
     pub fn spelling(&self, value: &str) -> Option<String> {
         if self.ty == "VARIANT" {
-            Some(format!(
-                "system.main.encode(system.main.variant_typeof({value}) || CAST({value} AS VARCHAR))"
+            Some(sql!(
+                "encode(variant_typeof({value}) || CAST({value} AS VARCHAR))"
             ))
         } else if self.is_nested() {
-            Some(format!(
-                "system.main.encode(system.main.replace(CAST({value} AS VARCHAR), '-nan', 'nan'))"
+            Some(sql!(
+                "encode(replace(CAST({value} AS VARCHAR), '-nan', 'nan'))"
             ))
         } else if self.is_text() {
-            Some(format!("system.main.encode({value})"))
+            Some(sql!("encode({value})"))
         } else if self.is_float() {
-            Some(format!("({value} = 0 AND system.main.signbit({value}))"))
+            Some(sql!("({value} = 0 AND signbit({value}))"))
         } else if matches!(self.ty.as_str(), "INTERVAL" | "TIME WITH TIME ZONE") {
             Some(format!("CAST({value} AS VARCHAR)"))
         } else {

@@ -94,10 +94,7 @@ impl TableName {
     /// The condition that keeps `duckdb_tables()` and the like to its database. Without one, a
     /// process's first listing parses all of DuckDB's own views.
     pub fn in_database(&self) -> String {
-        format!(
-            "system.main.lower(database_name) = system.main.lower({})",
-            literal(&self.database)
-        )
+        sql!("lower(database_name) = lower({})", literal(&self.database))
     }
 
     /// The condition that finds it in `duckdb_tables()` and the like, whose name column differs.
@@ -144,14 +141,9 @@ pub fn user_columns(mut columns: Vec<Column>) -> Vec<Column> {
 pub fn shown(columns: &[Column], alias: &str) -> String {
     let pair = |column: &Column| {
         let (label, name) = (literal(&format!("{} = ", column.name)), column.quoted());
-        format!(
-            "{label} || coalesce(system.main.left(CAST({alias}.{name} AS VARCHAR), 100), 'NULL')"
-        )
+        sql!("{label} || coalesce(left(CAST({alias}.{name} AS VARCHAR), 100), 'NULL')")
     };
-    format!(
-        "system.main.concat_ws(', ', {})",
-        list(columns.iter().map(pair))
-    )
+    sql!("concat_ws(', ', {})", list(columns.iter().map(pair)))
 }
 
 /// A short text that differs for any other `text`.

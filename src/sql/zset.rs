@@ -26,9 +26,9 @@ pub fn partition(columns: &[Column], compared: &[Column]) -> String {
 /// DuckDB derives the range of a sum from its argument's range and a bound on the rows, which is
 /// too low over an outer join. It would then take every sum for 0. `| 0` has no known range.
 pub fn consolidate(columns: &[Column], relation: &str) -> String {
-    format!(
-        "SELECT {}, CAST(system.main.sum({WEIGHT} | 0) AS BIGINT) AS {WEIGHT} FROM {relation} \
-         GROUP BY {} HAVING system.main.sum({WEIGHT} | 0) <> 0",
+    sql!(
+        "SELECT {}, CAST(sum({WEIGHT} | 0) AS BIGINT) AS {WEIGHT} FROM {relation} \
+         GROUP BY {} HAVING sum({WEIGHT} | 0) <> 0",
         names(columns),
         list(identity(columns)),
     )
@@ -40,8 +40,8 @@ pub fn consolidate(columns: &[Column], relation: &str) -> String {
 /// them. The cross join hides the grouping from it.
 pub fn expand(columns: &[Column], relation: &str) -> String {
     let names = names(columns);
-    format!(
-        "SELECT {names} FROM (SELECT {names}, system.main.unnest(system.main.range({WEIGHT})) \
+    sql!(
+        "SELECT {names} FROM (SELECT {names}, unnest(range({WEIGHT})) \
          AS _duckstring_copy FROM {relation} WHERE {WEIGHT} > 0), (SELECT 1 AS _duckstring_once)"
     )
 }

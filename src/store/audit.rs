@@ -230,9 +230,9 @@ impl Trickle {
                 };
                 let rows = match added {
                     Some(_) => {
-                        format!("system.main.sum(1) FROM {table} WHERE rowid >= {UNCOMMITTED}")
+                        sql!("sum(1) FROM {table} WHERE rowid >= {UNCOMMITTED}")
                     }
-                    None => format!("system.main.count(*) FROM {table}"),
+                    None => sql!("count(*) FROM {table}"),
                 };
                 let (nth, rest) = (
                     written.len() % TABLES_AT_ONCE,
@@ -344,10 +344,7 @@ impl<'a> Auditor<'a> {
     /// only if nothing was updated. `rowids` is how many it has given out, if that is known.
     fn signs_of_edits(&self, rowids: Option<u64>) -> Option<Vec<String>> {
         let (trickle, table) = (self.trickle, self.trickle.table());
-        let miscounted = format!(
-            "FROM {table} HAVING system.main.count(*) <> {}",
-            trickle.rows
-        );
+        let miscounted = sql!("FROM {table} HAVING count(*) <> {}", trickle.rows);
         if self.is_small() {
             let (found, recorded) = (trickle.checksum_sql(), trickle.checksum.0);
             return Some(vec![format!(
@@ -398,10 +395,10 @@ impl<'a> Auditor<'a> {
         let (trickle, table) = (self.trickle, self.trickle.table());
         let [first, last] =
             [sealed.map(|it| it.prefix), longest].map(|it| it.map_or(0, |it| it.rowids));
-        let row = self.session.query_row(&format!(
-            "SELECT (SELECT system.main.count(*) FROM {table}), _duckstring_checksum(digest, 1), \
+        let row = self.session.query_row(&sql!(
+            "SELECT (SELECT count(*) FROM {table}), _duckstring_checksum(digest, 1), \
              _duckstring_checksum(digest, CAST(slot >= {last} AS BIGINT)), \
-             coalesce(system.main.max(CASE WHEN slot < {UNCOMMITTED} THEN slot + 1 END), {first}) \
+             coalesce(max(CASE WHEN slot < {UNCOMMITTED} THEN slot + 1 END), {first}) \
              FROM (SELECT {} AS digest, rowid AS slot FROM {table} WHERE rowid >= {first})",
             trickle.digest_sql()
         ))?;

@@ -30,10 +30,12 @@ const SPARE_ROWS: usize = 48;
 const RUNS_KEPT: usize = 100;
 const REMEMBERED_RECORDS: usize = 4096;
 /// Fails if a user's macro has given another meaning to an operator that generated SQL uses.
-const OPERATORS_HOLD: &str = "CASE WHEN \
+const OPERATORS_HOLD: &str = qualified!(
+    "CASE WHEN \
     ((((((600 + 23 - 11) * 41 // 7 % 1000) | 4104) & 8190) >> 1) << 2) || '0' = '93600' THEN true \
-    ELSE system.main.error('a macro has the name of an operator, such as \"+\", and gives other \
-    results; drop it, or move it off the search path') END";
+    ELSE error('a macro has the name of an operator, such as \"+\", and gives other \
+    results; drop it, or move it off the search path') END"
+);
 
 type Fields = Map<String, Json>;
 type Record = (Arc<Fields>, Trickle);
@@ -69,8 +71,8 @@ impl Catalog {
         let table = hidden(database, "catalog");
         let exists = session.is_native(database)? && session.kind_of(&table)?.is_some();
         let mut rows = match exists {
-            true => session.query(&format!(
-                "SELECT #1, #2, #3, #4, (FROM system.main.duckdb_connection_count()) \
+            true => session.query(&sql!(
+                "SELECT #1, #2, #3, #4, (FROM duckdb_connection_count()) \
                  FROM {table} WHERE {OPERATORS_HOLD}"
             ))?,
             false => Vec::new(),

@@ -122,7 +122,7 @@ impl Table<'_> {
         let collector = self.collector(checks)?;
         let rows = collector.over(&self.columns, relation);
         self.session
-            .query(&format!("SELECT system.main.max({WEIGHT}) FROM ({rows})"))?;
+            .query(&sql!("SELECT max({WEIGHT}) FROM ({rows})"))?;
         Ok(collector)
     }
 
@@ -156,11 +156,11 @@ impl Table<'_> {
             _ if !by_key || self.key.is_empty() || added == 0 => (0, false),
             Some(pairs) if self.has_exact_key() => (pairs.updated, pairs.is_repeated),
             _ => {
-                let row = self.session.query_row(&format!(
-                    "SELECT system.main.sum(system.main.least(added, removed)), \
-                     system.main.max(added) > 1 FROM (\
-                     SELECT system.main.sum(system.main.greatest({WEIGHT}, 0)), \
-                     system.main.sum(system.main.greatest(-{WEIGHT}, 0)) \
+                let row = self.session.query_row(&sql!(
+                    "SELECT sum(least(added, removed)), \
+                     max(added) > 1 FROM (\
+                     SELECT sum(greatest({WEIGHT}, 0)), \
+                     sum(greatest(-{WEIGHT}, 0)) \
                      FROM {relation} GROUP BY {}) AS keys(added, removed)",
                     names(&self.key)
                 ))?;

@@ -24,9 +24,9 @@ impl Table<'_> {
         let Some(set) = is_suited.then(|| RowSet::new(rows, budget)).flatten() else {
             return Ok(None);
         };
-        let row = self.session.query_row(&format!(
+        let row = self.session.query_row(&sql!(
             "SELECT _duckstring_checksum(digest, 1), \
-             system.main.bool_and(_duckstring_row_add({}, digest, slot)) \
+             bool_and(_duckstring_row_add({}, digest, slot)) \
              FROM (SELECT {} AS digest, rowid AS slot FROM {})",
             set.handle(),
             self.fingerprint(),
@@ -98,12 +98,12 @@ impl Table<'_> {
             return diff;
         }
         // The counts balance unless a stored key is repeated, and only then is it searched for.
-        format!(
+        sql!(
             "{diff} UNION ALL SELECT {names}, 1 FROM _duckstring_new \
-             WHERE (SELECT system.main.count(has_n) - system.main.count(has_o) + (SELECT \
-             system.main.count(*) FROM {table}) \
-             <> (SELECT system.main.count(*) FROM _duckstring_new) FROM _duckstring_pairs) \
-             QUALIFY system.main.count(*) OVER (PARTITION BY {}) > 1",
+             WHERE (SELECT count(has_n) - count(has_o) + (SELECT \
+             count(*) FROM {table}) \
+             <> (SELECT count(*) FROM _duckstring_new) FROM _duckstring_pairs) \
+             QUALIFY count(*) OVER (PARTITION BY {}) > 1",
             crate::sql::names(&self.key),
         )
     }

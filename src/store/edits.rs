@@ -184,12 +184,14 @@ impl Trickle {
         let (names, identity) = (names(columns), list(zset::identity(columns)));
         let partition = zset::partition(&self.columns, columns);
         // A row must be there at least as often as any of its last changes add up to.
-        let owed = session.scratch(&format!(
-            "SELECT {names}, system.main.max({WEIGHT}) AS {WEIGHT} FROM (SELECT {names}, \
-             CAST(system.main.sum({WEIGHT}) OVER (PARTITION BY {partition} ORDER BY {FRESHNESS} DESC) \
+        let owed = session
+            .scratch(&sql!(
+                "SELECT {names}, max({WEIGHT}) AS {WEIGHT} FROM (SELECT {names}, \
+             CAST(sum({WEIGHT}) OVER (PARTITION BY {partition} ORDER BY {FRESHNESS} DESC) \
              AS BIGINT) AS {WEIGHT} FROM {history}) GROUP BY {identity} \
-             HAVING system.main.max({WEIGHT}) > 0"
-        ))?.name;
+             HAVING max({WEIGHT}) > 0"
+            ))?
+            .name;
         let key = self.key_columns();
         let same = match key.is_empty() {
             true => zset::same_row(columns, "t", "d"),

@@ -72,8 +72,8 @@ impl Trickle {
 
     /// Takes a Z-set of retractions off the record's totals, and returns their number.
     fn discount(&mut self, session: &Session, retractions: &str) -> Result<u64> {
-        let totals = session.query_row(&format!(
-            "SELECT -system.main.sum({WEIGHT}), _duckstring_checksum(_duckstring_fingerprint({}), \
+        let totals = session.query_row(&sql!(
+            "SELECT -sum({WEIGHT}), _duckstring_checksum(_duckstring_fingerprint({}), \
              {WEIGHT}) \
              FROM ({retractions})",
             names(&self.columns)
@@ -232,12 +232,12 @@ impl Catalog {
         }
         let ids = list(ids.iter().map(|id| literal(id)));
         for table in ["catalog", "runs"].map(|name| hidden(self.database(), name)) {
-            let reasoned = format!(
-                "FROM {table} WHERE id IN ({ids}) AND system.main.json_extract_string(run, \
+            let reasoned = sql!(
+                "FROM {table} WHERE id IN ({ids}) AND json_extract_string(run, \
                  'reason') IS NOT NULL"
             );
-            let cleared = session.scratch(&format!(
-                r#"SELECT * REPLACE (system.main.json_merge_patch(run, '{{"reason": null}}') AS run) {reasoned}"#
+            let cleared = session.scratch(&sql!(
+                r#"SELECT * REPLACE (json_merge_patch(run, '{{"reason": null}}') AS run) {reasoned}"#
             ))?;
             if cleared.rows > 0 {
                 session.execute(&format!(

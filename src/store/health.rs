@@ -44,9 +44,7 @@ impl Trickle {
     /// Notices any row edited by hand, by reading the whole table.
     pub fn check_contents(&self, session: &Session) -> Result<Health> {
         let (checksum, table) = (self.checksum_sql(), self.table());
-        let row = session.query_row(&format!(
-            "SELECT system.main.count(*), {checksum} FROM {table}"
-        ))?;
+        let row = session.query_row(&sql!("SELECT count(*), {checksum} FROM {table}"))?;
         Ok(self.judge((row.count(0), Checksum::read(&row, 1))))
     }
 
@@ -95,7 +93,7 @@ impl Trickle {
         }
         if self.mode == Mode::Merge {
             let first = History::direct(self).touched_state(&self.floor_f.sql());
-            let owed = format!("SELECT system.main.count(*) FROM ({first}) WHERE {WEIGHT} < 0");
+            let owed = sql!("SELECT count(*) FROM ({first}) WHERE {WEIGHT} < 0");
             if session.query_row(&owed)?.count(0) > 0 {
                 return Ok(Some("its changelog adds rows that the table lacks".into()));
             }

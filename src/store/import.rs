@@ -84,8 +84,8 @@ pub(super) fn assess(session: &Session, trickle: &Trickle) -> Result<Damage> {
         return Ok(damage);
     }
     let runs = hidden(&trickle.database, "runs");
-    let kept = session.query_row(&format!(
-        "SELECT system.main.min(run) = '', system.main.hex(system.main.min(witness)) = '00FF' \
+    let kept = session.query_row(&sql!(
+        "SELECT min(run) = '', hex(min(witness)) = '00FF' \
          FROM {runs} WHERE serial = 0"
     ))?;
     let kept = [0, 1].map(|at| kept.bool(at) == Some(true));

@@ -25,7 +25,7 @@ impl Trickle {
         if session.kind_of(&table)?.is_none() {
             return Ok(0);
         }
-        let sql = format!("SELECT system.main.max(token) FROM {table} WHERE sequence = {sequence}");
+        let sql = sql!("SELECT max(token) FROM {table} WHERE sequence = {sequence}");
         Ok(session.query_row(&sql)?.count(0))
     }
 

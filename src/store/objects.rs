@@ -143,9 +143,7 @@ impl Trickle {
     fn is_own_database(&self, names_database: bool) -> String {
         let [schema, name] =
             [&self.schema, &self.companion("window").name].map(|name| literal(name));
-        let call = format!(
-            r"'\.(' || system.main.regexp_escape({schema}) || '\.)?' || system.main.regexp_escape({name})"
-        );
+        let call = sql!(r"'\.(' || regexp_escape({schema}) || '\.)?' || regexp_escape({name})");
         let named = literal(if names_database { &self.database } else { "" });
         let values = [("schema", &*schema), ("call", &call), ("named", &named)];
         fill(include_str!("../../sql/is_own_database.sql"), &values)
@@ -185,9 +183,9 @@ impl Trickle {
             self.is_own_table(&for_macro),
             self.is_own_database(is_namesake),
         ];
-        statements.push(format!(
+        statements.push(sql!(
             "CREATE {} MACRO {}(previous_f, f, _duckstring_floor := {}) AS TABLE \
-             SELECT w.* FROM system.main.query_table(_duckstring_floor), ({}) AS w",
+             SELECT w.* FROM query_table(_duckstring_floor), ({}) AS w",
             if replace_macro { "OR REPLACE" } else { "" },
             self.companion("window"),
             literal(&floor_view),

@@ -37,7 +37,7 @@ impl Trickle {
             Mode::Append => return Ok(()),
         };
         // What is kept for views from before the floor goes with the run at the floor.
-        let f = format!("system.main.greatest({FRESHNESS}, {})", self.floor_f.sql());
+        let f = sql!("greatest({FRESHNESS}, {})", self.floor_f.sql());
         let f = if self.mode == Mode::Merge {
             &f
         } else {
@@ -53,10 +53,10 @@ impl Trickle {
             .iter()
             .map(|time| format!("f < {now} - CAST({} AS INTERVAL)", literal(time)));
         let too_many = runs.iter().map(|runs| format!("age > {runs}"));
-        let last = session.query_row(&format!(
-            "SELECT system.main.max(f), system.main.max(sequence) FROM (SELECT f, \
-             system.main.max(sequence) AS sequence, \
-             system.main.row_number() OVER (ORDER BY f DESC) AS age FROM ({entries}) GROUP BY f) \
+        let last = session.query_row(&sql!(
+            "SELECT max(f), max(sequence) FROM (SELECT f, \
+             max(sequence) AS sequence, \
+             row_number() OVER (ORDER BY f DESC) AS age FROM ({entries}) GROUP BY f) \
              WHERE f < {now} AND ({})",
             any(too_old.chain(too_many))
         ))?;

@@ -9,10 +9,12 @@ use crate::sql::{Column, TableName, find, ident, list, literal};
 /// Of a row of `duckdb_tables()`: it has no index, constraint, trigger or default but its mark,
 /// which a new table would lack, and nothing forbids dropping it. DuckDB 1.5 lists no view
 /// that depends on an altered table.
-pub(super) const IS_PLAIN: &str = "index_count = 0 AND NOT system.main.contains(sql, ' NOT NULL') \
-    AND system.main.len(system.main.string_split(sql, ' DEFAULT(')) <= 2 \
-    AND table_oid NOT IN (SELECT objid FROM system.main.duckdb_dependencies()) \
-    AND NOT system.main.current_setting('enable_view_dependencies')";
+pub(super) const IS_PLAIN: &str = qualified!(
+    "index_count = 0 AND NOT contains(sql, ' NOT NULL') \
+    AND len(string_split(sql, ' DEFAULT(')) <= 2 \
+    AND table_oid NOT IN (SELECT objid FROM duckdb_dependencies()) \
+    AND NOT current_setting('enable_view_dependencies')"
+);
 
 /// The column that [`Baseline::exclude_writers`] adds.
 pub(super) const LOCK: &str = "_duckstring_lock";
@@ -23,9 +25,9 @@ pub(super) fn rewrite(session: &Session, table: &TableName, select: &str) -> Res
         "WHERE {} AND comment IS NOT NULL",
         table.matches("table_name")
     );
-    let comments = session.query(&format!(
-        "SELECT comment, CAST(NULL AS VARCHAR) FROM system.main.duckdb_tables() {commented} \
-             UNION ALL SELECT comment, column_name FROM system.main.duckdb_columns() {commented}"
+    let comments = session.query(&sql!(
+        "SELECT comment, CAST(NULL AS VARCHAR) FROM duckdb_tables() {commented} \
+             UNION ALL SELECT comment, column_name FROM duckdb_columns() {commented}"
     ))?;
     let rows = session.create_table(table, select)?;
     let columns = session.columns(table)?;
@@ -118,8 +120,8 @@ impl Trickle {
     }
 
     pub(super) fn is_plain(&self, session: &Session) -> Result<bool> {
-        let plain = session.query(&format!(
-            "SELECT 1 FROM system.main.duckdb_tables() WHERE {} AND {IS_PLAIN}",
+        let plain = session.query(&sql!(
+            "SELECT 1 FROM duckdb_tables() WHERE {} AND {IS_PLAIN}",
             session.listing_of("table", &self.table())?
         ))?;
         Ok(!plain.is_empty())

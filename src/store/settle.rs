@@ -82,10 +82,10 @@ impl Trickle {
 }
 
 fn is_changelog(session: &Session, view: &TableName) -> Result<bool> {
-    let sql = format!(
-        "SELECT 1 FROM system.main.duckdb_views() WHERE system.main.contains(sql, '_duckstring.log_') \
-         AND database_name = {} AND schema_name = {} AND system.main.lower(view_name) = \
-         system.main.lower({})",
+    let sql = sql!(
+        "SELECT 1 FROM duckdb_views() WHERE contains(sql, '_duckstring.log_') \
+         AND database_name = {} AND schema_name = {} AND lower(view_name) = \
+         lower({})",
         literal(&view.database),
         literal(&view.schema),
         literal(&view.name),

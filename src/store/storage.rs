@@ -50,9 +50,9 @@ impl Storage {
         if let Some(known) = lock(&KNOWN).get(&(session.instance(), oid)) {
             return Ok(known.clone());
         }
-        let row = session.query_row(&format!(
-            "SELECT path FROM system.main.duckdb_databases() \
-             WHERE system.main.lower(database_name) = system.main.lower({})",
+        let row = session.query_row(&sql!(
+            "SELECT path FROM duckdb_databases() \
+             WHERE lower(database_name) = lower({})",
             literal(database)
         ))?;
         // `pragma_database_size` would open every attached database, also one that is down.
@@ -103,17 +103,18 @@ impl Storage {
     /// [`Self::last_checkpoint`]. Another connection could be amid a checkpoint, which shows in neither.
     pub fn signs_of_updates(&self, session: &Session, database: &str) -> Vec<String> {
         let mut signs = vec![
-            "FROM system.main.duckdb_memory() WHERE tag = 'TRANSACTION' \
+            sql!(
+                "FROM duckdb_memory() WHERE tag = 'TRANSACTION' \
              AND (memory_usage_bytes > 0 OR temporary_storage_bytes > 0)"
-                .into(),
-            format!(
-                "FROM system.main.duckdb_connection_count() AS c(n) WHERE n > {}",
+            ),
+            sql!(
+                "FROM duckdb_connection_count() AS c(n) WHERE n > {}",
                 session.known_connections()
             ),
         ];
         if let Self::Memory = self {
-            signs.push(format!(
-                "FROM system.main.pragma_storage_info({}) WHERE persistent LIMIT 1",
+            signs.push(sql!(
+                "FROM pragma_storage_info({}) WHERE persistent LIMIT 1",
                 literal(&hidden(database, "catalog").to_string())
             ));
         }
@@ -129,15 +130,15 @@ impl Storage {
             return Ok(vec![]);
         };
         // A constant segment has no block, and its value is in its statistics.
-        let groups = session.query(&format!(
-            "SELECT system.main.bool_and(persistent AND NOT has_updates), \
-             CAST(system.main.sum(\"count\") FILTER (column_path = '[0, 0]') AS BIGINT), \
+        let groups = session.query(&sql!(
+            "SELECT bool_and(persistent AND NOT has_updates), \
+             CAST(sum(\"count\") FILTER (column_path = '[0, 0]') AS BIGINT), \
              _duckstring_checksum(_duckstring_fingerprint(column_path, segment_id, \"count\", \
              compression, block_id, block_offset, \
              CASE WHEN block_id < 0 THEN CAST(stats AS VARCHAR) END), 1), \
-             system.main.flatten(system.main.list(system.main.list_concat([block_id], \
+             flatten(list(list_concat([block_id], \
              additional_block_ids))) \
-             FROM system.main.pragma_storage_info({}) GROUP BY row_group_id ORDER BY row_group_id",
+             FROM pragma_storage_info({}) GROUP BY row_group_id ORDER BY row_group_id",
             literal(&table.to_string())
         ))?;
         // The last groups are not full, and checkpoints merge those.

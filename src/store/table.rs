@@ -199,7 +199,7 @@ impl<'a> Table<'a> {
     /// The query for [`Self::measure`].
     pub fn measuring(&self) -> String {
         let (fingerprint, name) = (self.fingerprint(), &self.name);
-        format!("SELECT system.main.count(*), _duckstring_checksum({fingerprint}, 1) FROM {name}")
+        sql!("SELECT count(*), _duckstring_checksum({fingerprint}, 1) FROM {name}")
     }
 
     /// The columns that tell its rows apart; none for a bag.
@@ -291,8 +291,8 @@ impl<'a> Table<'a> {
 
     fn delete(&self, delta: &str, matching: &str) -> Result<u64> {
         let table = &self.name;
-        let gone = format!(
-            "(SELECT *, system.main.row_number() OVER () AS _duckstring_row FROM {delta} \
+        let gone = sql!(
+            "(SELECT *, row_number() OVER () AS _duckstring_row FROM {delta} \
              WHERE {WEIGHT} < 0) AS d"
         );
         let delete_matches = format!(
@@ -301,17 +301,17 @@ impl<'a> Table<'a> {
         if !self.unique().is_empty() {
             return self.session.execute(&delete_matches);
         } else if find(&self.columns, "rowid").is_none() {
-            return self.session.execute(&format!(
+            return self.session.execute(&sql!(
                 "DELETE FROM {table} WHERE rowid IN (SELECT t.rowid FROM {table} AS t JOIN {gone} \
-                 ON {matching} QUALIFY system.main.row_number() OVER (PARTITION BY \
+                 ON {matching} QUALIFY row_number() OVER (PARTITION BY \
                  d._duckstring_row) <= -d.{WEIGHT})"
             ));
         }
         // A column hides the real rowid, so delete every copy and put back those that stay.
         let stored = list(self.columns.iter().map(|c| format!("t.{}", c.quoted())));
-        let staying = self.session.scratch(&format!(
+        let staying = self.session.scratch(&sql!(
             "SELECT {stored} FROM {table} AS t JOIN {gone} ON {matching} \
-             QUALIFY system.main.row_number() OVER (PARTITION BY d._duckstring_row) > -d.{WEIGHT}"
+             QUALIFY row_number() OVER (PARTITION BY d._duckstring_row) > -d.{WEIGHT}"
         ))?;
         let deleted = self.session.execute(&delete_matches)?;
         let names = names(&self.columns);
@@ -354,9 +354,9 @@ impl<'a> Table<'a> {
         }
         let (key, shown) = (names(&self.key), shown(&self.key, "t"));
         // A window sorts, and so gets by on less memory than a GROUP BY of distinct keys.
-        self.example(&format!(
+        self.example(&sql!(
             "SELECT {shown} FROM (SELECT {key} FROM {} \
-             QUALIFY system.main.row_number() OVER (PARTITION BY {key}) > 1) AS t ORDER BY 1",
+             QUALIFY row_number() OVER (PARTITION BY {key}) > 1) AS t ORDER BY 1",
             self.name
         ))
     }
@@ -371,8 +371,7 @@ impl<'a> Table<'a> {
         if !summary.repeats {
             return Ok(());
         }
-        let twice =
-            format!("(SELECT * REPLACE (system.main.least({WEIGHT}, 2) AS {WEIGHT}) FROM {delta})");
+        let twice = sql!("(SELECT * REPLACE (least({WEIGHT}, 2) AS {WEIGHT}) FROM {delta})");
         self.at(format!("({})", zset::expand(&self.columns, &twice)))
             .refuse_duplicate_keys()
     }

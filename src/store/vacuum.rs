@@ -14,8 +14,8 @@ use crate::sql::{TableName, literal};
 const MIN_SLOTS: u64 = 200_000;
 
 pub(super) fn vacuum(session: &Session, database: &str, trickles: &mut [Trickle]) -> Result<()> {
-    let large = session.query(&format!(
-        "SELECT schema_name, table_name, estimated_size FROM system.main.duckdb_tables() \
+    let large = session.query(&sql!(
+        "SELECT schema_name, table_name, estimated_size FROM duckdb_tables() \
          WHERE database_name = {} AND estimated_size > {MIN_SLOTS} AND {IS_PLAIN}",
         literal(database)
     ))?;
@@ -29,11 +29,7 @@ pub(super) fn vacuum(session: &Session, database: &str, trickles: &mut [Trickle]
         let is_sparse = |live: u64| row.count(2) > 2 * live;
         let rows = format!("FROM {table}");
         if table.schema == SCHEMA {
-            if is_sparse(
-                session
-                    .query_row(&format!("SELECT system.main.count(*) {rows}"))?
-                    .count(0),
-            ) {
+            if is_sparse(session.query_row(&sql!("SELECT count(*) {rows}"))?.count(0)) {
                 rewrite(session, &table, &rows)?;
             }
         } else if let Some(trickle) = trickles.iter_mut().find(|it| it.table() == table)

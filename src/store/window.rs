@@ -55,9 +55,7 @@ pub fn window(
                 zset::expand(columns, &format!("({negated})"))
             } else {
                 let key = names(&key);
-                format!(
-                    "SELECT {key} FROM ({change}) GROUP BY {key} HAVING system.main.sum({WEIGHT}) < 0"
-                )
+                sql!("SELECT {key} FROM ({change}) GROUP BY {key} HAVING sum({WEIGHT}) < 0")
             };
             format!("SELECT *, CAST(-1 AS BIGINT) AS {WEIGHT}, false AS {FULL} FROM ({gone})")
         }
@@ -241,21 +239,21 @@ impl<'a> History<'a> {
         let (stamped, same) = (self.stamped(), zset::same_row(&self.compared, "t", "later"));
         let later = format!("{} WHERE {FRESHNESS} > {floor}", self.log);
         let later = zset::consolidate(&stamped, &later);
-        let events = format!(
+        let events = sql!(
             "SELECT {names}, {FRESHNESS}, {WEIGHT} > 0 AS comes, \
-             system.main.unnest(system.main.range(system.main.abs({WEIGHT}))) \
+             unnest(range(abs({WEIGHT}))) \
              FROM (FROM later UNION ALL BY NAME SELECT *, {floor} AS {FRESHNESS} FROM ({}))",
             self.before("later")
         );
         let identity = list(zset::identity(&self.columns));
         let partition = zset::partition(&self.columns, &self.columns);
-        format!(
+        sql!(
             "WITH later AS ({later}) \
              SELECT {names}, {floor} AS came, {open} AS went FROM {rows} AS t ANTI JOIN later \
              ON {same} \
-             UNION ALL SELECT {names}, system.main.min({FRESHNESS}) FILTER (comes), \
-             system.main.min({FRESHNESS}) FILTER (NOT comes) \
-             FROM (SELECT *, system.main.row_number() \
+             UNION ALL SELECT {names}, min({FRESHNESS}) FILTER (comes), \
+             min({FRESHNESS}) FILTER (NOT comes) \
+             FROM (SELECT *, row_number() \
              OVER (PARTITION BY {partition}, comes ORDER BY {FRESHNESS}) AS nth \
              FROM ({events})) GROUP BY {identity}, nth"
         )

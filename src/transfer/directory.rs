@@ -88,10 +88,7 @@ impl<'a> Directory<'a> {
             .replace('*', "[*]")
             .replace('?', "[?]");
         let path = |file| literal(&format!("{exact}/{file}"));
-        format!(
-            "system.main.list_value({})",
-            list(files.into_iter().map(path))
-        )
+        sql!("list_value({})", list(files.into_iter().map(path)))
     }
 
     pub fn manifest_text(&self) -> Result<Option<String>> {
@@ -100,9 +97,7 @@ impl<'a> Directory<'a> {
             return Ok(texts.remove(manifest::FILE));
         }
         let source = self.sources([manifest::FILE]);
-        let rows = self.read(&format!(
-            "SELECT content FROM system.main.read_text({source})"
-        ))?;
+        let rows = self.read(&sql!("SELECT content FROM read_text({source})"))?;
         Ok(rows.first().and_then(|row| row.text(0)).map(Into::into))
     }
 
@@ -145,8 +140,8 @@ impl<'a> Directory<'a> {
         if can_clash(self.path) {
             return self.each(files, |file| Ok(file.size()));
         }
-        let sql = format!(
-            "SELECT filename, size FROM system.main.read_blob({})",
+        let sql = sql!(
+            "SELECT filename, size FROM read_blob({})",
             self.sources(files)
         );
         let rows = self.read(&sql)?;
@@ -187,9 +182,9 @@ impl<'a> Directory<'a> {
 
     /// The Z-set in `parts`, as a relation with the Trickle's own types.
     pub fn rows(&self, fields: &[Field], parts: &[&Part]) -> String {
-        format!(
+        sql!(
             "(SELECT {}, CAST({WEIGHT} AS BIGINT) AS {WEIGHT} \
-             FROM system.main.read_parquet({}, hive_partitioning := false, binary_as_string := false))",
+             FROM read_parquet({}, hive_partitioning := false, binary_as_string := false))",
             list(fields.iter().map(Field::decoded)),
             self.sources(parts.iter().map(|part| part.file.as_str()))
         )

@@ -242,9 +242,9 @@ impl<'a> Situation<'a> {
         // Over several runs the same rows may have changed again and again.
         if is_over(*share) && !delta.consolidated && !delta.inserts_only {
             let net = zset::consolidate(&plan.columns_read(at), &delta.relation);
-            let sql = format!(
-                "SELECT system.main.greatest(system.main.sum(system.main.greatest({WEIGHT}, 0)), \
-                 system.main.sum(system.main.greatest(-{WEIGHT}, 0))) FROM ({net})"
+            let sql = sql!(
+                "SELECT greatest(sum(greatest({WEIGHT}, 0)), \
+                 sum(greatest(-{WEIGHT}, 0))) FROM ({net})"
             );
             *share = self.catalogs.session.query_row(&sql)?.count(0) as f64 / rows.max(1) as f64;
         }
@@ -276,8 +276,8 @@ impl<'a> Situation<'a> {
         else {
             return Ok(false);
         };
-        let moved = format!(
-            "SELECT system.main.count(*) FROM ({})",
+        let moved = sql!(
+            "SELECT count(*) FROM ({})",
             zset::consolidate(&deciding, &delta.relation)
         );
         Ok(self.catalogs.session.query_row(&moved)?.count(0) == 0)

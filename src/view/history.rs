@@ -53,9 +53,9 @@ impl StandIns {
         }
         for ((function, parameters), branches) in &branches {
             let remedy = literal(&format!("give the options of {function} with :="));
-            session.execute(&format!(
+            session.execute(&sql!(
                 "CREATE TEMP MACRO {function}({parameters}) AS TABLE \
-                 FROM system.main.query(CASE {} ELSE system.main.error({remedy}) END)",
+                 FROM query(CASE {} ELSE error({remedy}) END)",
                 join(branches, " ")
             ))?;
         }
@@ -129,7 +129,7 @@ fn options(reader: &Reader) -> Vec<String> {
             vec![
                 moment("previous_f", *previous_f),
                 moment("f", *f),
-                text("system.main.lower(CAST(shape AS VARCHAR))", "zset", shape),
+                text(qualified!("lower(CAST(shape AS VARCHAR))"), "zset", shape),
             ]
         }
         Reader::AsOf(f) => vec![moment("f", Some(*f))],

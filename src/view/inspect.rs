@@ -146,8 +146,8 @@ fn beyond_rounding(columns: &[Column], difference: &str) -> String {
             columns,
             &format!("(SELECT * REPLACE ({sign}{WEIGHT} AS {WEIGHT}) FROM {difference})"),
         );
-        format!(
-            "(SELECT *, system.main.row_number() OVER ({partition} {order}) AS _duckstring_n \
+        sql!(
+            "(SELECT *, row_number() OVER ({partition} {order}) AS _duckstring_n \
              FROM ({rows}))"
         )
     };
@@ -157,14 +157,14 @@ fn beyond_rounding(columns: &[Column], difference: &str) -> String {
             format!("a.{}", column.quoted()),
             format!("b.{}", column.quoted()),
         );
-        format!(
-            "{a} IS NOT DISTINCT FROM {b} OR (system.main.isfinite({a} - {b}) \
-             AND system.main.abs({a} - {b}) <= {tolerance} * \
-             system.main.greatest(system.main.abs({a}), system.main.abs({b}), 1e-3))"
+        sql!(
+            "{a} IS NOT DISTINCT FROM {b} OR (isfinite({a} - {b}) \
+             AND abs({a} - {b}) <= {tolerance} * \
+             greatest(abs({a}), abs({b}), 1e-3))"
         )
     });
-    format!(
-        "SELECT system.main.count(*) FROM {} AS a FULL JOIN {} AS b \
+    sql!(
+        "SELECT count(*) FROM {} AS a FULL JOIN {} AS b \
          ON a._duckstring_n = b._duckstring_n AND {} \
          WHERE a._duckstring_n IS NULL OR b._duckstring_n IS NULL OR ({}) IS NOT TRUE",
         side(""),

@@ -237,10 +237,7 @@ impl Lowering<'_> {
         let fields = scope
             .starred(table)
             .map(|field| format!("{} := hole", ident(&field.name)));
-        let mut row = parse_expression(
-            self.parser,
-            &format!("system.main.struct_pack({})", join(fields, ", ")),
-        )?;
+        let mut row = parse_expression(self.parser, &sql!("struct_pack({})", join(fields, ", ")))?;
         for (hole, field) in ast::children_mut(&mut row)
             .into_iter()
             .zip(scope.starred(table))

@@ -12,8 +12,8 @@ const ISO_TIMESTAMP: &str =
 
 /// A part of the ISO timestamp in the text `value`; empty if there is none.
 fn part(value: &str, name: &str) -> String {
-    format!(
-        "system.main.struct_extract(system.main.regexp_extract(CAST({value} AS VARCHAR), {}, \
+    sql!(
+        "struct_extract(regexp_extract(CAST({value} AS VARCHAR), {}, \
          ['day', 'minute', 'second', 'fraction', 'zone']), '{name}')",
         literal(ISO_TIMESTAMP)
     )
@@ -26,9 +26,9 @@ pub fn instant(value: &str) -> String {
         let part = part(value, name);
         format!("CASE WHEN {part} = '' THEN '{default}' ELSE {part} END")
     };
-    format!(
-        "TRY_CAST(system.main.concat({}, ' ', {}, {}, \
-         system.main.replace({}, 'UTC', 'Z')) AS TIMESTAMPTZ)",
+    sql!(
+        "TRY_CAST(concat({}, ' ', {}, {}, \
+         replace({}, 'UTC', 'Z')) AS TIMESTAMPTZ)",
         part(value, "day"),
         or("minute", "00:00"),
         or("second", ":00"),
@@ -46,9 +46,9 @@ pub fn ranks(sequence: &[Column]) -> Vec<String> {
         let (instant, fraction) = (instant(&name), part(&name, "fraction"));
         vec![
             format!("coalesce({instant}, TIMESTAMPTZ '-infinity')"),
-            format!(
+            sql!(
                 "CASE WHEN {instant} IS NULL THEN CAST({name} AS VARCHAR) \
-                 ELSE system.main.rtrim({fraction}, '0') END"
+                 ELSE rtrim({fraction}, '0') END"
             ),
         ]
     };
@@ -64,18 +64,15 @@ pub fn refuse_unordered_text(
 ) -> Result<()> {
     for column in sequence.iter().filter(|column| column.is_text()) {
         let value = format!("CAST({} AS VARCHAR)", column.quoted());
-        let length = format!("system.main.length({value})");
-        let other = format!(
-            "system.main.max({value}) FILTER ({} IS NULL)",
-            instant(&value)
-        );
+        let length = sql!("length({value})");
+        let other = sql!("max({value}) FILTER ({} IS NULL)", instant(&value));
         let (shortest, longest) = (
-            format!("system.main.arg_min({value}, {length})"),
-            format!("system.main.arg_max({value}, {length})"),
+            sql!("arg_min({value}, {length})"),
+            sql!("arg_max({value}, {length})"),
         );
-        let rows = session.query(&format!(
+        let rows = session.query(&sql!(
             "SELECT {}, {other}, {shortest}, {longest} FROM {events} AS e GROUP BY {} \
-             HAVING system.main.min({length}) < system.main.max({length}) AND {other} IS NOT NULL \
+             HAVING min({length}) < max({length}) AND {other} IS NOT NULL \
              ORDER BY 1 LIMIT 1",
             shown(key, "e"),
             names(key),

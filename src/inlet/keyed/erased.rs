@@ -33,7 +33,7 @@ impl KeyPart {
     fn folded(&self, value: &str) -> String {
         let mut functions = vec![];
         if self.column.is_float() {
-            return format!("CASE WHEN {value} = 0 THEN system.main.abs({value}) ELSE {value} END");
+            return sql!("CASE WHEN {value} = 0 THEN abs({value}) ELSE {value} END");
         } else if self.column.ty == "INTERVAL" {
             functions.push("normalized_interval");
         }
@@ -77,7 +77,7 @@ impl Scheme {
         Entry {
             is_possible: all(exact),
             hint: format!("CAST({fingerprint} & CAST(1048575 AS UHUGEINT) AS INTEGER)"),
-            digest: format!("system.main.sha256(system.main.concat({salt}, {fingerprint}))"),
+            digest: sql!("sha256(concat({salt}, {fingerprint}))"),
         }
     }
 }
@@ -155,8 +155,8 @@ impl ErasedKeys {
         let rows = session.scratch(&format!(
             "SELECT *, {is_erased} AS {ERASED} FROM {relation}"
         ))?;
-        let dropped = session.query_row(&format!(
-            "SELECT system.main.count(*) FROM {} WHERE {ERASED} AND {}",
+        let dropped = session.query_row(&sql!(
+            "SELECT count(*) FROM {} WHERE {ERASED} AND {}",
             rows.name,
             brings_a_row(&input.columns)
         ))?;

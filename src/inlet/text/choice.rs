@@ -210,7 +210,7 @@ impl<'a> Texts<'a> {
             (_, COMMA) if may_be_a_list => (",", "may be a number or a list", "decimal_separator"),
             _ => return Ok(()),
         };
-        let value = self.first(&format!("system.main.regexp_matches(v, '{pattern}')"))?;
+        let value = self.first(&sql!("regexp_matches(v, '{pattern}')"))?;
         let value = value.or(self.first("true")?).unwrap_or_default();
         Err(self.refusal(&value, cause, option))
     }

@@ -45,7 +45,7 @@ pub fn read(load: &mut Load, writer: &Writer) -> Result<()> {
         folders.retain(|folder| find(columns, &folder.name).is_none());
         let mut texts = Vec::from_iter(layout.fields());
         for text in texts.iter_mut().skip(1).filter(|_| layout.is_spaced) {
-            *text = format!("system.main.nullif(system.main.regexp_replace({text}, '^ ', ''), '')");
+            *text = sql!("nullif(regexp_replace({text}, '^ ', ''), '')");
         }
         let values = texts
             .iter()
@@ -56,7 +56,7 @@ pub fn read(load: &mut Load, writer: &Writer) -> Result<()> {
         let mut kept = Vec::from_iter(texts[1..].iter().map(|text| format!("{text} IS NOT NULL")));
         kept.push(match leniency.is_empty() && columns.len() > 1 {
             true => "true".into(),
-            false => "coalesce(system.main.trim(_duckstring_0) <> '', true)".into(),
+            false => sql!("coalesce(trim(_duckstring_0) <> '', true)"),
         });
         selects.push(format!("SELECT {values} FROM {reader} WHERE {}", any(kept)));
     }
@@ -105,9 +105,9 @@ pub fn read(load: &mut Load, writer: &Writer) -> Result<()> {
 
 /// The lines of `file` in order, however they end. An empty one is a space.
 fn lines(file: &str) -> String {
-    format!(
-        "SELECT coalesce(line, ' ') AS line FROM system.main.read_csv({file}, auto_detect = false, \
-         columns = system.main.struct_pack(line := 'VARCHAR'), \
+    sql!(
+        "SELECT coalesce(line, ' ') AS line FROM read_csv({file}, auto_detect = false, \
+         columns = struct_pack(line := 'VARCHAR'), \
          delim = '\x01', quote = '', escape = '', \
          strict_mode = false, parallel = false, hive_partitioning = false, \
          buffer_size = 4194304)"
@@ -117,10 +117,7 @@ fn lines(file: &str) -> String {
 /// The options that `file` needs beyond its layout.
 fn leniency(session: &Session, file: &str, layout: &Layout) -> Result<&'static str> {
     // Past a title or header whose line ends are mixed, the strict reader finds nothing.
-    let count = format!(
-        "SELECT system.main.count(*) FROM {}",
-        layout.reader(file, "")
-    );
+    let count = sql!("SELECT count(*) FROM {}", layout.reader(file, ""));
     if layout.skip == 0
         && session
             .probe_query(&count)
@@ -141,23 +138,22 @@ fn refuse_damage(session: &Session, file: &str, layout: &Layout) -> Result<()> {
     let sound = literal(&format!(r"^(({record}|[ \t{between}]*)\n)*"));
     let [between, quote] = [between, quote].map(|mark| literal(&mark.to_string()));
     // A line with the right fields and no quote is sound wherever it is.
-    let doubtful = format!(
-        "(SELECT line, system.main.row_number() OVER () AS place FROM ({})) WHERE place > {skip} \
-         AND (system.main.contains(line, {quote}) \
-         OR system.main.len(system.main.string_split(line, {between})) <> {width})",
+    let doubtful = sql!(
+        "(SELECT line, row_number() OVER () AS place FROM ({})) WHERE place > {skip} \
+         AND (contains(line, {quote}) \
+         OR len(string_split(line, {between})) <> {width})",
         lines(file)
     );
     // Only values of several lines make it necessary to hold them all at once.
-    let unsound =
-        format!(r"FROM {doubtful} AND NOT system.main.regexp_full_match(line || e'\n', {sound})");
+    let unsound = sql!(r"FROM {doubtful} AND NOT regexp_full_match(line || e'\n', {sound})");
     if session.query(&format!("{unsound} LIMIT 1"))?.is_empty() {
         return Ok(());
     }
-    let damage = session.query(&format!(
-        r"SELECT place, system.main.left(line, 100), system.main.contains(line, {quote})
-        FROM {doubtful} QUALIFY system.main.row_number() OVER (ORDER BY place) = (
-        SELECT system.main.len(system.main.string_split(system.main.regexp_extract(
-        system.main.string_agg(line || e'\n', '' ORDER BY place), {sound}), e'\n')) FROM {doubtful})"
+    let damage = session.query(&sql!(
+        r"SELECT place, left(line, 100), contains(line, {quote})
+        FROM {doubtful} QUALIFY row_number() OVER (ORDER BY place) = (
+        SELECT len(string_split(regexp_extract(
+        string_agg(line || e'\n', '' ORDER BY place), {sound}), e'\n')) FROM {doubtful})"
     ))?;
     let Some(row) = damage.first() else {
         return Ok(());

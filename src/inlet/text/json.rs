@@ -27,8 +27,8 @@ enum Shape {
 pub fn read(load: &mut Load, writer: &Writer, is_part: bool) -> Result<()> {
     let session = load.session;
     let reader = |files: &str, format: &str| {
-        format!(
-            "FROM system.main.read_json_objects(system.main.list_value({files}), \
+        sql!(
+            "FROM read_json_objects(list_value({files}), \
              format = '{format}'{})",
             load.options
         )
@@ -44,11 +44,11 @@ pub fn read(load: &mut Load, writer: &Writer, is_part: bool) -> Result<()> {
     let readers = groups.iter().map(|(format, files)| reader(files, format));
     let records = session.scratch(&join(readers, " UNION ALL BY NAME "))?;
     // One record of each shape and number of keys stands for the rest.
-    let sample = session.scratch(&format!(
-        "SELECT system.main.arg_min(json, rowid) AS v FROM {} \
-         GROUP BY system.main.json_structure(json), \
-         system.main.strlen(json) - system.main.strlen(system.main.replace(json, '\":', '')) \
-         ORDER BY system.main.min(rowid)",
+    let sample = session.scratch(&sql!(
+        "SELECT arg_min(json, rowid) AS v FROM {} \
+         GROUP BY json_structure(json), \
+         strlen(json) - strlen(replace(json, '\":', '')) \
+         ORDER BY min(rowid)",
         records.name
     ))?;
     let (mut shape, mut record) = (shape_of(load, &sample.name)?, "v".to_string());
@@ -96,15 +96,15 @@ pub fn read(load: &mut Load, writer: &Writer, is_part: bool) -> Result<()> {
         .iter()
         .for_each(|folder| load.add_column(&folder.name, Syntax::Tabs));
     // DuckDB's parser would round a long fraction, so that goes in quotes.
-    let is_rounded = format!(
-        r"system.main.regexp_matches(v, '^-?\d+\.') AND NOT {}",
+    let is_rounded = sql!(
+        r"regexp_matches(v, '^-?\d+\.') AND NOT {}",
         keeps_digits("TRY_CAST(v AS DOUBLE)", true)
     );
-    let exact = format!(
-        r#"CASE WHEN system.main.len(system.main.list_filter(
-        system.main.regexp_extract_all(json, '\d[\d.]{{16}}[-+.\deE]*'), lambda v: {is_rounded})) = 0
-        THEN CAST(json AS VARCHAR) ELSE system.main.list_aggregate(system.main.list_transform(
-        system.main.regexp_extract_all(json, '"(?:[^"\\]|\\.)*"|-?\d[-+.\deE]*|[^"]'),
+    let exact = sql!(
+        r#"CASE WHEN len(list_filter(
+        regexp_extract_all(json, '\d[\d.]{{16}}[-+.\deE]*'), lambda v: {is_rounded})) = 0
+        THEN CAST(json AS VARCHAR) ELSE list_aggregate(list_transform(
+        regexp_extract_all(json, '"(?:[^"\\]|\\.)*"|-?\d[-+.\deE]*|[^"]'),
         lambda v: CASE WHEN {is_rounded} THEN '"' || v || '"' ELSE v END), 'string_agg', '') END"#
     );
     // A folder may be called `v`.
@@ -114,10 +114,10 @@ pub fn read(load: &mut Load, writer: &Writer, is_part: bool) -> Result<()> {
             .map(|it| format!(", {0} := {0}", it.quoted())),
         "",
     );
-    let select = format!(
-        "SELECT system.main.json_transform({record}, system.main.to_json({})) AS _duckstring_record, \
-         system.main.unnest(folders) FROM (SELECT CAST({exact} AS JSON) AS v, \
-         system.main.struct_pack(_duckstring_ := 0{folders}) AS folders FROM {})",
+    let select = sql!(
+        "SELECT json_transform({record}, to_json({})) AS _duckstring_record, \
+         unnest(folders) FROM (SELECT CAST({exact} AS JSON) AS v, \
+         struct_pack(_duckstring_ := 0{folders}) AS folders FROM {})",
         literal(&ty),
         records.name
     );
@@ -132,14 +132,14 @@ fn are_names(keys: &IndexMap<String, Shape>) -> bool {
 
 fn member(key: &str) -> String {
     let pointer = format!("/{}", key.replace('~', "~0").replace('/', "~1"));
-    format!("system.main.json_extract(v, {})", literal(&pointer))
+    sql!("json_extract(v, {})", literal(&pointer))
 }
 
 /// The record `v` as an object whose keys are names. Keys that differ only in letter case are one
 /// column, unless a record has both.
 fn renamed(load: &Load, shape: &Shape, sample: &str) -> Result<String> {
     let Shape::Object(keys) = shape else {
-        return Ok("system.main.json_object('json', v)".into());
+        return Ok(sql!("json_object('json', v)"));
     };
     let mut columns = IndexMap::<String, (String, String)>::new();
     for (at, key) in keys.keys().enumerate() {
@@ -155,8 +155,8 @@ fn renamed(load: &Load, shape: &Shape, sample: &str) -> Result<String> {
             && holds(
                 load,
                 sample,
-                &format!(
-                    "system.main.bool_or(coalesce({other}) IS NOT NULL AND {} IS NOT NULL)",
+                &sql!(
+                    "bool_or(coalesce({other}) IS NOT NULL AND {} IS NOT NULL)",
                     member(key)
                 ),
             )?
@@ -172,12 +172,12 @@ fn renamed(load: &Load, shape: &Shape, sample: &str) -> Result<String> {
     let pairs = columns
         .values()
         .map(|(name, values)| format!("{}, coalesce({values})", literal(name)));
-    Ok(format!("system.main.json_object({})", list(pairs)))
+    Ok(sql!("json_object({})", list(pairs)))
 }
 
 /// Whether the aggregate `condition` holds over the JSON values `v` of `sample`, less the nulls.
 fn holds(load: &Load, sample: &str, condition: &str) -> Result<bool> {
-    let sql = format!("SELECT {condition} FROM {sample} WHERE system.main.json_type(v) <> 'NULL'");
+    let sql = sql!("SELECT {condition} FROM {sample} WHERE json_type(v) <> 'NULL'");
     Ok(load.session.query_row(&sql)?.bool(0) == Some(true))
 }
 
@@ -212,8 +212,10 @@ fn fields(
     if holds(
         load,
         &at.sample,
-        "system.main.bool_or(system.main.len(system.main.json_keys(v)) \
-         > system.main.list_unique(system.main.json_keys(v)))",
+        qualified!(
+            "bool_or(len(json_keys(v)) \
+         > list_unique(json_keys(v)))"
+        ),
     )? {
         bail!(
             "an object has one key twice (among {}); correct it",
@@ -222,7 +224,7 @@ fn fields(
     }
     let (mut types, mut values) = (Vec::new(), Vec::new());
     for (key, shape) in keys {
-        let of = |object: &str| format!("system.main.struct_extract({object}, {})", literal(key));
+        let of = |object: &str| sql!("struct_extract({object}, {})", literal(key));
         let name = if at.name.is_empty() {
             key.clone()
         } else {
@@ -274,7 +276,7 @@ fn value(
             ))
         }
         Shape::Leaf(kind) if kind == "JSON" && !is_scalar => {
-            match holds("system.main.bool_and(system.main.json_extract(v, '$') = '{}')")? {
+            match holds(qualified!("bool_and(json_extract(v, '$') = '{}')"))? {
                 true => as_is(
                     ty.filter(|ty| !ty.ends_with(']'))
                         .unwrap_or("MAP(VARCHAR, JSON)"),
@@ -286,8 +288,8 @@ fn value(
             let inner = at.within(
                 at.name.clone() + "[]",
                 "v".into(),
-                "system.main.unnest(v)",
-                "system.main.unnest(system.main.json_extract(v, '$[*]'))",
+                qualified!("unnest(v)"),
+                qualified!("unnest(json_extract(v, '$[*]'))"),
             );
             let stored = ty.and_then(|ty| Some(ty.strip_suffix(']')?.rsplit_once('[')?.0));
             let (ty, value) = value(
@@ -296,16 +298,10 @@ fn value(
                 inner,
                 stored.or((**item == null).then_some("JSON")),
             )?;
-            Ok((
-                ty + "[]",
-                format!("system.main.list_transform({text}, lambda v: {value})"),
-            ))
+            Ok((ty + "[]", sql!("list_transform({text}, lambda v: {value})")))
         }
         Shape::Object(keys) if !is_scalar => {
-            let is_sparse = format!(
-                "system.main.avg(system.main.len(system.main.json_keys(v))) * 10 < {}",
-                keys.len()
-            );
+            let is_sparse = sql!("avg(len(json_keys(v))) * 10 < {}", keys.len());
             let is_map = map_of.is_some()
                 || !are_names(keys)
                 || (ty.is_none()
@@ -313,8 +309,7 @@ fn value(
                     && (keys.len() > MAP_KEYS || holds(&is_sparse)?));
             if !is_map {
                 let stored = match ty.filter(|ty| ty.starts_with("STRUCT") && ty.ends_with(')')) {
-                    Some(ty) => session
-                        .describe(&format!("SELECT system.main.unnest(CAST(NULL AS {ty}))"))?,
+                    Some(ty) => session.describe(&sql!("SELECT unnest(CAST(NULL AS {ty}))"))?,
                     None => Vec::new(),
                 };
                 let (ty, values) = fields(load, keys, &at, &stored)?;
@@ -325,25 +320,21 @@ fn value(
                 );
                 return Ok((
                     ty,
-                    format!(
-                        "CASE WHEN {text} IS NOT NULL THEN system.main.struct_pack({values}) END"
-                    ),
+                    sql!("CASE WHEN {text} IS NOT NULL THEN struct_pack({values}) END"),
                 ));
             }
-            let all = "system.main.unnest(system.main.json_extract(v, '$.*'))";
+            let all = qualified!("unnest(json_extract(v, '$.*'))");
             let inner = at.within(
                 at.name.clone() + ".*",
                 "v".into(),
-                "system.main.unnest(system.main.map_values(v))",
+                qualified!("unnest(map_values(v))"),
                 all,
             );
             let (ty, value) = value(load, &shape_of(load, &inner.sample)?, inner, map_of)?;
-            let values = format!(
-                "system.main.list_transform(system.main.map_values({text}), lambda v: {value})"
-            );
+            let values = sql!("list_transform(map_values({text}), lambda v: {value})");
             Ok((
                 format!("MAP(VARCHAR, {ty})"),
-                format!("system.main.map(system.main.map_keys({text}), {values})"),
+                sql!("map(map_keys({text}), {values})"),
             ))
         }
         _ => {
@@ -373,10 +364,10 @@ fn value(
 
 /// The shape of all the JSON values `v` of `sample`.
 fn shape_of(load: &Load, sample: &str) -> Result<Shape> {
-    let row = load.session.query_row(&format!(
-        "SELECT system.main.json_extract(system.main.json_structure( \
-         '[' || coalesce(system.main.string_agg(v, ',' ORDER BY n), '') || ']'), 0) \
-         FROM (SELECT v, system.main.row_number() OVER () AS n FROM {sample})"
+    let row = load.session.query_row(&sql!(
+        "SELECT json_extract(json_structure( \
+         '[' || coalesce(string_agg(v, ',' ORDER BY n), '') || ']'), 0) \
+         FROM (SELECT v, row_number() OVER () AS n FROM {sample})"
     ))?;
     serde_json::from_str(row.text(0).unwrap_or_default())
         .map_err(|error| Error::new(format!("the records cannot be read as columns: {error}")))

@@ -130,11 +130,12 @@ impl Layout {
         let types = list(self.fields().map(|field| field + " := 'VARCHAR'"));
         let marks = [self.separator, self.quote, self.escape];
         let [delim, quote, escape] = marks.map(|mark| literal(&mark.to_string()));
-        format!(
-            "system.main.read_csv(system.main.list_value({files}), auto_detect = false, \
-             columns = system.main.struct_pack({types}), \
+        sql!(
+            "read_csv(list_value({files}), auto_detect = false, \
+             columns = struct_pack({types}), \
              delim = {delim}, quote = {quote}, escape = {escape}, skip = {}, header = {}{options})",
-            self.skip, self.has_header
+            self.skip,
+            self.has_header
         )
     }
 }

@@ -102,8 +102,7 @@ impl Reading {
 
     /// Spares the check for a text of at most `length`.
     fn sure_up_to(self, length: u32, check: &str) -> Self {
-        let check =
-            format!("CASE WHEN system.main.strlen(v) <= {length} THEN true ELSE {check} END");
+        let check = sql!("CASE WHEN strlen(v) <= {length} THEN true ELSE {check} END");
         Self { check, ..self }
     }
 
@@ -133,13 +132,8 @@ pub fn is_duckdb_1() -> bool {
 /// The readings that `field` may have, the preferred first.
 pub fn readings(field: &Field, stored: Option<&Column>) -> Vec<Reading> {
     let boolean = |words| {
-        Reading::new(
-            "BOOLEAN",
-            "",
-            words,
-            &format!("CAST(system.main.trim({TEXT}) AS BOOLEAN)"),
-        )
-        .sure_up_to(u32::MAX, "true")
+        Reading::new("BOOLEAN", "", words, &sql!("CAST(trim({TEXT}) AS BOOLEAN)"))
+            .sure_up_to(u32::MAX, "true")
     };
     let uuid = || Reading::cast("UUID", r"(?i)[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}");
     let (syntax, mut all) = (field.syntax, Vec::new());
@@ -170,12 +164,10 @@ pub fn readings(field: &Field, stored: Option<&Column>) -> Vec<Reading> {
 /// Whether the DOUBLE `value` has every digit of `v`. `may_pad` allows those past the shortest
 /// form that some programs print, as in 0.10000000000000001.
 pub fn keeps_digits(value: &str, may_pad: bool) -> String {
-    let digits = |text: &str| {
-        format!(r"system.main.trim(system.main.regexp_replace({text}, '[eE].*|\D', '', 'g'), '0')")
-    };
+    let digits = |text: &str| sql!(r"trim(regexp_replace({text}, '[eE].*|\D', '', 'g'), '0')");
     let (given, shortest) = (digits("v"), format!("CAST({value} AS VARCHAR)"));
-    let padded = digits(&format!(
-        "system.main.printf('%.*e', system.main.greatest(system.main.length({given}), 1) - 1, {value})"
+    let padded = digits(&sql!(
+        "printf('%.*e', greatest(length({given}), 1) - 1, {value})"
     ));
     format!(
         "CASE WHEN v = {shortest} THEN true \
@@ -198,7 +190,7 @@ fn numbers(syntax: Syntax, stored: Option<&Column>) -> Vec<Reading> {
         let text = if style == POINT {
             TEXT
         } else {
-            &format!("system.main.replace({TEXT}, ',', '.')")
+            &sql!("replace({TEXT}, ',', '.')")
         };
         let value = format!("TRY_CAST({text} AS DOUBLE)");
         let may_pad = stored.is_none_or(|column| column.decimal_scale().is_none());
@@ -215,9 +207,7 @@ fn numbers(syntax: Syntax, stored: Option<&Column>) -> Vec<Reading> {
     for &(style, mark, other) in styles {
         let gap = format!("([{other} ]|\u{a0}|\u{202f})");
         let pattern = format!(r"({WHOLE}|-?[1-9]\d{{0,2}}({gap}\d{{3}})+)({mark}\d+)?");
-        let plain = format!(
-            "system.main.replace(system.main.regexp_replace({TEXT}, '{gap}', '', 'g'), ',', '.')"
-        );
+        let plain = sql!("replace(regexp_replace({TEXT}, '{gap}', '', 'g'), ',', '.')");
         let value = format!("TRY_CAST({plain} AS DOUBLE)");
         all.push(Reading::new(GROUPED, style, &pattern, &value));
     }
@@ -237,9 +227,7 @@ fn moments(syntax: Syntax, stored: Option<&Column>) -> Vec<Reading> {
     if syntax == Syntax::JsonString
         && stored.map_or(is_duckdb_1(), |column| column.ty == "TIMESTAMP")
     {
-        let utc = &format!(
-            "system.main.make_timestamp(system.main.epoch_us(TRY_CAST({TEXT} AS TIMESTAMPTZ)))"
-        );
+        let utc = &sql!("make_timestamp(epoch_us(TRY_CAST({TEXT} AS TIMESTAMPTZ)))");
         all.push(Reading::new(
             "TIMESTAMP",
             "",
@@ -286,18 +274,11 @@ fn moments(syntax: Syntax, stored: Option<&Column>) -> Vec<Reading> {
             let formats = formats.split_whitespace().chain(PLAIN_DAYS.split(' '));
             let formats =
                 list(formats.flat_map(|day| clocks().map(move |clock| format!("'{day}{clock}'"))));
-            let text = format!(
-                r"system.main.regexp_replace({TEXT}, '^ *(\w+)[-./ ]+(\w+)[-./, ]+', '\1/\2/')"
-            );
-            let value = format!(
-                "CAST(system.main.try_strptime({text}, system.main.list_value({formats})) AS {ty})"
-            );
+            let text = sql!(r"regexp_replace({TEXT}, '^ *(\w+)[-./ ]+(\w+)[-./, ]+', '\1/\2/')");
+            let value = sql!("CAST(try_strptime({text}, list_value({formats})) AS {ty})");
             let reading = Reading::new(ty, style, &format!("({PLAIN_DAY}{days}){clock}"), &value);
             // %Y also takes two digits.
-            all.push(reading.sure_up_to(
-                0,
-                &format!("coalesce(system.main.year({value}) >= 100, false)"),
-            ));
+            all.push(reading.sure_up_to(0, &sql!("coalesce(year({value}) >= 100, false)")));
         }
     }
     all

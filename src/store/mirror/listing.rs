@@ -21,10 +21,10 @@ pub fn list_files(session: &Session, files: &[Listed]) -> Result<Scratch> {
         json!({"filename": file.name, "size": file.size, "file_index": at, "version": version})
     });
     let shape = r#"[{"filename": "VARCHAR", "size": "BIGINT", "file_index": "BIGINT", "version": "VARCHAR"}]"#;
-    session.scratch(&format!(
+    session.scratch(&sql!(
         "SELECT filename, size, file_index, _duckstring_fingerprint(filename) AS part, \
          CASE WHEN version IS NOT NULL THEN _duckstring_fingerprint(filename, version) END AS digest \
-         FROM (SELECT system.main.unnest(system.main.from_json({}, '{shape}'), recursive := true))",
+         FROM (SELECT unnest(from_json({}, '{shape}'), recursive := true))",
         literal(&serde_json::Value::from_iter(files).to_string())
     ))
 }
@@ -43,10 +43,10 @@ pub fn refuse_emptied(session: &Session, listed: &str, rows: &str) -> Result<()>
 
 /// Whether `paths` is a list with something that is neither a glob nor a file of `listed`.
 fn names_a_directory(session: &Session, paths: &str, listed: &str) -> Result<bool> {
-    let row = session.query_row(&format!(
-        "SELECT system.main.count(*) FROM (SELECT system.main.unnest( \
-         system.main.json_extract_string(system.main.to_json({paths}), '$[*]')) AS path) \
-         WHERE NOT system.main.regexp_matches(path, '[*?[]') \
+    let row = session.query_row(&sql!(
+        "SELECT count(*) FROM (SELECT unnest( \
+         json_extract_string(to_json({paths}), '$[*]')) AS path) \
+         WHERE NOT regexp_matches(path, '[*?[]') \
          AND path NOT IN (SELECT filename FROM {listed})"
     ))?;
     Ok(row.count(0) > 0)
@@ -79,28 +79,28 @@ impl<'a> Listing<'a> {
             Shared::Nothing => "0".into(),
             Shared::Dialect => {
                 let first = exactly(&listed[0].name);
-                format!(
+                sql!(
                     "(SELECT _duckstring_fingerprint({is_alone}, {DIALECT}) \
-                     FROM system.main.sniff_csv({first}))"
+                     FROM sniff_csv({first}))"
                 )
             }
-            Shared::FirstFiles(count) => format!(
-                "(SELECT CASE WHEN system.main.count(digest) = system.main.count(*) THEN \
+            Shared::FirstFiles(count) => sql!(
+                "(SELECT CASE WHEN count(digest) = count(*) THEN \
                  _duckstring_fingerprint({is_alone}, _duckstring_checksum(digest, 1)) END \
                  FROM {found} WHERE file_index < {count})"
             ),
         };
         // One file with other partition folders turns them off for all.
-        let is_hive = format!(
-            r"(SELECT _duckstring_fingerprint(system.main.count(DISTINCT system.main.list_sort(
-            system.main.regexp_extract_all(filename, '([^/\\=]+)=[^/\\]*[/\\]', 1))) = 1) FROM {found})"
+        let is_hive = sql!(
+            r"(SELECT _duckstring_fingerprint(count(DISTINCT list_sort(
+            regexp_extract_all(filename, '([^/\\=]+)=[^/\\]*[/\\]', 1))) = 1) FROM {found})"
         );
         // A list of paths may name a file twice.
-        let table = session.scratch(&format!(
-            "SELECT filename, system.main.min(size) AS size, part, \
-             system.main.xor(_duckstring_checksum(digest, 1), \
-             CASE WHEN system.main.count(digest) = system.main.count(*) \
-             THEN system.main.xor(CAST({shared} AS UHUGEINT), {is_hive}) END) AS digest \
+        let table = session.scratch(&sql!(
+            "SELECT filename, min(size) AS size, part, \
+             xor(_duckstring_checksum(digest, 1), \
+             CASE WHEN count(digest) = count(*) \
+             THEN xor(CAST({shared} AS UHUGEINT), {is_hive}) END) AS digest \
              FROM {found} GROUP BY filename, part"
         ))?;
         Ok(Some(Self {
@@ -136,7 +136,7 @@ impl<'a> Listing<'a> {
         let all = list(self.names.iter().map(|name| exactly(path(name))));
         let reader = reader.replacen(
             &format!("({}", self.files.paths),
-            &format!("(system.main.list_value({all})"),
+            &sql!("(list_value({all})"),
             1,
         );
         Ok(format!(

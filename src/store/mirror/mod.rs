@@ -174,15 +174,15 @@ impl Mirror {
     /// The bytes of the blocks that its tables have in the file, as of the last checkpoint.
     pub fn stored_bytes(&self, session: &Session) -> Result<u64> {
         let blocks = self.tables().map(|table| {
-            format!(
-                "SELECT system.main.unnest(system.main.list_value(block_id) || \
+            sql!(
+                "SELECT unnest(list_value(block_id) || \
                  additional_block_ids) AS block \
-                 FROM system.main.pragma_storage_info({}) WHERE persistent",
+                 FROM pragma_storage_info({}) WHERE persistent",
                 literal(&table.to_string())
             )
         });
-        let row = session.query_row(&format!(
-            "SELECT system.main.count(DISTINCT block) FROM ({}) WHERE block >= 0",
+        let row = session.query_row(&sql!(
+            "SELECT count(DISTINCT block) FROM ({}) WHERE block >= 0",
             blocks.join(" UNION ALL ")
         ))?;
         Ok(row.count(0) * Storage::of(session, &self.database)?.block_bytes())

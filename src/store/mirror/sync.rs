@@ -243,8 +243,7 @@ impl Mirror {
         let Some(Reading { digests, .. }) = present.as_ref().filter(|_| is_of_use) else {
             return Ok(vec![true; columns.len()]);
         };
-        let is_same =
-            |it: &Column| format!("system.main.bool_and((n.{0} = o.{0}) IS TRUE)", it.quoted());
+        let is_same = |it: &Column| sql!("bool_and((n.{0} = o.{0}) IS TRUE)", it.quoted());
         let row = session.query_row(&format!(
             "SELECT {} FROM ({digests}) AS n JOIN {} AS o USING (part)",
             list(columns.iter().map(is_same)),
@@ -277,10 +276,10 @@ impl Mirror {
                  WHERE {PART} IN (SELECT part FROM {parts})",
                 self.table("mirror")
             ));
-            format!(
-                "SELECT {names}, CAST(system.main.sum({WEIGHT} | 0) AS BIGINT) AS {WEIGHT}, \
-                 system.main.max(slot) AS slot FROM ({}) \
-                 GROUP BY {} HAVING system.main.sum({WEIGHT} | 0) <> 0",
+            sql!(
+                "SELECT {names}, CAST(sum({WEIGHT} | 0) AS BIGINT) AS {WEIGHT}, \
+                 max(slot) AS slot FROM ({}) \
+                 GROUP BY {} HAVING sum({WEIGHT} | 0) <> 0",
                 sides.join(" UNION ALL "),
                 list(zset::identity(&columns))
             )

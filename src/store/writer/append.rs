@@ -81,8 +81,8 @@ impl<'a> Writer<'a> {
                 &format!("{} AS t WHERE {explained}", base.name),
                 -1,
             );
-            format!(
-                "SELECT t.* REPLACE (system.main.greatest(t.{WEIGHT}, d.{WEIGHT}) AS {WEIGHT}) \
+            sql!(
+                "SELECT t.* REPLACE (greatest(t.{WEIGHT}, d.{WEIGHT}) AS {WEIGHT}) \
                  FROM ({}) AS t JOIN {} AS d ON {same} WHERE d.{WEIGHT} < 0",
                 zset::consolidate(columns, &format!("({rows})")),
                 excess.name

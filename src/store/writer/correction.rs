@@ -108,10 +108,8 @@ fn digest(key: &[Column], alias: &str) -> String {
         let value = format!("{alias}.{}", column.quoted());
         match column.ty.as_str() {
             _ if column.is_text() => format!("CAST({value} AS VARCHAR)"),
-            "TIMESTAMP WITH TIME ZONE" => format!("CAST(system.main.epoch_us({value}) AS VARCHAR)"),
-            _ => format!(
-                r"system.main.regexp_replace(CAST({value} AS VARCHAR), '(\.0+| 00:00:00)$', '')"
-            ),
+            "TIMESTAMP WITH TIME ZONE" => sql!("CAST(epoch_us({value}) AS VARCHAR)"),
+            _ => sql!(r"regexp_replace(CAST({value} AS VARCHAR), '(\.0+| 00:00:00)$', '')"),
         }
     };
     let texts = list(key.iter().map(text));
@@ -249,8 +247,8 @@ impl Writer<'_> {
         if taken_back.rows == 0 || self.trickle.key.is_empty() {
             return Ok(());
         }
-        let again = self.session.query_row(&format!(
-            "SELECT system.main.count(*) FROM {} AS d SEMI JOIN {} AS t ON {}",
+        let again = self.session.query_row(&sql!(
+            "SELECT count(*) FROM {} AS d SEMI JOIN {} AS t ON {}",
             taken_back.name,
             self.trickle.table(),
             zset::same_key(&self.trickle.key_columns(), "t", "d")

@@ -114,11 +114,11 @@ impl Writer<'_> {
     fn widen(&self, stored: &Column, wider: &Column) -> Result<()> {
         let (table, name) = (self.trickle.table(), stored.quoted());
         let its = table.matches("table_name");
-        let indexes = self.session.query(&format!(
-            "SELECT 'the index ' || index_name FROM system.main.duckdb_indexes() WHERE {its} \
-             UNION ALL SELECT constraint_text FROM system.main.duckdb_constraints() WHERE {its} \
+        let indexes = self.session.query(&sql!(
+            "SELECT 'the index ' || index_name FROM duckdb_indexes() WHERE {its} \
+             UNION ALL SELECT constraint_text FROM duckdb_constraints() WHERE {its} \
              AND constraint_type = 'PRIMARY KEY' AND \
-             system.main.list_contains(constraint_column_names, {})",
+             list_contains(constraint_column_names, {})",
             literal(&stored.name)
         ))?;
         let value = stored.cast("CAST", &name, wider);

@@ -26,7 +26,7 @@ impl Writer<'_> {
             };
             let opposed = |sign: &str| {
                 let both = format!("{sign}earlier.{WEIGHT}, {sign}(-this.{WEIGHT})");
-                format!("system.main.sum(system.main.greatest(system.main.least({both}), 0))")
+                sql!("sum(greatest(least({both}), 0))")
             };
             let sums = self.session.query_row(&format!(
                 "SELECT {}, {} FROM {} AS earlier JOIN {} AS this ON {}",
