@@ -34,6 +34,11 @@ impl Error {
         }
     }
 
+    /// For a step that evaluates no part of the query, so that no other way to run that can mend it.
+    pub fn without_cause(self) -> Self {
+        Self::new(self.message)
+    }
+
     /// Puts `subject` in front of the message.
     pub fn about(self, subject: impl fmt::Display) -> Self {
         Self::caused_by(self.cause, format!("{subject}: {}", self.message))

@@ -5,9 +5,11 @@
 #[macro_use]
 extern crate duckstring_macros;
 
+mod cache;
+mod collection;
 mod delta;
 mod error;
-mod exec;
+
 #[allow(unsafe_code)]
 mod ffi;
 mod files;

@@ -7,63 +7,38 @@
 
 use super::candidates::Candidates;
 use super::operators::row_by_row;
-use super::rules::{Change, Delta, StepBuilder, with_weight};
-use super::select::{select, union_all};
+use super::refresh::{Delta, Refresh};
 use crate::ir::{Expr, Rel, Tick};
-use crate::sql::{WEIGHT, all, any, zset};
+use crate::sql::{Query, WEIGHT, all, any};
 
 /// Each range is a scan of its own, which can skip by it. More than this many share one.
 const MAX_RANGES: usize = 8;
 
-impl Change {
-    pub fn of_clock(tick: Tick) -> Self {
-        Self {
-            relation: String::new(),
-            inserts_only: false,
-            consolidated: true,
-            has_updates: true,
-            tick: Some(tick),
-        }
-    }
-}
-
-impl<'a> StepBuilder<'a> {
-    fn tick(&self) -> Option<&'a Tick> {
-        self.sources
-            .iter()
-            .flatten()
-            .find_map(|it| it.tick.as_ref())
-    }
-
+impl Refresh<'_> {
     /// Whether a reading in the operator's own expressions has moved.
     pub fn is_ticked(&self, rel: &Rel) -> bool {
         let reaches = |tick: &Tick| rel.op.expressions().iter().any(|it| tick.reaches(it));
-        self.tick().is_some_and(reaches)
+        self.tick.is_some_and(reaches)
     }
 
     /// Whether the clock has moved in every row of some operator of `tree`.
     pub fn is_swept(&self, tree: &Rel) -> bool {
-        let moves = |reading: &Expr| self.tick().is_some_and(|it| it.moved(reading).is_some());
+        let moves = |reading: &Expr| self.tick.is_some_and(|it| it.moved(reading).is_some());
         tree.tree()
             .iter()
             .any(|rel| !rel.op.swept_by(&moves).is_empty())
     }
 
     pub fn across_tick(&mut self, rel: &Rel) -> Option<Delta> {
-        let (tick, input) = (self.tick()?, rel.input());
+        let (tick, input) = (self.tick?, rel.input());
         let change = self.stored_delta(input);
         let stayed = self.stayed(rel, tick, change.as_ref());
-        let signed =
-            |change: &Delta, test| format!("(FROM {} WHERE {WEIGHT} {test})", change.relation);
-        let mut new = Vec::from_iter(change.iter().map(|change| signed(change, "> 0")));
+        let mut new = Vec::from_iter(change.iter().map(|it| it.rows.added()));
         let removals = change.iter().filter(|change| !change.inserts_only);
-        let mut old = Vec::from_iter(removals.map(|change| signed(change, "< 0")));
+        let mut old = Vec::from_iter(removals.map(|it| it.rows.removed()));
         if let Some(stayed) = &stayed {
             new.push(stayed.clone());
-            old.push(format!(
-                "({})",
-                zset::negated(&self.typed(&input.columns), stayed)
-            ));
+            old.push(stayed.negated(&self.typed(&input.columns)));
         }
         new.first()?;
 
@@ -75,15 +50,15 @@ impl<'a> StepBuilder<'a> {
         let terms = (new.iter().map(|rows| (rel, rows)))
             .chain(old.iter().map(|rows| (&earlier, rows)))
             .map(|(rel, rows)| row_by_row(rel, rows, Some(WEIGHT)));
-        let change = Delta::query(union_all(terms), old.is_empty());
+        let change = Delta::new(Query::union_all(terms), old.is_empty());
         match stayed {
-            Some(_) => self.store(&self.typed(&rel.columns), change),
+            Some(_) => self.store(rel, change, true),
             None => Some(change),
         }
     }
 
     /// The table that holds `S`, unless that is empty.
-    fn stayed(&mut self, rel: &Rel, tick: &Tick, change: Option<&Delta>) -> Option<String> {
+    fn stayed(&mut self, rel: &Rel, tick: &Tick, change: Option<&Delta>) -> Option<Query> {
         let (input, candidates) = (
             rel.input(),
             Candidates::of(&rel.op, tick, &self.rows.plan.symbols),
@@ -92,13 +67,13 @@ impl<'a> StepBuilder<'a> {
             let test = self.rows.plan.symbols.readable(test);
             let note =
                 format!("every row was tested for {test}, which bounds no column by the clock");
-            if !self.carryover.reread.contains(&note) {
-                self.carryover.reread.push(note);
+            if !self.notes.reread.contains(&note) {
+                self.notes.reread.push(note);
             }
         }
         let tests = Vec::from_iter(candidates.cases.iter().map(all));
         let (typed, rows) = (self.typed(&input.columns), self.rows.all(input));
-        let within = |test: String| zset::weighted(&typed, &format!("{rows} WHERE {test}"), 1);
+        let within = |test: String| rows.filter(test).weighted(&typed, 1);
         let only = |at: usize| {
             let others = tests[..at]
                 .iter()
@@ -110,15 +85,17 @@ impl<'a> StepBuilder<'a> {
             _ => vec![within(any(&tests))],
         };
         let stayed = match change {
-            None => union_all(terms),
+            None => Query::union_all(terms),
             Some(change) => {
-                let added = select(&with_weight(&input.columns), &change.relation);
-                let added = format!("({added} WHERE {WEIGHT} > 0 AND ({}))", any(&tests));
-                terms.push(zset::negated(&typed, &added));
-                zset::sum(&typed, &terms)
+                terms.push(change.rows.added().filter(any(&tests)).negated(&typed));
+                Query::sum(&typed, terms)
             }
         };
-        let stayed = self.shared_change("find the rows that the clock affects", &typed, stayed);
-        (stayed.rows > 0).then_some(stayed.name)
+        let stayed = self.shared(
+            "find the rows that the clock affects",
+            &typed,
+            Delta::new(stayed, false),
+        );
+        Some(stayed?.rows)
     }
 }

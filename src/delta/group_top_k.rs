@@ -4,51 +4,41 @@
 //!
 //! A partition that loses a stored row is read again, for the rows that move up.
 
-use super::key_filter::KeyFilter;
-use super::rules::{Outcome, StepBuilder};
-use super::select::{select, union_all};
+use super::refresh::{Delta, Refresh};
 use crate::ir::Col;
 use crate::physical::Stage;
-use crate::sql::{WEIGHT, list, zset};
+use crate::sql::{Join, Query, list, zset};
 
-impl StepBuilder<'_> {
-    pub fn group_top_k(&mut self, stage: &Stage) -> Option<Outcome> {
+impl Refresh<'_> {
+    pub fn group_top_k(&mut self, stage: &Stage) -> Option<Delta> {
         let (input, keys, layout) = (stage.rel.input(), stage.rel.op.keys(), &stage.state.rows);
         let change = self.stored_delta(input)?;
-        let touched = self.groups_in(&change.relation, keys);
-        let stored = touched.onto(layout).of_table(self.rows.table(stage));
-        let stored = self.temp("find their first rows", select("*", &stored));
+        let touched = self.groups_in(&change, keys);
+        let stored = touched
+            .onto(layout)
+            .of_table(&self.rows.table(stage).rows());
+        let (stored, has_stored) = self.temp("find their first rows", &stored);
 
         let item = |col: &Col| format!("{} AS {col}", layout.column(*col).quoted());
-        let kept = select(&list(input.columns.iter().map(item)), &stored.name);
+        let kept = stored.select(list(input.columns.iter().map(item)));
         let typed = self.typed(&input.columns);
-        let mut rows = union_all([&kept, &zset::expand(&typed, &change.relation)]);
-        if !change.inserts_only && stored.rows > 0 {
+        let mut rows = Query::union_all([kept.clone(), change.rows.expanded(&typed)]);
+        if !change.inserts_only && has_stored {
             // DuckDB's sort may hand back -0.0 as 0.0, so a kept row need only equal one that goes.
-            let lost = format!(
-                "({kept}) AS kept SEMI JOIN (FROM {} WHERE {WEIGHT} < 0) AS gone ON {}",
-                change.relation,
-                zset::same_key(&typed, "kept", "gone")
+            let lost = kept.against(
+                Join::Semi,
+                &change.rows.removed(),
+                zset::same_key(&typed, "t", "d"),
             );
-            let lost = self.temp("find those that go", select("*", &lost));
-            if lost.rows > 0 {
-                let lost = KeyFilter {
-                    relation: lost.name,
-                    ..touched
-                };
-                let both = [
-                    lost.outside(&format!("({rows})")),
-                    self.rows.restricted(input, &lost),
-                ];
-                rows = union_all(both.map(|rows| select(&list(&input.columns), &rows)));
+            if let (lost, true) = self.temp("find those that go", &lost) {
+                let lost = touched.over(lost);
+                let both = [lost.outside(&rows), self.rows.restricted(input, &lost)];
+                rows = Query::union_all(both.map(|rows| rows.select(list(&input.columns))));
             }
         }
-        let ranked = self.rows.of_stage(stage, &format!("({rows})"));
-        let new = format!("({})", self.rows.as_stored(stage, &ranked));
-        Some(Outcome::of(zset::difference(
-            &layout.columns,
-            &new,
-            &stored.name,
-        )))
+        let new = self
+            .rows
+            .as_stored(stage, &self.rows.of_stage(stage, &rows));
+        Some(Delta::new(new.minus(&stored, &layout.columns), false))
     }
 }

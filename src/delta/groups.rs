@@ -4,11 +4,10 @@
 //! group's minimum goes, that group alone is read again.
 
 use super::operators::{fit_to_sum, grouped};
-use super::rules::{Delta, StepBuilder};
-use super::select::{select, union_all};
+use super::refresh::{Delta, Refresh};
 use crate::ir::{Accumulator, Col, Comparison, Op};
 use crate::physical::Stage;
-use crate::sql::{Column, WEIGHT, all, any, large, list, zset};
+use crate::sql::{Column, Join, Query, WEIGHT, all, any, large, list};
 
 /// Each division adds about 1e-16 of relative error to a product.
 const MAX_DIVISIONS: u64 = 10_000;
@@ -48,12 +47,9 @@ pub(super) fn folded(
     stage: &Stage,
     change: &Delta,
     results: impl Iterator<Item = String>,
-) -> String {
-    let rows = fit_to_sum(stage.rel.input(), &change.relation);
-    sql!(
-        "{} HAVING count(*) > 0",
-        grouped(&stage.rel.op, results, &rows)
-    )
+) -> Query {
+    let rows = fit_to_sum(stage.rel.input(), &change.rows);
+    grouped(&stage.rel.op, results, &rows).having(sql!("count(*) > 0"))
 }
 
 /// The columns that tell the groups of `stage` apart.
@@ -62,7 +58,7 @@ fn identity(stage: &Stage) -> Vec<Col> {
     op.keys().iter().copied().chain(op.mask()).collect()
 }
 
-impl StepBuilder<'_> {
+impl Refresh<'_> {
     /// What one row of a change adds to a count or an exact sum; NULL for nothing.
     pub fn term_of(&self, col: Col, accumulator: Accumulator) -> String {
         let symbols = &self.rows.plan.symbols;
@@ -80,7 +76,7 @@ impl StepBuilder<'_> {
             unreachable!("only accumulators are merged");
         };
         let keys = &identity(stage);
-        let (table, change) = (self.rows.table(stage), self.delta(stage.rel.input())?);
+        let (table, change) = (self.collection(stage), self.delta(stage.rel.input())?);
         let merge = |(col, it): &(Col, Accumulator)| (*col, self.merge(*col, *it, accumulators));
         let merges = Vec::from_iter(accumulators.iter().map(merge));
         // A group without keys has its row even when it is empty.
@@ -105,65 +101,61 @@ impl StepBuilder<'_> {
             .filter(is_doubtful)
             .filter_map(|(_, merge)| merge.doubt.as_ref())
             .collect();
-        let step = self.touched_groups(stage, &change, &merges, &doubts)?;
-        let gained = format!("CAST({survives} AS BIGINT) - CAST(slot IS NOT NULL AS BIGINT)");
-        let step = select(&format!("*, {gained} AS {WEIGHT}"), &format!("({step})"));
-        let mut names = Vec::from_iter(keys.iter().map(|key| key.name()));
-        names.extend(merges.iter().flat_map(|(col, _)| [old(*col), col.name()]));
-        names.push("slot".into());
-        names.extend((!doubts.is_empty()).then(|| "doubtful".into()));
-        let step = self.counted("merge the change into its groups", &names, step);
-        if step.rows == 0 {
-            return None;
-        }
-
-        let columns = list(&stage.rel.columns);
-        let sure = if doubts.is_empty() {
-            ""
-        } else {
-            " AND NOT doubtful"
-        };
-        let mut new = vec![format!("{} WHERE {survives}{sure}", step.name)];
-        let doubtful = format!(
-            "(SELECT * FROM {} WHERE {survives} AND doubtful)",
-            step.name
+        self.pin_rowids(stage);
+        let groups = self.touched_groups(stage, &change, &merges, &doubts)?;
+        // The weight is the number of rows that a group adds to the table.
+        let gained =
+            format!("*, CAST({survives} AS BIGINT) - CAST(slot IS NOT NULL AS BIGINT) AS {WEIGHT}");
+        let groups = groups
+            .filter(format!("{survives} OR slot IS NOT NULL"))
+            .select(gained);
+        let groups = self.summed(
+            "merge the change into its groups",
+            &[Column::new("slot", "")],
+            &groups,
         );
-        if !doubts.is_empty() && self.has_rows("look for groups in doubt", &doubtful) {
-            let marks = format!("{}, 1 AS {WEIGHT}", list(&stage.rel.columns[..=keys.len()]));
+        let (had, has) = (
+            groups.size - groups.summary.added,
+            groups.size - groups.summary.removed,
+        );
+        let groups = (groups.size > 0).then_some(groups.rows)?;
+
+        let (columns, staying) = (list(&stage.rel.columns), groups.filter(&survives));
+        let mut new = vec![staying.clone()];
+        if !doubts.is_empty()
+            && self.has_rows("look for groups in doubt", &staying.filter("doubtful"))
+        {
             let typed = self.typed(&stage.rel.columns[..=keys.len()]);
-            let doubtful = self
-                .change_temp("list them", &typed, select(&marks, &doubtful))
-                .name;
-            let groups = self.groups_in(&doubtful, keys);
-            let reread = self.temp(
-                "read them again",
-                select(&columns, &self.refolded(stage, &groups)),
+            let doubtful = self.summed(
+                "list them",
+                &typed,
+                &staying.filter("doubtful").weighted(&typed, 1),
             );
-            new.push(reread.name);
+            let doubtful = self.groups_in(&Delta::stored(doubtful, true)?, keys);
+            let (reread, _) = self.temp(
+                "read them again",
+                &self.refolded(stage, &doubtful).select(&columns),
+            );
+            new = vec![staying.filter("NOT doubtful"), reread];
         }
-        let new = |items: &str| Vec::from_iter(new.iter().map(|rows| select(items, rows)));
-        self.delete("delete the old groups", table, &step.name);
-        let rows = union_all(new(&columns));
-        self.insert("insert the new groups", table, rows, &step.name);
+        let new = |items: &str| Query::union_all(new.iter().map(|rows| rows.select(items)));
+        self.write("delete the old groups", table.delete_slots(&groups, had));
+        self.write("insert the new groups", table.insert(&new(&columns), has));
 
         let before = stage.rel.columns.iter().map(|col| {
-            format!(
-                "{} AS {}",
-                if keys.contains(col) {
-                    col.to_string()
-                } else {
-                    old(*col)
-                },
-                stage.state.rows.column(*col).quoted()
-            )
+            let value = if keys.contains(col) {
+                col.to_string()
+            } else {
+                old(*col)
+            };
+            format!("{value} AS {}", stage.state.rows.column(*col).quoted())
         });
-        let before = format!(
-            "SELECT {}, CAST(-1 AS BIGINT) AS {WEIGHT} FROM {} WHERE slot IS NOT NULL",
-            list(before),
-            step.name
-        );
-        let both = [before].into_iter().chain(new(&format!("{columns}, 1")));
-        Some(Delta::query(union_all(both), false))
+        let before = format!("{}, CAST(-1 AS BIGINT) AS {WEIGHT}", list(before));
+        let both = [
+            groups.filter("slot IS NOT NULL").select(before),
+            new(&format!("{columns}, 1")),
+        ];
+        Some(Delta::new(Query::union_all(both), false))
     }
 
     /// One row for each touched group: its keys, its old and new accumulators, and its place.
@@ -173,7 +165,7 @@ impl StepBuilder<'_> {
         change: &Delta,
         merges: &[(Col, Merge)],
         doubts: &[&String],
-    ) -> Option<String> {
+    ) -> Option<Query> {
         let symbols = &self.rows.plan.symbols;
         let keys = &identity(stage);
         let parts = merges.iter().flat_map(|(col, merge)| {
@@ -183,23 +175,27 @@ impl StepBuilder<'_> {
                 .enumerate()
                 .map(|(at, sql)| format!("{sql} AS {}", part(*col, at)))
         });
-        let mut folded = format!("({})", folded(stage, change, parts));
+        let mut folded = folded(stage, change, parts);
         let parts = merges
             .iter()
             .flat_map(|(col, merge)| (0..merge.parts.len()).map(|at| part(*col, at)));
         let parts = Vec::from_iter(parts);
 
         let stored = |col: &Col| stage.state.rows.column(*col).quoted();
-        let mut state = format!("(SELECT *, rowid AS slot FROM {})", self.rows.table(stage));
+        let mut state = self.rows.table(stage).rows().select("*, rowid AS slot");
         let mut equals = vec![Comparison::NotDistinct; keys.len()];
         // Only once the keys are known can the scan of the groups skip any.
         if !keys.is_empty() && self.hints.rows_of(stage) > large(MANY_GROUPS) {
             let mut columns = self.typed(keys);
             columns.extend(parts.iter().map(|name| Column::new(name, "")));
-            let rows = zset::weighted(&columns, &folded, 1);
-            folded =
-                Delta::stored(self.change_temp("fold the change", &columns, rows), false)?.relation;
-            let touched = self.groups_in(&folded, keys).onto(&stage.state.rows);
+            let stored = self.summed(
+                "fold the change",
+                &self.typed(keys),
+                &folded.weighted(&columns, 1),
+            );
+            let stored = Delta::stored(stored, false)?;
+            let touched = self.groups_in(&stored, keys).onto(&stage.state.rows);
+            folded = stored.rows;
             state = touched.around(&state);
             equals = touched.keys.iter().map(|key| key.how).collect();
         }
@@ -216,10 +212,9 @@ impl StepBuilder<'_> {
         let olds = merges
             .iter()
             .map(|(col, _)| format!("{} AS {}", stored(col), old(*col)));
-        let paired = format!(
-            "(SELECT {}, slot FROM {state} AS state RIGHT JOIN {folded} ON {on})",
-            list(spelled.chain(olds).chain(parts)),
-        );
+        let paired = state
+            .join(Join::Right, &folded, on)
+            .select(format!("{}, slot", list(spelled.chain(olds).chain(parts))));
         let results = merges.iter().map(|(col, merge)| {
             format!(
                 "{}, {} AS {col}",
@@ -231,7 +226,7 @@ impl StepBuilder<'_> {
             (!doubts.is_empty()).then(|| format!("coalesce({}, true) AS doubtful", any(doubts)));
         let columns = keys.iter().map(Col::to_string).chain(results);
         let columns = list(columns.chain(["slot".into()]).chain(doubtful));
-        Some(select(&columns, &paired))
+        Some(paired.select(columns))
     }
 
     fn merge(&self, col: Col, accumulator: Accumulator, siblings: &[(Col, Accumulator)]) -> Merge {

@@ -5,16 +5,15 @@
 
 use std::cmp::Reverse;
 
-use super::rules::{Delta, StepBuilder, with_weight};
-use super::select::{select, union_all};
+use super::refresh::{Delta, Refresh, with_weight};
 use crate::ir::{Col, Comparison, Equality, Expr, Op, Rel, equalities, unique};
-use crate::sql::{WEIGHT, all, join, large, list, zset};
+use crate::sql::{Join, Query, WEIGHT, all, join, large, list, zset};
 
 /// As `A' − δA`, an updated row is three, and those multiply from input to input. With more inputs
 /// than this, one that has a key is read with just its old rows.
 const FEW_INPUTS: u64 = 3;
 
-impl StepBuilder<'_> {
+impl Refresh<'_> {
     pub fn join(&mut self, rel: &Rel, conditions: &[Expr]) -> Option<Delta> {
         let (inputs, mut changed) = (&rel.inputs[..], vec![]);
         for (at, input) in inputs.iter().enumerate() {
@@ -70,15 +69,13 @@ impl StepBuilder<'_> {
         mut changed: Vec<(usize, Delta)>,
     ) -> Option<Delta> {
         // The first is never read in its old state, which costs more than its new.
-        if changed.len() > 1 {
-            self.sized_at.push(self.steps.len());
-        }
-        changed.sort_by_key(|(_, delta)| Reverse(delta.stored_rows));
+
+        changed.sort_by_key(|(_, delta)| Reverse(delta.size));
         let inserts_only = changed.iter().all(|(_, delta)| delta.inserts_only);
         if changed.len() < 2 {
             changed.first()?;
             let term = self.term(inputs, &changed, outputs, &Vec::from_iter(conditions));
-            return Some(Delta::query(term, inserts_only));
+            return Some(Delta::new(term, inserts_only));
         }
 
         let (early, late): (Vec<&Expr>, Vec<&Expr>) = conditions
@@ -87,23 +84,15 @@ impl StepBuilder<'_> {
         let read = late.iter().flat_map(|condition| condition.columns());
         let columns = unique(outputs.iter().copied().chain(read));
         let term = |at| self.term(inputs, &changed[at..], &columns, &early);
-        let terms = format!("({})", union_all((0..changed.len()).map(term)));
+        let terms = Vec::from_iter((0..changed.len()).map(term));
         let typed = self.typed(&columns);
-        let sum = self.shared_change(
-            "join the changes",
-            &typed,
-            zset::consolidate(&typed, &terms),
-        );
-        let sum = Delta::stored(sum, inserts_only)?;
+        let sum = Delta::new(Query::sum(&typed, terms), inserts_only);
+        let sum = self.shared("join the changes", &typed, sum)?;
         if late.is_empty() {
             return Some(sum);
         }
-        let passing = format!(
-            "{} WHERE {}",
-            select(&with_weight(outputs), &sum.relation),
-            all(late)
-        );
-        Some(Delta::query(passing, inserts_only))
+        let passing = sum.rows.filter(all(late)).select(with_weight(outputs));
+        Some(Delta::new(passing, inserts_only))
     }
 
     /// Joins the first of `changed` to the old states of the rest, and the new states of all others.
@@ -113,7 +102,7 @@ impl StepBuilder<'_> {
         changed: &[(usize, Delta)],
         columns: &[Col],
         conditions: &[&Expr],
-    ) -> String {
+    ) -> Query {
         let (driver, change) = &changed[0];
         let (mut from, mut weights) = (vec![], vec![]);
         for (at, input) in inputs.iter().enumerate() {
@@ -122,29 +111,25 @@ impl StepBuilder<'_> {
                 .find(|(changed, _)| *changed == at)
                 .map(|(_, delta)| delta);
             let relation = if at == *driver {
-                change.relation.clone()
+                change.rows.clone()
             } else {
                 let far = &inputs[*driver].columns;
                 let keys = equalities(conditions.iter().copied(), &input.columns, far);
-                let rows = self.partners(input, &change.relation, keys);
+                let rows = self.partners(input, change, keys);
                 match own {
                     Some(undone) => self.as_before(input, &rows, undone, changed.len()),
                     None => rows,
                 }
             };
-            from.push(format!("{relation} AS input_{at}"));
+            from.push(relation.alias(format!("input_{at}")));
             weights.extend(own.map(|_| format!("input_{at}.{WEIGHT}")));
         }
         let columns = format!("{}, {} AS {WEIGHT}", list(columns), join(weights, " * "));
-        format!(
-            "{} WHERE {}",
-            select(&columns, &list(from)),
-            all(conditions)
-        )
+        Query::product(from).filter(all(conditions)).select(columns)
     }
 
     /// At least the rows of `input` that `keys` pair with those of `change`.
-    fn partners(&mut self, input: &Rel, change: &str, keys: Vec<Equality>) -> String {
+    fn partners(&mut self, input: &Rel, change: &Delta, keys: Vec<Equality>) -> Query {
         // DuckDB passes the keys to a plain scan by itself, but not into a deeper tree.
         let is_deep = !input.core().streamed_inputs().is_empty();
         let is_null_safe = keys.iter().any(|key| key.how == Comparison::NotDistinct);
@@ -156,29 +141,23 @@ impl StepBuilder<'_> {
     }
 
     /// `rows` of `input`, weighted and as before `undone`, for a term with `changed` such inputs.
-    fn as_before(&self, input: &Rel, rows: &str, undone: &Delta, changed: usize) -> String {
-        let (typed, change) = (self.typed(&input.columns), &undone.relation);
+    fn as_before(&self, input: &Rel, rows: &Query, undone: &Delta, changed: usize) -> Query {
+        let (typed, change) = (self.typed(&input.columns), &undone.rows);
         let symbols = &self.rows.plan.symbols;
         let key = (changed as u64 > large(FEW_INPUTS))
             .then(|| symbols.infer_key(input, &input.columns))
             .flatten();
-        let terms = match key {
-            None => [
-                zset::weighted(&typed, rows, 1),
-                zset::negated(&typed, change),
-            ],
+        let (kept, gone) = match key {
+            None => (rows.clone(), change.clone()),
             Some(key) => {
-                let is_new = zset::same_key(&self.typed(&key), "now", "added");
-                let added = format!("(FROM {change} WHERE {WEIGHT} > 0)");
-                let kept = format!("{rows} AS now ANTI JOIN {added} AS added ON {is_new}");
-                let gone = format!("{change} WHERE {WEIGHT} < 0");
-                [
-                    zset::weighted(&typed, &kept, 1),
-                    zset::negated(&typed, &gone),
-                ]
+                let is_new = zset::same_key(&self.typed(&key), "t", "d");
+                (
+                    rows.against(Join::Anti, &change.added(), is_new),
+                    change.removed(),
+                )
             }
         };
-        format!("({})", union_all(terms))
+        Query::union_all([kept.weighted(&typed, 1), gone.negated(&typed)])
     }
 }
 

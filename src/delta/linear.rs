@@ -1,49 +1,36 @@
 //! Scans, maps, filters, `unnest` and `UNION ALL`: `δ op(A) = op(δA)`.
 
-use std::sync::Arc;
-
 use super::operators::row_by_row;
-use super::rules::{Change, Delta, StatsByColumn, StepBuilder, with_weight};
-use super::select::{select, union_all};
+use super::refresh::{Delta, Refresh, with_weight};
+use crate::collection::Change;
 use crate::ir::{Op, Rel};
-use crate::sql::{WEIGHT, list};
+use crate::sql::{Query, WEIGHT, list};
 
-impl StepBuilder<'_> {
-    fn read(&self, leaf: &Rel, relation: &str, inserts_only: bool) -> Delta {
-        let columns = format!("{}, {WEIGHT}", self.rows.leaf_columns(leaf));
-        Delta::query(select(&columns, relation), inserts_only)
+impl Refresh<'_> {
+    fn read(&self, leaf: &Rel, change: &Query) -> Query {
+        change.select(format!("{}, {WEIGHT}", self.rows.leaf_columns(leaf)))
     }
 
     pub fn scan(&mut self, rel: &Rel, change: &Change) -> Option<Delta> {
-        let delta = self.read(rel, &change.relation, change.inserts_only);
+        let delta = Delta::new(self.read(rel, &change.rows), change.inserts_only);
         match change.consolidated || change.inserts_only {
             true => Some(delta),
-            false => self.store(&self.typed(&rel.columns), delta),
+            false => self.store(rel, delta, true),
         }
     }
 
     pub fn earlier_stage(&mut self, rel: &Rel) -> Option<Delta> {
-        let change = self.change_to_stage(rel)?.clone();
-        let delta = self.read(rel, &change.relation, change.inserts_only);
-        if let Some(stored) = self.carryover.column_stats.get(&change.relation) {
-            let column_stats = stored.columns.iter().map(|(_, stats)| stats.clone());
-            let columns = self
-                .typed(&rel.columns)
-                .into_iter()
-                .zip(column_stats)
-                .collect();
-            let renamed = Arc::new(StatsByColumn {
-                rows: stored.rows,
-                columns,
-            });
-            self.carryover
-                .column_stats
-                .insert(delta.relation.clone(), renamed);
+        Some(self.of_stage(rel, self.change_to_stage(rel)?))
+    }
+
+    /// A change to a stage's table, as one to its operator `rel`.
+    pub fn of_stage(&self, rel: &Rel, change: &Delta) -> Delta {
+        let stats = change.stats.iter().map(|(_, stats)| stats.clone());
+        Delta {
+            rows: self.read(rel, &change.rows),
+            stats: self.typed(&rel.columns).into_iter().zip(stats).collect(),
+            ..*change
         }
-        Some(Delta {
-            stored_rows: change.stored_rows,
-            ..delta
-        })
     }
 
     pub fn row_by_row(&mut self, rel: &Rel) -> Option<Delta> {
@@ -52,14 +39,12 @@ impl StepBuilder<'_> {
         {
             let change = self.change_to_stage(rel.input())?;
             let columns = self.rows.stage_columns(rel.input(), &rel.columns);
-            let rows = select(&format!("{columns}, {WEIGHT}"), &change.relation);
-            return Some(Delta::query(rows, change.inserts_only));
+            let rows = change.rows.select(format!("{columns}, {WEIGHT}"));
+            return Some(Delta::new(rows, change.inserts_only));
         }
         let change = self.delta(rel.input())?;
-        Some(Delta::query(
-            row_by_row(rel, &change.relation, Some(WEIGHT)),
-            change.inserts_only,
-        ))
+        let rows = row_by_row(rel, &change.rows, Some(WEIGHT));
+        Some(Delta::new(rows, change.inserts_only))
     }
 
     pub fn union(&mut self, rel: &Rel) -> Option<Delta> {
@@ -72,13 +57,13 @@ impl StepBuilder<'_> {
         // The part of `rel` that gives a column its collation may be one that did not change.
         let carrier = self.rows.plan.symbols.collated.then(|| {
             let columns = format!("{}, CAST(0 AS BIGINT) AS {WEIGHT}", list(&rel.columns));
-            format!("{} WHERE false", select(&columns, &self.rows.all(rel)))
+            self.rows.all(rel).filter(false).select(columns)
         });
         let terms = changes
             .iter()
-            .map(|change| select(&with_weight(&rel.columns), &change.relation));
+            .map(|it| it.rows.select(with_weight(&rel.columns)));
         let inserts_only = changes.iter().all(|change| change.inserts_only);
-        (!changes.is_empty())
-            .then(|| Delta::query(union_all(carrier.into_iter().chain(terms)), inserts_only))
+        let rows = Query::union_all(carrier.into_iter().chain(terms));
+        (!changes.is_empty()).then(|| Delta::new(rows, inserts_only))
     }
 }

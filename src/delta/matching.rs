@@ -7,10 +7,9 @@
 
 use super::key_filter::KeyFilter;
 use super::operators::Matching;
-use super::rules::{Delta, StatsByColumn, StepBuilder, with_weight};
-use super::select::{select, union_all};
+use super::refresh::{Delta, Refresh, with_weight};
 use crate::ir::{Col, Expr, MatchKind, Rel, equalities};
-use crate::sql::{Column, ColumnStats, WEIGHT, list, zset};
+use crate::sql::{Column, ColumnStats, Query, WEIGHT, list};
 
 #[derive(Clone, Copy)]
 struct Side<'a> {
@@ -18,7 +17,7 @@ struct Side<'a> {
     change: Option<&'a Delta>,
 }
 
-impl StepBuilder<'_> {
+impl Refresh<'_> {
     pub fn matching(&mut self, rel: &Rel, kind: &MatchKind, conditions: &[Expr]) -> Option<Delta> {
         let (symbols, known) = (
             &self.rows.plan.symbols,
@@ -64,96 +63,82 @@ impl StepBuilder<'_> {
             left: left.rel,
             right: right.rel,
         };
-        let partners_of = |rules: &mut Self, rows: &str| {
+        let partners_of = |rules: &mut Self, change: &Delta| {
             let keys = equalities(conditions, &right.rel.columns, &left.rel.columns);
-            let keys = rules.key_filter(rows, keys);
+            let keys = rules.key_filter(change, keys);
             rules.rows.restricted(right.rel, &keys)
         };
         let weighted = format!("{columns}, {WEIGHT}");
         let Some(right_change) = right.change else {
             let change = left.change?;
-            let sql = matching.sql(
-                &weighted,
-                &change.relation,
-                &partners_of(self, &change.relation),
-            );
-            return Some(Delta::query(sql, change.inserts_only));
+            let rows = matching.query(&weighted, &change.rows, &partners_of(self, change));
+            return Some(Delta::new(rows, change.inserts_only));
         };
 
-        let keys = self.key_filter(
-            &right_change.relation,
-            equalities(conditions, &left.rel.columns, &right.rel.columns),
+        let keys = equalities(conditions, &left.rel.columns, &right.rel.columns);
+        let (keys, typed) = (
+            self.key_filter(right_change, keys),
+            self.typed(&left.rel.columns),
         );
-        let touched = self.rows.restricted(left.rel, &keys);
-        let typed = self.typed(&left.rel.columns);
-        let touched = zset::weighted(&typed, &touched, 1);
-        let touched = self.shared_change("find the rows whose matches changed", &typed, touched);
-        if touched.rows == 0 && left.change.is_none() {
-            return None;
-        }
-        let [new_left, old_left, any_left] = self.left_rows(left, &touched.name, &keys);
-        if let Some(change) = left.change {
-            self.unite_stats(&any_left, [&touched.name, &change.relation]);
-        }
+        let touched = Delta::new(
+            self.rows.restricted(left.rel, &keys).weighted(&typed, 1),
+            true,
+        );
+        let touched = self.shared("find the rows whose matches changed", &typed, touched);
+        let (new_left, old_left, any_left) = self.left_rows(left, touched, &keys)?;
         let typed = self.typed(&right.rel.columns);
-        let new_right = select("*", &partners_of(self, &any_left));
-        let new_right = self
-            .shared(new_right, |rules, rows| {
-                rules.temp("find their matches", rows)
-            })
-            .name;
-        let old_right = union_all([
-            zset::weighted(&typed, &new_right, 1),
-            zset::negated(&typed, &right_change.relation),
-        ]);
-        let old_right = zset::expand(
-            &typed,
-            &format!("({})", zset::consolidate(&typed, &format!("({old_right})"))),
-        );
-        let new = matching.sql(&weighted, &new_left, &new_right);
-        let old = matching.sql(
-            &format!("{columns}, -{WEIGHT}"),
-            &old_left,
-            &format!("({old_right})"),
-        );
-        Some(Delta::query(union_all([new, old]), false))
-    }
-
-    /// Notes the column statistics of `both`, which has the rows of two stored changes.
-    fn unite_stats(&mut self, both: &str, parts: [&String; 2]) {
-        let column_stats = &mut self.carryover.column_stats;
-        if let [Some(one), Some(other)] = parts.map(|part| column_stats.get(part)) {
-            let united = |(column, stats): &(Column, ColumnStats)| {
-                let (_, theirs) = other.columns.iter().find(|(own, _)| own == column)?;
-                let parts = [(stats, one.rows), (theirs, other.rows)];
-                Some((column.clone(), ColumnStats::united(parts)))
-            };
-            let united = StatsByColumn {
-                rows: one.rows + other.rows,
-                columns: one.columns.iter().filter_map(united).collect(),
-            };
-            column_stats.insert(both.into(), united.into());
-        }
+        let partners = partners_of(self, &any_left);
+        let new_right = self.shared_rows("find their matches", partners);
+        let old_right = [
+            new_right.weighted(&typed, 1),
+            right_change.rows.negated(&typed),
+        ];
+        let old_right = Query::sum(&typed, old_right).expanded(&typed);
+        let new = matching.query(&weighted, &new_left, &new_right);
+        let old = matching.query(&format!("{columns}, -{WEIGHT}"), &old_left, &old_right);
+        Some(Delta::new(Query::union_all([new, old]), false))
     }
 
     /// The weighted left rows to join to the new right side, those to join to the old, and both.
-    fn left_rows(&self, left: Side, touched: &str, keys: &KeyFilter) -> [String; 3] {
+    fn left_rows(
+        &self,
+        left: Side,
+        touched: Option<Delta>,
+        keys: &KeyFilter,
+    ) -> Option<(Query, Query, Delta)> {
         let Some(change) = left.change else {
-            return [touched.into(), touched.into(), touched.into()];
+            return touched.map(|it| (it.rows.clone(), it.rows.clone(), it));
         };
         let (typed, columns) = (
             self.typed(&left.rel.columns),
             with_weight(&left.rel.columns),
         );
-        let plus = |rows: String| format!("({})", union_all([select(&columns, touched), rows]));
-        let old = zset::consolidate(
-            &typed,
-            &plus(zset::negated(&typed, &keys.inside(&change.relation))),
-        );
-        [
-            plus(select(&columns, &keys.outside(&change.relation))),
-            format!("({old})"),
-            plus(select(&columns, &change.relation)),
-        ]
+        let plus = |rows: Query| {
+            Query::union_all(
+                touched
+                    .iter()
+                    .map(|it| it.rows.select(&columns))
+                    .chain([rows]),
+            )
+        };
+        let old = plus(keys.inside(&change.rows).negated(&typed)).consolidated(&typed);
+        let parts = || touched.iter().chain([change]);
+        let united = |(column, _): &(Column, ColumnStats)| {
+            let of = |part: &'_ Delta| {
+                Some((
+                    part.stats.iter().find(|it| it.0 == *column)?.1.clone(),
+                    part.size?,
+                ))
+            };
+            let parts: Option<Vec<_>> = parts().map(of).collect();
+            Some((column.clone(), ColumnStats::united(parts?)))
+        };
+        let both = Delta {
+            rows: plus(change.rows.select(&columns)),
+            inserts_only: false,
+            size: parts().map(|it| it.size).sum(),
+            stats: change.stats.iter().filter_map(united).collect(),
+        };
+        Some((plus(keys.outside(&change.rows).select(&columns)), old, both))
     }
 }

@@ -4,8 +4,8 @@
 //! invariant: a row of positive weight is in the operator's new result, and one of negative
 //! weight was in its old.
 //!
-//! The rules run nothing. They are given what the first steps have [`Found`], and for the others
-//! assume the most general case, so that they always return a whole [`Program`].
+//! The rules reach no database. They hand each step to an [`crate::collection::Executor`], and go on
+//! by what it found.
 
 mod candidates;
 mod clock;
@@ -18,17 +18,15 @@ mod matching;
 mod operators;
 mod partial_aggregate;
 mod refold;
+mod refresh;
 mod resume;
 mod rows;
-mod rules;
-mod select;
 mod stage;
-mod step;
 #[cfg(test)]
 mod tests;
 mod top;
+mod work;
 
-pub use rows::{Tables, sample, trials};
-pub use rules::{Carryover, Change};
-pub use stage::{Hints, Refresh, Work};
-pub use step::{Action, Found, Step};
+pub use rows::{result, sample, trials};
+pub use stage::refresh;
+pub use work::{Hints, Notes, Output, Tables, Work};

@@ -1,20 +1,19 @@
 //! Each operator as SQL over its inputs, by its definition.
 
-use super::select::select;
 use crate::ir::{
     Accumulator, Col, Comparison, Expr, Frame, GroupForm, MatchKind, Op, Rel, Symbols, over,
 };
 use crate::physical::Stage;
-use crate::sql::{all, clause, list};
+use crate::sql::{Join, Query, all, clause, list, query};
 
 /// A row's number in its partition.
 pub(super) const POSITION: &str = "_duckstring_position";
 
 /// A stage's operator applied to `input`, by its definition.
-pub(super) fn operate(symbols: &Symbols, stage: &Stage, input: &str) -> String {
+pub(super) fn operate(symbols: &Symbols, stage: &Stage, input: &Query) -> Query {
     let (keys, summed) = (stage.rel.op.keys(), fit_to_sum(stage.rel.input(), input));
     let grouped = |results: Vec<String>| grouped(&stage.rel.op, results, &summed);
-    let sql = match &stage.rel.op {
+    match &stage.rel.op {
         Op::Accumulate { accumulators, .. } => {
             let typed = |sql: Expr, col| symbols.cast(&sql.to_string(), col);
             let item =
@@ -32,13 +31,13 @@ pub(super) fn operate(symbols: &Symbols, stage: &Stage, input: &str) -> String {
                 .iter()
                 .map(|(col, call)| format!("{} AS {col}", call.sql(keys)));
             let passed = stage.rel.input().columns.iter().map(Col::to_string);
-            let all_rows = select(&list(passed.chain(results).chain(position(stage))), &summed);
+            let all_rows = summed.select(list(passed.chain(results).chain(position(stage))));
             let bounds = calls
                 .iter()
                 .filter_map(|(col, call)| call.last_rank.map(|last| format!("{col} <= {last}")));
             match &Vec::from_iter(bounds)[..] {
                 [] => all_rows,
-                bounds => format!("SELECT * FROM ({all_rows}) WHERE {}", all(bounds)),
+                bounds => all_rows.filter(all(bounds)),
             }
         }
         Op::Top { order, count } => {
@@ -47,13 +46,14 @@ pub(super) fn operate(symbols: &Symbols, stage: &Stage, input: &str) -> String {
             let ties = ties.map(|col| sort_key(symbols, *col).to_string());
             let terms = list(order.iter().map(ToString::to_string).chain(ties));
             // With no filter, DuckDB skips row groups by counts that include deleted rows.
-            let rows = select("*", input);
-            sql!("{rows} WHERE random() < 2 ORDER BY {terms} LIMIT {count}")
+            input
+                .filter(sql!("random() < 2"))
+                .order_by(terms)
+                .limit(*count)
         }
-        Op::Materialize => return input.into(),
+        Op::Materialize => input.clone(),
         op => unreachable!("{op:?} keeps no state"),
-    };
-    format!("({sql})")
+    }
 }
 
 /// DuckDB 1.5 hands back a column that it sorts by from the sort key, where -0.0 has become 0.0.
@@ -68,7 +68,7 @@ fn sort_key(symbols: &Symbols, col: Col) -> Expr {
 }
 
 /// The keys of the groups that `op` makes of `rows`, any mask, and `results`.
-pub(super) fn grouped(op: &Op, results: impl IntoIterator<Item = String>, rows: &str) -> String {
+pub(super) fn grouped(op: &Op, results: impl IntoIterator<Item = String>, rows: &Query) -> Query {
     let (mut items, by) = (
         Vec::from_iter(op.keys().iter().map(Col::to_string)),
         op.keys(),
@@ -80,12 +80,12 @@ pub(super) fn grouped(op: &Op, results: impl IntoIterator<Item = String>, rows: 
         } => {
             items.push(format!("GROUPING({}) AS {mask}", list(by)));
             let sets = sets.iter().map(|set| format!("({})", list(set)));
-            format!("GROUP BY GROUPING SETS ({})", list(sets))
+            format!("GROUPING SETS ({})", list(sets))
         }
-        _ => clause("GROUP BY", by),
+        _ => list(by),
     };
     items.extend(results);
-    format!("{} {by}", select(&list(items), rows))
+    rows.group_by(by, list(items))
 }
 
 /// The select item that numbers a resumable stage's rows.
@@ -102,22 +102,19 @@ fn position(stage: &Stage) -> Option<String> {
 /// DuckDB takes a join to have at most the product of its sides' rows, and derives the range of a
 /// sum from that. For an outer or anti join with an empty side that range is 0 to 0, and the sum is
 /// then folded away. It knows no bound for an `unnest`.
-pub(super) fn fit_to_sum(tree: &Rel, rows: &str) -> String {
+pub(super) fn fit_to_sum(tree: &Rel, rows: &Query) -> Query {
     let is_underestimated = |rel: &&Rel| match &rel.op {
         Op::Match(kind, _) => *kind != MatchKind::Semi,
         op => matches!(op, Op::Opaque { .. }),
     };
     match tree.tree().iter().any(is_underestimated) {
-        true => sql!(
-            "(SELECT *, unnest(list_value(1)) AS _duckstring_unbounded \
-             FROM {rows})"
-        ),
-        false => rows.into(),
+        true => rows.select(sql!("*, unnest(list_value(1)) AS _duckstring_unbounded")),
+        false => rows.clone(),
     }
 }
 
 /// A map, expansion or filter of `input`, with a `carried` column passed along.
-pub(super) fn row_by_row(rel: &Rel, input: &str, carried: Option<&str>) -> String {
+pub(super) fn row_by_row(rel: &Rel, input: &Query, carried: Option<&str>) -> Query {
     let with_carried =
         |items: &mut dyn Iterator<Item = String>| list(items.chain(carried.map(Into::into)));
     let columns = with_carried(&mut rel.columns.iter().map(Col::to_string));
@@ -132,13 +129,12 @@ pub(super) fn row_by_row(rel: &Rel, input: &str, carried: Option<&str>) -> Strin
                 .iter()
                 .map(|(col, _)| col)
                 .filter(|col| !rel.columns.contains(col));
-            let mapped = select(
-                &with_carried(&mut rel.columns.iter().chain(unwanted.clone()).map(item)),
-                input,
-            );
+            let mapped = input.select(with_carried(
+                &mut rel.columns.iter().chain(unwanted.clone()).map(item),
+            ));
             match unwanted.count() {
                 0 => mapped,
-                _ => select(&columns, &format!("({mapped})")),
+                _ => mapped.select(columns),
             }
         }
         Op::Expand {
@@ -146,13 +142,12 @@ pub(super) fn row_by_row(rel: &Rel, input: &str, carried: Option<&str>) -> Strin
             outputs,
             outer,
         } => {
-            let (how, outputs) = (if *outer { "LEFT" } else { "INNER" }, list(outputs));
-            select(
-                &columns,
-                &format!("{input} {how} JOIN LATERAL {call} AS expanded({outputs}) ON true"),
-            )
+            let how = if *outer { Join::Left } else { Join::Inner };
+            let rows = Query::relation(format!("LATERAL {call}"))
+                .alias(format!("expanded({})", list(outputs)));
+            input.join(how, &rows, true).select(columns)
         }
-        Op::Filter(conditions) => format!("{} WHERE {}", select(&columns, input), all(conditions)),
+        Op::Filter(conditions) => input.filter(all(conditions)).select(columns),
         op => unreachable!("{op:?} does not work row by row"),
     }
 }
@@ -168,41 +163,33 @@ pub(super) struct Matching<'a> {
 }
 
 impl Matching<'_> {
-    pub fn sql(&self, columns: &str, left: &str, right: &str) -> String {
+    pub fn query(&self, columns: &str, left: &Query, right: &Query) -> Query {
         let on = match self.kind {
             MatchKind::Asof { .. } => all(self.conditions.iter().map(|it| self.sorted_by(it))),
             _ => all(self.conditions),
         };
-        let joined =
-            |how: &str, right: &str| select(columns, &format!("{left} {how} JOIN {right} ON {on}"));
-        let added = |value: String, output: &Col| {
-            select(
-                columns,
-                &format!("(SELECT *, {value} AS {output} FROM {left})"),
-            )
-        };
-        let matches = format!(
-            "FROM {right} WHERE {}",
-            all(self.conditions.iter().map(correlation))
-        );
-        let exists = format!("EXISTS (SELECT 1 {matches})");
-        match self.kind {
-            MatchKind::Left => joined("LEFT", right),
-            MatchKind::Full => joined("FULL", right),
+        let joined = |how| left.join(how, right, &on);
+        let added = |value: String, output: &Col| left.select(format!("*, {value} AS {output}"));
+        let matches = right.filter(all(self.conditions.iter().map(correlation)));
+        let exists = format!("EXISTS {}", matches.select(1));
+        let rows = match self.kind {
+            MatchKind::Left => joined(Join::Left),
+            MatchKind::Full => joined(Join::Full),
             // DuckDB runs a correlated EXISTS in two passes, but is surer of it on odd conditions.
-            MatchKind::Semi if self.is_hash_join() => joined("SEMI", right),
-            MatchKind::Anti if self.is_hash_join() => joined("ANTI", right),
-            MatchKind::Semi => format!("{} WHERE {exists}", select(columns, left)),
-            MatchKind::Anti => format!("{} WHERE NOT {exists}", select(columns, left)),
+            MatchKind::Semi if self.is_hash_join() => joined(Join::Semi),
+            MatchKind::Anti if self.is_hash_join() => joined(Join::Anti),
+            MatchKind::Semi => left.filter(exists),
+            MatchKind::Anti => left.filter(format!("NOT {exists}")),
             MatchKind::Exists(output) => added(exists, output),
-            MatchKind::Single(value) => added(format!("(SELECT {value} {matches})"), value),
+            MatchKind::Single(value) => added(matches.select(value).to_string(), value),
             MatchKind::Asof { outer } => {
-                let how = if *outer { "ASOF LEFT" } else { "ASOF" };
-                let (left, right) = (self.seeming_large(left), self.without_ties(right));
-                select(columns, &format!("{left} {how} JOIN {right} ON {on}"))
+                let how = if *outer { Join::AsofLeft } else { Join::Asof };
+                self.seeming_large(left)
+                    .join(how, &self.without_ties(right), &on)
             }
             MatchKind::Any { .. } => unreachable!("a pass rewrites ANY"),
-        }
+        };
+        rows.select(columns)
     }
 
     fn sorted_by(&self, expr: &Expr) -> Expr {
@@ -225,7 +212,7 @@ impl Matching<'_> {
 
     /// DuckDB runs an ASOF join of a few left rows as an aggregate, which turns -0.0 in a nested
     /// value into 0.0. A row would then be retracted otherwise than it was stored.
-    fn seeming_large(&self, left: &str) -> String {
+    fn seeming_large(&self, left: &Query) -> Query {
         let symbols = self.symbols;
         let is_at_risk =
             |col: &Col| symbols.column(*col).is_nested() && symbols.has_spellings(*col);
@@ -236,17 +223,15 @@ impl Matching<'_> {
             .chain(&self.right.columns)
             .any(is_at_risk)
         {
-            return left.into();
+            return left.clone();
         }
-        sql!(
-            "(FROM {left} UNION ALL BY NAME SELECT NULL AS _duckstring_never \
-             FROM range(1000) WHERE random() > 2)"
-        )
+        let never = query!("SELECT NULL AS _duckstring_never FROM range(1000) WHERE random() > 2");
+        Query::union_by_name([left.clone(), never])
     }
 
     /// DuckDB picks any of the rows that tie for an ASOF match. The pick has to be repeatable,
     /// or the row to retract could not be found again.
-    fn without_ties(&self, right: &str) -> String {
+    fn without_ties(&self, right: &Query) -> Query {
         let sides = self.conditions.iter().flat_map(Expr::operands);
         let compared = sides.filter(|side| side.is_within(&self.right.columns));
         let compared = Vec::from_iter(compared.map(|side| self.sorted_by(side)));
@@ -257,7 +242,9 @@ impl Matching<'_> {
             clause("ORDER BY", &others),
         );
         // DuckDB 1.5 fails in its rewrite of `row_number() = 1` when no other column is read.
-        sql!("(SELECT * FROM {right} QUALIFY lag(true) OVER ({partition} {order}) IS NULL)")
+        right
+            .select("*")
+            .qualify(sql!("lag(true) OVER ({partition} {order}) IS NULL"))
     }
 }
 

@@ -5,62 +5,90 @@
 //! group is.
 
 use super::groups::folded;
-use super::rules::{Delta, StepBuilder};
-use super::select::{renaming, select, union_all};
-use crate::ir::{Accumulator, Col, Op};
+use super::refresh::{Delta, Refresh};
+use crate::ir::{Accumulator, Col, Op, Rel};
 use crate::physical::Stage;
-use crate::sql::{WEIGHT, any, list, names};
+use crate::sql::{Column, Query, WEIGHT, any, list, names};
 
 /// Among this many times as many partial aggregates, new rows seldom share a group.
 const TOO_FEW_TO_FOLD: u64 = 4;
 
-impl StepBuilder<'_> {
+/// So few rows are read again in less time than it takes to store them.
+const TOO_FEW_TO_STORE: u64 = 50;
+
+impl Refresh<'_> {
     pub fn partials(&mut self, stage: &Stage) -> Option<Delta> {
         let change = self.delta(stage.rel.input())?;
-        let (table, layout) = (self.rows.table(stage), &stage.state.rows);
-        let (columns, keys) = (&layout.columns, stage.rel.op.keys());
+        let (table, layout) = (self.collection(stage), &stage.state.rows);
+        let (columns, keys, own) = (&layout.columns, stage.rel.op.keys(), names(&layout.columns));
         if self.hints.is_due_for_upkeep && self.is_scattered(stage) {
-            let rows = self
-                .temp("fold all partial aggregates", regrouped(stage, table))
-                .name;
-            let refill = format!("DELETE FROM {table}; INSERT INTO {table} FROM {rows}");
-            self.execute("replace the partial aggregates", refill);
+            let (rows, _) = self.temp(
+                "fold all partial aggregates",
+                &regrouped(stage, &table.rows),
+            );
+            self.fill("replace the partial aggregates", &table.table, &rows, false);
         }
-        let mut folded = self.partials_of(stage, &change);
-        if change.inserts_only {
-            let added = Delta::stored(self.change_temp("fold the change", columns, folded), true)?;
-            let rows = select(&names(columns), &added.relation);
-            self.insert("add the partial aggregates", table, rows, &added.relation);
-            return Some(added);
+        let folded = self.partials_of(stage, &change);
+        let is_linear = |rel: &&Rel| {
+            matches!(rel.op, Op::Scan { .. } | Op::Map(_) | Op::Filter(_)) && !self.is_ticked(rel)
+        };
+        let is_tiny = self.hints.changed_rows < TOO_FEW_TO_STORE
+            && stage.rel.input().tree().iter().all(is_linear);
+        if change.inserts_only && is_tiny {
+            let size = self.write(
+                "add the partial aggregates",
+                [table.inserting(&folded.select(&own))],
+            );
+            // The limit tells DuckDB which side of a join is the small one.
+            return (size > 0).then(|| Delta {
+                size: Some(size),
+                ..Delta::new(folded.limit(size), true)
+            });
+        } else if change.inserts_only {
+            let added = self.summed("fold the change", columns, &folded);
+            self.write(
+                "add the partial aggregates",
+                table.insert(&added.rows.select(&own), added.size),
+            );
+            return Delta::stored(added, true);
         }
-        let sums = &columns[keys.len()..];
-        let moved = sums.iter().map(|sum| format!("{} <> 0", sum.quoted()));
-        folded = format!("FROM ({folded}) WHERE {}", any(moved));
-        let folded = Delta::stored(self.temp("fold the change", folded), false)?.relation;
-        let keyed = select(&self.rows.leaf_columns(&stage.rel), &folded);
-        let touched = self.groups_in(&format!("({keyed})"), keys).onto(layout);
-        let old = touched.of_table(&format!("(SELECT *, rowid AS slot FROM {table})"));
-        let both = union_all([&old, &folded].map(|rows| select(&names(columns), rows)));
-        let new = format!("({})", regrouped(stage, &format!("({both})")));
+        let moved = columns[keys.len()..]
+            .iter()
+            .map(|sum| format!("{} <> 0", sum.quoted()));
+        let folded = Delta::stored(
+            self.summed(
+                "fold the change",
+                &columns[..keys.len()],
+                &folded.filter(any(moved)),
+            ),
+            false,
+        )?;
+        let touched = self
+            .groups_in(&self.of_stage(&stage.rel, &folded), keys)
+            .onto(layout);
+        let old = touched.of_table(&table.rows.select("*, rowid AS slot"));
+        let new = regrouped(
+            stage,
+            &Query::union_all([old.select(&own), folded.rows.select(&own)]),
+        );
         let terms = [(1, "NULL", new), (-1, "slot", old)].map(|(weight, slot, rows)| {
-            let own = names(columns);
-            select(
-                &format!("{own}, CAST({weight} AS BIGINT) AS {WEIGHT}, {slot} AS slot"),
-                &rows,
-            )
+            rows.select(format!(
+                "{own}, CAST({weight} AS BIGINT) AS {WEIGHT}, {slot} AS slot"
+            ))
         });
-        let own = columns.iter().map(|column| column.name.clone());
-        let own = Vec::from_iter(own.chain(["slot".into()]));
-        let change = self.counted("fold the changed groups", &own, union_all(terms));
-        let change = change.name;
-        self.delete("delete their partial aggregates", table, &change);
-        let rows = format!("{} WHERE {WEIGHT} > 0", select(&names(columns), &change));
-        self.insert("insert their new ones", table, rows, &change);
-        Some(Delta::query(select("*", &change), false))
+        self.pin_rowids(stage);
+        let mut change = self.summed(
+            "fold the changed groups",
+            &[Column::new("slot", "")],
+            &Query::union_all(terms),
+        );
+        change.has_slots = true;
+        self.write("replace their partial aggregates", table.apply(&change));
+        Some(Delta::new(change.rows, false))
     }
 
     /// What a change adds to the stage's table, as a change to that.
-    fn partials_of(&self, stage: &Stage, change: &Delta) -> String {
+    fn partials_of(&self, stage: &Stage, change: &Delta) -> Query {
         let Op::Accumulate {
             keys, accumulators, ..
         } = &stage.rel.op
@@ -79,18 +107,18 @@ impl StepBuilder<'_> {
             format!("{sum} AS {}", layout.column(*col).quoted())
         };
         let (keys, sums) = (
-            renaming(keys, &layout.columns),
+            Col::renaming(keys, &layout.columns),
             accumulators.iter().map(sum),
         );
         let weight = format!("CAST(1 AS BIGINT) AS {WEIGHT}");
         let (sums, rows) = match is_folded {
             true => (
                 names(&layout.columns[stage.rel.op.keys().len()..]),
-                format!("({})", folded(stage, change, sums)),
+                folded(stage, change, sums),
             ),
-            false => (list(sums), change.relation.clone()),
+            false => (list(sums), change.rows.clone()),
         };
-        select(&format!("{keys}, {sums}, {weight}"), &rows)
+        rows.select(format!("{keys}, {sums}, {weight}"))
     }
 
     fn is_scattered(&mut self, stage: &Stage) -> bool {
@@ -102,21 +130,17 @@ impl StepBuilder<'_> {
         self.ask(
             "count the partial aggregates",
             &[test],
-            self.rows.table(stage),
+            &self.rows.table(stage).rows(),
         )[0]
     }
 }
 
 /// One partial aggregate for each group of `partials` that has rows.
-fn regrouped(stage: &Stage, partials: &str) -> String {
+fn regrouped(stage: &Stage, partials: &Query) -> Query {
     let (keys, sums) = stage.state.rows.columns.split_at(stage.rel.op.keys().len());
     let totals = sums
         .iter()
         .map(|sum| sql!("CAST(sum({0}) AS {1}) AS {0}", sum.quoted(), sum.ty));
-    sql!(
-        "SELECT {keys}, {} FROM {partials} GROUP BY {keys} HAVING sum({}) > 0",
-        list(totals),
-        sums[0].quoted(),
-        keys = names(keys),
-    )
+    let groups = partials.group_by(names(keys), format!("{}, {}", names(keys), list(totals)));
+    groups.having(sql!("sum({}) > 0", sums[0].quoted()))
 }

@@ -5,34 +5,27 @@
 //! What is retracted is what was stored, so ties and float rounding cannot leave a row behind.
 
 use super::key_filter::KeyFilter;
-use super::rules::{Outcome, StepBuilder};
+use super::refresh::{Delta, Refresh};
 use crate::physical::Stage;
-use crate::sql::zset;
+use crate::sql::Query;
 
-impl StepBuilder<'_> {
-    pub fn refold(&mut self, stage: &Stage) -> Option<Outcome> {
+impl Refresh<'_> {
+    pub fn refold(&mut self, stage: &Stage) -> Option<Delta> {
         let change = self.stored_delta(stage.rel.input())?;
-        let touched = self.groups_in(&change.relation, stage.rel.op.keys());
-        let change = self.against_stored(stage, &self.refolded(stage, &touched), &touched);
-        Some(Outcome::of(change))
+        let touched = self.groups_in(&change, stage.rel.op.keys());
+        Some(self.against_stored(stage, &self.refolded(stage, &touched), &touched))
     }
 
     /// `op(A' | K)`.
-    pub fn refolded(&self, stage: &Stage, groups: &KeyFilter) -> String {
-        self.rows
-            .of_stage(stage, &self.rows.restricted(stage.rel.input(), groups))
+    pub fn refolded(&self, stage: &Stage, groups: &KeyFilter) -> Query {
+        let input = self.rows.restricted(stage.rel.input(), groups);
+        self.rows.of_stage(stage, &input)
     }
 
     /// `rows − stored | K`.
-    pub fn against_stored(&self, stage: &Stage, rows: &str, groups: &KeyFilter) -> String {
-        let (layout, new) = (
-            &stage.state.rows,
-            format!("({})", self.rows.as_stored(stage, rows)),
-        );
-        zset::difference(
-            &layout.columns,
-            &new,
-            &groups.onto(layout).of_table(self.rows.table(stage)),
-        )
+    pub fn against_stored(&self, stage: &Stage, rows: &Query, groups: &KeyFilter) -> Delta {
+        let mut stored = self.collection(stage).without_key();
+        stored.rows = groups.onto(&stage.state.rows).of_table(&stored.rows);
+        Delta::new(stored.diff(&self.rows.as_stored(stage, rows)), false)
     }
 }

@@ -7,11 +7,10 @@
 
 use super::key_filter::KeyFilter;
 use super::operators::POSITION;
-use super::rules::{Outcome, StepBuilder};
-use super::select::{renaming, select, union_all};
+use super::refresh::{Delta, Refresh};
 use crate::ir::{Col, Expr, Frame, Op, Resume, WindowCall, over};
 use crate::physical::{Stage, Tail};
-use crate::sql::{WEIGHT, built_in, clause, list, zset};
+use crate::sql::{Query, TableName, WEIGHT, built_in, list};
 
 /// In the tail: how many rows follow this one. NULL marks a new row.
 const FOLLOWERS: &str = "_duckstring_followers";
@@ -24,23 +23,21 @@ struct Running<'a> {
 }
 
 /// The rows for a stage's tail, out of `rows`, which have the operator's columns and a position.
-pub fn last_rows(stage: &Stage, rows: &str) -> String {
+pub fn last_rows(stage: &Stage, rows: &Query) -> Query {
     let Running { keys, tail, .. } = Running::of(stage);
     let cols = tail.layout.cols();
     let from_end = over(keys, &[format!("{POSITION} DESC")], &Frame::default());
-    let numbered = sql!(
-        "(SELECT {}, {POSITION}, row_number() {from_end} AS from_end FROM {rows})",
+    let numbered = rows.select(sql!(
+        "{}, {POSITION}, row_number() {from_end} AS from_end",
         list(&cols)
-    );
+    ));
     let columns = format!(
         "{}, {POSITION}, from_end - 1 AS {FOLLOWERS}",
-        renaming(&cols, &tail.layout.columns)
+        Col::renaming(&cols, &tail.layout.columns)
     );
-    format!(
-        "{} WHERE from_end <= {}",
-        select(&columns, &numbered),
-        tail.rows
-    )
+    numbered
+        .filter(format!("from_end <= {}", tail.rows))
+        .select(columns)
 }
 
 fn carried(col: Col) -> String {
@@ -56,7 +53,7 @@ impl<'a> Running<'a> {
     }
 
     /// The kept rows of the partitions in `within`, with their results under [`carried`] names.
-    fn seeds(&self, table: &str, within: &KeyFilter) -> String {
+    fn seeds(&self, table: &TableName, within: &KeyFilter) -> Query {
         let is_result = |col: &Col| self.calls.iter().any(|(result, _)| result == col);
         let (layout, cols) = (&self.tail.layout, self.tail.layout.cols());
         let columns = cols.iter().map(|col| {
@@ -74,25 +71,19 @@ impl<'a> Running<'a> {
             "{}, {POSITION} AS _duckstring_seed, {FOLLOWERS}",
             list(columns)
         );
-        select(&columns, &within.onto(layout).of_table(table))
+        within.onto(layout).of_table(&table.rows()).select(columns)
     }
 
     /// The keys of the partitions in which `change` retracts a row or has one that is not
     /// strictly after the last. Ranking them with it leaves the order's rules to DuckDB.
-    fn disturbed(&self, seeds: &str, change: &str) -> String {
-        let rows =
-            format!("(({seeds} WHERE {FOLLOWERS} = 0) UNION ALL BY NAME (SELECT * FROM {change}))");
-        let ranked = sql!(
-            "(SELECT *, rank() {} AS place FROM {rows})",
-            over(self.keys, &self.tail.order, &Frame::default())
-        );
-        sql!(
-            "SELECT {} FROM {ranked} {} HAVING min({WEIGHT}) < 0 \
-             OR min(place) FILTER ({FOLLOWERS} IS NULL) \
-             <= min(place) FILTER ({FOLLOWERS} = 0)",
-            list(self.keys.iter().map(Col::to_string).chain(["1".into()])),
-            clause("GROUP BY", self.keys),
-        )
+    fn disturbed(&self, seeds: &Query, change: &Query) -> Query {
+        let rows = Query::union_by_name([seeds.filter(format!("{FOLLOWERS} = 0")), change.clone()]);
+        let place = over(self.keys, &self.tail.order, &Frame::default());
+        let ranked = rows.select(sql!("*, rank() {place} AS place"));
+        let items = list(self.keys.iter().map(Col::to_string).chain(["1".into()]));
+        ranked.group_by(list(self.keys), items).having(sql!(
+"min({WEIGHT}) < 0 OR min(place) FILTER ({FOLLOWERS} IS NULL) <= min(place) FILTER ({FOLLOWERS} = 0)"
+))
     }
 
     /// A call's value over seeds followed by new rows.
@@ -150,24 +141,17 @@ impl<'a> Running<'a> {
     }
 }
 
-impl StepBuilder<'_> {
-    pub fn resume(&mut self, stage: &Stage) -> Option<Outcome> {
+impl Refresh<'_> {
+    pub fn resume(&mut self, stage: &Stage) -> Option<Delta> {
         let (running, table) = (Running::of(stage), self.rows.tail(stage));
         let (inputs, stored) = (&stage.rel.input().columns, &stage.state.rows.columns);
         let change = self.stored_delta(stage.rel.input())?;
-        let touched = self.groups_in(&change.relation, running.keys);
+        let touched = self.groups_in(&change, running.keys);
         let seeds = running.seeds(table, &touched);
-        let disturbed = self.temp(
-            "find late rows",
-            running.disturbed(&seeds, &change.relation),
-        );
-        let late = (disturbed.rows > 0).then(|| KeyFilter {
-            relation: disturbed.name,
-            ..touched.clone()
-        });
+        let (late, is_any) = self.temp("find late rows", &running.disturbed(&seeds, &change.rows));
+        let late = is_any.then(|| touched.over(late));
 
-        let arrivals = zset::expand(&self.typed(inputs), &change.relation);
-        let mut rows = format!("(({seeds}) UNION ALL BY NAME ({arrivals}))");
+        let mut rows = Query::union_by_name([seeds, change.rows.expanded(&self.typed(inputs))]);
         if let Some(late) = &late {
             rows = late.outside(&rows);
         }
@@ -190,40 +174,27 @@ impl StepBuilder<'_> {
             list(inputs),
             list(results)
         );
-        let resumed = self
-            .temp("resume the partitions", select(&columns, &rows))
-            .name;
+        let (resumed, _) = self.temp("resume the partitions", &rows.select(columns));
 
-        let added = self.rows.as_stored(
-            stage,
-            &format!("(SELECT * FROM {resumed} WHERE {FOLLOWERS} IS NULL)"),
-        );
-        let mut change = zset::weighted(stored, &format!("({added})"), 1);
+        let added = resumed.filter(format!("{FOLLOWERS} IS NULL"));
+        let mut change = self.rows.as_stored(stage, &added).weighted(stored, 1);
         let mut tails = vec![last_rows(stage, &resumed)];
         if let Some(late) = &late {
-            let refolded = self
-                .temp(
-                    "refold the late ones",
-                    select("*", &self.refolded(stage, late)),
-                )
-                .name;
-            change = zset::sum(
+            let (refolded, _) = self.temp("refold the late ones", &self.refolded(stage, late));
+            change = Query::sum(
                 stored,
-                &[change, self.against_stored(stage, &refolded, late)],
+                [change, self.against_stored(stage, &refolded, late).rows],
             );
             tails.push(last_rows(stage, &refolded));
         }
-        self.execute(
+        self.write(
             "delete their tails",
-            touched.onto(&running.tail.layout).delete_from(table),
+            [touched.onto(&running.tail.layout).delete_from(table)],
         );
-        self.execute(
+        self.write(
             "insert their new tails",
-            format!("INSERT INTO {table} {}", union_all(tails)),
+            [table.insert(&Query::union_all(tails))],
         );
-        Some(Outcome {
-            select: change,
-            inserts_only: late.is_none(),
-        })
+        Some(Delta::new(change, late.is_none()))
     }
 }

@@ -2,21 +2,10 @@
 
 use super::key_filter::KeyFilter;
 use super::operators::{Matching, operate, row_by_row};
-use super::select::{renaming, select, union_all};
+use super::work::Tables;
 use crate::ir::{Col, Expr, MatchKind, Op, Rel, stored_type};
 use crate::physical::{Plan, Stage};
-use crate::sql::{Column, all, ident, list};
-
-/// Where the rows of one view are. Each may follow `FROM`.
-#[derive(Clone, Debug, Default)]
-pub struct Tables {
-    pub view: String,
-    pub sources: Vec<String>,
-    /// Each stage's table and its tail, whether or not it has them.
-    pub stages: Vec<[String; 2]>,
-    /// A temp table's name is this and a number.
-    pub temp_prefix: String,
-}
+use crate::sql::{Column, Query, TableName, all, ident, list};
 
 #[derive(Clone, Copy)]
 pub(super) struct RowQueries<'a> {
@@ -30,14 +19,14 @@ pub(super) struct RowQueries<'a> {
 enum Leaves<'a> {
     Tables,
     /// A relation with the columns of the only leaf.
-    Given(&'a str),
+    Given(&'a Query),
     /// A row of NULLs.
     Typed,
 }
 
 /// For each stage and then the last step, a relation that computes it from no table, and the
 /// columns that it is meant to have. Binding them shows whether DuckDB takes our rewriting.
-pub fn trials(plan: &Plan) -> Vec<(String, &[Column])> {
+pub fn trials(plan: &Plan) -> Vec<(Query, &[Column])> {
     let tables = Tables::default();
     let rows = RowQueries {
         plan,
@@ -50,26 +39,30 @@ pub fn trials(plan: &Plan) -> Vec<(String, &[Column])> {
         .stages
         .iter()
         .map(|it| (stage(it), &it.state.rows.columns[..]));
-    stages
-        .chain([(rows.result(), &plan.columns[..])])
-        .map(|(sql, columns)| (format!("({sql})"), columns))
-        .collect()
+    stages.chain([(rows.result(), &plan.columns[..])]).collect()
 }
 
 /// A query for how many rows and groups of `keys` there are among the first `rows` of a tree
 /// that reads only sources.
-pub fn sample(plan: &Plan, rel: &Rel, keys: &[Col], rows: u64) -> String {
-    let sources = plan.symbols.sources.iter().map(|it| it.relation.clone());
+pub fn sample(plan: &Plan, rel: &Rel, keys: &[Col], rows: u64) -> Query {
+    let sources = plan
+        .symbols
+        .sources
+        .iter()
+        .map(|it| Query::relation(&it.relation));
     let tables = Tables {
         sources: sources.collect(),
         ..Tables::default()
     };
     let keys = list(keys.iter().map(Col::to_string).chain(["0".into()]));
     let all = RowQueries::new(plan, &tables).all(rel);
-    sql!(
-        "SELECT count(*), approx_count_distinct(key) \
-         FROM (SELECT hash({keys}) AS key FROM {all} LIMIT {rows})"
-    )
+    let first = all.select(sql!("hash({keys}) AS key")).limit(rows);
+    first.select(sql!("count(*), approx_count_distinct(key)"))
+}
+
+/// The query for the rows of a view, from those of its sources and stages.
+pub fn result(plan: &Plan, tables: &Tables) -> Query {
+    RowQueries::new(plan, tables).result()
 }
 
 impl<'a> RowQueries<'a> {
@@ -81,63 +74,53 @@ impl<'a> RowQueries<'a> {
         }
     }
 
-    pub fn table(&self, stage: &Stage) -> &'a str {
-        match stage.state.is_in_view {
-            true => &self.tables.view,
-            false => &self.tables.stages[stage.id.0][0],
-        }
+    pub fn table(&self, stage: &Stage) -> &'a TableName {
+        &self.tables.stages[stage.id.0][0]
     }
 
-    pub fn tail(&self, stage: &Stage) -> &'a str {
+    pub fn tail(&self, stage: &Stage) -> &'a TableName {
         &self.tables.stages[stage.id.0][1]
     }
 
     /// A stage's operator applied to `input`.
-    pub fn of_stage(&self, stage: &Stage, input: &str) -> String {
+    pub fn of_stage(&self, stage: &Stage, input: &Query) -> Query {
         operate(&self.plan.symbols, stage, input)
     }
 
     /// The query for the view's rows.
-    pub fn result(&self) -> String {
-        select(
-            &renaming(&self.plan.outputs, &self.plan.columns),
-            &self.all(&self.plan.root),
-        )
+    pub fn result(&self) -> Query {
+        self.all(&self.plan.root)
+            .select(Col::renaming(&self.plan.outputs, &self.plan.columns))
     }
 
     /// The query for an operator's `rows` as its stage stores them.
-    pub fn as_stored(&self, stage: &Stage, rows: &str) -> String {
+    pub fn as_stored(&self, stage: &Stage, rows: &Query) -> Query {
         match stage.state.is_in_view {
             true => RowQueries {
                 leaves: Leaves::Given(rows),
                 ..*self
             }
             .result(),
-            false => select(
-                &renaming(&stage.rel.columns, &stage.state.rows.columns),
-                rows,
-            ),
+            false => rows.select(Col::renaming(&stage.rel.columns, &stage.state.rows.columns)),
         }
     }
 
-    /// All rows of `rel`, fit to follow `FROM`.
-    pub fn all(&self, rel: &Rel) -> String {
+    /// All rows of `rel`.
+    pub fn all(&self, rel: &Rel) -> Query {
         self.restricted(rel, &KeyFilter::default())
     }
 
     /// Exactly the rows of `rel` that pass `within`.
-    pub fn restricted(&self, rel: &Rel, within: &KeyFilter) -> String {
+    pub fn restricted(&self, rel: &Rel, within: &KeyFilter) -> Query {
         let (columns, streamed) = (list(&rel.columns), rel.streamed_inputs());
         let below = Vec::from_iter((0..streamed.len()).map(|at| self.pushed(rel, at, within)));
         let inputs = streamed.iter().zip(&below);
         let inputs = Vec::from_iter(inputs.map(|(input, within)| self.restricted(input, within)));
-        let sql = match &rel.op {
+        let rows = match &rel.op {
             _ if inputs.is_empty() => self.leaf(rel),
-            Op::Join(conditions) => format!(
-                "{} WHERE {}",
-                select(&columns, &list(&inputs)),
-                all(conditions)
-            ),
+            Op::Join(conditions) => Query::product(inputs.clone())
+                .filter(all(conditions))
+                .select(&columns),
             Op::Match(kind, conditions) => Matching {
                 symbols: &self.plan.symbols,
                 kind,
@@ -145,8 +128,8 @@ impl<'a> RowQueries<'a> {
                 left: &rel.inputs[0],
                 right: &rel.inputs[1],
             }
-            .sql(&columns, &inputs[0], &inputs[1]),
-            Op::Union => union_all(inputs.iter().map(|input| select(&columns, input))),
+            .query(&columns, &inputs[0], &inputs[1]),
+            Op::Union => Query::union_all(inputs.iter().map(|input| input.select(&columns))),
             _ => row_by_row(rel, &inputs[0], None),
         };
         // Restricting the right side of a match only saves work.
@@ -159,15 +142,15 @@ impl<'a> RowQueries<'a> {
             .iter()
             .any(|pushed| pushed.keys.len() == within.keys.len())
         {
-            true => format!("({sql})"),
+            true => rows,
             false if inputs.is_empty() && !matches!(rel.op, Op::Opaque { .. }) => {
-                within.of_table(&format!("({sql})"))
+                within.of_table(&rows)
             }
-            false => within.inside(&format!("({sql})")),
+            false => within.inside(&rows),
         }
     }
 
-    fn leaf(&self, rel: &Rel) -> String {
+    fn leaf(&self, rel: &Rel) -> Query {
         let columns = list(&rel.columns);
         let null = |col: &Col| {
             format!(
@@ -176,16 +159,21 @@ impl<'a> RowQueries<'a> {
             )
         };
         match (&rel.op, self.leaves) {
-            (Op::Unit(_), _) => format!("SELECT 1 AS {columns}"),
-            (_, Leaves::Typed) => format!("SELECT {}", list(rel.columns.iter().map(null))),
-            (_, Leaves::Given(rows)) => select(&columns, rows),
-            (Op::Opaque { sql, outputs, .. }, _) => {
-                select(&columns, &format!("{sql} AS opaque({})", list(outputs)))
+            (Op::Unit(_), _) => Query::text(format!("SELECT 1 AS {columns}")),
+            (_, Leaves::Typed) => {
+                Query::text(format!("SELECT {}", list(rel.columns.iter().map(null))))
             }
+            (_, Leaves::Given(rows)) => rows.select(columns),
+            (Op::Opaque { sql, outputs, .. }, _) => Query::relation(sql)
+                .alias(format!("opaque({})", list(outputs)))
+                .select(columns),
             (Op::Scan { source, .. }, _) => {
-                select(&self.leaf_columns(rel), &self.tables.sources[source.0])
+                self.tables.sources[source.0].select(self.leaf_columns(rel))
             }
-            _ => select(&self.leaf_columns(rel), self.table(self.stage(rel))),
+            _ => self
+                .table(self.stage(rel))
+                .rows()
+                .select(self.leaf_columns(rel)),
         }
     }
 

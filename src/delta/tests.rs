@@ -1,8 +1,11 @@
 use super::*;
+use crate::collection::{Change, Checks, Collection, Recorder, StoredChange};
+use crate::error::Result;
 use crate::ir::fixture::{aggregate, equal, scan};
 use crate::ir::{Op, Symbols};
 use crate::physical::Plan;
 use crate::physical::tests::planned;
+use crate::sql::{Query, TableName};
 
 /// `SELECT t.k, min(u.k) FROM t JOIN u USING (id) GROUP BY t.k`.
 fn plan() -> Plan {
@@ -21,78 +24,72 @@ fn plan() -> Plan {
     )
 }
 
-static ADVICE: Hints = Hints {
-    changed_rows: 0,
-    stage_rows: vec![],
-    recomputed: std::collections::BTreeMap::new(),
-    is_due_for_upkeep: false,
-};
+struct View<'a>(&'a Recorder, Collection, Vec<String>);
 
-fn tables() -> Tables {
-    Tables {
-        view: "v".into(),
-        sources: vec!["t".into(), "u".into()],
-        stages: vec![["state".into(), "tail".into()]],
-        temp_prefix: "step_".into(),
+impl Output for View<'_> {
+    fn store(&mut self, change: &Query, _: bool, _: bool) -> Result<StoredChange> {
+        self.1.store(self.0, change, Checks::default())
+    }
+
+    fn apply(&mut self, _: &StoredChange) -> Result<()> {
+        Ok(())
+    }
+
+    fn replace(&mut self, _: &Query) -> Result<u64> {
+        Ok(1)
+    }
+
+    fn did(&mut self, _: usize, what: &str, _: Option<u64>) -> Result<()> {
+        self.2.push(what.into());
+        Ok(())
     }
 }
 
-fn change_to_t(inserts_only: bool) -> Work {
-    Work::Maintain(vec![
-        Some(Change {
-            relation: "dt".into(),
-            inserts_only,
-            consolidated: true,
-            has_updates: !inserts_only,
-            tick: None,
-        }),
-        None,
-    ])
-}
-
-#[test]
-fn no_change_takes_no_step() {
-    let work = Work::Maintain(vec![None, None]);
-    assert_eq!(Refresh::new(&plan(), &tables(), &work, &ADVICE).steps(), []);
-}
-
-#[test]
-fn a_change_that_is_found_empty_ends_the_work() {
-    let (plan, tables, work) = (plan(), tables(), change_to_t(true));
-    let refresh = Refresh::new(&plan, &tables, &work, &ADVICE);
-    assert!(matches!(
-        refresh.steps().last().map(|step| &step.action),
-        Some(Action::WriteChange { .. })
-    ));
-    let program = refresh.program(&[Found::Rows(0, vec![])]).unwrap();
-    assert_eq!((program.steps.len(), program.rest.steps().len()), (1, 0));
-}
-
-#[test]
-fn findings_change_only_the_steps_after_them() {
-    let (plan, tables, work) = (plan(), tables(), change_to_t(false));
-    let refresh = Refresh::new(&plan, &tables, &work, &ADVICE);
-    let general = refresh.program(&[]).unwrap().steps;
-    let found = [
-        Found::Rows(5, vec![]),
-        Found::Rows(2, vec![]),
-        Found::Answers(vec![false]),
-    ];
-    let special = refresh.program(&found).unwrap().steps;
-    assert_eq!(general[..found.len()], special[..found.len()]);
-    assert!(
-        special.len() < general.len(),
-        "no group is in doubt, so none is read again"
+/// What is done for a change to `t`, if there is one.
+fn steps(inserts_only: Option<bool>) -> Vec<String> {
+    let change = inserts_only.map(|inserts_only| Change {
+        rows: Query::relation("dt"),
+        inserts_only,
+        consolidated: true,
+        has_updates: !inserts_only,
+        touched: 1,
+        out_of: 1,
+    });
+    let tables = Tables {
+        sources: ["t", "u"].map(Query::relation).into(),
+        stages: vec![[1, 2].map(TableName::temp)],
+    };
+    let (plan, work, recorder) = (
+        plan(),
+        Work::Maintain(vec![change, None], None),
+        Recorder::default(),
     );
+    let mut view = View(
+        &recorder,
+        Collection::new(&TableName::temp(3), &plan.columns, &[]),
+        vec![],
+    );
+    refresh(
+        &plan,
+        &tables,
+        &work,
+        &Hints::default(),
+        &recorder,
+        &mut view,
+    )
+    .unwrap();
+    view.2
+}
+
+#[test]
+fn only_a_change_takes_steps() {
+    assert!(steps(None).is_empty());
+    assert_eq!(steps(Some(true)).last().unwrap(), "write it to the view");
 }
 
 #[test]
 fn only_a_retraction_puts_a_minimum_in_doubt() {
-    let asks = |inserts_only| {
-        let steps = Refresh::new(&plan(), &tables(), &change_to_t(inserts_only), &ADVICE).steps();
-        steps
-            .iter()
-            .any(|step| matches!(step.action, Action::Ask { .. }))
-    };
+    let asks =
+        |inserts_only| steps(Some(inserts_only)).contains(&"look for groups in doubt".into());
     assert_eq!([asks(true), asks(false)], [false, true]);
 }

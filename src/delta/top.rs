@@ -2,16 +2,15 @@
 //! the input is read again for the rows that move up. A small stage is always read again.
 
 use super::key_filter::KeyFilter;
-use super::rules::{Delta, Outcome, StepBuilder};
-use super::select::{select, union_all};
+use super::refresh::{Delta, Refresh};
 use crate::physical::Stage;
-use crate::sql::{WEIGHT, large, zset};
+use crate::sql::{Join, Query, large, zset};
 
 /// A stage of fewer rows is read in the time of one statement.
 const FEW_ROWS: u64 = 50_000;
 
-impl StepBuilder<'_> {
-    pub fn top(&mut self, stage: &Stage) -> Option<Outcome> {
+impl Refresh<'_> {
+    pub fn top(&mut self, stage: &Stage) -> Option<Delta> {
         let (input, everything) = (stage.rel.input(), KeyFilter::default());
         let earlier = self.rows.plan.stage_of(input.core());
         let merged = match earlier {
@@ -22,23 +21,22 @@ impl StepBuilder<'_> {
             }
         };
         let rows = merged.unwrap_or_else(|| self.refolded(stage, &everything));
-        Some(Outcome::of(self.against_stored(stage, &rows, &everything)))
+        Some(self.against_stored(stage, &rows, &everything))
     }
 
     /// None if a kept row goes.
-    fn merged_with_kept(&mut self, stage: &Stage, change: &Delta) -> Option<String> {
+    fn merged_with_kept(&mut self, stage: &Stage, change: &Delta) -> Option<Query> {
         let (stored, typed) = (self.rows.all(&stage.rel), self.typed(&stage.rel.columns));
         // DuckDB's sort may hand back -0.0 as 0.0, so a kept row need only equal one that goes.
-        let lost = format!(
-            "{stored} AS kept JOIN {} AS gone ON {} WHERE {WEIGHT} < 0",
-            change.relation,
-            zset::same_key(&typed, "kept", "gone"),
+        let lost = stored.against(
+            Join::Inner,
+            &change.rows.removed(),
+            zset::same_key(&typed, "t", "d"),
         );
         if !change.inserts_only && self.has_rows("look whether a kept row goes", &lost) {
             return None;
         }
-        let candidates = [select("*", &stored), zset::expand(&typed, &change.relation)];
-        let candidates = format!("({})", union_all(candidates));
+        let candidates = Query::union_all([stored, change.rows.expanded(&typed)]);
         Some(self.rows.of_stage(stage, &candidates))
     }
 }

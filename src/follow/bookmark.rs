@@ -5,8 +5,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{ASKED_FOR_ALL, Pull};
+use crate::collection::{Freshness, Position};
 use crate::sql::{Column, digest};
-use crate::store::{Freshness, Position, Writer};
+use crate::store::Writer;
 
 /// `T` is a place in the source.
 #[derive(Serialize, Deserialize)]

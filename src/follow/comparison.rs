@@ -2,13 +2,14 @@
 //!
 //! The source's values are cast to the stored types. One that does not fit is a difference.
 
+use crate::collection::{Executor, Scratch};
 use crate::error::Result;
 use crate::inlet::feed::{self, sequence};
 use crate::inlet::keyed::erased::ErasedKeys;
 use crate::inlet::schema::{collated_like, fits};
 use crate::inlet::{Input, keyed};
-use crate::session::{Scratch, Session};
-use crate::sql::{Column, WEIGHT, all, find, join, large, list, names, zset};
+use crate::session::Session;
+use crate::sql::{Column, Join, Query, WEIGHT, all, find, large, list, names, query, zset};
 use crate::store::{Mode, Trickle};
 
 /// From this many rows, it pays to find first which buckets of keys differ.
@@ -20,8 +21,8 @@ const FITS: &str = "_duckstring_fits";
 pub struct Comparison<'a> {
     pub session: &'a Session,
     pub trickle: &'a Trickle,
-    /// The follower's rows, as a relation.
-    pub own: String,
+    /// The follower's rows.
+    pub own: Query,
     pub source: &'a Input,
     /// Whether a second scan of the source costs less than a copy of the first.
     pub is_local: bool,
@@ -37,7 +38,7 @@ pub struct Differences {
 
 impl Comparison<'_> {
     /// Compares the key and `columns`, as they will be once the source's rows `fetched` are written.
-    pub fn differences(&self, columns: &[Column], fetched: Option<&str>) -> Result<Differences> {
+    pub fn differences(&self, columns: &[Column], fetched: Option<&Query>) -> Result<Differences> {
         let key = self.trickle.key_columns();
         let sequence = self.trickle.feed.sequence_by.iter();
         let sequence = sequence.filter_map(|name| find(&self.trickle.columns, name).cloned());
@@ -52,7 +53,7 @@ impl Comparison<'_> {
     }
 
     /// How many rows of `keys` have a key that the source lacks, and how many one that it has.
-    pub fn absent_and_present(&self, keys: &str) -> Result<[u64; 2]> {
+    pub fn absent_and_present(&self, keys: &Query) -> Result<[u64; 2]> {
         let matching = zset::same_key(&self.trickle.key_columns(), "t", "d");
         let theirs = keyed::as_stored_keys(self.trickle, self.source)?;
         let counts = self.session.query_row(&sql!(
@@ -67,13 +68,13 @@ impl Comparison<'_> {
         &self,
         key: &[Column],
         columns: &[Column],
-        fetched: Option<&str>,
+        fetched: Option<&Query>,
     ) -> Result<Differences> {
         let (session, is_merge) = (self.session, self.trickle.mode == Mode::Merge);
         let compared = with(key, columns);
-        let side = |rows: &str, weight: i64| {
+        let side = |rows: &Query, weight: i64| {
             // A misfit's cast could pass for a stored value.
-            format!(
+            query!(
                 "SELECT * EXCLUDE ({}), _duckstring_fingerprint({}, {FITS}) AS {FINGERPRINT}, \
                  {weight} AS {WEIGHT} FROM {rows}",
                 list(
@@ -85,7 +86,7 @@ impl Comparison<'_> {
                 names(&compared)
             )
         };
-        let live = |relation: &str| -> Result<String> {
+        let live = |relation: &Query| -> Result<Query> {
             let mut rows = self.rows_of(relation);
             if self.trickle.feed.delete_when.is_some() {
                 rows = feed::survivors(session, rows, &self.trickle.feed)?;
@@ -96,19 +97,18 @@ impl Comparison<'_> {
         if let Some(fetched) = fetched.filter(|_| is_merge) {
             let replaced = keyed::as_stored_keys(self.trickle, &self.rows_of(fetched))?;
             let matching = zset::same_key(key, "t", "d");
-            own = format!("{own} AS t ANTI JOIN {replaced} AS d ON {matching}");
+            own = own.against(Join::Anti, &replaced, matching);
         }
-        let own = format!("(SELECT {}, true AS {FITS} FROM {own})", names(&compared));
+        let own = own.select(format!("{}, true AS {FITS}", names(&compared)));
         let mut sides = vec![side(&live(&self.source.relation)?, 1), side(&own, -1)];
         if let Some(fetched) = fetched {
             sides.push(side(&live(fetched)?, -1));
         }
         let is_large = self.trickle.rows > large(WORTH_BUCKETS);
         if is_large && !self.is_local {
-            sides[0] = format!("FROM {}", session.scratch(&sides[0])?.name);
+            sides[0] = session.scratch(&sides[0])?.query();
         }
-        let sides = sides.iter().map(|side| format!("({side})"));
-        let mut both = format!("({})", join(sides, " UNION ALL BY NAME "));
+        let mut both = Query::union_by_name(sides);
         if is_large {
             both = self.in_differing_buckets(&both)?;
         }
@@ -121,7 +121,7 @@ impl Comparison<'_> {
             .iter()
             .map(Column::quoted)
             .chain((0..key.len()).map(given));
-        let differing = session.scratch(&sql!(
+        let differing = session.scratch(&query!(
             "SELECT {}, sum({WEIGHT} | 0) AS {WEIGHT} FROM {both} \
              GROUP BY {FINGERPRINT} HAVING {differs}",
             list(carried.map(|name| sql!("any_value({name}) AS {name}")))
@@ -132,26 +132,25 @@ impl Comparison<'_> {
                 stale: None,
             });
         }
-        let rows = |sign| format!("FROM {} WHERE {WEIGHT} {sign} 0", differing.name);
-        let stale = session.scratch(&format!("SELECT {} {}", names(key), rows("<")))?;
+        let stale = session.scratch(&differing.removed().select(names(key)))?;
         Ok(Differences {
-            wanted: self.wanted(key, &format!("({})", rows(">")))?,
+            wanted: self.wanted(key, &differing.added())?,
             stale: (stale.rows > 0).then_some(stale),
         })
     }
 
     /// Sums up `both` in one scan that needs no memory, and keeps the rows that may differ.
-    fn in_differing_buckets(&self, both: &str) -> Result<String> {
+    fn in_differing_buckets(&self, both: &Query) -> Result<Query> {
         let buckets = (self.trickle.rows / 256).clamp(16, 1 << 15);
         let mask = buckets.next_power_of_two() - 1;
         let bucket = format!("CAST({FINGERPRINT} & CAST({mask} AS UHUGEINT) AS SMALLINT)");
-        let differing = self.session.scratch(&sql!(
+        let differing = self.session.scratch(&query!(
             "SELECT {bucket} AS {BUCKET} FROM {both} GROUP BY 1 \
              HAVING bit_xor({FINGERPRINT}) <> 0 OR sum({WEIGHT} | 0) <> 0"
         ))?;
         Ok(match differing.rows {
-            0 => format!("(FROM {both} LIMIT 0)"),
-            _ => format!("(FROM {both} WHERE {bucket} IN (FROM {}))", differing.name),
+            0 => both.limit(0),
+            _ => both.filter(format!("{bucket} IN {}", differing.select(BUCKET))),
         })
     }
 
@@ -160,25 +159,23 @@ impl Comparison<'_> {
         &self,
         key: &[Column],
         sequence: &[Column],
-        fetched: Option<&str>,
-    ) -> Result<String> {
+        fetched: Option<&Query>,
+    ) -> Result<Query> {
         let identity = with(key, sequence);
         let theirs =
-            |rows: &str| collated_like(self.trickle, &self.as_stored(rows, key, &identity));
+            |rows: &Query| collated_like(self.trickle, &self.as_stored(rows, key, &identity));
         let mut known = vec![self.own.clone()];
-        known.extend(fetched.map(|rows| format!("{} WHERE {FITS}", theirs(rows))));
+        known.extend(fetched.map(|rows| theirs(rows).filter(FITS)));
         let deletions = self.trickle.remembered_deletions(self.session, &identity)?;
-        known.extend(deletions.map(|table| table.to_string()));
-        let known = known
-            .iter()
-            .map(|rows| format!("SELECT {} FROM {rows}", names(&identity)));
+        known.extend(deletions.map(|table| table.rows()));
+        let known = known.iter().map(|rows| rows.select(names(&identity)));
         let ranks = sequence::ranks(sequence);
         let rank = |at| format!("_duckstring_rank_{at}");
         let named = ranks
             .iter()
             .enumerate()
             .map(|(at, it)| format!("{it} AS {}", rank(at)));
-        let ranked = format!("SELECT *, {}", list(named));
+        let ranked = format!("*, {}", list(named));
         let is_overtaken = (0..ranks.len())
             .rev()
             .fold("true".into(), |rest: String, at| {
@@ -196,22 +193,24 @@ impl Comparison<'_> {
                 sequence::instant(&d)
             )
         }));
-        Ok(format!(
-            "({ranked} FROM {}) AS d ANTI JOIN ({ranked} FROM ({})) AS t \
-             ON {} AND CASE WHEN d.{FITS} THEN {is_overtaken} AND {is_ordered} END",
-            theirs(&self.source.relation),
-            join(known, " UNION ALL "),
+        let on = format!(
+            "{} AND CASE WHEN d.{FITS} THEN {is_overtaken} AND {is_ordered} END",
             zset::same_key(key, "t", "d")
-        ))
+        );
+        let (events, known) = (
+            theirs(&self.source.relation).select(&ranked),
+            Query::union_all(known).select(&ranked),
+        );
+        Ok(events.alias("d").join(Join::Anti, &known.alias("t"), on))
     }
 
     /// The source's own values for the keys of `rows`, less the erased ones.
-    fn wanted(&self, key: &[Column], rows: &str) -> Result<Scratch> {
+    fn wanted(&self, key: &[Column], rows: &Query) -> Result<Scratch> {
         let named = key.iter().enumerate();
         let named = named.map(|(at, column)| format!("{} AS {}", given(at), column.quoted()));
-        let keys = format!("(SELECT {} FROM {rows})", list(named));
+        let keys = rows.select(list(named));
         let keys = self.erased.others(&keys, &self.theirs(key));
-        self.session.scratch(&format!("FROM {keys}"))
+        self.session.scratch(&keys)
     }
 
     /// The source's columns of these names, which it must have.
@@ -220,15 +219,15 @@ impl Comparison<'_> {
         columns.iter().filter_map(theirs).collect()
     }
 
-    fn rows_of(&self, relation: &str) -> Input {
+    fn rows_of(&self, relation: &Query) -> Input {
         Input {
-            relation: relation.into(),
+            relation: relation.clone(),
             columns: self.source.columns.clone(),
         }
     }
 
     /// The source's `rows` in the stored `columns`, with whether they fit and their key as given.
-    fn as_stored(&self, rows: &str, key: &[Column], columns: &[Column]) -> String {
+    fn as_stored(&self, rows: &Query, key: &[Column], columns: &[Column]) -> Query {
         let (mut values, mut exact) = (vec![], vec![]);
         for (theirs, stored) in self.theirs(columns).iter().zip(columns) {
             let mut value = format!("s.{}", theirs.quoted());
@@ -240,11 +239,8 @@ impl Comparison<'_> {
         }
         let key = key.iter().enumerate();
         values.extend(key.map(|(at, column)| format!("s.{} AS {}", column.quoted(), given(at))));
-        format!(
-            "(SELECT {}, {} AS {FITS} FROM {rows} AS s)",
-            list(values),
-            all(exact)
-        )
+        rows.alias("s")
+            .select(format!("{}, {} AS {FITS}", list(values), all(exact)))
     }
 }
 

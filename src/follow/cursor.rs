@@ -7,12 +7,12 @@ use super::bookmark::{self, Start};
 use super::comparison::{Comparison, Differences};
 use super::position::{Cursor, Highest, Standing};
 use super::{Definition, Outcome, Pull, Reconcile, require_key};
+use crate::collection::{Executor, key_match};
 use crate::error::{Result, bail};
 use crate::inlet::keyed::erased::ErasedKeys;
 use crate::inlet::{Inlet, Input, Request, Source, feed};
-use crate::session::{Scratch, Session};
-use crate::sql::{Column, FRESHNESS, find, zset};
-use crate::store::table::key_match;
+use crate::session::Session;
+use crate::sql::{Column, FRESHNESS, Join, Query, find, zset};
 use crate::store::{Mode, Strategy, Trickle, Writer};
 
 /// One run over a source with a cursor.
@@ -29,13 +29,13 @@ impl<'a> Reading<'a> {
     pub fn new(
         pull: &'a Pull<'a>,
         writer: &Writer,
-        relation: &str,
+        relation: &Query,
         is_local: bool,
         cursor: &str,
     ) -> Result<Self> {
         require_key(writer, "cursor")?;
         let (session, lookback) = (pull.session, pull.definition.options.lookback.as_deref());
-        let source = Input::of(session, relation.into())?;
+        let source = Input::of(session, relation.clone())?;
         Ok(Self {
             cursor: Cursor::new(session, &source.columns, cursor, lookback)?,
             erased: ErasedKeys::of(session, writer.trickle())?,
@@ -103,15 +103,13 @@ impl<'a> Reading<'a> {
         session.lap("compare keys and cursors", Some(wanted.rows));
         if wanted.rows > 0 {
             let key = comparison.theirs(&writer.trickle().key_columns());
-            let late = session.scratch(&format!(
-                "FROM {rows} AS t ANTI JOIN {wanted} AS d ON {} UNION ALL \
-                 FROM {} AS t SEMI JOIN {wanted} AS d ON {}",
-                zset::same_key(&key, "t", "d"),
-                self.source.relation,
-                key_match(session, &wanted.name, &key)?,
-                wanted = wanted.name
-            ))?;
-            rows = late.name;
+            let others = rows.against(Join::Anti, &wanted, zset::same_key(&key, "t", "d"));
+            let late = self.source.relation.against(
+                Join::Semi,
+                &wanted,
+                key_match(session, &wanted, &key)?,
+            );
+            rows = session.scratch(&Query::union_all([others, late]))?.query();
         }
         let Some(stale) = stale else {
             return self.write(writer, request, rows, false).map(|()| to);
@@ -121,24 +119,21 @@ impl<'a> Reading<'a> {
             columns: self.source.columns.clone(),
         };
         let rows = self.erased.keep_out(session, writer, rows)?;
-        feed::upsert_and_delete(session, writer, rows, &stale.name, request.on_schema_change)?;
+        feed::upsert_and_delete(session, writer, rows, &stale, request.on_schema_change)?;
         Ok(to)
     }
 
     /// Copies the rows from `seen` on. The position must come from the very rows that are written.
-    fn fetch(&self, seen: &Highest) -> Result<(String, Highest, Standing)> {
+    fn fetch(&self, seen: &Highest) -> Result<(Query, Highest, Standing)> {
         let rows = self.cursor.rows_from(&self.source.relation, seen)?;
-        let Scratch {
-            name: rows,
-            rows: count,
-        } = self.pull.session.scratch(&rows)?;
+        let rows = self.pull.session.scratch(&rows)?;
         let (highest, standing) = self.cursor.highest(&self.unerased(&rows), seen)?;
-        self.pull.session.lap("read by the cursor", Some(count));
-        Ok((rows, highest, standing))
+        self.pull.session.lap("read by the cursor", Some(rows.rows));
+        Ok((rows.query(), highest, standing))
     }
 
     /// A position is stored, so it must not be a value of an erased row.
-    fn unerased(&self, rows: &str) -> String {
+    fn unerased(&self, rows: &Query) -> Query {
         self.erased.others(rows, &self.source.columns)
     }
 
@@ -147,7 +142,7 @@ impl<'a> Reading<'a> {
         &self,
         writer: &mut Writer,
         request: &Request,
-        rows: String,
+        rows: Query,
         is_whole: bool,
     ) -> Result<()> {
         let inlet = match request.inlet {
@@ -167,11 +162,10 @@ impl<'a> Reading<'a> {
             trickle,
             own: match trickle.mode {
                 Mode::Merge => writer.state_before(),
-                Mode::Append => format!(
-                    "(FROM {} WHERE {FRESHNESS} <> {})",
-                    trickle.table(),
-                    trickle.f.sql()
-                ),
+                Mode::Append => trickle
+                    .table()
+                    .rows()
+                    .filter(format!("{FRESHNESS} <> {}", trickle.f.sql())),
             },
             source: &self.source,
             is_local: self.is_local,
@@ -184,7 +178,7 @@ impl<'a> Reading<'a> {
         if trickle.rows == 0 || trickle.key.is_empty() || lacking(&self.source, trickle).is_some() {
             return Ok(());
         }
-        let own = trickle.table().to_string();
+        let own = trickle.table().rows();
         let [lost, _] = self.comparison(writer).absent_and_present(&own)?;
         if lost > 0 {
             bail!(
@@ -218,7 +212,7 @@ pub fn difference(
     session: &Session,
     trickle: &Trickle,
     definition: &Definition,
-    relation: String,
+    relation: Query,
 ) -> Result<Option<String>> {
     let source = Input::of(session, relation)?;
     if let Some(name) = lacking(&source, trickle) {
@@ -227,7 +221,7 @@ pub fn difference(
     let comparison = Comparison {
         session,
         trickle,
-        own: trickle.table().to_string(),
+        own: trickle.table().rows(),
         source: &source,
         is_local: false,
         erased: &ErasedKeys::of(session, trickle)?,
@@ -237,7 +231,7 @@ pub fn difference(
     let columns = Vec::from_iter(trickle.columns.iter().filter(is_shared).cloned());
     let Differences { wanted, stale } = comparison.differences(&columns, None)?;
     let [mut lost, outdated] = match stale {
-        Some(stale) => comparison.absent_and_present(&stale.name)?,
+        Some(stale) => comparison.absent_and_present(&stale)?,
         None => [0, 0],
     };
     if definition.is_archive() {

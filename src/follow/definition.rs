@@ -3,11 +3,12 @@
 use serde::{Deserialize, Serialize};
 
 use super::Reconcile;
+use crate::collection::Freshness;
 use crate::error::{Error, Result};
 use crate::inlet::{FeedOptions, OnSchemaChange};
 use crate::session::Settings;
 use crate::sql::TableName;
-use crate::store::{FollowRecord, Freshness, Mode, Trickle};
+use crate::store::{FollowRecord, Mode, Trickle};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Options {

@@ -4,10 +4,11 @@ use serde::{Deserialize, Serialize};
 
 use super::bookmark::{self, Start};
 use super::{Outcome, Pull, require_key};
+use crate::collection::Executor;
 use crate::error::Result;
 use crate::inlet::{Inlet, Request, Source};
 use crate::session::Session;
-use crate::sql::{Column, TableName, list, literal, zset};
+use crate::sql::{Column, Query, TableName, built_in, list, literal, query};
 use crate::store::{Strategy, Writer};
 
 const REWRITTEN: &str = "DuckLake's changes do not add up after a rewrite of its data files";
@@ -44,10 +45,7 @@ pub fn pull(
     if request.inlet == Inlet::Append {
         require_key(writer, "mode := 'append'")?;
     }
-    let (lake, columns) = (
-        Lake { session, table },
-        session.describe(&format!("FROM {table}"))?,
-    );
+    let (lake, columns) = (Lake { session, table }, session.describe(&table.rows())?);
     let start = bookmark::start::<Place>(pull, writer, &columns);
     let now = lake.place(&start)?;
     let start = match start {
@@ -56,7 +54,7 @@ pub fn pull(
     };
     let (from, outcome) = match start {
         Start::Afresh(reason) => {
-            request.take(session, writer, Source::Relation(table.to_string()))?;
+            request.take(session, writer, Source::Relation(table.rows()))?;
             let reason = (!writer.is_first_run()).then(|| reason.into());
             (None, (Strategy::Full, reason))
         }
@@ -65,7 +63,7 @@ pub fn pull(
         }
         Start::At((from, changes)) => {
             let (inlet, rows) = changes.for_inlet(request.inlet, &columns);
-            let source = Source::Relation(format!("({rows})"));
+            let source = Source::Relation(rows);
             request.with(inlet).take(session, writer, source)?;
             (Some(from), (Strategy::Incremental, None))
         }
@@ -166,14 +164,17 @@ impl Lake<'_> {
         let (first, last) = (from.snapshot + 1, to.snapshot);
         // These are the halves of `table_changes`, whose own columns could clash with the table's.
         // They claim the bounds of the table's present values, so only a plain copy reads them right.
-        let half = |kind| -> Result<(String, u64)> {
+        let half = |kind| -> Result<(Query, u64)> {
             if first > last {
-                return Ok((format!("(FROM {table} LIMIT 0)"), 0));
+                return Ok((table.rows().limit(0), 0));
             }
-            let rows = format!("FROM system.main.ducklake_table_{kind}({name}, {first}, {last})");
-            self.session.scratch(&rows).map(|it| (it.name, it.rows))
+            let rows = query!("FROM {}({name}, {first}, {last})", built_in(kind));
+            self.session.scratch(&rows).map(|it| (it.query(), it.rows))
         };
-        let ((came, added), (went, removed)) = (half("insertions")?, half("deletions")?);
+        let ((came, added), (went, removed)) = (
+            half("ducklake_table_insertions")?,
+            half("ducklake_table_deletions")?,
+        );
         // Long after a rewrite, a flush of inlined rows can have old deletions reported again.
         Ok(match from.rows + added == to.rows + removed {
             true => Start::At((from, Changes { came, went })),
@@ -182,20 +183,20 @@ impl Lake<'_> {
     }
 }
 
-/// The rows that were inserted and deleted, as relations.
+/// The rows that were inserted and deleted.
 struct Changes {
-    came: String,
-    went: String,
+    came: Query,
+    went: Query,
 }
 
 impl Changes {
     /// The inlet and its rows that bring up to date what the inlet `whole` wrote.
-    fn for_inlet(&self, whole: Inlet, columns: &[Column]) -> (Inlet, String) {
-        let change = zset::difference(columns, &self.came, &self.went);
+    fn for_inlet(&self, whole: Inlet, columns: &[Column]) -> (Inlet, Query) {
+        let change = self.came.minus(&self.went, columns);
         match whole {
             Inlet::Merge => (Inlet::Apply, change),
-            Inlet::Append => (whole, zset::expand(columns, &format!("({change})"))),
-            _ => (whole, format!("FROM {}", self.came)),
+            Inlet::Append => (whole, change.expanded(columns)),
+            _ => (whole, self.came.clone()),
         }
     }
 }

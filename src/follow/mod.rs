@@ -13,13 +13,12 @@ pub use definition::{Definition, Options};
 pub use origin::Origin;
 pub use reconcile::Reconcile;
 
+use crate::collection::Freshness;
 use crate::error::{Error, Result, bail};
 use crate::inlet::{Inlet, Listing, Request, Source, can_list};
 use crate::session::Session;
 use crate::sql::TableName;
-use crate::store::{
-    Catalog, Feed, Freshness, Mode, Report, Retention, Spec, Strategy, Trickle, Writer,
-};
+use crate::store::{Catalog, Feed, Mode, Report, Retention, Spec, Strategy, Trickle, Writer};
 use crate::transfer::{self, Directory};
 
 /// The strategy and the reason to report.
@@ -74,7 +73,7 @@ impl Pull<'_> {
                 })?
             }
             Origin::Table(_) | Origin::Query { .. } => {
-                let relation = origin.relation().unwrap_or_default();
+                let relation = origin.relation().expect("it is no file");
                 self.through_inlet(catalog, table, request, |writer, inlet| {
                     let Some(cursor) = &options.cursor else {
                         return self.take_whole(writer, inlet, Source::Relation(relation));

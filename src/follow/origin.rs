@@ -3,15 +3,15 @@
 use crate::error::Result;
 use crate::inlet::{Source, names_files};
 use crate::session::{RelationKind, Session, parse_name};
-use crate::sql::TableName;
+use crate::sql::{Query, TableName};
 use crate::transfer::Directory;
 
 pub enum Origin {
     Table(TableName),
-    /// A SQL view or a SELECT, as a statement and fit to follow `FROM`.
+    /// A SQL view or a SELECT, as a statement and as a relation.
     Query {
         select: String,
-        relation: String,
+        relation: Query,
     },
     /// A path or a glob.
     Files(String),
@@ -45,10 +45,10 @@ impl Origin {
         })
     }
 
-    /// A table or a query, fit to follow `FROM`.
-    pub(super) fn relation(&self) -> Option<String> {
+    /// A table or a query.
+    pub(super) fn relation(&self) -> Option<Query> {
         match self {
-            Self::Table(table) => Some(table.to_string()),
+            Self::Table(table) => Some(table.rows()),
             Self::Query { relation, .. } => Some(relation.clone()),
             Self::Files(_) | Self::Published(_) => None,
         }

@@ -3,7 +3,7 @@
 use crate::error::{Result, bail};
 use crate::inlet::feed::sequence::instant;
 use crate::session::Session;
-use crate::sql::{Column, find, join, list, literal};
+use crate::sql::{Column, Query, find, list, literal};
 
 /// The highest cursor seen, as text. `None` while there has been none.
 pub type Highest = Option<String>;
@@ -39,10 +39,10 @@ impl<'a> Cursor<'a> {
     }
 
     /// A query for the rows at or past `seen`, less the lookback, and for those with no cursor.
-    pub fn rows_from(&self, relation: &str, seen: &Highest) -> Result<String> {
+    pub fn rows_from(&self, relation: &Query, seen: &Highest) -> Result<Query> {
         let name = self.column.quoted();
         let Some(bound) = self.lower_bound(seen)? else {
-            return Ok(format!("FROM {relation}"));
+            return Ok(relation.clone());
         };
         let (value, is_text) = (self.value(&bound), self.column.ty == "VARCHAR");
         let mut ranges = vec![format!("{name} >= {value}")];
@@ -60,8 +60,9 @@ impl<'a> Cursor<'a> {
         }
         ranges.push(format!("{name} IS NULL"));
         // Other databases' scanners are handed a plain comparison, but not one under an OR.
-        let scan = |range| format!("FROM {relation} WHERE {range}");
-        Ok(join(ranges.iter().map(scan), " UNION ALL "))
+        Ok(Query::union_all(
+            ranges.iter().map(|range| relation.filter(range)),
+        ))
     }
 
     /// A constant, so that the filter reaches the scan.
@@ -94,7 +95,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// The highest cursor in `rows` that is not in the future, and how it stands to `seen`.
-    pub fn highest(&self, rows: &str, seen: &Highest) -> Result<(Highest, Standing)> {
+    pub fn highest(&self, rows: &Query, seen: &Highest) -> Result<(Highest, Standing)> {
         let name = self.column.quoted();
         let rank = |value: &str| match self.column.ty == "VARCHAR" {
             true => format!("(coalesce(TRY_CAST({value} AS UBIGINT), 0), {value})"),

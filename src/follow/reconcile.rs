@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::collection::Freshness;
 use crate::error::{Result, bail};
 use crate::session::{Session, Value};
 use crate::sql::literal;
-use crate::store::Freshness;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -7,7 +7,7 @@ use crate::error::{Error, Result, bail};
 use crate::frontend::ast;
 use crate::frontend::parse::{parse_expression, render_expression};
 use crate::session::{self, Session};
-use crate::sql::{Column, clause, find, ident, join, list, user_columns};
+use crate::sql::{Column, Query, clause, find, ident, join, list, user_columns};
 
 const KNOWN: &str = "count(), sum(x), min(x), max(x), product(x), first(x), lag(x), lag(x, n), ema(x, alpha), \
     tema(x, lambda) and convolution(x, [k1, …])";
@@ -26,7 +26,7 @@ pub struct Scan {
 
 impl Scan {
     pub fn query(&self, session: &Session) -> Result<String> {
-        let columns = user_columns(session.describe(&format!("SELECT * FROM {}", self.source))?);
+        let columns = user_columns(session.describe(&Query::relation(&self.source))?);
         let resolve = |argument: &str, names: &[String]| -> Result<Vec<&Column>> {
             let unknown = |name| {
                 Error::new(format!(

@@ -4,6 +4,7 @@ use super::inlets::{self, request};
 use crate::error::{Result, bail};
 use crate::inlet::{Inlet, Source};
 use crate::session::{Arguments, CopyFunction, Session, TableFunction, parse_name};
+use crate::sql::Query;
 
 /// Without it, DuckDB would replace a file that has the Trickle's name.
 const PREFIX: &str = "trickle:";
@@ -25,7 +26,7 @@ pub fn formats() -> [CopyFunction; 3] {
 /// The format with the name and the options of `inlet`.
 fn format(
     inlet: TableFunction,
-    finish: fn(&Session, &str, &Arguments, &str) -> Result<()>,
+    finish: fn(&Session, &str, &Arguments, &Query) -> Result<()>,
 ) -> CopyFunction {
     CopyFunction {
         format: inlet.name,
@@ -46,9 +47,9 @@ fn run(
     session: &Session,
     path: &str,
     arguments: &Arguments,
-    rows: &str,
+    rows: &Query,
 ) -> Result<()> {
-    let source = || Ok(Source::Relation(rows.into()));
+    let source = || Ok(Source::Relation(rows.clone()));
     request(inlet, session, arguments)?
         .run(session, target(path)?, source)
         .map(drop)

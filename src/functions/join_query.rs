@@ -214,7 +214,7 @@ pub fn refuse_repeated_names(session: &Session, query: &str, remedy: &str) -> Re
     {
         session.resolve(&ast::table_path(table), &session.search_path())?;
     }
-    let mut columns = session.describe(query)?;
+    let mut columns = session.describe(&crate::sql::Query::text(query))?;
     columns.retain(|column| !is_reserved(&column.name));
     match columns
         .iter()

@@ -1,9 +1,10 @@
 //! What all writers share: their options and their result row.
 
+use crate::collection::Freshness;
 use crate::error::{Result, bail};
 use crate::session::{Arguments, Row, Session, Type, Value};
 use crate::sql::literal;
-use crate::store::{Freshness, OnExisting, Report, Retention, Spec};
+use crate::store::{OnExisting, Report, Retention, Spec};
 
 pub type Parameters = &'static [(&'static str, Type)];
 

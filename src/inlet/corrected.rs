@@ -19,7 +19,7 @@ struct CorrectedSource {
 impl Corrected {
     pub fn among(sources: &Sources, plan: &Plan, observed: &Observation) -> Result<Corrected> {
         let only_grew = |status: &Status| match status {
-            Status::Changed { change, .. } => change.inserts_only,
+            Status::Changed(change) => change.inserts_only,
             other => matches!(other, Status::Unchanged),
         };
         let shrunk = observed.statuses.iter().filter(|it| !only_grew(it)).count();

@@ -8,10 +8,10 @@ pub mod sequence;
 use super::keyed::{self, with_keys};
 use super::schema::{self, OnSchemaChange};
 use super::source::{Input, Source};
+use crate::collection::{Executor, key_match, refuse_duplicate_keys};
 use crate::error::{Error, Result, bail};
 use crate::session::Session;
-use crate::sql::{Column, any, find, join, list, names, shown, user_columns, zset};
-use crate::store::table::key_match;
+use crate::sql::{Column, Join, Query, any, find, join, list, names, shown, user_columns, zset};
 use crate::store::{Feed, Writer};
 
 /// Whether an event is a deletion.
@@ -61,14 +61,14 @@ impl FeedOptions {
 pub fn judged(session: &Session, input: Input, feed: &Feed) -> Result<Input> {
     let columns = names(&user_columns(input.columns.clone()));
     reshaped(session, input, feed, |deletes, relation| {
-        format!("(SELECT {columns}, {deletes} AS {DELETES} FROM {relation})")
+        relation.select(format!("{columns}, {deletes} AS {DELETES}"))
     })
 }
 
 /// The input without the rows that are deletions, for an inlet where absence deletes.
 pub fn survivors(session: &Session, input: Input, feed: &Feed) -> Result<Input> {
     reshaped(session, input, feed, |deletes, relation| {
-        format!("(FROM {relation} WHERE NOT {deletes})")
+        relation.filter(format!("NOT {deletes}"))
     })
 }
 
@@ -76,7 +76,7 @@ fn reshaped(
     session: &Session,
     input: Input,
     feed: &Feed,
-    relation: impl FnOnce(&str, &str) -> String,
+    relation: impl FnOnce(&str, &Query) -> Query,
 ) -> Result<Input> {
     let about = |error: Error| error.about("delete_when must be a condition on the source's row");
     let condition = feed.delete_when.as_deref().unwrap_or("false");
@@ -100,7 +100,7 @@ pub fn upsert(
 ) -> Result<()> {
     let key = pick("pk", writer.wanted_key(), &columns)?;
     let sequence = pick("sequence_by", &writer.trickle().feed.sequence_by, &columns)?;
-    let batch = session.scratch(&format!("FROM {}", input.relation))?.name;
+    let batch = session.scratch(&input.relation)?.query();
     if sequence.is_empty() {
         return write(session, writer, &batch, &key, columns);
     }
@@ -109,51 +109,60 @@ pub fn upsert(
     refuse_null_sequence(session, &batch, &columns, &sequence)?;
 
     // A deletion is its key and sequence alone, since no more of it is remembered.
-    let part = |columns: &[Column], deletes: bool, known: bool, from: &str| {
-        let names = names(columns);
-        format!("(SELECT {names}, {deletes} AS {DELETES}, {known} AS {KNOWN} FROM {from})")
+    let part = |columns: &[Column], deletes: bool, known: bool, rows: Query| {
+        rows.select(format!(
+            "{}, {deletes} AS {DELETES}, {known} AS {KNOWN}",
+            names(columns)
+        ))
     };
     let mut parts = vec![
-        part(
-            &columns,
-            false,
-            false,
-            &format!("{batch} WHERE NOT {DELETES}"),
-        ),
-        part(&identity, true, false, &format!("{batch} WHERE {DELETES}")),
+        part(&columns, false, false, survivors_of(&batch)),
+        part(&identity, true, false, batch.filter(DELETES)),
     ];
     if !writer.is_new() {
-        let stored = with_keys(session, writer, &batch, &key)?;
-        parts.push(part(&columns, false, true, &stored));
+        parts.push(part(
+            &columns,
+            false,
+            true,
+            with_keys(session, writer, &batch, &key)?,
+        ));
     }
     if let Some(deletions) = writer.deletions(&identity)? {
-        let matching = key_match(session, &batch, &key)?;
-        let earlier = format!("{deletions} AS t SEMI JOIN {batch} AS d ON {matching}");
-        parts.push(part(&identity, true, true, &earlier));
+        let earlier =
+            deletions
+                .rows()
+                .against(Join::Semi, &batch, key_match(session, &batch, &key)?);
+        parts.push(part(&identity, true, true, earlier));
     }
-    let events = session.scratch(&sql!(
-        "SELECT {}, {DELETES}, bool_or({KNOWN}) AS {KNOWN} FROM ({}) GROUP BY {}, \
-         {DELETES}",
-        names(&columns),
-        join(parts, " UNION ALL BY NAME "),
-        list(zset::identity(&columns)),
+    let events = session.scratch(&Query::union_by_name(parts).group_by(
+        format!("{}, {DELETES}", list(zset::identity(&columns))),
+        sql!(
+            "{}, {DELETES}, bool_or({KNOWN}) AS {KNOWN}",
+            names(&columns)
+        ),
     ))?;
-    sequence::refuse_unordered_text(session, &events.name, &key, &sequence)?;
+    sequence::refuse_unordered_text(session, &events, &key, &sequence)?;
     let ranks = sequence::ranks(&sequence);
     let place = format!("{}, {}", names(&key), list(&ranks));
-    refuse_ties(session, &events.name, &columns, &identity, &place)?;
+    refuse_ties(session, &events, &columns, &identity, &place)?;
 
     // A row from before the feed may have no sequence, and loses to any event.
     let latest_first = ranks.iter().map(|rank| format!("{rank} DESC NULLS LAST"));
-    let winners = session.scratch(&sql!(
-        "FROM {} QUALIFY row_number() OVER (PARTITION BY {} ORDER BY {}, {KNOWN} DESC) = 1",
-        events.name,
+    let order = format!(
+        "PARTITION BY {} ORDER BY {}, {KNOWN} DESC",
         names(&key),
         list(latest_first)
-    ))?;
-    write(session, writer, &winners.name, &key, columns)?;
-    let deleted = format!("{} WHERE {DELETES} AND NOT {KNOWN}", winners.name);
-    writer.remember_deletions(&identity, &deleted)
+    );
+    let winners = session.scratch(&events.qualify(sql!("row_number() OVER ({order}) = 1")))?;
+    write(session, writer, &winners, &key, columns)?;
+    writer.remember_deletions(
+        &identity,
+        &winners.filter(format!("{DELETES} AND NOT {KNOWN}")),
+    )
+}
+
+fn survivors_of(events: &Query) -> Query {
+    events.filter(format!("NOT {DELETES}"))
 }
 
 /// Upserts `rows` into a Trickle with no sequence, and in the same change deletes the other keys of
@@ -162,39 +171,38 @@ pub fn upsert_and_delete(
     session: &Session,
     writer: &mut Writer,
     rows: Input,
-    stale: &str,
+    stale: &Query,
     policy: OnSchemaChange,
 ) -> Result<()> {
     let stale = Input {
-        relation: stale.into(),
+        relation: stale.clone(),
         columns: writer.key()?,
     };
     let rows = judged(session, rows, &writer.trickle().feed)?;
     let rows = schema::reconcile(session, writer, rows, policy)?;
-    let events = session.scratch(&format!("FROM {}", rows.relation))?.name;
+    let events = session.scratch(&rows.relation)?;
     let key = writer.key()?;
-    crate::store::table::refuse_duplicate_keys(session, &events, &key)?;
-    let keys = session.scratch(&format!(
-        "SELECT {} FROM {events} UNION ALL FROM {}",
-        names(&key),
-        keyed::as_stored_keys(writer.trickle(), &stale)?
-    ))?;
-    let rows = format!("(FROM {events} WHERE NOT {DELETES})");
-    keyed::replace_keys(session, writer, &keys.name, &rows)
+    session.run_all(refuse_duplicate_keys(&events, &key))?;
+    let keys = session.scratch(&Query::union_all([
+        events.select(names(&key)),
+        keyed::as_stored_keys(writer.trickle(), &stale)?,
+    ]))?;
+    let rows = survivors_of(&events);
+    keyed::replace_keys(session, writer, &keys, &rows)
 }
 
 /// Gives each key of `events` the row of its one event, or none.
 fn write(
     session: &Session,
     writer: &mut Writer,
-    events: &str,
+    events: &Query,
     key: &[Column],
     columns: Vec<Column>,
 ) -> Result<()> {
-    crate::store::table::refuse_duplicate_keys(session, events, key)?;
-    let rows = format!("(FROM {events} WHERE NOT {DELETES})");
+    session.run_all(refuse_duplicate_keys(events, key))?;
+    let rows = survivors_of(events);
     match writer.is_new() {
-        true => writer.replace_described(&format!("FROM {rows}"), columns),
+        true => writer.replace(&rows, columns),
         false => keyed::replace_keys(session, writer, events, &rows),
     }
 }
@@ -216,7 +224,7 @@ fn pick(option: &str, wanted: &[String], columns: &[Column]) -> Result<Vec<Colum
 
 fn refuse_null_sequence(
     session: &Session,
-    batch: &str,
+    batch: &Query,
     columns: &[Column],
     sequence: &[Column],
 ) -> Result<()> {
@@ -234,7 +242,7 @@ fn refuse_null_sequence(
 /// `place` lists the expressions in which two events must not agree.
 fn refuse_ties(
     session: &Session,
-    events: &str,
+    events: &Query,
     columns: &[Column],
     identity: &[Column],
     place: &str,

@@ -8,34 +8,37 @@ pub mod erased;
 use super::schema::{collated_like, fits};
 use super::source::{Input, Source};
 use super::text::Misfit;
+use crate::collection::{Executor, Scratch, key_match, refuse_duplicate_keys};
 use crate::error::{Result, bail};
-use crate::session::{Scratch, Session};
-use crate::sql::{Column, WEIGHT, find, list, names, shown, zset};
+use crate::session::Session;
+use crate::sql::{Column, Join, Query, WEIGHT, find, list, names, shown, zset};
 use crate::store::{Trickle, Writer};
 
-pub fn upsert(session: &Session, writer: &mut Writer, rows: &str) -> Result<()> {
+pub fn upsert(session: &Session, writer: &mut Writer, rows: &Query) -> Result<()> {
     let key = writer.key()?;
-    let rows = session.scratch(rows)?.name;
-    crate::store::table::refuse_duplicate_keys(session, &rows, &key)?;
+    let rows = session.scratch(rows)?;
+    session.run_all(refuse_duplicate_keys(&rows, &key))?;
     replace_keys(session, writer, &rows, &rows)
 }
 
 /// Puts `rows` in place of the stored rows that have a key of `keys`.
-pub fn replace_keys(session: &Session, writer: &mut Writer, keys: &str, rows: &str) -> Result<()> {
+pub fn replace_keys(
+    session: &Session,
+    writer: &mut Writer,
+    keys: &Query,
+    rows: &Query,
+) -> Result<()> {
     let key = writer.key()?;
     let columns = writer.trickle().columns.clone();
     let old = with_keys(session, writer, keys, &key)?;
-    let terms = vec![
-        zset::weighted(&columns, rows, 1),
-        zset::weighted(&columns, &old, -1),
-    ];
+    let terms = vec![rows.weighted(&columns, 1), old.weighted(&columns, -1)];
     commit(writer, terms)
 }
 
 pub fn delete(session: &Session, writer: &mut Writer, input: &Input) -> Result<()> {
     let (key, keys) = (writer.key()?, stored_keys(session, writer, input)?);
-    let old = with_keys(session, writer, &keys.name, &key)?;
-    let terms = vec![zset::weighted(&writer.trickle().columns, &old, -1)];
+    let old = with_keys(session, writer, &keys, &key)?;
+    let terms = vec![old.weighted(&writer.trickle().columns, -1)];
     commit(writer, terms)
 }
 
@@ -60,14 +63,11 @@ pub fn keys_to_erase(session: &Session, writer: &mut Writer, source: &str) -> Re
 
 fn stored_keys(session: &Session, writer: &mut Writer, input: &Input) -> Result<Scratch> {
     writer.key()?;
-    session.scratch(&format!(
-        "FROM {}",
-        as_stored_keys(writer.trickle(), input)?
-    ))
+    session.scratch(&as_stored_keys(writer.trickle(), input)?)
 }
 
-/// The keys of `input` as the Trickle stores them, as a relation.
-pub fn as_stored_keys(trickle: &Trickle, input: &Input) -> Result<String> {
+/// The keys of `input` as the Trickle stores them.
+pub fn as_stored_keys(trickle: &Trickle, input: &Input) -> Result<Query> {
     let key = trickle.key_columns();
     let mut casts = Vec::new();
     let mut exact = Vec::new();
@@ -87,8 +87,11 @@ pub fn as_stored_keys(trickle: &Trickle, input: &Input) -> Result<String> {
         }
     }
     // A key that its stored type cannot hold is not there, and must not be rounded to one that is.
-    let candidates = format!("(FROM {} WHERE {})", input.relation, crate::sql::all(exact));
-    let keys = format!("(SELECT {} FROM {candidates})", list(casts));
+    let keys = input
+        .relation
+        .filter(crate::sql::all(exact))
+        .select("*")
+        .select(list(casts));
     Ok(collated_like(trickle, &keys))
 }
 
@@ -107,52 +110,51 @@ pub fn apply(
     columns: Vec<Column>,
 ) -> Result<()> {
     let weight = sql!("coalesce({WEIGHT}, error('{WEIGHT} must not be NULL'))");
-    let given = format!(
-        "(SELECT {}, {weight} AS {WEIGHT} FROM {})",
-        names(&columns),
-        input.relation
-    );
-    let change = session.scratch(&zset::consolidate(&columns, &given))?.name;
-    let retracted = format!("(FROM {change} WHERE {WEIGHT} < 0)");
-    let mut left = vec![zset::select(&columns, &retracted)];
+    let given = input
+        .relation
+        .select(format!("{}, {weight} AS {WEIGHT}", names(&columns)));
+    let change = session.scratch(&given.consolidated(&columns))?;
+    let mut left = vec![change.removed()];
     if !writer.is_new() {
         let same = zset::same_row(&columns, "t", "d");
-        let stored = format!(
-            "{} AS t SEMI JOIN {retracted} AS d ON {same}",
-            writer.state_before()
+        left.push(
+            writer
+                .state_before()
+                .against(Join::Semi, &change.removed(), same)
+                .weighted(&columns, 1),
         );
-        left.push(zset::weighted(&columns, &stored, 1));
     }
-    let absent = session.query(&format!(
-        "SELECT {} FROM ({}) AS d WHERE {WEIGHT} < 0 ORDER BY 1 LIMIT 1",
-        shown(&columns, "d"),
-        zset::sum(&columns, &left)
-    ))?;
-    if let Some(row) = absent.first().and_then(|row| row.text(0)) {
+    let absent = Query::sum(&columns, left)
+        .removed()
+        .alias("d")
+        .select(shown(&columns, "d"));
+    if let Some(row) = session.ask(&absent.order_by(1).limit(1))? {
+        let row = row.text(0).unwrap_or_default();
         bail!(
             "it retracts a row that is not there ({row}); a retraction must match a stored row in \
              every column"
         );
     }
     if writer.is_new() {
-        return writer.replace_described(&zset::expand(&columns, &change), columns);
+        return writer.replace(&change.expanded(&columns), columns);
     }
-    commit(writer, vec![zset::select(&columns, &change)])
+    commit(writer, vec![change.query()])
 }
 
-/// The rows from before this freshness that have a key of `keys`, as a relation.
-pub fn with_keys(session: &Session, writer: &Writer, keys: &str, key: &[Column]) -> Result<String> {
-    let matching = crate::store::table::key_match(session, keys, key)?;
-    Ok(format!(
-        "{} AS t SEMI JOIN {keys} AS d ON {matching}",
-        writer.state_before()
-    ))
+/// The rows from before this freshness that have a key of `keys`.
+pub fn with_keys(
+    session: &Session,
+    writer: &Writer,
+    keys: &Query,
+    key: &[Column],
+) -> Result<Query> {
+    let matching = key_match(session, keys, key)?;
+    Ok(writer.state_before().against(Join::Semi, keys, matching))
 }
 
-fn commit(writer: &mut Writer, mut terms: Vec<String>) -> Result<()> {
+fn commit(writer: &mut Writer, mut terms: Vec<Query>) -> Result<()> {
     let columns = &writer.trickle().columns;
     let earlier = writer.replayed_change();
-    terms.extend(earlier.map(|change| zset::negated(columns, &format!("({change})"))));
-    let change = writer.store(&zset::sum(columns, &terms), false, true)?;
-    writer.apply_stored(&change)
+    terms.extend(earlier.map(|change| change.negated(columns)));
+    writer.write(&Query::sum(columns, terms), false)
 }

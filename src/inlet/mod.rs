@@ -20,12 +20,13 @@ pub use taken::Listing;
 use self::provisional::Log;
 use self::taken::{Scope, Taking};
 use self::text::Misfit;
+use crate::collection::{Executor, Freshness};
 use crate::error::{Result, bail};
 use crate::lookup::scanned;
 use crate::session::{RelationKind, Session, parse_name};
 use crate::sql::{TableName, list, user_columns};
 use crate::store::{
-    Catalog, Feed, Freshness, Mode, OnExisting, ReaderCall, Report, Spec, Strategy, Trickle, Writer,
+    Catalog, Feed, Mode, OnExisting, ReaderCall, Report, Spec, Strategy, Trickle, Writer,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -198,8 +199,8 @@ impl Request {
         let may_read_itself = matches!(source, Source::Relation(_));
         let mut input = source.open(session, writer, self.misfit())?;
         if may_read_itself && writer.is_replay() && reads_itself(session, writer, &input)? {
-            let rows = writer.as_before(|| session.scratch(&format!("FROM {}", input.relation)))?;
-            input.relation = rows.name;
+            let rows = writer.as_before(|| session.scratch(&input.relation))?;
+            input.relation = rows.query();
         }
         if self.inlet == Inlet::Delete {
             keyed::delete(session, writer, &input)?;
@@ -304,17 +305,17 @@ impl Request {
         let columns = user_columns(input.columns.clone());
         let rows = input.select(&columns);
         match self.inlet {
-            Inlet::Append => writer.append_described(&rows, columns),
+            Inlet::Append => writer.append(&rows, columns),
             Inlet::Apply => keyed::apply(session, writer, input, columns),
             Inlet::Upsert if self.has_events(feed) => feed::upsert(session, writer, input, columns),
             Inlet::Upsert if !writer.is_new() => keyed::upsert(session, writer, &rows),
-            _ => writer.replace_described(&rows, columns),
+            _ => writer.replace(&rows, columns),
         }
     }
 }
 
 fn reads_itself(session: &Session, writer: &Writer, input: &Input) -> Result<bool> {
     let own = writer.trickle().table();
-    let (tables, calls) = ReaderCall::during(|| scanned(session, &input.relation));
+    let (tables, calls) = ReaderCall::during(|| scanned(session, &input.relation.to_string()));
     Ok(tables?.contains(&own) || calls.iter().any(|call| call.table == own))
 }

@@ -12,9 +12,10 @@ use super::taken::Taking;
 use super::text::last_line::{Kind, is_line_end};
 use super::text::{self, Misfit};
 use super::{OnSchemaChange, Request};
+use crate::collection::Executor;
 use crate::error::{Result, bail};
 use crate::session::Session;
-use crate::sql::{Column, digest, join, names, user_columns, zset};
+use crate::sql::{Column, Join, Query, digest, join, names, query, user_columns, zset};
 use crate::store::{Feed, ProvisionalLine, Writer};
 
 const MALFORMED: &str = "it does not parse";
@@ -161,7 +162,7 @@ impl<'a> Log<'a> {
             batch.push(self.with_free_keys(writer, last, whole.as_ref(), &typed, taking)?);
         }
         if !batch.is_empty() {
-            let relation = format!("({})", join(batch, " UNION ALL "));
+            let relation = Query::union_all(batch);
             request.write_rows(session, writer, &Input { relation, columns }, &feed)?;
         }
         if let Some(rows) = &taken_back {
@@ -211,7 +212,7 @@ impl<'a> Log<'a> {
             .columns
             .iter()
             .map(|it| format!("CAST(NULL AS VARCHAR) AS {}", it.quoted()));
-        input.relation = format!("(SELECT {} LIMIT 0)", join(nulls, ", "));
+        input.relation = query!("SELECT {} LIMIT 0", join(nulls, ", "));
         if matches!(kind, Kind::Header) {
             self.lines.push(self.line_of(writer, name, None, &[]));
         }
@@ -329,7 +330,7 @@ impl<'a> Log<'a> {
         whole: Option<&Input>,
         typed: &[String],
         taking: &mut Taking,
-    ) -> Result<String> {
+    ) -> Result<Query> {
         let (key, columns) = (
             writer.key()?,
             user_columns(writer.trickle().columns.clone()),
@@ -337,20 +338,21 @@ impl<'a> Log<'a> {
         let (all, mut selects) = (names(&columns), Vec::new());
         for input in last {
             let rows = self.fitted(writer, input)?.relation;
-            selects.push(format!("SELECT {all}, {FILE} FROM {rows}"));
+            selects.push(rows.select(format!("{all}, {FILE}")));
         }
-        let last = self.session.scratch(&join(selects, " UNION ALL "))?.name;
+        let last = self.session.scratch(&Query::union_all(selects))?;
         let others = whole.iter().map(|it| it.select(&columns));
-        let others = others.chain([format!("SELECT {all} FROM {}", writer.rows_that_stay()?)]);
+        let others = others.chain([writer.rows_that_stay()?.select(&all)]);
         let (same_key, same_row) = (
             zset::same_key(&key, "t", "d"),
             zset::same_row(&columns, "t", "d"),
         );
-        let rivals = self.session.scratch(&format!(
-            "FROM ({}) AS t SEMI JOIN {last} AS d ON {same_key}",
-            join(others, " UNION ALL ")
+        let rivals = self.session.scratch(&Query::union_all(others).against(
+            Join::Semi,
+            &last,
+            &same_key,
         ))?;
-        let judged = self.session.scratch(&sql!(
+        let judged = self.session.scratch(&query!(
             "SELECT *, NOT EXISTS (FROM {0} AS t WHERE {same_key}) \
              AND row_number() OVER (PARTITION BY {1} ORDER BY rowid) = 1 \
              AS _duckstring_free, \
@@ -383,9 +385,6 @@ impl<'a> Log<'a> {
                 taking.read_again(name);
             }
         }
-        Ok(format!(
-            "SELECT {all} FROM {} WHERE _duckstring_free",
-            judged.name
-        ))
+        Ok(judged.filter("_duckstring_free").select(all))
     }
 }

@@ -3,9 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::source::Input;
+use crate::collection::Executor;
 use crate::error::{Result, bail};
 use crate::session::Session;
-use crate::sql::{Column, find, is_reserved, list, names, user_columns};
+use crate::sql::{Column, Query, find, is_reserved, list, names, query, user_columns};
 use crate::store::{Mode, Trickle, Writer};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,7 +36,7 @@ pub fn reconcile(
     let given = user_columns(input.columns.clone());
     if !same_shape(&given, &stored) {
         // The values that are inspected must be those written, even if they come from this table.
-        input.relation = session.scratch(&format!("FROM {}", input.relation))?.name;
+        input.relation = session.scratch(&input.relation)?.query();
         if policy == OnSchemaChange::Replace {
             writer.reshape(given)?;
             return Ok(input);
@@ -109,7 +110,7 @@ fn filled(mut input: Input, writer: &Writer) -> Input {
             input.columns.push(column.clone());
         }
     }
-    input.relation = format!("(SELECT {} FROM {})", list(values), input.relation);
+    input.relation = input.relation.select(list(values));
     input
 }
 
@@ -125,28 +126,25 @@ fn ways_to_lack(writer: &Writer, column: &Column) -> String {
 }
 
 /// `relation`, which has the key, with the stored key's collation in place of its own.
-pub fn collated_as_stored(writer: &mut Writer, relation: &str) -> Result<String> {
+pub fn collated_as_stored(writer: &mut Writer, relation: &Query) -> Result<Query> {
     writer.key()?;
     Ok(collated_like(writer.trickle(), relation))
 }
 
 /// [`collated_as_stored`] for a key that is settled.
-pub fn collated_like(trickle: &Trickle, relation: &str) -> String {
+pub fn collated_like(trickle: &Trickle, relation: &Query) -> Query {
     let mut key = trickle.key_columns();
     key.retain(|column| column.ty == "VARCHAR");
     if key.is_empty() {
-        return relation.into();
+        return relation.clone();
     }
     // Decoding drops a collation, and a union takes on that of its other side.
     let bare = list(
         key.iter()
             .map(|c| sql!("decode(encode({0})) AS {0}", c.quoted())),
     );
-    format!(
-        "(SELECT * REPLACE ({bare}) FROM {relation} UNION ALL BY NAME SELECT {} FROM {} WHERE false)",
-        names(&key),
-        trickle.table()
-    )
+    let stored = trickle.table().rows().filter(false).select(names(&key));
+    Query::union_by_name([relation.select(format!("* REPLACE ({bare})")), stored])
 }
 
 /// Whether the names and types agree, in any order and letter case.
@@ -174,11 +172,7 @@ fn cast(input: Input, columns: &[Column]) -> Input {
             )
         }
     };
-    let relation = format!(
-        "(SELECT {} FROM {})",
-        list(columns.iter().map(value)),
-        input.relation
-    );
+    let relation = input.relation.select(list(columns.iter().map(value)));
     Input { relation, columns }
 }
 
@@ -218,7 +212,7 @@ pub fn is_temporal(column: &Column) -> bool {
     !column.is_nested() && (column.ty == "DATE" || column.ty.starts_with("TIME"))
 }
 
-pub fn has_values(session: &Session, relation: &str, column: &Column) -> Result<bool> {
+pub fn has_values(session: &Session, relation: &Query, column: &Column) -> Result<bool> {
     let sql = format!(
         "SELECT 1 FROM {relation} WHERE {} IS NOT NULL LIMIT 1",
         column.quoted()
@@ -230,7 +224,7 @@ struct Judge<'a> {
     session: &'a Session,
     input: &'a Input,
     /// The values that the Trickle holds or has held.
-    held: String,
+    held: Query,
 }
 
 impl Judge<'_> {
@@ -275,9 +269,10 @@ impl Judge<'_> {
     }
 
     fn wider_types(&self, stored: &Column, source: &Column) -> Result<Vec<String>> {
-        let union = format!(
+        let union = query!(
             "SELECT CAST(NULL AS {}) UNION ALL SELECT CAST(NULL AS {})",
-            stored.ty, source.ty
+            stored.ty,
+            source.ty
         );
         let mut types = Vec::new();
         if stored.is_nested() == source.is_nested() {
@@ -304,7 +299,7 @@ impl Judge<'_> {
     }
 
     /// A value of the column `from` that the type of `to` cannot hold, preferably an unreadable one.
-    fn misfit(&self, relation: &str, from: &Column, to: &Column) -> Result<Option<String>> {
+    fn misfit(&self, relation: &Query, from: &Column, to: &Column) -> Result<Option<String>> {
         if from.has_type_of(to) {
             return Ok(None);
         }

@@ -8,7 +8,7 @@ use crate::files::{self, exactly, is_glob, refuse_cut_off_in, unaliased, without
 use crate::frontend::parse::select_tree;
 use crate::frontend::{ast, reader_of};
 use crate::session::{RelationKind, Session, parse_name};
-use crate::sql::{Column, join, list, literal, names};
+use crate::sql::{Column, Query, join, list, literal, names};
 use crate::store::Writer;
 
 const FILE_TYPES: [&str; 11] = [
@@ -16,26 +16,25 @@ const FILE_TYPES: [&str; 11] = [
 ];
 
 pub enum Source {
-    /// Anything that may follow FROM on our session.
-    Relation(String),
+    Relation(Query),
     /// A path or a glob.
     Files(String),
 }
 
 /// A source with its columns.
 pub struct Input {
-    pub relation: String,
+    pub relation: Query,
     pub columns: Vec<Column>,
 }
 
 impl Input {
-    pub fn of(session: &Session, relation: String) -> Result<Self> {
-        let columns = session.describe(&format!("FROM {relation}"))?;
+    pub fn of(session: &Session, relation: Query) -> Result<Self> {
+        let columns = session.describe(&relation)?;
         Ok(Self { relation, columns })
     }
 
-    pub fn select(&self, columns: &[Column]) -> String {
-        format!("SELECT {} FROM {}", names(columns), self.relation)
+    pub fn select(&self, columns: &[Column]) -> Query {
+        self.relation.select(names(columns))
     }
 }
 
@@ -47,13 +46,16 @@ impl Source {
             if kind == RelationKind::View {
                 session.refuse_variables()?;
             }
-            return Ok(Self::Relation(table.to_string()));
+            return Ok(Self::Relation(table.rows()));
         }
         match select_tree(session, text) {
             Ok(tree) => {
                 session.refuse_variables()?;
                 refuse_unseen_tables(session, &tree, &[])?;
-                Ok(Self::Relation(sql!("query({})", literal(text))))
+                Ok(Self::Relation(Query::relation(sql!(
+                    "query({})",
+                    literal(text)
+                ))))
             }
             Err(_) if is_path(text) => Ok(Self::Files(text.into())),
             Err(_) if parse_name(text).is_ok() && !text.trim().contains(char::is_whitespace) => {
@@ -75,10 +77,12 @@ impl Source {
     ) -> Result<Input> {
         match self {
             Self::Relation(rows) => {
-                refuse_cut_off_in(session, &rows)?;
+                refuse_cut_off_in(session, &rows.to_string())?;
                 Input::of(session, rows)
             }
-            Self::Files(path) if !can_list(&path) => Input::of(session, literal(&path)),
+            Self::Files(path) if !can_list(&path) => {
+                Input::of(session, Query::relation(literal(&path)))
+            }
             Self::Files(path) => {
                 let names = files::glob(session, &literal(&path))?;
                 let names = visible(session, &path, names, String::as_str)?;
@@ -127,12 +131,11 @@ pub(super) fn open_files(
     };
     // DuckDB would cast every file to the first one's columns.
     let options = files.options();
-    let mut rows = sql!("read_parquet(list_value({paths}), union_by_name = true{options})");
+    let mut rows = Query::relation(sql!(
+        "read_parquet(list_value({paths}), union_by_name = true{options})"
+    ));
     if files.shows_files && !aliases.is_empty() {
-        rows = format!(
-            "(SELECT * REPLACE ({} AS {FILE}) FROM {rows})",
-            unaliased(FILE)
-        );
+        rows = rows.select(format!("* REPLACE ({} AS {FILE})", unaliased(FILE)));
     }
     Input::of(session, rows)
 }

@@ -1,15 +1,14 @@
 //! The files of a glob that a Trickle has taken, so that a run reads only the new and changed ones.
 
-use serde_json::json;
-
 use super::source::{FILE, Input, visible};
-use super::text;
-use super::{Inlet, Request, keyed, schema};
+use super::{Inlet, Request, keyed, schema, text};
+use crate::collection::Executor;
 use crate::error::Result;
 use crate::files;
 use crate::session::Session;
-use crate::sql::{Column, digest, list, literal, names, user_columns, zset};
+use crate::sql::{Column, Query, digest, list, literal, names, query, user_columns};
 use crate::store::{Feed, PART, Writer, list_files, refuse_emptied};
+use serde_json::json;
 
 /// Whether a run looks at which files it has taken before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,7 +30,7 @@ pub(super) struct Taking<'a> {
     /// A digest of all that decides which rows a file gives.
     basis: String,
     /// `filename`, `part` and `digest` of each file that is there now.
-    listed: String,
+    listed: Query,
     /// Whether a removed or changed file's rows are to go.
     retracts: bool,
     pub scope: Scope,
@@ -41,7 +40,7 @@ pub(super) enum Scope {
     /// Why every file is read.
     All(&'static str),
     /// A table with the `part` of each file that differs, and the names of those that are there.
-    Some(String, Vec<String>),
+    Some(Query, Vec<String>),
     Nothing,
 }
 
@@ -74,7 +73,7 @@ impl<'a> Taking<'a> {
             names: found.into_iter().map(|file| file.name).collect(),
             unsettled: Vec::new(),
             basis: digest(&basis.to_string()),
-            listed: listed.name,
+            listed: listed.query(),
             retracts: request.inlet == Inlet::Merge,
             scope: Scope::Nothing,
         };
@@ -95,11 +94,10 @@ impl<'a> Taking<'a> {
             taking.differing(writer)?
         };
         if is_kept && taking.retracts && text::is_csv(path) {
-            refuse_emptied(
-                session,
+            session.run(refuse_emptied(
                 &taking.listed,
-                &trickle.file_tables()[1].to_string(),
-            )?;
+                &trickle.file_tables()[1].rows(),
+            ))?;
         }
         Ok(Some(taking))
     }
@@ -110,7 +108,7 @@ impl<'a> Taking<'a> {
 
     fn differing(&self, writer: &Writer) -> Result<Scope> {
         let [taken, _] = writer.trickle().file_tables();
-        let table = self.session.scratch(&format!(
+        let table = self.session.scratch(&query!(
             "SELECT coalesce(n.part, o.part) AS part, filename FROM {} AS n \
              FULL JOIN {taken} AS o ON n.part = o.part WHERE (n.digest = o.digest) IS NOT TRUE",
             self.listed
@@ -121,7 +119,7 @@ impl<'a> Taking<'a> {
         let names = format!("SELECT filename FROM {} ORDER BY 1", table.name);
         let rows = self.session.query(&names)?;
         let names = rows.iter().filter_map(|row| row.text(0));
-        Ok(Scope::Some(table.name, names.map(Into::into).collect()))
+        Ok(Scope::Some(table.query(), names.map(Into::into).collect()))
     }
 
     pub fn names(&self) -> &[String] {
@@ -161,38 +159,35 @@ impl<'a> Taking<'a> {
     pub fn merge(&self, writer: &mut Writer, input: Option<&Input>) -> Result<()> {
         let session = self.session;
         let [_, owners] = writer.trickle().file_tables();
-        let read = |input: &Input| session.scratch(&format!("FROM {}", input.relation));
-        let rows = input.map(read).transpose()?.map(|table| table.name);
-        let owned = |writer: &Writer, rows: &str| {
-            let names = names(&identity(writer));
-            format!("SELECT {names}, _duckstring_fingerprint({FILE}) AS {PART} FROM {rows}")
+        let read = |input: &Input| session.scratch(&input.relation);
+        let rows = input.map(read).transpose()?;
+        let owned = |writer: &Writer, rows: &Query| {
+            rows.select(format!(
+                "{}, _duckstring_fingerprint({FILE}) AS {PART}",
+                names(&identity(writer))
+            ))
         };
         match (&self.scope, input.zip(rows.as_ref())) {
             (Scope::All(_), Some((input, rows))) => {
-                writer.replace_described(
-                    &format!("FROM {rows}"),
-                    user_columns(input.columns.clone()),
-                )?;
-                let owned = owned(writer, rows);
-                session.execute(&format!("CREATE OR REPLACE TABLE {owners} AS {owned}"))?;
+                writer.replace(rows, user_columns(input.columns.clone()))?;
+                session.execute(owners.create(&owned(writer, rows)))?;
             }
             (Scope::Some(parts, _), _) => {
                 let (key, columns) = (writer.key()?, writer.trickle().columns.clone());
-                let stale = format!("FROM {owners} WHERE {PART} IN (SELECT part FROM {parts})");
-                let owned_before = session.scratch(&stale)?;
-                let mut terms =
-                    Vec::from_iter(rows.iter().map(|it| zset::weighted(&columns, it, 1)));
+                let is_stale = format!("{PART} IN {}", parts.select("part"));
+                let owned_before = session.scratch(&owners.rows().filter(&is_stale))?;
+                let mut terms = Vec::from_iter(rows.iter().map(|it| it.weighted(&columns, 1)));
                 if owned_before.rows > 0 || terms.is_empty() {
                     let old = match key.is_empty() {
-                        true => owned_before.name,
-                        false => keyed::with_keys(session, writer, &owned_before.name, &key)?,
+                        true => owned_before.query(),
+                        false => keyed::with_keys(session, writer, &owned_before, &key)?,
                     };
-                    terms.push(zset::weighted(&columns, &old, -1));
-                    session.execute(&format!("DELETE {stale}"))?;
+                    terms.push(old.weighted(&columns, -1));
+                    session.execute(owners.delete(is_stale))?;
                 }
-                writer.apply(&session.scratch(&zset::sum(&columns, &terms))?, false)?;
+                writer.write(&Query::sum(&columns, terms), false)?;
                 if let Some(rows) = &rows {
-                    session.execute(&format!("INSERT INTO {owners} {}", owned(writer, rows)))?;
+                    session.execute(owners.insert(&owned(writer, rows)))?;
                 }
             }
             _ => unreachable!("a run that reads all has rows"),
@@ -207,14 +202,14 @@ impl<'a> Taking<'a> {
             names if names.is_empty() => "digest".into(),
             names => format!("CASE WHEN filename NOT IN ({names}) THEN digest END AS digest"),
         };
-        let files = format!("SELECT part, {digest} FROM {listed}");
-        self.session.execute(&match &self.scope {
-            Scope::Some(parts, _) => {
-                let differs = format!("part IN (SELECT part FROM {parts})");
-                format!("DELETE FROM {taken} WHERE {differs}; INSERT INTO {taken} {files} WHERE {differs}")
-            }
-            _ => format!("CREATE OR REPLACE TABLE {taken} AS {files}"),
-        })?;
+        let files = listed.select(format!("part, {digest}"));
+        if let Scope::Some(parts, _) = &self.scope {
+            let differs = format!("part IN {}", parts.select("part"));
+            self.session.execute(taken.delete(&differs))?;
+            self.session.execute(taken.insert(&files.filter(differs)))?;
+        } else {
+            self.session.execute(taken.create(&files))?;
+        }
         writer.set_bookmark(self.bookmark(writer));
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::sql::{BUILT_IN, built_in};
+use crate::sql::{BUILT_IN, Column, built_in, list};
 
 /// A column, numbered uniquely within a plan. Displays as quoted SQL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -15,6 +15,12 @@ pub type Columns = BTreeSet<Col>;
 impl Col {
     pub fn name(self) -> String {
         format!("#{}", self.0)
+    }
+
+    /// The select list that gives each of `cols` the name of the matching column.
+    pub fn renaming(cols: &[Self], columns: &[Column]) -> String {
+        let item = |(col, column): (&Self, &Column)| format!("{col} AS {}", column.quoted());
+        list(cols.iter().zip(columns).map(item))
     }
 }
 

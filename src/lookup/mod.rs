@@ -6,14 +6,14 @@ mod scanned;
 
 use std::cell::RefCell;
 
-pub use builtins::Builtins;
-pub use scanned::scanned;
-
 use crate::error::{Cause, Result};
 use crate::frontend::{Answer, Catalog, Function, Macro, Parser, Question, Table};
 use crate::session::{self, RelationKind, SearchPath, Session};
-use crate::sql::{Column, TableName, ident, join};
+use crate::sql::{Column, Query, TableName, ident, join};
 use crate::store::{Catalogs, Mode};
+
+pub use builtins::Builtins;
+pub use scanned::scanned;
 
 /// The names that DuckDB 2.0's parser gives the commonest types, which no user can redefine.
 const BUILT_IN_TYPES: &str = "array bigint blob boolean date decimal double float hugeint integer \
@@ -82,7 +82,7 @@ impl Catalog for Lookup<'_> {
     }
 
     fn describe(&self, select: &str) -> Result<Vec<Column>> {
-        self.session.describe(select)
+        self.session.describe(&Query::text(select))
     }
 
     fn probe(&self, select: &str) -> Result<Option<Vec<Column>>> {

@@ -24,9 +24,9 @@ pub fn scanned(session: &Session, relation: &str) -> Result<Vec<TableName>> {
         rows.extend(explain()?);
         rows
     } else {
-        session.execute("SET explain_output = 'all'")?;
+        session.execute("SET explain_output = 'all'".to_string())?;
         let rows = explain()?;
-        session.execute("RESET explain_output")?;
+        session.execute("RESET explain_output".to_string())?;
         rows
     };
     let mut tables = vec![];

@@ -15,7 +15,7 @@ mod variant;
 pub use block_digest::BLOCK_BITS;
 pub use pattern::compiled_pattern;
 pub use row_set::RowSet;
-pub use stats_collector::{StatsCollector, Totals, Wanted};
+pub use stats_collector::open_collector;
 
 use crate::error::Result;
 use crate::ffi::Registry;

@@ -7,10 +7,11 @@ use std::hash::{BuildHasherDefault, Hasher};
 use std::sync::Mutex;
 
 use super::fingerprint::fingerprints;
-use super::handles::{Handle, Handles};
+use super::handles::Handles;
+use crate::collection::{Collector, Pairs, Totals, Wanted};
 use crate::error::{Result, bail};
 use crate::ffi::{Output, Scalar, Type, Vector, lock};
-use crate::sql::{Column, ColumnStats, WEIGHT, names};
+use crate::sql::ColumnStats;
 
 /// The keys of a larger change lie everywhere.
 const RANGED_ROWS: u64 = 200_000;
@@ -19,43 +20,9 @@ const BUCKETS: usize = 256;
 
 static OPEN: Handles<Shared> = Handles::new();
 
-/// What to find besides the weights' sums and the NULLs.
-#[derive(Clone, Default)]
-pub struct Wanted {
-    pub ranges: bool,
-    pub checksum: bool,
-    /// Pairs rows by the columns at these positions, or by all if there are none, within this many
-    /// bytes. Values are the same only if they are stored alike.
-    pub pairs: Option<(Vec<usize>, u64)>,
-}
-
-#[derive(Default)]
-pub struct Totals {
-    /// The sums of the positive and of the negative weights.
-    pub added: u128,
-    pub removed: u128,
-    /// Whether a single row has a weight above 1.
-    pub has_copies: bool,
-    pub checksum: u128,
-    pub column_stats: Vec<ColumnStats>,
-    /// Unless they were not wanted, or did not fit.
-    pub pairs: Option<Pairs>,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Pairs {
-    /// How many keys are both added and removed.
-    pub updated: u64,
-    /// Whether two rows add the same key.
-    pub is_repeated: bool,
-    /// False only if no row occurs twice.
-    pub may_net: bool,
-}
-
-pub struct StatsCollector(Handle<Shared>);
-
 struct Shared {
     wanted: Wanted,
+    budget: u64,
     is_ranged: Vec<bool>,
     notes: Mutex<Notes>,
 }
@@ -70,43 +37,35 @@ struct Notes {
 /// The halves of its key's fingerprint, and its own with the lowest bit set if it is added.
 type Entry = ([u64; 2], u64);
 
-impl StatsCollector {
-    pub fn new(columns: &[Column], wanted: Wanted) -> Result<Self> {
-        let mut notes = Notes::default();
-        notes.totals.column_stats = vec![ColumnStats::default(); columns.len()];
-        notes.buckets = wanted.pairs.as_ref().map(|_| vec![vec![]; BUCKETS]);
-        let is_ranged = columns
-            .iter()
-            .map(|it| wanted.ranges && ColumnStats::can_range(it));
-        let shared = Shared {
-            is_ranged: is_ranged.collect(),
-            wanted,
-            notes: Mutex::new(notes),
-        };
-        OPEN.open(shared).map(Self)
-    }
-
-    /// The Z-set `relation`, whose rows are noted as they are read.
-    pub fn over(&self, columns: &[Column], relation: &str) -> String {
-        let (names, weight) = (names(columns), self.weight(columns));
-        format!("SELECT {names}, {weight} AS {WEIGHT} FROM {relation}")
-    }
-
-    /// An expression that gives a row's weight, and notes the row by its `columns`.
-    pub fn weight(&self, columns: &[Column]) -> String {
-        let (number, names) = (self.0.number, names(columns));
-        format!("_duckstring_collect({number}, CAST({WEIGHT} AS BIGINT), {names})")
-    }
-
-    pub fn totals(self) -> Totals {
-        let mut notes = std::mem::take(&mut *lock(&self.0.notes));
+/// Rows are paired only within `budget` bytes.
+pub fn open_collector(wanted: Wanted, budget: u64) -> Result<Collector> {
+    let (mut notes, columns) = (Notes::default(), wanted.columns.clone());
+    notes.totals.column_stats = vec![ColumnStats::default(); columns.len()];
+    notes.buckets = wanted.pairs.as_ref().map(|_| vec![vec![]; BUCKETS]);
+    let is_ranged = columns
+        .iter()
+        .map(|it| wanted.ranges && ColumnStats::can_range(it));
+    let shared = OPEN.open(Shared {
+        is_ranged: is_ranged.collect(),
+        wanted,
+        budget,
+        notes: Mutex::new(notes),
+    })?;
+    let number = shared.number;
+    let totals = move || {
+        let mut notes = std::mem::take(&mut *lock(&shared.notes));
         if notes.rows > RANGED_ROWS {
             let column_stats = notes.totals.column_stats.iter_mut();
             column_stats.for_each(ColumnStats::forget_ranges);
         }
         notes.totals.pairs = notes.buckets.map(paired);
         notes.totals
-    }
+    };
+    Ok(Collector {
+        number,
+        columns,
+        totals: Box::new(totals),
+    })
 }
 
 /// A fingerprint is its own hash.
@@ -165,16 +124,16 @@ impl Scalar for Note {
             true => fingerprints(&Vec::from_iter(values), count)?,
             false => vec![0; count],
         };
-        let key = wanted.pairs.iter().flat_map(|(key, _)| key);
+        let key = wanted.pairs.iter().flatten();
         let key = Vec::from_iter(key.map(|at| &values[*at]));
         let keys = (!key.is_empty()).then(|| fingerprints(&key, count));
         let keys = keys.transpose()?;
 
         let notes = &mut *lock(&shared.notes);
         notes.rows += count as u64;
-        let budget = wanted.pairs.as_ref().map_or(0, |(_, budget)| *budget);
+
         // A vector may hold twice what it needs.
-        if notes.rows * 2 * size_of::<Entry>() as u64 > budget {
+        if notes.rows * 2 * size_of::<Entry>() as u64 > shared.budget {
             notes.buckets = None;
         }
         let totals = &mut notes.totals;

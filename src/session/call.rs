@@ -14,9 +14,10 @@ use super::names::Macro;
 use super::profile::Profile;
 use super::settings::Settings;
 use super::transaction::Transaction;
+use crate::collection::{Recorder, Scratch};
 use crate::error::{Error, Result, bail};
 use crate::ffi::{Caller, Outcome, Row, StandIn, catch};
-use crate::sql::{Column, TableName, join};
+use crate::sql::{Column, Query, TableName, join};
 
 /// How often a waiting thread looks whether its caller was interrupted.
 const POLL: Duration = Duration::from_millis(20);
@@ -25,24 +26,6 @@ const STACK_BYTES: usize = 32 << 20;
 /// Scratch tables that are no longer needed are dropped once they pass either bound.
 const SPENT_TABLES: usize = 64;
 const SPENT_ROWS: u64 = 100_000;
-
-/// A temp table of the session.
-#[derive(Clone, Debug)]
-pub struct Scratch {
-    /// Its name, ready for use in SQL.
-    pub name: String,
-    pub rows: u64,
-}
-
-impl Scratch {
-    pub fn table(&self) -> TableName {
-        TableName {
-            database: "temp".into(),
-            schema: "main".into(),
-            name: self.name.rsplit('.').next().unwrap_or_default().into(),
-        }
-    }
-}
 
 pub struct Session {
     pub(super) instance: Arc<Instance>,
@@ -57,6 +40,8 @@ pub struct Session {
     pub(super) unreachable: OnceCell<Vec<String>>,
     pub(super) transaction: RefCell<Transaction>,
     pub(super) profile: RefCell<Profile>,
+    /// While there is one, steps are listed and not run.
+    pub(super) recorder: RefCell<Option<Recorder>>,
     warnings: RefCell<Vec<String>>,
     scratch_made: Cell<u64>,
     scratch_live: RefCell<Vec<Scratch>>,
@@ -76,6 +61,7 @@ impl Session {
             unreachable: OnceCell::new(),
             transaction: RefCell::default(),
             profile: RefCell::new(Profile::start()),
+            recorder: RefCell::default(),
             warnings: RefCell::default(),
             scratch_made: Cell::new(0),
             scratch_live: RefCell::default(),
@@ -136,28 +122,16 @@ impl Session {
         Ok(())
     }
 
-    pub(super) fn run(&self, sql: &str) -> Result<Outcome> {
+    pub(super) fn send(&self, sql: &str) -> Result<Outcome> {
         self.check_interrupt()?;
         self.link.run(sql)
-    }
-
-    /// Returns the number of rows changed.
-    pub fn execute(&self, sql: &str) -> Result<u64> {
-        self.forget_memo();
-        self.count_changes(sql)
-    }
-
-    /// Makes `select` the table `table`, in place of any other, and returns its number of rows.
-    pub fn create_table(&self, table: &TableName, select: &str) -> Result<u64> {
-        self.forget_memo();
-        self.count_created("OR REPLACE", &table.to_string(), select)
     }
 
     /// For small results of text, INTEGER or wider, DOUBLE, BOOLEAN, TIMESTAMPTZ and their lists.
     pub fn query(&self, sql: &str) -> Result<Vec<Row>> {
         match self.list_reachable(sql)? {
             Some(rows) => Ok(rows),
-            None => self.run(sql)?.rows(),
+            None => self.send(sql)?.rows(),
         }
     }
 
@@ -173,26 +147,21 @@ impl Session {
         Ok(self.query_row(&count)?.count(0))
     }
 
-    pub fn describe(&self, select: &str) -> Result<Vec<Column>> {
-        self.query(&format!("DESCRIBE {select}")).map(described)
+    pub fn describe(&self, rows: &Query) -> Result<Vec<Column>> {
+        self.query(&format!("DESCRIBE {}", rows.sql()))
+            .map(described)
     }
 
-    /// Stores the rows of `select` until the innermost [`Self::scoped`] ends, or else the call.
-    pub fn scratch(&self, select: &str) -> Result<Scratch> {
-        self.scratch_as(self.scratch_prefix(), select)
+    /// A name that no other temp table of this call has.
+    pub fn scratch_name(&self) -> TableName {
+        TableName::temp(self.scratch_made.replace(self.scratch_made.get() + 1))
     }
 
-    /// The start of names that no other scratch table of this call has.
-    pub fn scratch_prefix(&self) -> String {
-        let number = self.scratch_made.replace(self.scratch_made.get() + 1);
-        format!("temp.main._duckstring_scratch_{number}_")
-    }
-
-    /// [`Self::scratch`] under a name that starts with a [`Self::scratch_prefix`].
-    pub fn scratch_as(&self, name: String, select: &str) -> Result<Scratch> {
+    /// Stores `rows` under a [`Self::scratch_name`].
+    pub fn scratch_as(&self, name: TableName, rows: &Query) -> Result<Scratch> {
         self.link.connection()?.undo_later(|| drop_statement(&name));
-        let rows = self.count_created("TEMP", &name, select)?;
-        let scratch = Scratch { name, rows };
+        let rows = self.count_changes(&name.create(rows))?;
+        let scratch = Scratch::new(name, rows);
         self.scratch_live.borrow_mut().push(scratch.clone());
         Ok(scratch)
     }
@@ -202,7 +171,7 @@ impl Session {
         let spent = self.scratch_spent.take();
         if spent.len() > SPENT_TABLES || spent.iter().map(|s| s.rows).sum::<u64>() > SPENT_ROWS {
             let drops = spent.iter().map(|table| drop_statement(&table.name));
-            self.execute(&join(drops, "; "))?;
+            self.execute(join(drops, "; "))?;
         } else {
             self.scratch_spent.replace(spent);
         }
@@ -252,6 +221,6 @@ pub(super) fn described(rows: Vec<Row>) -> Vec<Column> {
     rows.iter().filter_map(column).collect()
 }
 
-fn drop_statement(table: &str) -> String {
+fn drop_statement(table: &TableName) -> String {
     format!("DROP TABLE IF EXISTS {table}")
 }

@@ -49,8 +49,8 @@ impl Session {
         self.settings.borrow().search_path()
     }
 
-    /// DuckDB's `memory_limit` in bytes; 0 if it cannot be read.
-    pub fn memory_limit(&self) -> u64 {
+    /// Fingerprints are held outside DuckDB's buffer manager, in at most a quarter of `memory_limit`.
+    pub fn memory_for_fingerprints(&self) -> u64 {
         const UNITS: [&str; 6] = ["bytes", "KiB", "MiB", "GiB", "TiB", "PiB"];
         let setting = self.link.setting("max_memory").ok().flatten();
         let bytes = setting.and_then(|setting| {
@@ -58,7 +58,7 @@ impl Session {
             let power = UNITS.iter().position(|known| *known == unit)?;
             Some(number.parse::<f64>().ok()? * 1024f64.powi(power as i32))
         });
-        bytes.unwrap_or_default() as u64
+        bytes.unwrap_or_default() as u64 / 4
     }
 
     /// Whether a join reads all that lies between its lowest and highest key, as on DuckDB 1.5.
@@ -78,7 +78,8 @@ impl Session {
             Ok(values.iter().any(|it| it.eq_ignore_ascii_case(&value)))
         };
         // The CLI has logging on, but for warnings only.
-        if is("enable_logging", &["true", "1"])?
+        if !self.is_recording()
+            && is("enable_logging", &["true", "1"])?
             && is("logging_level", &["info", "debug", "trace"])?
         {
             let line = literal(&format!("duckstring: {}", line()));
@@ -113,7 +114,7 @@ impl Session {
         );
         let undo = || "DROP MACRO IF EXISTS temp.main.getvariable".into();
         self.link.connection()?.undo_later(undo);
-        self.execute(&sql).map(drop)
+        self.execute(sql).map(drop)
     }
 
     fn note_settings(&self, path: &SearchPath) -> Result<()> {

@@ -5,12 +5,14 @@
 use std::sync::Arc;
 
 use super::arguments::Arguments;
-use super::call::{Scratch, Session};
+use super::call::Session;
 use super::instance::Instance;
 use super::registry::Registry;
+use crate::collection::Executor;
+use crate::collection::Scratch;
 use crate::error::{Error, Result, bail};
 use crate::ffi::{Caller, Columns, CopyFormat, Lease, LogicalType, Value};
-use crate::sql::{ident, list, literal};
+use crate::sql::{Query, ident, list, literal};
 
 /// The option that names the columns, in place of the query's own names.
 pub const COLUMN_NAMES: &str = "column_names";
@@ -22,7 +24,7 @@ pub struct CopyFunction {
     /// Checks the path and the options before any row is read.
     pub check: fn(&Session, path: &str, &Arguments) -> Result<()>,
     /// Runs once every row is in the table `rows`.
-    pub finish: fn(&Session, path: &str, &Arguments, rows: &str) -> Result<()>,
+    pub finish: fn(&Session, path: &str, &Arguments, rows: &Query) -> Result<()>,
 }
 
 struct Registered {
@@ -78,13 +80,14 @@ impl CopyFormat for Registered {
         (session, rows): &Self::Staging,
         open: impl FnOnce(&Lease, &str) -> Result<T>,
     ) -> Result<T> {
-        let name = rows.table().name;
-        session.link.statement(|connection| open(connection, &name))
+        session
+            .link
+            .statement(|connection| open(connection, &rows.name.name))
     }
 
     fn finish(&self, bound: &Self::Bound, path: &str, staging: Self::Staging) -> Result<()> {
         let (mut session, rows) = staging;
-        session.supervise(|session| (self.function.finish)(session, path, &bound.0, &rows.name))
+        session.supervise(|session| (self.function.finish)(session, path, &bound.0, &rows))
     }
 
     fn blame(&self, error: Error, path: &str) -> Error {
@@ -124,7 +127,7 @@ impl Registered {
 impl Session {
     /// The C API cannot print a type, so each reaches SQL as a parameter: an empty list of it.
     fn empty_scratch(&self, columns: &Columns) -> Result<Scratch> {
-        let scratch = self.scratch("SELECT 1 LIMIT 0")?;
+        let scratch = self.scratch(&Query::text("SELECT 1 LIMIT 0"))?;
         let elements = (1..)
             .zip(columns)
             .map(|(i, (name, _))| format!("(${i})[1] AS {}", ident(name)));

@@ -58,7 +58,7 @@ impl Session {
     /// Whether an earlier call noted `fact`, and nobody has written to `table` since.
     pub fn still_holds(&self, table: &TableName, fact: String) -> Result<bool> {
         let known = self.transaction.borrow().facts.holding.get(table).cloned();
-        Ok(known.is_some() && known == self.fact(table, fact)?)
+        Ok(known.is_some() && !self.is_recording() && known == self.fact(table, fact)?)
     }
 
     /// `is_after_writes` says that it holds with all that this transaction writes to `table`.

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::facts::Watch;
 use super::profile::Lap;
+use crate::cache::Cache;
 use crate::ffi::lock;
 
 #[derive(Default)]
@@ -18,9 +19,9 @@ pub struct Instance {
     /// The stored spelling of each (database, schema), by its lower case.
     pub spellings: Mutex<HashMap<(String, String), (String, String)>>,
     /// The collations of the tables found to be marked, by each one's version and description.
-    pub marked: Mutex<HashMap<String, String>>,
+    pub marked: Cache<String, String>,
     /// The collations of any table, by its oid and exact version.
-    pub collations: Mutex<HashMap<(u64, usize), String>>,
+    pub collations: Cache<(u64, usize), String>,
     /// The versions of the catalog entries that our calls dropped last.
     pub dropped: Mutex<VecDeque<usize>>,
     pub extension_settings: Mutex<Option<ExtensionSettings>>,

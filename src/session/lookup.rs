@@ -120,7 +120,7 @@ impl Session {
             dropped.push_front(entry.version);
             dropped.truncate(REMEMBERED);
         }
-        self.execute(&format!("DROP {kind} {table}")).map(drop)
+        self.execute(format!("DROP {kind} {table}")).map(drop)
     }
 
     /// Our own calls alter Trickles and their companions behind the caller's snapshot.

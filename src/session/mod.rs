@@ -27,7 +27,7 @@ mod wal;
 mod writes;
 
 pub use arguments::Arguments;
-pub use call::{Scratch, Session};
+pub use call::Session;
 pub use copy::CopyFunction;
 pub use names::{Macro, SearchPath, parse_name};
 pub use profile::Lap;

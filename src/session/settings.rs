@@ -36,19 +36,6 @@ pub const MEANING: [&str; 25] = [
     "table_function_identifier_conversion",
 ];
 
-/// Mirrors are named by a digest of settings. These are left out of it while they have their
-/// defaults, so that the mirrors of formats 1 and 2 keep their names.
-const ADDED_IN_FORMAT_3: [(&str, &str); 8] = [
-    ("error_on_division_by_zero", "true"),
-    ("ignore_unknown_crs", "false"),
-    ("json_geometry_format", "wkt"),
-    ("legacy_disable_null_type", "false"),
-    ("preserve_identifier_case", "true"),
-    ("regex_match_operator_semantics", "partial"),
-    ("show_behavior", "AUTO"),
-    ("table_function_identifier_conversion", "DEFAULT"),
-];
-
 /// These follow the caller on each call.
 pub const CARRIED: [&str; 5] = [
     "home_directory",
@@ -67,7 +54,7 @@ pub(super) fn portable(name: &str, value: String) -> String {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Settings {
     /// (database, schema) pairs. No database means the one that stores these settings.
     search_path: Vec<(Option<String>, String)>,
@@ -96,10 +83,7 @@ impl Settings {
     }
 
     pub fn digest(&self) -> String {
-        let mut settings = self.clone();
-        let is_default = |name: &str, value: &str| ADDED_IN_FORMAT_3.contains(&(name, value));
-        (settings.values).retain(|name, value| !is_default(name, value));
-        digest(&serde_json::json!(settings).to_string())
+        digest(&serde_json::json!(self).to_string())
     }
 
     pub fn digest_of_values(&self) -> String {

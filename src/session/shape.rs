@@ -1,21 +1,18 @@
 //! A table's columns, usually without running SQL.
 
-use std::collections::HashMap;
-use std::sync::{LazyLock, Mutex};
-
 use super::call::Session;
 use super::memo::Memo;
+use crate::cache::Cache;
 use crate::error::Result;
-use crate::ffi::{RelationKind, Row, Value, lock};
+use crate::ffi::{RelationKind, Row, Value};
 use crate::sql::{Column, TableName, list, literal};
 
 /// The start of a default that changes nothing and that nobody else would write. It tells a
 /// Trickle's table from one created in its place.
 pub const MARK: &str = "COALESCE(NULL, NULL";
-const REMEMBERED_SHAPES: usize = 1024;
 
 /// `DESCRIBE`'s answer for each list of column names and type signatures seen so far.
-static DESCRIBED: LazyLock<Mutex<HashMap<String, Vec<Column>>>> = LazyLock::new(Mutex::default);
+static DESCRIBED: Cache<String, Vec<Column>> = Cache::new(1024);
 
 /// Whether a table is marked, and its collations.
 pub(super) type Definition = (bool, String);
@@ -25,6 +22,8 @@ pub struct Shape {
     pub columns: Vec<Column>,
     /// Whether a column has a default that starts with [`MARK`].
     pub is_marked: bool,
+    /// Whether any column has a default or is generated.
+    pub has_defaults: bool,
     /// See [`Session::collations`]. Known without a statement only for a marked table.
     pub collations: Option<String>,
 }
@@ -52,7 +51,7 @@ impl Session {
     pub fn columns(&self, relation: &TableName) -> Result<Vec<Column>> {
         match self.shape(relation)? {
             Some(shape) => Ok(shape.columns),
-            None => self.describe(&format!("FROM {relation}")),
+            None => self.describe(&relation.rows()),
         }
     }
 
@@ -86,18 +85,13 @@ impl Session {
         } else {
             self.if_marked(table, version)?
         };
-        let known = lock(&DESCRIBED).get(&signature).cloned();
-        let columns = match known {
+        let columns = match DESCRIBED.get(&signature) {
             Some(columns) => columns,
             None => {
-                let columns = self.describe(&format!("FROM {table}"))?;
-                let mut described = lock(&DESCRIBED);
-                if described.len() >= REMEMBERED_SHAPES {
-                    described.clear();
-                }
+                let columns = self.describe(&table.rows())?;
                 // The C API cannot tell apart the types that it has no name for.
                 if !columns.iter().any(|column| column.ty.contains("TUPLE")) {
-                    described.insert(signature, columns.clone());
+                    DESCRIBED.insert(signature, columns.clone());
                 }
                 columns
             }
@@ -106,6 +100,7 @@ impl Session {
         Ok(Some(Shape {
             columns,
             is_marked: collations.is_some(),
+            has_defaults: !defaults.is_empty(),
             collations: collations.filter(|_| entry.oid.is_some()),
         }))
     }
@@ -115,16 +110,13 @@ impl Session {
     pub fn collations(&self, table: &TableName) -> Result<String> {
         let version = self.read(|| Ok(self.oid_of(table)?.zip(self.version_of(table)?)))?;
         let version = version.filter(|_| table.database != "temp");
-        let known = version.and_then(|it| lock(&self.instance.collations).get(&it).cloned());
-        if let Some(collations) = known {
+        if let Some(collations) = version.and_then(|it| self.instance.collations.get(&it)) {
             return Ok(collations);
         }
         let (_, collations) = self.definition(table)?;
-        let mut known = lock(&self.instance.collations);
-        if known.len() >= REMEMBERED_SHAPES {
-            known.clear();
+        if let Some(version) = version {
+            self.instance.collations.insert(version, collations.clone());
         }
-        known.extend(version.map(|it| (it, collations.clone())));
         Ok(collations)
     }
 
@@ -150,17 +142,13 @@ impl Session {
     /// The collations of a marked table. The C API gives neither those nor a default's value, so
     /// they are remembered for each `version`.
     fn if_marked(&self, table: &TableName, version: String) -> Result<Option<String>> {
-        if let Some(collations) = lock(&self.instance.marked).get(&version) {
-            return Ok(Some(collations.clone()));
+        if let Some(collations) = self.instance.marked.get(&version) {
+            return Ok(Some(collations));
         }
         let (true, collations) = self.definition(table)? else {
             return Ok(None);
         };
-        let mut marked = lock(&self.instance.marked);
-        if marked.len() >= REMEMBERED_SHAPES {
-            marked.clear();
-        }
-        marked.insert(version, collations.clone());
+        self.instance.marked.insert(version, collations.clone());
         Ok(Some(collations))
     }
 

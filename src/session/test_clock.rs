@@ -30,6 +30,9 @@ impl Session {
         let Ok(instant) = std::env::var("DUCKSTRING_CLOCK") else {
             return Ok(());
         };
+        if std::mem::replace(&mut self.transaction.borrow_mut().is_clock_stopped, true) {
+            return Ok(());
+        }
         let (instant, mut macros) = (literal(&instant), vec![]);
         for (name, casts) in FUNCTIONS {
             let name = format!("temp.main.{}", ident(name));
@@ -39,6 +42,6 @@ impl Session {
                 "CREATE OR REPLACE TEMP MACRO {name}() AS {instant}::TIMESTAMPTZ{casts}"
             ));
         }
-        self.execute(&join(macros, "; ")).map(drop)
+        self.execute(join(macros, "; ")).map(drop)
     }
 }

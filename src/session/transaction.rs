@@ -1,6 +1,6 @@
 //! What a session keeps for the length of one transaction, and its guards against others.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::call::Session;
@@ -8,7 +8,7 @@ use super::facts::Facts;
 use super::link::Link;
 use crate::error::Result;
 use crate::ffi::{Row, has_exact_versions};
-use crate::sql::TableName;
+use crate::sql::{Statement, TableName};
 
 pub(super) struct Transaction {
     id: u64,
@@ -16,9 +16,11 @@ pub(super) struct Transaction {
     pub left_empty: HashSet<String>,
     pub deleted_from: HashSet<String>,
     pub facts: Facts,
-    /// The databases whose rowids stay as they are, with the connection that sees to it if that
-    /// is another.
-    pinned: HashMap<String, Option<Link>>,
+    pub is_clock_stopped: bool,
+    /// The databases whose rowids stay as they are, and the connections that see to it for those
+    /// that it does not write.
+    pub pinned: HashSet<String>,
+    holders: Vec<Link>,
 }
 
 impl Default for Transaction {
@@ -29,7 +31,9 @@ impl Default for Transaction {
             left_empty: HashSet::new(),
             deleted_from: HashSet::new(),
             facts: Facts::default(),
-            pinned: HashMap::new(),
+            is_clock_stopped: false,
+            pinned: HashSet::new(),
+            holders: vec![],
         }
     }
 }
@@ -40,28 +44,22 @@ impl Session {
         self.transaction.borrow().id
     }
 
-    /// Keeps checkpoints from renumbering the rows of `table`'s database until this transaction
-    /// ends. Any `DELETE` does that, but a transaction writes only one database, its `own`.
+    /// [`Statement::PinRowids`], also in another database than the `own` that this transaction writes.
     pub fn pin_rowids(&self, table: &TableName, own: &str) -> Result<()> {
-        let database = table.database.to_ascii_lowercase();
-        if self.transaction.borrow().pinned.contains_key(&database) {
-            return Ok(());
-        }
-        let (delete, mut holder) = (format!("DELETE FROM {table} WHERE false"), None);
-        if database.eq_ignore_ascii_case(own) {
-            self.run(&delete)?;
-        } else {
+        let (pin, database) = (
+            Statement::PinRowids(table.clone()),
+            table.database.to_ascii_lowercase(),
+        );
+        if database.eq_ignore_ascii_case(own) || self.is_recording() {
+            return self.execute(pin).map(drop);
+        } else if self.transaction.borrow_mut().pinned.insert(database) {
             let link = Link::open(&self.caller)?;
             link.begin()?;
-            match link.run(&delete) {
+            match link.run(&pin.to_string()) {
                 Err(error) if error.message.contains("read-only") => {}
-                outcome => holder = outcome.map(|_| Some(link))?,
+                outcome => outcome.map(|_| self.transaction.borrow_mut().holders.push(link))?,
             }
         }
-        self.transaction
-            .borrow_mut()
-            .pinned
-            .insert(database, holder);
         Ok(())
     }
 

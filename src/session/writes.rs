@@ -1,87 +1,153 @@
-//! Counts the rows that statements write, and steers round two faults of DuckDB 1.5.
+//! Runs the steps of a write, and steers round two faults of DuckDB 1.5.
 //!
 //! - Once a transaction has inserted no rows into a table, a parallel insert into that table
 //!   reports its rows and loses them.
 //! - A transaction that deletes from a table and then alters its columns cannot commit.
 
 use super::call::Session;
-use crate::error::Result;
-use crate::ffi::version;
-use crate::sql::TableName;
+use crate::collection::{Collector, Executor, Recorder, Scratch, Step, Wanted, expect_rows};
+use crate::error::{Result, bail};
+use crate::ffi::{Row, version};
+use crate::native::open_collector;
+use crate::sql::{Column, Query, Statement, TableName};
 
-const INSERT: &str = "INSERT INTO ";
-const DELETE: &str = "DELETE FROM ";
+impl Executor for Session {
+    fn run(&self, step: Step) -> Result<u64> {
+        if let Some(recorder) = &*self.recorder.borrow() {
+            return recorder.run(step);
+        }
+        match step {
+            Step::Write(statement) => self.count_changes(&statement),
+            Step::Counted(statements, expected) => {
+                let counts = statements.iter().map(|it| self.count_changes(it));
+                let rows = counts.sum::<Result<u64>>()?;
+                match &statements[0] {
+                    Statement::Insert(table, ..) => expect_rows(table, rows, expected)?,
+                    _ if rows == expected => {}
+                    _ => bail!(
+                        "the change retracts {expected} rows, but {rows} stored rows match them; \
+                         trickle_verify shows whether a table was changed by hand"
+                    ),
+                }
+                Ok(rows)
+            }
+            Step::Refuse(example, error) => match self.ask(&example.limit(1))? {
+                Some(row) => Err(error(row.text(0).unwrap_or_default())),
+                None => Ok(0),
+            },
+        }
+    }
+
+    /// It stays until the innermost [`Session::scoped`] ends, or else the call.
+    fn scratch(&self, rows: &Query) -> Result<Scratch> {
+        match &*self.recorder.borrow() {
+            Some(recorder) => recorder.scratch(rows),
+            None => self.scratch_as(self.scratch_name(), rows),
+        }
+    }
+
+    fn ask(&self, query: &Query) -> Result<Option<Row>> {
+        match &*self.recorder.borrow() {
+            Some(recorder) => recorder.ask(query),
+            None => Ok(self.query(&query.sql())?.into_iter().next()),
+        }
+    }
+
+    fn collector(&self, mut wanted: Wanted) -> Result<Collector> {
+        wanted.ranges |= self.needs_ranges();
+        match &*self.recorder.borrow() {
+            Some(recorder) => recorder.collector(wanted),
+            None => open_collector(wanted, self.memory_for_fingerprints()),
+        }
+    }
+
+    fn columns_of(&self, table: &Scratch) -> Result<Vec<Column>> {
+        match &*self.recorder.borrow() {
+            Some(recorder) => recorder.columns_of(table),
+            None => self.columns(&table.name),
+        }
+    }
+}
 
 impl Session {
-    /// Runs a statement, and returns the number of rows that it changed.
-    pub(super) fn count_changes(&self, sql: &str) -> Result<u64> {
-        let plainly = || Ok(self.run(sql)?.rows_changed()?.unwrap_or(0));
-        let Some(table) = written_table(sql).filter(|_| version().starts_with("v1.")) else {
-            return plainly();
+    /// The statements of the steps that `work` takes. None is run.
+    pub fn record(&self, work: impl FnOnce() -> Result<()>) -> Result<Vec<String>> {
+        self.recorder.replace(Some(Recorder::default()));
+        let outcome = work();
+        let recorder = self.recorder.take().unwrap_or_default();
+        outcome.map(|()| recorder.statements.into_inner())
+    }
+
+    pub fn is_recording(&self) -> bool {
+        self.recorder.borrow().is_some()
+    }
+
+    /// Returns the number of rows written.
+    pub fn execute(&self, statement: impl Into<Statement>) -> Result<u64> {
+        self.run(Step::Write(statement.into()))
+    }
+
+    pub(super) fn count_changes(&self, statement: &Statement) -> Result<u64> {
+        let is_faulty = version().starts_with("v1.");
+        let is_new_pin =
+            (statement.pins()).is_some_and(|it| self.transaction.borrow_mut().pinned.insert(it));
+        let changed = || self.send(&statement.to_string())?.rows_changed();
+        let (table, rows) = match statement {
+            Statement::PinRowids(_) if !is_new_pin => return Ok(0),
+            Statement::PinRowids(_) => return changed().map(|_| 0),
+            Statement::Other(_) => {
+                self.forget_memo();
+                return Ok(changed()?.unwrap_or(0));
+            }
+            Statement::Delete(table, ..) => {
+                let rows = changed()?.unwrap_or(0);
+                let deleted_from = &mut self.transaction.borrow_mut().deleted_from;
+                deleted_from.extend((is_faulty && rows > 0).then(|| folded(table)));
+                return Ok(rows);
+            }
+            Statement::Create(table, _) => {
+                if table.database != "temp" {
+                    self.forget_memo();
+                }
+                self.transaction
+                    .borrow_mut()
+                    .deleted_from
+                    .remove(&folded(table));
+                // DuckDB runs a PIVOT as several statements, and the count of the last is lost.
+                (table, changed()?.map_or_else(|| self.count(table), Ok)?)
+            }
+            // An insert that returns rows runs on one thread.
+            Statement::Insert(table, ..)
+                if self
+                    .transaction
+                    .borrow()
+                    .left_empty
+                    .contains(&folded(table)) =>
+            {
+                (
+                    table,
+                    self.send(&format!("{statement} RETURNING true"))?
+                        .count_rows()?,
+                )
+            }
+            Statement::Insert(table, ..) => (table, changed()?.unwrap_or(0)),
         };
-        if sql.starts_with(DELETE) {
-            let rows = plainly()?;
-            let deleted_from = &mut self.transaction.borrow_mut().deleted_from;
-            deleted_from.extend((rows > 0).then_some(table));
-            return Ok(rows);
-        }
-        let was_left_empty = self.transaction.borrow_mut().left_empty.remove(&table);
-        // An insert that returns rows runs on one thread.
-        let rows = match was_left_empty && sql.starts_with(INSERT) {
-            true => self.run(&format!("{sql} RETURNING true"))?.count_rows()?,
-            false => plainly()?,
-        };
-        if rows == 0 {
-            self.transaction.borrow_mut().left_empty.insert(table);
-        }
+        let left_empty = &mut self.transaction.borrow_mut().left_empty;
+        left_empty.remove(&folded(table));
+        left_empty.extend((is_faulty && rows == 0).then(|| folded(table)));
         Ok(rows)
     }
 
     /// Whether this transaction can still add a column to `table`.
     pub fn can_alter(&self, table: &TableName) -> bool {
-        let name = table.to_string().to_ascii_lowercase();
-        !self.transaction.borrow().deleted_from.contains(&name)
-    }
-
-    /// Runs `CREATE <modifier> TABLE`, and returns the table's number of rows.
-    pub(super) fn count_created(&self, modifier: &str, table: &str, select: &str) -> Result<u64> {
-        let created = self.run(&format!("CREATE {modifier} TABLE {table} AS {select}"))?;
-        // DuckDB runs a PIVOT as several statements, and the count of the last is lost.
-        let rows = match created.rows_changed()? {
-            Some(rows) => rows,
-            None => self.count(table)?,
-        };
-        let (mut transaction, table) = (self.transaction.borrow_mut(), table.to_ascii_lowercase());
-        transaction.deleted_from.remove(&table);
-        transaction.left_empty.extend((rows == 0).then_some(table));
-        Ok(rows)
+        !self
+            .transaction
+            .borrow()
+            .deleted_from
+            .contains(&folded(table))
     }
 }
 
-/// The name, in lower case, of the table that one of our statements writes.
-fn written_table(sql: &str) -> Option<String> {
-    let starts = [INSERT, DELETE, "CREATE TABLE ", "CREATE OR REPLACE TABLE "];
-    let rest = starts.iter().find_map(|start| sql.strip_prefix(start))?;
-    let mut is_quoted = false;
-    let end = rest.find(|c| {
-        is_quoted ^= c == '"';
-        c == ' ' && !is_quoted
-    });
-    Some(rest[..end.unwrap_or(rest.len())].to_ascii_lowercase())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::written_table;
-
-    #[test]
-    fn a_name_may_hold_spaces_and_quotes() {
-        let name = r#""a b"."say ""hi"" now""#;
-        for start in ["INSERT INTO", "CREATE OR REPLACE TABLE"] {
-            let found = written_table(&format!("{start} {name} AS FROM t"));
-            assert_eq!(found.as_deref(), Some(name));
-        }
-        assert_eq!(written_table("DELETE FROM T").as_deref(), Some("t"));
-        assert_eq!(written_table("DROP TABLE t"), None);
-    }
+fn folded(table: &TableName) -> String {
+    table.to_string().to_ascii_lowercase()
 }

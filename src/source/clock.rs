@@ -1,12 +1,12 @@
 //! The clock as a source. Its one row is a plan's readings, and it has changed when any of them has.
 
-use super::{Position, Source, Status};
-use crate::delta::Change;
+use super::status::{Source, Status};
+use crate::collection::Freshness;
 use crate::error::{Cause, Result};
 use crate::ir::{self, Expr, Moment, Moved, Tick};
 use crate::session::{Row, Session};
-use crate::sql::{Column, list, literal};
-use crate::store::Freshness;
+use crate::sql::{Column, Query, list, literal};
+use crate::store::SourceRecord;
 
 /// The functions that give a TIMESTAMPTZ, whose text depends on the calendar.
 const INSTANTS: [&str; 4] = [
@@ -97,19 +97,18 @@ impl<'a> Clock<'a> {
 }
 
 impl Source for Clock<'_> {
-    fn state(&self) -> String {
-        self.source.relation.clone()
+    fn state(&self) -> Query {
+        Query::relation(&self.source.relation)
     }
 
-    fn position(&self) -> Result<Position> {
-        Ok(Position::Clock(self.now.clone()))
+    fn record(&self, record: &mut SourceRecord) -> Result<()> {
+        record.clock = Some(self.now.clone());
+        Ok(())
     }
 
-    fn change_since(&self, read: &[Position]) -> Result<Status> {
-        let before = read.iter().find_map(|position| match position {
-            Position::Clock(then) if self.now.keys().all(|it| then.contains_key(it)) => Some(then),
-            _ => None,
-        });
+    fn change_since(&self, read: &[&SourceRecord]) -> Result<Status> {
+        let mut moments = read.iter().flat_map(|it| &it.clock);
+        let before = moments.find(|then| self.now.keys().all(|it| then.contains_key(it)));
         let tick = match before {
             _ if self.now.is_empty() || before == Some(&self.now) => return Ok(Status::Unchanged),
             None => {
@@ -122,14 +121,10 @@ impl Source for Clock<'_> {
                 before: before.clone(),
             },
         };
-        if tick.moved.is_empty() {
-            return Ok(Status::Unchanged);
-        }
-        Ok(Status::Changed {
-            change: Change::of_clock(tick),
-            // So it never counts towards `p`.
-            rows_touched: 0,
-            rows: 1,
+        Ok(if tick.moved.is_empty() {
+            Status::Unchanged
+        } else {
+            Status::Ticked(tick)
         })
     }
 }

@@ -1,11 +1,15 @@
 //! A source with no log to trust and no mirror. It is read whole, which tells whether it changed
 //! but not how.
 
-use super::{Position, Source, Sources, Status};
+use super::sources::Sources;
+use super::status::{Source, Status};
+use crate::collection::Executor;
 use crate::error::Result;
 use crate::ir::{self, Origin};
-use crate::sql::{digest, list, names};
+use crate::sql::{Query, digest, list, names};
+use crate::store::SourceRecord;
 
+#[derive(Clone)]
 pub(super) struct Compared<'a> {
     pub sources: &'a Sources<'a>,
     pub source: &'a ir::Source,
@@ -27,14 +31,20 @@ impl Compared<'_> {
         columns.chain(position).collect()
     }
 
+    /// Whether it is as it was when one of `read` was made. It is not read unless one could tell.
+    pub fn is_as_in(&self, read: &[&SourceRecord]) -> Result<bool> {
+        let known = Vec::from_iter(read.iter().flat_map(|it| &it.contents));
+        Ok(!known.is_empty() && known.contains(&&self.digest()?))
+    }
+
     /// Of its name and all its rows.
-    pub fn digest(&self) -> Result<String> {
+    fn digest(&self) -> Result<String> {
         // The view's own database may be attached under another name next time.
         let name = match &self.source.table {
             Some(table) if table.database.eq_ignore_ascii_case(self.database) => {
                 format!("{}.{}", table.schema, table.name)
             }
-            _ => self.state(),
+            _ => self.source.relation.clone(),
         };
         Ok(format!("{}:{}", digest(&name), self.contents()?))
     }
@@ -43,11 +53,11 @@ impl Compared<'_> {
         let (mut values, placement) = (names(&self.source.columns), self.places());
         let mut relation = self.state();
         if !placement.is_empty() {
-            relation = format!(
-                "(SELECT {values}, _duckstring_fingerprint({}) AS _duckstring_place FROM {})",
-                list(placement),
-                self.source.reference()
+            let place = format!(
+                "{values}, _duckstring_fingerprint({}) AS _duckstring_place",
+                list(placement)
             );
+            relation = Query::relation(self.source.reference()).select(place);
             values += ", _duckstring_place";
         }
         let known = &self.sources.contents;
@@ -55,29 +65,28 @@ impl Compared<'_> {
         if let Some(contents) = known.borrow().get(&key) {
             return Ok(contents.clone());
         }
-        let row = self.sources.session.query_row(&sql!(
-            "SELECT count(*) || ':' || \
-             _duckstring_checksum(_duckstring_fingerprint({values}), 1) FROM {relation}"
-        ))?;
-        let contents = row.text(0).expect("a count and a checksum are never NULL");
+        let contents =
+            sql!("count(*) || ':' || _duckstring_checksum(_duckstring_fingerprint({values}), 1)");
+        let row = self.sources.session.ask(&relation.select(contents))?;
+        let contents = row.as_ref().and_then(|it| it.text(0)).unwrap_or_default();
         known.borrow_mut().insert(key, contents.into());
         Ok(contents.into())
     }
 }
 
 impl Source for Compared<'_> {
-    fn state(&self) -> String {
-        self.source.relation.clone()
+    fn state(&self) -> Query {
+        Query::relation(&self.source.relation)
     }
 
-    fn position(&self) -> Result<Position> {
-        self.digest().map(Position::Contents)
+    fn record(&self, record: &mut SourceRecord) -> Result<()> {
+        self.digest().map(|it| record.contents = Some(it))
     }
 
-    fn change_since(&self, read: &[Position]) -> Result<Status> {
+    fn change_since(&self, read: &[&SourceRecord]) -> Result<Status> {
         let label = &self.source.label;
         Ok(match &self.alteration {
-            _ if read.contains(&self.position()?) => Status::Unchanged,
+            _ if self.is_as_in(read)? => Status::Unchanged,
             Some(how) => Status::Altered(format!("source {label}: {how}")),
             None if self.source.placement.maintained.counts(self.is_trickle) => {
                 Status::Replaced(format!(

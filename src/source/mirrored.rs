@@ -1,146 +1,253 @@
 //! A plain table, a set of files or a table function, whose change is found with a mirror.
 
+use std::rc::Rc;
+
 use super::compared::Compared;
-use super::{Access, Position, Source, Sources, Status};
+use super::sources::Sources;
+use super::status::{Source, Status};
+use crate::collection::Position;
 use crate::error::Result;
-use crate::ir::{self, Origin};
+use crate::ir::{self, Origin, Pace, SourceId};
+use crate::physical::Plan;
 use crate::session::{Session, duckdb_version};
-use crate::sql::{Column, TableName, find, ident, literal};
-use crate::store::{Blocks, Listing, Mirror, Parts, hidden};
+use crate::sql::{Column, Query, TableName, find, ident, literal, names};
+use crate::store::{
+    Blocks, CatchUp, Listing, Mirror, Parts, Readers, SourceRecord, Trickle, hidden,
+};
+
+/// How a call looks at the sources that have mirrors.
+#[derive(Clone, Copy, Default)]
+pub struct Access {
+    /// Whether it will have them catch up. If not, the database may be read-only.
+    pub will_write: bool,
+    /// Whether it trusts no digest or listing.
+    pub rereads: bool,
+    /// Whether they are to drop the columns that only other views read.
+    pub is_alone: bool,
+}
+
+/// Whether a mirror would let `plan` take in a change to `source`, were that not a Trickle.
+pub fn is_worth_mirroring(plan: &Plan, source: &ir::Source) -> bool {
+    let is_recomputed_daily = || plan.obstacles().all(|it| it.pace == Some(Pace::Daily));
+    !matches!(source.origin, Origin::Constant | Origin::Lenient)
+        && !source.placement.maintained.counts(false)
+        && (!plan.is_recomputed_whole() || is_recomputed_daily())
+}
+
+/// What the mirror of one relation has yet to take in.
+pub(super) struct Pending {
+    pub relation: String,
+    label: String,
+    catch_up: CatchUp,
+    /// Whether the source itself can serve for its state.
+    is_steady: bool,
+    /// The columns that are then up to date.
+    checked: Vec<Column>,
+    may_read_trickles: bool,
+    /// The source, if nothing but a write to it changes its rows.
+    watched: Option<TableName>,
+}
+
+/// That the digests of these `columns` are those of the source.
+fn is_current(mirror: &Mirror, columns: &[Column]) -> String {
+    format!("{} {}", mirror.id, names(columns))
+}
+
+impl Pending {
+    /// For a run of `view` by `plan`.
+    pub fn find(
+        whole: &Compared,
+        plan: &Plan,
+        view: Option<&Trickle>,
+        access: Access,
+    ) -> Result<Self> {
+        let (sources, source, database) = (whole.sources, whole.source, whole.database);
+        let (session, mirror) = (sources.session, sources.mirror_of(source, database)?);
+        let catalog = sources.catalogs.of(database)?;
+        let (readings, held) = (mirror.readings(catalog.trickles()), mirror.columns.clone());
+        let readers = Readers {
+            positions: readings.iter().map(|it| it.0.clone()).collect(),
+            has_others: readings.len() > mirror.readings(view).len(),
+            narrowest: readings
+                .iter()
+                .map(|it| it.1.len())
+                .min()
+                .unwrap_or(usize::MAX),
+        };
+        let namesakes = (0..)
+            .zip(&plan.symbols.sources)
+            .filter(|(_, it)| it.relation == source.relation);
+        let read = Vec::from_iter(namesakes.flat_map(|(at, _)| plan.columns_read(SourceId(at))));
+        // A column that was left out for a bad value comes back with the next view that reads it.
+        let is_kept = |column: &Column| {
+            !access.is_alone
+                && find(&held, &column.name).is_some()
+                && (!access.will_write || readings.iter().any(|it| it.1.contains(&column.name)))
+        };
+        let wanted = source
+            .columns
+            .iter()
+            .filter(|it| read.contains(it) || is_kept(it));
+        let wanted = Vec::from_iter(wanted.cloned());
+        drop(catalog);
+
+        let is_ours = |table: &TableName| *table == hidden(&table.database, &table.name);
+        let is_steady = source
+            .table
+            .as_ref()
+            .map_or(Ok(false), |it| session.is_native(&it.database))?;
+        // Any other source is read in all columns or in none.
+        let blocks = source
+            .table
+            .as_ref()
+            .filter(|_| is_steady && find(&source.columns, "rowid").is_none());
+        let own = Vec::from_iter(
+            wanted
+                .iter()
+                .filter(|it| blocks.is_none() || read.contains(it))
+                .cloned(),
+        );
+        // A generated column may read the clock or a macro.
+        let is_plain =
+            |table| Ok(!is_ours(table) && session.shape(table)?.is_some_and(|it| !it.has_defaults));
+        let mut pending = Self {
+            relation: source.relation.clone(),
+            label: source.label.clone(),
+            checked: sources
+                .checked
+                .borrow()
+                .get(&mirror.id)
+                .map_or(vec![], |it| it.0.clone()),
+            catch_up: CatchUp::of(mirror),
+            is_steady,
+            may_read_trickles: source.may_hide_tables() || source.table.iter().any(is_ours),
+            watched: blocks
+                .map(is_plain)
+                .transpose()?
+                .and_then(|is: bool| blocks.filter(|_| is).cloned()),
+        };
+        let (mirror, checked) = (&pending.catch_up.mirror, &mut pending.checked);
+        for columns in [&held, &own] {
+            if let Some(table) = pending
+                .watched
+                .as_ref()
+                .filter(|_| checked.is_empty() && !access.rereads)
+                && session.still_holds(table, is_current(mirror, columns))?
+            {
+                checked.clone_from(columns);
+            }
+        }
+        if held == wanted && own.iter().all(|it| checked.contains(it)) {
+            return Ok(pending);
+        }
+        // A block is found by one statement and read by another.
+        if let Some(table) = blocks.filter(|_| access.will_write) {
+            let is_home = table.database.eq_ignore_ascii_case(database);
+            session.pin_rowids(
+                &if is_home {
+                    hidden(database, "catalog")
+                } else {
+                    table.clone()
+                },
+                database,
+            )?;
+        }
+        let parts = parts_of(session, source, blocks.is_some(), &wanted)?;
+        // Another version may read other values from the same files.
+        if held != wanted || access.rereads || (!is_steady && mirror.reader != duckdb_version()) {
+            pending
+                .catch_up
+                .reload(session, &*parts, &wanted, &readers)?;
+            checked.clone_from(&wanted);
+        } else {
+            // Where two views of one call read it, more may follow.
+            let then = if checked.is_empty() { &own } else { &wanted };
+            let due = Vec::from_iter(then.iter().filter(|it| !checked.contains(it)).cloned());
+            pending.catch_up.compare(session, &*parts, &due, &readers)?;
+            checked.clone_from(then);
+        }
+        Ok(pending)
+    }
+
+    /// Takes it in, and returns the mirror's position.
+    pub fn apply(&self, sources: &Sources) -> Result<Position> {
+        let (session, about) = (sources.session, format!("source {}", self.label));
+        let mirror = self.catch_up.apply(session).map_err(|it| it.about(about))?;
+        session.lap_if_long(format_args!("update the mirror of {}", self.label));
+        if let Some(table) = &self.watched {
+            session.note_fact(table, is_current(&mirror, &self.checked), false)?;
+        }
+        let (position, checked) = (
+            mirror.position(),
+            (self.checked.clone(), self.may_read_trickles),
+        );
+        sources
+            .checked
+            .borrow_mut()
+            .insert(mirror.id.clone(), checked);
+        let mut catalog = sources.catalogs.of(&mirror.database)?;
+        catalog.drop_mirrors(session, |it| {
+            it.source == mirror.source && it.id != mirror.id
+        })?;
+        catalog.put_mirror(mirror);
+        Ok(position)
+    }
+}
+
+fn parts_of<'a>(
+    session: &'a Session,
+    source: &'a ir::Source,
+    has_blocks: bool,
+    columns: &'a [Column],
+) -> Result<Box<dyn Parts + 'a>> {
+    let rows = Query::relation(&source.relation);
+    if let Origin::Files(files) = &source.origin
+        && let Some(listing) = Listing::of(session, files, columns)?
+    {
+        return Ok(Box::new(listing));
+    }
+    Ok(Box::new(match has_blocks {
+        true => Blocks::of_table(session, &rows, columns),
+        false => Blocks::of_copy(session, &rows, columns)?,
+    }))
+}
 
 pub(super) struct Mirrored<'a> {
     /// For a view that last read it with no mirror.
-    whole: Compared<'a>,
-    mirror: Mirror,
+    pub whole: Compared<'a>,
+    pub pending: Rc<Pending>,
     /// Those that the view reads.
-    columns: Vec<Column>,
-    /// Whether the source itself can serve for its state.
-    is_steady: bool,
-    /// Whether the source has changed, and this call may not write the mirror.
-    is_behind: bool,
-}
-
-impl<'a> Mirrored<'a> {
-    /// Brings the mirror of a source up to date, if `access` allows.
-    pub fn open(whole: Compared<'a>, columns: Vec<Column>, access: Access) -> Result<Self> {
-        let (sources, source, database) = (whole.sources, whole.source, whole.database);
-        let session = sources.session;
-        let is_steady = match &source.table {
-            Some(table) => session.is_native(&table.database)?,
-            None => false,
-        };
-        let mut mirror = sources.mirror_of(source, database, access)?;
-        let catalog = sources.catalogs.of(database)?;
-        let readers = Mirror::positions_in(catalog.trickles()).filter(|it| it.id == mirror.id);
-        let readers = Vec::from_iter(readers.cloned());
-        drop(catalog);
-        let held = mirror.columns();
-        // A column that was left out for a bad value comes back with the next view that reads it.
-        let is_kept = |column: &Column| {
-            !sources.reads_alone.get()
-                && find(&held, &column.name).is_some()
-                && readers.iter().any(|it| it.columns.contains(&column.name))
-        };
-        let is_read = |column: &&Column| columns.contains(column) || is_kept(column);
-        let mut wanted = Vec::from_iter(source.columns.iter().filter(is_read).cloned());
-        let can_compare = !held.is_empty() && held.iter().all(|it| source.columns.contains(it));
-        if access == Access::Look && can_compare {
-            wanted.clone_from(&held);
-        }
-        // Any other source is read in all columns or in none.
-        let has_blocks = is_steady && find(&source.columns, "rowid").is_none();
-        let parts = || -> Result<Box<dyn Parts>> {
-            if let Origin::Files(files) = &source.origin
-                && let Some(listing) = Listing::of(session, files, &wanted)?
-            {
-                return Ok(Box::new(listing));
-            }
-            Ok(Box::new(match has_blocks {
-                true => Blocks::of_table(session, &source.relation, &wanted),
-                false => Blocks::of_copy(session, &source.relation, &wanted)?,
-            }))
-        };
-        let (own, checked) = (
-            if has_blocks { &columns } else { &wanted },
-            sources.checked(&mirror),
-        );
-        let mut is_behind = false;
-        session.scoped(|| {
-            if access == Access::Look {
-                is_behind = !can_compare
-                    || !own.iter().all(|it| held.contains(it))
-                    || mirror.differs_from(session, &*parts()?, own)?;
-                return Ok(());
-            } else if held == wanted && own.iter().all(|it| checked.contains(it)) {
-                return Ok(());
-            }
-            // A block is found by one statement and read by another.
-            if let Some(table) = source.table.as_ref().filter(|_| has_blocks) {
-                match table.database.eq_ignore_ascii_case(database) {
-                    true => session.pin_rowids(&hidden(database, "catalog"), database)?,
-                    false => session.pin_rowids(table, database)?,
-                }
-            }
-            // Another version may read other values from the same files.
-            let is_outdated = !is_steady && mirror.reader != duckdb_version();
-            let mut now_checked = &wanted;
-            if held != wanted || access == Access::Reread || is_outdated {
-                mirror.reload(session, &*parts()?, &wanted, &readers)?;
-            } else if checked.is_empty() {
-                mirror.catch_up(session, &*parts()?, own, &readers)?;
-                now_checked = own;
-            } else {
-                // Where two views of one call read it, more may follow.
-                let rest = wanted.iter().filter(|it| !checked.contains(it)).cloned();
-                mirror.catch_up(session, &*parts()?, &Vec::from_iter(rest), &readers)?;
-            }
-            sources.note_checked(&mirror, now_checked, source);
-            sources.catalogs.of(database)?.put_mirror(mirror.clone());
-            Ok(())
-        })?;
-        Ok(Self {
-            whole,
-            mirror,
-            columns,
-            is_steady,
-            is_behind,
-        })
-    }
+    pub columns: Vec<Column>,
 }
 
 impl Source for Mirrored<'_> {
-    fn state(&self) -> String {
-        match self.is_steady {
+    fn state(&self) -> Query {
+        match self.pending.is_steady {
             true => self.whole.state(),
-            false => self.mirror.state(),
+            false => self.pending.catch_up.mirror.state(),
         }
     }
 
-    fn position(&self) -> Result<Position> {
-        Ok(Position::Mirror(self.mirror.position(&self.columns)))
+    fn record(&self, record: &mut SourceRecord) -> Result<()> {
+        record.position = Some(self.pending.catch_up.mirror.position());
+        record.columns = self.columns.iter().map(|it| it.name.clone()).collect();
+        Ok(())
     }
 
-    fn rows(&self) -> u64 {
-        self.mirror.rows()
-    }
-
-    fn change_since(&self, read: &[Position]) -> Result<Status> {
-        let label = &self.whole.source.label;
-        let own = read.iter().find_map(|position| match position {
-            Position::Mirror(position) if position.id == self.mirror.id => Some(position),
-            _ => None,
-        });
-        let was_compared = read.iter().any(|it| matches!(it, Position::Contents(_)));
-        Ok(match own {
-            None if was_compared && read.contains(&self.whole.position()?) => Status::Unchanged,
-            None => Status::Replaced(format!("{label} had no mirror to be compared with")),
-            Some(_) if self.is_behind => Status::Replaced(format!("{label} changed")),
-            Some(then) => Status::of(
-                self.mirror.changes_since(then, &self.columns),
-                self.mirror.rows(),
-                |why| Status::Replaced(format!("source {label}: {why}")),
-            ),
-        })
+    fn change_since(&self, read: &[&SourceRecord]) -> Result<Status> {
+        let (label, catch_up) = (&self.whole.source.label, &self.pending.catch_up);
+        Ok(
+            match read
+                .iter()
+                .find_map(|it| it.position_in(&catch_up.mirror.id))
+            {
+                None if self.whole.is_as_in(read)? => Status::Unchanged,
+                None => Status::Replaced(format!("{label} had no mirror to be compared with")),
+                Some(then) => Status::of(catch_up.changes_since(then, &self.columns), |why| {
+                    Status::Replaced(format!("source {label}: {why}"))
+                }),
+            },
+        )
     }
 }
 
@@ -156,14 +263,8 @@ fn may_have_generated_columns(session: &Session, table: &TableName) -> Result<bo
 
 impl Sources<'_> {
     /// The mirror that `database` has of `source`, or else a new one with no tables.
-    pub fn mirror_of(&self, source: &ir::Source, database: &str, access: Access) -> Result<Mirror> {
-        let session = self.session;
-        let mut catalog = self.catalogs.of(database)?;
-        if access != Access::Look {
-            catalog.ensure_stored(session)?;
-            catalog.settle(session)?;
-        }
-        let all = catalog.mirrors();
+    pub fn mirror_of(&self, source: &ir::Source, database: &str) -> Result<Mirror> {
+        let (session, catalog) = (self.session, self.catalogs.of(database)?);
         let mut name = match &source.table {
             Some(table) if table.database.eq_ignore_ascii_case(database) => {
                 format!("{}.{}", ident(&table.schema), ident(&table.name))
@@ -177,7 +278,12 @@ impl Sources<'_> {
             None => session.settings().relative_to(database).digest(),
         };
         let own_name = format!("{name} {settings}");
-        let is_named = |name: &str| all.iter().find(|mirror| mirror.source == name);
+        let is_named = |name: &str| {
+            catalog
+                .mirrors()
+                .iter()
+                .find(|mirror| mirror.source == name)
+        };
         let is_shared = match &source.table {
             Some(table) if is_named(&own_name).is_none() => {
                 is_named(&name).is_some_and(|mirror| mirror.settings == settings)
@@ -191,39 +297,14 @@ impl Sources<'_> {
         if let Origin::Files(files) = &source.origin {
             name += &files.macros;
         }
-        if let Some(known) = is_named(&name) {
-            if known.collations == source.collations && known.is_whole(session)? {
-                return Ok(known.clone());
-            } else if access != Access::Look {
-                catalog.drop_mirrors(session, |it| it.source == name)?;
-            }
+        if let Some(known) = is_named(&name)
+            && known.collations == source.collations
+            && known.is_whole(session)?
+        {
+            return Ok(known.clone());
         }
         let mut mirror = Mirror::new(database, name, source.collations.clone())?;
         mirror.settings = settings;
         Ok(mirror)
     }
-
-    /// The columns of `mirror` that this transaction has brought up to date.
-    fn checked(&self, mirror: &Mirror) -> Vec<Column> {
-        let checked = self.checked.borrow();
-        checked
-            .get(&mirror.id)
-            .map_or(vec![], |it| it.columns.clone())
-    }
-
-    fn note_checked(&self, mirror: &Mirror, columns: &[Column], source: &ir::Source) {
-        let is_ours = |table: &TableName| *table == hidden(&table.database, &table.name);
-        let checked = Checked {
-            columns: columns.into(),
-            may_read_trickles: source.may_hide_tables() || source.table.iter().any(is_ours),
-        };
-        self.checked.borrow_mut().insert(mirror.id.clone(), checked);
-    }
-}
-
-/// What of a mirror is up to date.
-pub(super) struct Checked {
-    columns: Vec<Column>,
-    /// Whether our own writes may outdate it.
-    pub may_read_trickles: bool,
 }

@@ -1,24 +1,41 @@
-//! What has happened to a view's sources since it last ran.
+//! What has happened to a view's sources since it last ran. Finding that out writes nothing.
 
-use super::{Access, Position, Sources, Status};
+use std::rc::Rc;
+
+use super::clock::Clock;
+use super::compared::Compared;
+use super::mirrored::{Access, Mirrored, Pending, is_worth_mirroring};
+use super::placed::Placed;
+use super::sources::Sources;
+use super::status::{Source, Status};
+use super::trickle::Logged;
 use crate::error::Result;
-use crate::ir::{Pace, SourceId};
+use crate::ir::{Origin, Pace, SourceId};
 use crate::physical::Plan;
-use crate::store::SourceRecord;
+use crate::sql::Query;
+use crate::store::{Health, SourceRecord, Trickle};
 
 /// A plan's sources as they stand, in the plan's order.
 #[derive(Default)]
 pub struct Observation {
     pub statuses: Vec<Status>,
-    pub states: Vec<String>,
-    /// How many rows they have in all.
-    pub rows: u64,
-    /// With `contents`, what the view's record keeps for the next run.
+    pub states: Vec<Query>,
+    /// What the view's record keeps for the next run.
     pub records: Vec<SourceRecord>,
-    pub contents: Vec<String>,
+    /// What the mirrors have yet to take in, before `states` can be read.
+    pending: Vec<Rc<Pending>>,
 }
 
 impl Observation {
+    /// How many rows the sources have in all, as far as that is known.
+    pub fn rows(&self) -> u64 {
+        self.records
+            .iter()
+            .flat_map(|it| &it.position)
+            .map(|it| it.rows)
+            .sum()
+    }
+
     pub fn is_idle(&self) -> bool {
         self.statuses
             .iter()
@@ -29,76 +46,112 @@ impl Observation {
     pub fn has_news(&self) -> bool {
         self.statuses.iter().any(|status| match status {
             Status::Unchanged => false,
-            Status::Changed { change, .. } => change
-                .tick
-                .as_ref()
-                .is_none_or(|tick| tick.moved.iter().any(|it| it.reading.pace() == Pace::Daily)),
+            Status::Ticked(tick) => tick.moved.iter().any(|it| it.reading.pace() == Pace::Daily),
             _ => true,
         })
+    }
+
+    /// Brings the mirrors in line with what was observed.
+    pub fn catch_up(&mut self, sources: &Sources) -> Result<()> {
+        for pending in self.pending.drain(..) {
+            let now = pending.apply(sources)?;
+            let positions = self.records.iter_mut().flat_map(|it| &mut it.position);
+            positions
+                .filter(|it| it.id == now.id)
+                .for_each(|it| it.clone_from(&now));
+        }
+        Ok(())
     }
 }
 
 impl Sources<'_> {
-    /// `records` and `contents` are from the last observation of this view, which is in `database`.
+    /// `view` is the record of the last run, in `database`, if there was one.
     pub fn observe(
         &self,
         plan: &Plan,
         database: &str,
+        view: Option<&Trickle>,
         access: Access,
-        records: &[SourceRecord],
-        contents: &[String],
     ) -> Result<Observation> {
-        if !self.has_observed.replace(true) {
-            self.session.take_test_clock()?;
-        }
+        self.session.take_test_clock()?;
         self.session.lap_if_long("compile the view");
-        let mut observed = Observation::default();
-        let sources = &plan.symbols.sources;
+        let (mut observed, sources) = (Observation::default(), &plan.symbols.sources);
+        let records = view
+            .iter()
+            .flat_map(|it| &it.view)
+            .flat_map(|it| &it.sources);
         for (at, planned) in sources.iter().enumerate() {
-            let (source, id) = self.open(plan, SourceId(at), database, access)?;
+            let known = planned
+                .table
+                .as_ref()
+                .map(|table| self.catalogs.live(table));
+            let known = known.transpose()?.flatten();
             let elsewhere = planned.table.as_ref().map(|table| table.database.clone());
             let mut record = SourceRecord {
-                id,
+                id: known.as_ref().map(|(trickle, _)| trickle.id.clone()),
                 database: elsewhere.filter(|own| !own.eq_ignore_ascii_case(database)),
                 label: planned.label.clone(),
-                position: None,
-                mirror: None,
-                clock: None,
+                ..SourceRecord::default()
+            };
+            let whole = Compared {
+                sources: self,
+                source: planned,
+                database,
+                alteration: None,
+                is_trickle: known.is_some(),
+            };
+            let columns = plan.columns_read(SourceId(at));
+            let source: Box<dyn Source> = match known {
+                _ if planned.origin == Origin::Clock => Box::new(Clock::read(
+                    self.session,
+                    planned,
+                    plan.symbols.readings(&plan.root),
+                )?),
+                Some((_, Health::Altered(how))) => Box::new(Compared {
+                    alteration: Some(how),
+                    ..whole
+                }),
+                Some((trickle, _)) => Placed::if_needed(
+                    Logged {
+                        session: self.session,
+                        trickle,
+                        columns,
+                    },
+                    whole,
+                ),
+                None if is_worth_mirroring(plan, planned) => {
+                    // A query may name one source in two ways.
+                    let pending = &mut observed.pending;
+                    if pending.iter().all(|it| it.relation != planned.relation) {
+                        let found = Pending::find(&whole, plan, view, access);
+                        pending.push(
+                            found
+                                .map_err(|it| it.about(format!("source {}", planned.label)))?
+                                .into(),
+                        );
+                    }
+                    let pending = pending.iter().find(|it| it.relation == planned.relation);
+                    let pending = pending.expect("it was just put there").clone();
+                    Placed::if_needed(
+                        Mirrored {
+                            whole: whole.clone(),
+                            pending,
+                            columns,
+                        },
+                        whole,
+                    )
+                }
+                None => Box::new(whole),
             };
             // Attached under other names, two files can make two sources one, or one two.
             let is_namesake = |label: &str| label.eq_ignore_ascii_case(&planned.label);
-            let before = Vec::from_iter(records.iter().filter(|it| is_namesake(&it.label)));
+            let mut read = Vec::from_iter(records.clone().filter(|it| is_namesake(&it.label)));
             let now = sources.iter().filter(|it| is_namesake(&it.label)).count();
-            let mut read = vec![];
-            if planned.table.is_none() || before.len() == now {
-                let same = before
-                    .iter()
-                    .filter(|it| now == 1 || it.database == record.database);
-                read.extend(
-                    same.filter_map(|it| it.position.clone())
-                        .map(Position::Write),
-                );
-                let mirrored = before.iter().filter_map(|it| it.mirror.clone());
-                read.extend(mirrored.map(Position::Mirror));
-                read.extend(
-                    before
-                        .iter()
-                        .filter_map(|it| it.clock.clone())
-                        .map(Position::Clock),
-                );
-                read.extend(contents.iter().cloned().map(Position::Contents));
-            }
-            match source.position()? {
-                Position::Write(position) => record.position = Some(position),
-                Position::Mirror(position) => record.mirror = Some(position),
-                Position::Clock(moment) => record.clock = Some(moment),
-                Position::Contents(contents) => observed.contents.push(contents),
-            }
-            observed.contents.extend(source.placement()?);
+            let is_comparable = planned.table.is_none() || read.len() == now;
+            read.retain(|it| is_comparable && (now == 1 || it.database == record.database));
+            source.record(&mut record)?;
             observed.statuses.push(source.change_since(&read)?);
-            observed.rows += source.rows();
-            self.session
-                .lap_if_long(format_args!("find the change to {}", planned.label));
+            (self.session).lap_if_long(format_args!("find the change to {}", planned.label));
             observed.states.push(source.state());
             observed.records.push(record);
         }

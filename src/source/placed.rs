@@ -2,39 +2,43 @@
 //! it is also read whole.
 
 use super::compared::Compared;
-use super::{Position, Source, Status};
+use super::status::{Source, Status};
 use crate::error::Result;
+use crate::sql::Query;
+use crate::store::SourceRecord;
 
-pub(super) struct Placed<'a> {
-    pub rows: Box<dyn Source + 'a>,
-    pub whole: Compared<'a>,
+pub(super) struct Placed<'a, S> {
+    rows: S,
+    whole: Compared<'a>,
 }
 
-impl Source for Placed<'_> {
-    fn state(&self) -> String {
+impl<'a, S: Source + 'a> Placed<'a, S> {
+    pub fn if_needed(rows: S, whole: Compared<'a>) -> Box<dyn Source + 'a> {
+        match whole.source.placement.matters(whole.is_trickle) {
+            true => Box::new(Self { rows, whole }),
+            false => Box::new(rows),
+        }
+    }
+}
+
+impl<S: Source> Source for Placed<'_, S> {
+    fn state(&self) -> Query {
         self.rows.state()
     }
 
-    fn position(&self) -> Result<Position> {
-        self.rows.position()
+    fn record(&self, record: &mut SourceRecord) -> Result<()> {
+        self.rows.record(record)?;
+        self.whole.record(record)
     }
 
-    fn placement(&self) -> Result<Option<String>> {
-        self.whole.digest().map(Some)
-    }
-
-    fn rows(&self) -> u64 {
-        self.rows.rows()
-    }
-
-    fn change_since(&self, read: &[Position]) -> Result<Status> {
+    fn change_since(&self, read: &[&SourceRecord]) -> Result<Status> {
         let (source, status) = (self.whole.source, self.rows.change_since(read)?);
-        let has_moved = !read.contains(&self.whole.position()?);
+        let has_moved = !self.whole.is_as_in(read)?;
         Ok(match status {
             Status::Unchanged if has_moved => {
                 Status::Replaced(format!("the rows of {} moved", source.label))
             }
-            Status::Changed { .. }
+            Status::Changed(_)
                 if has_moved && source.placement.maintained.counts(self.whole.is_trickle) =>
             {
                 self.whole.change_since(read)?

@@ -1,10 +1,10 @@
 //! A Trickle as a source: its change is read from its log.
 
-use super::{Position, Source, Status};
+use super::status::{Source, Status};
 use crate::error::Result;
 use crate::session::Session;
-use crate::sql::Column;
-use crate::store::Trickle;
+use crate::sql::{Column, Query};
+use crate::store::{SourceRecord, Trickle};
 
 pub(super) struct Logged<'a> {
     pub session: &'a Session,
@@ -14,31 +14,24 @@ pub(super) struct Logged<'a> {
 }
 
 impl Source for Logged<'_> {
-    fn state(&self) -> String {
-        self.trickle.table().to_string()
+    fn state(&self) -> Query {
+        self.trickle.table().rows()
     }
 
-    fn position(&self) -> Result<Position> {
-        Ok(Position::Write(self.trickle.position()))
+    fn record(&self, record: &mut SourceRecord) -> Result<()> {
+        record.position = Some(self.trickle.position());
+        Ok(())
     }
 
-    fn rows(&self) -> u64 {
-        self.trickle.rows
-    }
-
-    fn change_since(&self, read: &[Position]) -> Result<Status> {
+    fn change_since(&self, read: &[&SourceRecord]) -> Result<Status> {
         let (trickle, name) = (&self.trickle, &self.trickle.name);
-        let own = read.iter().find_map(|position| match position {
-            Position::Write(position) if position.id == trickle.id => Some(position),
-            _ => None,
-        });
-        let Some(position) = own else {
+        let Some(position) = read.iter().find_map(|it| it.position_in(&trickle.id)) else {
             return Ok(Status::Severed(format!(
                 "source {name} was built afresh, or is another table now"
             )));
         };
         let changes = trickle.changes_since(self.session, position, &self.columns)?;
-        Ok(Status::of(changes, trickle.rows, |why| {
+        Ok(Status::of(changes, |why| {
             Status::Severed(format!("source {name}: {why}"))
         }))
     }

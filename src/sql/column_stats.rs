@@ -53,7 +53,7 @@ impl ColumnStats {
     }
 
     /// Of the rows of several changes together, each given with its size.
-    pub fn united<'a>(parts: impl IntoIterator<Item = (&'a Self, u64)>) -> Self {
+    pub fn united(parts: Vec<(Self, u64)>) -> Self {
         let (mut all, mut is_ranged) = (Self::default(), true);
         for (part, _) in parts.into_iter().filter(|(_, rows)| *rows > 0) {
             all.has_null |= part.has_null;
@@ -115,7 +115,7 @@ mod tests {
         for step in [1, 7, 7919, i64::MAX / 3] {
             let values = Vec::from_iter((0..500i64).map(|n| n.wrapping_mul(n).wrapping_mul(step)));
             let halves = [&values[..250], &values[250..]].map(|half| of(half.to_vec()));
-            let ranges = ColumnStats::united(halves.iter().map(|half| (half, 250))).ranges;
+            let ranges = ColumnStats::united(halves.map(|half| (half, 250)).into()).ranges;
             assert!(ranges.windows(2).all(|pair| pair[0].1 < pair[1].0));
             let is_held = |v: &i64| ranges.iter().any(|(low, high)| (low..=high).contains(&v));
             assert!(values.iter().all(is_held));

@@ -2,14 +2,19 @@
 
 mod column;
 mod column_stats;
+mod query;
 mod scale;
+mod statement;
 pub mod zset;
 
 use std::fmt;
 
 pub use column::Column;
 pub use column_stats::ColumnStats;
+pub(crate) use query::query;
+pub use query::{Join, Query};
 pub use scale::{is_all_large, large};
+pub use statement::Statement;
 
 /// Columns with this prefix are bookkeeping, never data.
 const RESERVED_PREFIX: &str = "_duckstring_";
@@ -17,6 +22,9 @@ const RESERVED_PREFIX: &str = "_duckstring_";
 pub const WEIGHT: &str = "_duckstring_d";
 /// The freshness of the run that wrote a row.
 pub const FRESHNESS: &str = "_duckstring_f";
+
+/// The number of the write that logged a row.
+pub const SEQUENCE: &str = "_duckstring_sequence";
 
 /// Where the built-in functions are. A user's macro comes before one that is called by its bare name.
 pub const BUILT_IN: &str = "system.main.";
@@ -91,6 +99,15 @@ pub struct TableName {
 }
 
 impl TableName {
+    /// A temp table of ours.
+    pub fn temp(number: u64) -> Self {
+        Self {
+            database: "temp".into(),
+            schema: "main".into(),
+            name: format!("{RESERVED_PREFIX}{number}"),
+        }
+    }
+
     /// The condition that keeps `duckdb_tables()` and the like to its database. Without one, a
     /// process's first listing parses all of DuckDB's own views.
     pub fn in_database(&self) -> String {
@@ -107,6 +124,14 @@ impl TableName {
 
 impl fmt::Display for TableName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.database == "temp"
+            && self
+                .name
+                .strip_prefix(RESERVED_PREFIX)
+                .is_some_and(|it| it.parse::<u64>().is_ok())
+        {
+            return write!(f, "temp.main.{}", self.name);
+        }
         let parts = [&self.database, &self.schema, &self.name];
         f.write_str(&join(parts.map(|part| ident(part)), "."))
     }
@@ -129,6 +154,18 @@ pub fn fill(template: &str, values: &[(&str, &str)]) -> String {
 /// The column of this name, in any letter case.
 pub fn find<'a>(columns: &'a [Column], name: &str) -> Option<&'a Column> {
     columns.iter().find(|c| c.name.eq_ignore_ascii_case(name))
+}
+
+/// Those of `columns` that `names` lists, in its order.
+pub fn named(columns: &[Column], names: &[String]) -> Vec<Column> {
+    let column = |name: &String| find(columns, name).cloned();
+    names.iter().filter_map(column).collect()
+}
+
+/// Whether the names, their letter case, the types and the order all agree.
+pub fn same_columns(left: &[Column], right: &[Column]) -> bool {
+    let same = |(a, b): (&Column, &Column)| a.name == b.name && a.has_type_of(b);
+    left.len() == right.len() && left.iter().zip(right).all(same)
 }
 
 /// The columns that are data.

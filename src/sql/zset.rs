@@ -1,9 +1,7 @@
 //! Z-sets as SQL: queries with a [`WEIGHT`] column. Rows are the same only when every stored
-//! value is. None of this needs the extension, so stored views may use it.
-//!
-//! A `relation` argument is anything that may follow `FROM`: a name or a query in parentheses.
+//! value is. Only [`fingerprint`] needs the extension, so stored views may use the rest.
 
-use super::{Column, WEIGHT, all, list, names};
+use super::{Column, Query, WEIGHT, all, list, names};
 
 /// The expressions to group by so that only identical rows fall together.
 pub fn identity(columns: &[Column]) -> Vec<String> {
@@ -21,60 +19,82 @@ pub fn partition(columns: &[Column], compared: &[Column]) -> String {
     list(columns.iter().map(Column::sort_key).chain(spellings))
 }
 
-/// Sums the weights of identical rows and leaves out those that cancel.
-///
-/// DuckDB derives the range of a sum from its argument's range and a bound on the rows, which is
-/// too low over an outer join. It would then take every sum for 0. `| 0` has no known range.
-pub fn consolidate(columns: &[Column], relation: &str) -> String {
-    sql!(
-        "SELECT {}, CAST(sum({WEIGHT} | 0) AS BIGINT) AS {WEIGHT} FROM {relation} \
-         GROUP BY {} HAVING sum({WEIGHT} | 0) <> 0",
-        names(columns),
-        list(identity(columns)),
-    )
+impl Query {
+    /// Sums the weights of identical rows and leaves out those that cancel.
+    pub fn consolidated(&self, columns: &[Column]) -> Self {
+        self.consolidated_with(columns, "")
+    }
+
+    /// The same, with `more` items that each start with a comma.
+    ///
+    /// DuckDB derives the range of a sum from its argument's range and a bound on the rows, which is
+    /// too low over an outer join. It would then take every sum for 0. `| 0` has no known range.
+    pub fn consolidated_with(&self, columns: &[Column], more: &str) -> Self {
+        let sum = sql!("sum({WEIGHT} | 0)");
+        let items = format!(
+            "{}, CAST({sum} AS BIGINT) AS {WEIGHT}{more}",
+            names(columns)
+        );
+        self.group_by(list(identity(columns)), items)
+            .having(format!("{sum} <> 0"))
+    }
+
+    /// Each row of positive weight, as many times as its weight.
+    ///
+    /// DuckDB 1.5 takes grouped rows to be distinct even after an unnest, and drops a left join to
+    /// them. The cross join hides the grouping from it.
+    pub fn expanded(&self, columns: &[Column]) -> Self {
+        let names = names(columns);
+        let copies = self
+            .added()
+            .select(sql!("{names}, unnest(range({WEIGHT})) AS _duckstring_copy"));
+        Self::product([copies, Self::text("SELECT 1 AS _duckstring_once")]).select(names)
+    }
+
+    /// The rows of a plain relation, each with `weight`.
+    pub fn weighted(&self, columns: &[Column], weight: i64) -> Self {
+        self.select(format!(
+            "{}, CAST({weight} AS BIGINT) AS {WEIGHT}",
+            names(columns)
+        ))
+    }
+
+    /// A Z-set with its signs flipped.
+    pub fn negated(&self, columns: &[Column]) -> Self {
+        self.select(format!("{}, -{WEIGHT} AS {WEIGHT}", names(columns)))
+    }
+
+    /// A Z-set without any further columns.
+    pub fn zset(&self, columns: &[Column]) -> Self {
+        self.select(format!("{}, {WEIGHT}", names(columns)))
+    }
+
+    /// The rows of positive weight.
+    pub fn added(&self) -> Self {
+        self.filter(format!("{WEIGHT} > 0"))
+    }
+
+    pub fn removed(&self) -> Self {
+        self.filter(format!("{WEIGHT} < 0"))
+    }
+
+    /// The consolidated sum of Z-sets that have `columns` and then the weight.
+    pub fn sum(columns: &[Column], terms: impl IntoIterator<Item = Self>) -> Self {
+        Self::union_all(terms).consolidated(columns)
+    }
+
+    /// The consolidated change that turns the plain relation `old` into this one.
+    pub fn minus(&self, old: &Self, columns: &[Column]) -> Self {
+        Self::sum(
+            columns,
+            [self.weighted(columns, 1), old.weighted(columns, -1)],
+        )
+    }
 }
 
-/// Each row of positive weight, as many times as its weight.
-///
-/// DuckDB 1.5 takes grouped rows to be distinct even after an unnest, and drops a left join to
-/// them. The cross join hides the grouping from it.
-pub fn expand(columns: &[Column], relation: &str) -> String {
-    let names = names(columns);
-    sql!(
-        "SELECT {names} FROM (SELECT {names}, unnest(range({WEIGHT})) \
-         AS _duckstring_copy FROM {relation} WHERE {WEIGHT} > 0), (SELECT 1 AS _duckstring_once)"
-    )
-}
-
-/// The rows of a plain relation, each with `weight`.
-pub fn weighted(columns: &[Column], relation: &str, weight: i64) -> String {
-    let names = names(columns);
-    format!("SELECT {names}, CAST({weight} AS BIGINT) AS {WEIGHT} FROM {relation}")
-}
-
-/// A Z-set with its signs flipped.
-pub fn negated(columns: &[Column], relation: &str) -> String {
-    format!(
-        "SELECT {}, -{WEIGHT} AS {WEIGHT} FROM {relation}",
-        names(columns)
-    )
-}
-
-/// The consolidated sum of Z-sets, each given as a query with `columns` and then the weight.
-pub fn sum(columns: &[Column], queries: &[String]) -> String {
-    let terms = queries.iter().map(|query| format!("({query})"));
-    consolidate(columns, &format!("({})", super::join(terms, " UNION ALL ")))
-}
-
-/// A Z-set without any further columns that `relation` has.
-pub fn select(columns: &[Column], relation: &str) -> String {
-    format!("SELECT {}, {WEIGHT} FROM {relation}", names(columns))
-}
-
-/// The consolidated change that turns the plain relation `old` into `new`.
-pub fn difference(columns: &[Column], new: &str, old: &str) -> String {
-    let (new, old) = (weighted(columns, new, 1), weighted(columns, old, -1));
-    consolidate(columns, &format!("({new} UNION ALL {old})"))
+/// The fingerprint of a row that has `columns`.
+pub fn fingerprint(columns: &[Column]) -> String {
+    format!("_duckstring_fingerprint({})", names(columns))
 }
 
 /// Whether the aliases `left` and `right` agree on `key` by SQL's equality, NULL equal to NULL.

@@ -10,16 +10,15 @@
 //!   and the checksum of the others tell.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Mutex;
 
-use serde::{Deserialize, Serialize};
-
-use super::storage::{Prefix, Storage};
-use super::table::{Checksum, expect_rows};
-use super::{Health, Position, Trickle};
+use super::fields::{Prefix, Sealed};
+use super::storage::Storage;
+use super::{Health, Trickle};
+use crate::cache::Cache;
+use crate::collection::{Checksum, Executor, Position};
 use crate::error::Result;
-use crate::session::{Row, Session, lock};
-use crate::sql::{find, large};
+use crate::session::{Row, Session};
+use crate::sql::{Query, find, large};
 
 /// Fewer rows are scanned in about the time that any statement takes.
 const FEW_ROWS: u64 = 2_000;
@@ -28,21 +27,12 @@ const MANY_ROWS: u64 = 200_000;
 /// A list of the database's tables takes about as long as a scan of this many rowids.
 const LISTING_ROWS: u64 = 1_000_000;
 /// DuckDB's time to plan a union grows faster than its length.
-const TABLES_AT_ONCE: usize = 16;
+pub(super) const TABLES_AT_ONCE: usize = 16;
 /// Rows that are not yet committed have rowids from here on.
 const UNCOMMITTED: u64 = 36_028_797_018_960_000;
-const REMEMBERED_TABLES: usize = 65_536;
 
 /// By instance, database and id.
-static AUDITS: Mutex<BTreeMap<(u64, String, String), Audit>> = Mutex::new(BTreeMap::new());
-
-/// The first row groups of a table, and the checksum of their rows. Its JSON is stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Sealed {
-    #[serde(flatten)]
-    prefix: Prefix,
-    checksum: Checksum,
-}
+static AUDITS: Cache<(u64, String, String), Audit> = Cache::new(65_536);
 
 /// When a table was last known to be intact.
 #[derive(Clone, Copy)]
@@ -162,16 +152,14 @@ impl Trickle {
     }
 
     fn last_audit(&self, session: &Session) -> Option<Audit> {
-        let last = lock(&AUDITS).get(&self.audit_key(session)).copied();
+        let last = AUDITS.get(&self.audit_key(session));
         last.filter(|audit| audit.totals == (self.rows, self.checksum))
     }
 
     fn remember(&self, session: &Session, audit: Audit) {
-        let mut audits = lock(&AUDITS);
-        if audits.len() >= REMEMBERED_TABLES {
-            audits.clear();
+        if !session.is_recording() {
+            AUDITS.insert(self.audit_key(session), audit);
         }
-        audits.insert(self.audit_key(session), audit);
     }
 
     /// Carries what is known of the table across a run that found it as `before`.
@@ -196,75 +184,46 @@ impl Trickle {
     }
 
     /// Gives the record what this transaction has learnt of the table's row groups. After a write,
-    /// it also fails unless each table has as many rows as its record says.
-    pub(super) fn close_audits(
-        session: &Session,
-        trickles: &mut [Self],
-        was: impl Fn(&Self) -> Written,
-    ) -> Result<()> {
-        let (mut written, mut counts) = (vec![], vec![]);
-        for trickle in trickles {
-            let (was, audit) = (was(trickle), trickle.last_audit(session));
-            let audit = audit.filter(|it| it.transaction == session.transaction_id());
-            if audit.is_some() {
-                session.note_fact(&trickle.table(), trickle.fact(), true)?;
-            }
-            if audit.is_some() || was != Written::Not {
-                trickle.sealed = audit.and_then(|it| it.sealed);
-            }
-            if was != Written::Not {
-                let table = trickle.table();
-                // Sealed row groups that lose rows have another checksum.
-                let rest = trickle.sealed.filter(|_| was.may_have_deleted());
-                let rest = rest.map(|it| {
-                    let (checksum, first) = (trickle.checksum_sql(), it.prefix.rowids);
-                    format!("(SELECT {checksum} FROM {table} WHERE rowid >= {first})")
-                });
-                // A count of all rows is slow after a deletion. The audit has counted the old ones
-                // and the DELETE those that went, which leaves those that came.
-                let added = match was {
-                    Written::Once { added, .. } if session.skips_by_rowid() => {
-                        audit.and_then(|it| it.storage).map(|_| added)
-                    }
-                    _ => None,
-                };
-                let rows = match added {
-                    Some(_) => {
-                        sql!("sum(1) FROM {table} WHERE rowid >= {UNCOMMITTED}")
-                    }
-                    None => sql!("count(*) FROM {table}"),
-                };
-                let (nth, rest) = (
-                    written.len() % TABLES_AT_ONCE,
-                    rest.unwrap_or("NULL".into()),
-                );
-                counts.push(format!("SELECT {nth}, {rest}, {rows}"));
-                written.push((trickle, audit, added));
-            }
+    /// it returns a query that is true if the table has as many rows as the record says.
+    pub(super) fn close_audit(&mut self, session: &Session, was: Written) -> Result<Option<Query>> {
+        let audit = self
+            .last_audit(session)
+            .filter(|it| it.transaction == session.transaction_id());
+        if audit.is_some() {
+            session.note_fact(&self.table(), self.fact(), true)?;
         }
-        for (written, counts) in written
-            .chunks_mut(TABLES_AT_ONCE)
-            .zip(counts.chunks(TABLES_AT_ONCE))
-        {
-            for row in session.query(&counts.join(" UNION ALL "))? {
-                let (trickle, audit, added) = &mut written[row.count(0) as usize];
-                let table = trickle.table();
-                let rows = match *added {
-                    None => row.count(2),
-                    Some(added) if added == row.count(2) => trickle.rows,
-                    Some(_) => session.count(&table)?,
-                };
-                expect_rows(&table, rows, trickle.rows)?;
-                if let (Some(sealed), Some(audit), Some(_)) =
-                    (&mut trickle.sealed, audit, row.text(1))
-                {
-                    sealed.checksum = trickle.checksum.minus(Checksum::read(&row, 1));
-                    audit.sealed = trickle.sealed;
-                    trickle.remember(session, *audit);
-                }
-            }
+        if audit.is_some() || was != Written::Not {
+            self.sealed = audit.and_then(|it| it.sealed);
         }
-        Ok(())
+        let rows = self.table().rows();
+        // Sealed row groups that lose rows have another checksum.
+        if let Some((audit, sealed)) = audit.zip(self.sealed).filter(|_| was.may_have_deleted()) {
+            let rest = rows.filter(format!("rowid >= {}", sealed.prefix.rowids));
+            let rest = session.ask(&rest.select(self.checksum_sql()))?;
+            self.sealed = rest.map(|row| Sealed {
+                checksum: self.checksum.minus(Checksum::read(&row, 0)),
+                ..sealed
+            });
+            self.remember(
+                session,
+                Audit {
+                    sealed: self.sealed,
+                    ..audit
+                },
+            );
+        }
+        Ok(match was {
+            Written::Not => None,
+            // A count of all rows is slow after a deletion. The audit has counted the old ones and
+            // the DELETE those that went, which leaves those that came.
+            Written::Once { added, .. }
+                if session.skips_by_rowid() && audit.is_some_and(|it| it.storage.is_some()) =>
+            {
+                let new = rows.filter(format!("rowid >= {UNCOMMITTED}"));
+                Some(new.select(sql!("coalesce(sum(1), 0) = {added}")))
+            }
+            _ => Some(rows.select(sql!("count(*) = {}", self.rows))),
+        })
     }
 }
 
@@ -299,7 +258,7 @@ impl Written {
     }
 
     fn may_have_deleted(self) -> bool {
-        !matches!(self, Self::Once { removed: 0, .. })
+        !matches!(self, Self::Not | Self::Once { removed: 0, .. })
     }
 }
 

@@ -3,22 +3,23 @@
 //! Each run appends the fields of its record that changed. An UPDATE would hold back checkpoints
 //! for as long as the caller's statement runs.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde_json::{Map, Value as Json};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::audit::Written;
-use super::objects::{SCHEMA, hidden};
+use super::audit::{TABLES_AT_ONCE, Written};
+use super::fields::SourceRecord;
+use super::names::{SCHEMA, hidden};
 use super::storage::Storage;
 use super::vacuum::vacuum;
-use super::{
-    Freshness, Health, Mirror, Position, Report, SourceRecord, Trickle, identity, import, settle,
-};
+use super::{Health, Mirror, Report, Trickle, identity, import, settle};
+use crate::cache::Cache;
+use crate::collection::{Freshness, Position, expect_rows};
 use crate::error::{Error, Result, bail};
-use crate::session::{Session, lock};
-use crate::sql::{TableName, fill, ident, join, list, literal};
+use crate::session::Session;
+use crate::sql::{Query, Statement, TableName, fill, ident, list, literal};
 
 const FORMAT: i64 = 3;
 /// With a sequence number, it names the field of a record that holds that write's token.
@@ -28,7 +29,7 @@ const MIRROR: &str = "mirror ";
 /// The catalog is compacted when it has this many rows more than four per Trickle.
 const SPARE_ROWS: usize = 48;
 const RUNS_KEPT: usize = 100;
-const REMEMBERED_RECORDS: usize = 4096;
+
 /// Fails if a user's macro has given another meaning to an operator that generated SQL uses.
 const OPERATORS_HOLD: &str = qualified!(
     "CASE WHEN \
@@ -118,7 +119,12 @@ impl Catalog {
         // An export may change a value in a source and its mirror alike, and so hide that from a
         // view. One of format 2 may lack rows. So none outlives an import or an upgrade.
         let mirrors = mirrors.into_values().filter(|_| !needs_upgrade);
-        let mirrors = mirrors.map(|record| Mirror::from_record(database, record));
+        let mirrors = mirrors.map(|record| {
+            serde_json::from_str(record).map(|it| Mirror {
+                database: database.into(),
+                ..it
+            })
+        });
         let mirrors = mirrors
             .collect::<serde_json::Result<Vec<_>>>()
             .map_err(damaged)?;
@@ -192,6 +198,14 @@ impl Catalog {
         self.trickles.iter().filter(reads).collect()
     }
 
+    /// The Trickle of which `table` is the droplog or a hidden table.
+    pub fn owner_of(&self, table: &TableName) -> Option<&Trickle> {
+        self.trickles().iter().find(|it| match &*table.schema {
+            SCHEMA => table.name.contains(&it.id),
+            _ => it.logs().contains(table),
+        })
+    }
+
     /// The reports of a Trickle's recent runs, oldest first.
     pub fn history(&self, session: &Session, id: &str) -> Result<Vec<Report>> {
         let [catalog, runs] = ["catalog", "runs"].map(|name| hidden(&self.database, name));
@@ -235,22 +249,22 @@ impl Catalog {
         is_doomed: impl Fn(&Mirror) -> bool,
     ) -> Result<()> {
         for mirror in self.mirrors.extract_if(.., |it| is_doomed(it)) {
-            mirror.drop_tables(session)?;
+            (mirror.tables().iter()).try_for_each(|it| session.drop_relation(it))?;
             self.is_outdated = true;
         }
         Ok(())
     }
 
-    /// Creates the hidden schema, which must exist before any table is put in it.
-    pub fn ensure_stored(&mut self, session: &Session) -> Result<()> {
+    /// Creates the hidden schema, or settles it. It comes before any table is put there.
+    pub fn prepare(&mut self, session: &Session) -> Result<()> {
         if !self.exists {
             session.query(&format!("SELECT {OPERATORS_HOLD}"))?;
             let template = include_str!("../../sql/catalog.sql");
-            session.execute(&fill(template, &[("schema", &self.schema())]))?;
+            session.execute(fill(template, &[("schema", &self.schema())]))?;
             import::seal(session, &self.database)?;
             self.exists = true;
         }
-        Ok(())
+        self.settle(session)
     }
 
     /// Makes good an upgrade, an import and any renames, and now and then frees space. It comes
@@ -367,7 +381,7 @@ impl Catalog {
                 Arc::make_mut(stored).extend(floor);
             }
         }
-        self.insert(session, rows)
+        self.insert(session, &rows, "true").map(drop)
     }
 
     /// Writes what has changed. Call it once, last in the transaction.
@@ -375,16 +389,21 @@ impl Catalog {
         if self.trickles.iter().any(|it| it.former_name.is_some()) {
             self.settle(session)?;
         }
-        let read = Mirror::positions_in(&self.trickles).map(|it| it.id.clone());
-        let read = BTreeSet::from_iter(read);
-        self.drop_mirrors(session, |it| !read.contains(&it.id))?;
-        let (runs, loaded) = (&self.runs, &self.loaded);
-        Trickle::close_audits(session, &mut self.trickles, |trickle| {
-            match runs.iter().any(|(id, _)| *id == trickle.id) {
-                true => Written::between(loaded.get(&trickle.id), &trickle.position()),
+        let unread = self
+            .mirrors
+            .iter()
+            .filter(|it| it.readings(&self.trickles).is_empty());
+        let unread = Vec::from_iter(unread.map(|it| it.id.clone()));
+        self.drop_mirrors(session, |it| unread.contains(&it.id))?;
+        let mut checks = vec![];
+        for trickle in &mut self.trickles {
+            let was = match self.runs.iter().any(|(id, _)| *id == trickle.id) {
+                true => Written::between(self.loaded.get(&trickle.id), &trickle.position()),
                 false => Written::Not,
-            }
-        })?;
+            };
+            let check = trickle.close_audit(session, was)?;
+            checks.extend(check.map(|check| (check, trickle.table(), trickle.rows)));
+        }
         if self.is_outdated || !self.forgotten.is_empty() {
             self.compact(session)?;
         }
@@ -426,20 +445,56 @@ impl Catalog {
                 stored.extend(changes);
             }
         }
+        self.insert_checked(session, rows, &checks)?;
         if !std::mem::take(&mut self.runs).is_empty()
+            && !session.is_recording()
             && let Storage::File { path, .. } = Storage::of(session, &self.database)?
         {
             session.keep_facts(hidden(&self.database, "catalog"), &path);
         }
-        self.insert(session, rows)
+        Ok(())
     }
 
-    fn insert(&mut self, session: &Session, rows: Vec<String>) -> Result<()> {
-        if !rows.is_empty() {
-            let (schema, rows) = (self.schema(), join(rows, ", "));
-            session.execute(&format!("INSERT INTO {schema}.catalog VALUES {rows}"))?;
+    /// Inserts `rows`, and fails unless each table has as many rows as is given with it. The queries
+    /// that say so are quicker than a count, and the last shares the statement.
+    fn insert_checked(
+        &self,
+        session: &Session,
+        rows: Vec<String>,
+        checks: &[(Query, TableName, u64)],
+    ) -> Result<()> {
+        let Some(((last, ..), others)) = checks.split_last() else {
+            return self.insert(session, &rows, "true").map(drop);
+        };
+        let mut holds = true;
+        for checks in others.chunks(TABLES_AT_ONCE) {
+            let all = Query::union_all(checks.iter().map(|it| it.0.clone()));
+            holds &= session
+                .query_row(&all.select(sql!("bool_and(#1)")).sql())?
+                .bool(0)
+                == Some(true);
+        }
+        if !holds || self.insert(session, &rows, &last.to_string())? == 0 {
+            for (_, table, expected) in checks {
+                expect_rows(table, session.count(table)?, *expected)?;
+            }
+            self.insert(session, &rows, "true")?;
         }
         Ok(())
+    }
+
+    fn insert(&self, session: &Session, rows: &[String], condition: &str) -> Result<u64> {
+        let records = match rows {
+            [] => return Ok(0),
+            _ if session.is_recording() => Query::text("VALUES (…)"),
+            _ => Query::text(format!("VALUES {}", list(rows))),
+        };
+        let columns = "format, serial, id, changes, floor_f, trimmed, run".into();
+        session.execute(Statement::Insert(
+            hidden(&self.database, "catalog"),
+            Some(columns),
+            records.filter(condition),
+        ))
     }
 
     /// Empties the stored catalog, so that each record is written afresh.
@@ -451,7 +506,7 @@ impl Catalog {
             ("kept", &RUNS_KEPT.to_string()),
             ("forgotten", &forgotten),
         ];
-        session.execute(&fill(include_str!("../../sql/compact.sql"), &values))?;
+        session.execute(fill(include_str!("../../sql/compact.sql"), &values))?;
         for trickle in &mut self.trickles {
             trickle.archive_tokens(session)?;
         }
@@ -468,11 +523,11 @@ impl Catalog {
 
 /// Merges a record's changes. Every call reads every record, so the last result is remembered.
 fn read_record(database: &str, id: &str, changes: &[&str]) -> serde_json::Result<Record> {
-    static READ: Mutex<BTreeMap<String, (u128, Record)>> = Mutex::new(BTreeMap::new());
+    static READ: Cache<String, (u128, Record)> = Cache::new(4096);
     let digest = xxh3_128(changes.join("\n").as_bytes());
     let key = format!("{id} {database}");
-    if let Some((_, record)) = lock(&READ).get(&key).filter(|(known, _)| *known == digest) {
-        return Ok(record.clone());
+    if let Some((_, record)) = READ.get(&key).filter(|(known, _)| *known == digest) {
+        return Ok(record);
     }
     let mut fields = Fields::new();
     for change in changes {
@@ -484,11 +539,7 @@ fn read_record(database: &str, id: &str, changes: &[&str]) -> serde_json::Result
     };
     trickle.progress.tokens = fields.iter().filter_map(token).collect();
     let record = (Arc::new(fields), trickle);
-    let mut read = lock(&READ);
-    if read.len() >= REMEMBERED_RECORDS {
-        read.clear();
-    }
-    read.insert(key, (digest, record.clone()));
+    READ.insert(key, (digest, record.clone()));
     Ok(record)
 }
 

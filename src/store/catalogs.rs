@@ -3,7 +3,9 @@
 use std::cell::{RefCell, RefMut};
 use std::collections::{HashMap, HashSet};
 
-use super::{Catalog, Freshness, Health, Trickle};
+use super::provenance::Reference;
+use super::{Catalog, Health, Trickle};
+use crate::collection::Freshness;
 use crate::error::Result;
 use crate::session::Session;
 use crate::sql::TableName;
@@ -179,5 +181,12 @@ impl<'a> Catalogs<'a> {
             }
         }
         Ok(None)
+    }
+
+    /// What `reference` means in a record of the database `from`, if that is there and attached.
+    pub fn find(&self, reference: &Reference, from: &str) -> Result<Option<Trickle>> {
+        let catalog = self.of(reference.database.as_deref().unwrap_or(from))?;
+        let mut trickles = catalog.trickles().iter();
+        Ok(trickles.find(|it| it.id == reference.id).cloned())
     }
 }

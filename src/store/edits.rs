@@ -3,16 +3,17 @@
 //! The state at any time is the table less the later changes in the log. So an edit to a row that
 //! the log has is logged too, and any other edit shows in the whole history.
 
-use super::objects::SEQUENCE;
-use super::rewrite::{Baseline, LOCK, rewrite};
-use super::table::{Checksum, Table, same_columns};
+use super::fields::Baseline;
+use super::rewrite::{LOCK, rewrite};
 use super::trickle::random;
 use super::window::as_compared;
-use super::{Catalog, Counts, Freshness, Mode, Report, Strategy, Trickle};
+use super::{Catalog, Counts, Mode, Report, Strategy, Trickle};
+use crate::collection::{Checksum, Executor, Freshness, refuse_duplicate_keys};
 use crate::error::{Result, bail};
 use crate::session::{Lap, Session, duckdb_version};
 use crate::sql::{
-    Column, FRESHNESS, TableName, WEIGHT, find, ident, list, names, user_columns, zset,
+    Column, FRESHNESS, Join, Query, SEQUENCE, TableName, WEIGHT, find, ident, list, names, query,
+    same_columns, user_columns, zset,
 };
 
 impl Catalog {
@@ -31,8 +32,8 @@ impl Catalog {
         let f = f.unwrap_or(self.next_f()).max(previous_f.next().next());
         trickle.progress.next_token = (random()? >> 1).max(1);
         let reason = trickle.adopt_edits(session, how, previous_f, f)?;
-        let unique = trickle.stored(session).refuse_duplicate_keys();
-        unique.map_err(|error| error.about(how))?;
+        let unique = refuse_duplicate_keys(&trickle.table().rows(), &trickle.key_columns());
+        session.run_all(unique).map_err(|error| error.about(how))?;
         let report = Report {
             name: trickle.name.clone(),
             strategy: Strategy::Full,
@@ -101,16 +102,18 @@ impl Trickle {
         }
         let (stamp, last) = (Freshness(last.0 - 1).sql(), last.sql());
         let is_unstamped = format!("{FRESHNESS} IS NULL OR {FRESHNESS} > {last}");
-        let first = format!("SELECT 1 FROM {table} WHERE {is_unstamped} LIMIT 1");
-        if session.query(&first)?.is_empty() {
+        if session
+            .ask(&table.rows().filter(&is_unstamped).select(1).limit(1))?
+            .is_none()
+        {
             return Ok(false);
         }
         if !self.is_plain(session)? {
             let update = format!("UPDATE {table} SET {FRESHNESS} = {stamp} WHERE {is_unstamped}");
-            return session.execute(&update).map(|_| false);
+            return session.execute(update).map(|_| false);
         }
         // An UPDATE would hold back checkpoints, and on DuckDB 1.5 a change of columns.
-        let stamped = format!(
+        let stamped = query!(
             "SELECT * EXCLUDE ({LOCK}) REPLACE (CASE WHEN {is_unstamped} THEN {stamp} \
              ELSE {FRESHNESS} END AS {FRESHNESS}) FROM {table}"
         );
@@ -124,7 +127,7 @@ impl Trickle {
         let table = self.table();
         let mut columns = user_columns(session.columns(&table)?);
         let is_same = same_columns(&columns, &self.columns);
-        let mut totals = Table::new(session, &table.to_string(), &columns, &[]).measure()?;
+        let mut totals = session.measure(&table.rows(), &columns)?;
         // Only its values tell a renamed column from one that was put in another's place.
         let is_renamed =
             !is_same && totals == (self.rows, self.checksum) && columns.len() == self.columns.len();
@@ -134,7 +137,7 @@ impl Trickle {
             }
             columns.clone_from(&self.columns);
             self.reshape_table(session, &columns)?;
-            totals = self.stored(session).measure()?;
+            totals = session.measure(&table.rows(), &columns)?;
         } else if is_renamed {
             for log in self.logs().iter().chain([&self.deletions()]) {
                 rename_columns(session, log, &self.columns, &columns)?;
@@ -176,51 +179,39 @@ impl Trickle {
             false => self.columns.clone(),
         };
         // An edit that a view took in at a later freshness than this run's is logged again.
-        session.execute(&format!(
-            "DELETE FROM {log} WHERE {FRESHNESS} > {}",
-            previous_f.sql()
-        ))?;
-        let history = format!("(FROM {log} WHERE {FRESHNESS} > {})", self.floor_f.sql());
-        let (names, identity) = (names(columns), list(zset::identity(columns)));
+        let after = |f: Freshness| format!("{FRESHNESS} > {}", f.sql());
+        session.execute(log.delete(after(previous_f)))?;
+        let (history, names) = (log.rows().filter(after(self.floor_f)), names(columns));
         let partition = zset::partition(&self.columns, columns);
         // A row must be there at least as often as any of its last changes add up to.
-        let owed = session
-            .scratch(&sql!(
-                "SELECT {names}, max({WEIGHT}) AS {WEIGHT} FROM (SELECT {names}, \
-             CAST(sum({WEIGHT}) OVER (PARTITION BY {partition} ORDER BY {FRESHNESS} DESC) \
-             AS BIGINT) AS {WEIGHT} FROM {history}) GROUP BY {identity} \
-             HAVING max({WEIGHT}) > 0"
-            ))?
-            .name;
+        let sum = sql!("sum({WEIGHT}) OVER (PARTITION BY {partition} ORDER BY {FRESHNESS} DESC)");
+        let sums = history.select(format!("{names}, CAST({sum} AS BIGINT) AS {WEIGHT}"));
+        let owed = sums.group_by(
+            list(zset::identity(columns)),
+            sql!("{names}, max({WEIGHT}) AS {WEIGHT}"),
+        );
+        let owed = session.scratch(&owed.having(sql!("max({WEIGHT}) > 0")))?;
         let key = self.key_columns();
         let same = match key.is_empty() {
             true => zset::same_row(columns, "t", "d"),
             false => zset::same_key(&key, "t", "d"),
         };
-        let held = format!("{table} AS t SEMI JOIN {history} AS d ON {same}");
-        let excess = zset::sum(
-            columns,
-            &[
-                zset::weighted(columns, &held, 1),
-                zset::negated(columns, &owed),
-            ],
-        );
+        let held = table.rows().against(Join::Semi, &history, &same);
+        let excess = Query::sum(columns, [held.weighted(columns, 1), owed.negated(columns)]);
         // A bag may have had more copies from the start.
-        let wanted = if key.is_empty() { "< 0" } else { "<> 0" };
-        let edits = session
-            .scratch(&format!("FROM ({excess}) WHERE {WEIGHT} {wanted}"))?
-            .name;
+        let edits = session.scratch(&if key.is_empty() {
+            excess.removed()
+        } else {
+            excess
+        })?;
         // Only an edit to a row of this freshness is part of what a replay takes back.
         let (now, just_before) = (f.sql(), Freshness(f.0 - 1));
-        session.execute(&format!(
-            "INSERT INTO {log} ({names}, {WEIGHT}, {FRESHNESS}, {SEQUENCE}) SELECT {names}, {WEIGHT}, \
-             CASE WHEN EXISTS (FROM {history} AS d WHERE {FRESHNESS} = {now} AND {same}) \
-             THEN {now} ELSE {} END, {} FROM {edits} AS t",
-            just_before.sql(),
-            self.progress.sequence
-        ))?;
+        session.execute(log.insert(&edits.alias("t").select(format!(
+"{names}, {WEIGHT}, CASE WHEN EXISTS (FROM {history} AS d WHERE {FRESHNESS} = {now} AND {same}) \
+             THEN {now} ELSE {} END AS {FRESHNESS}, {} AS {SEQUENCE}",
+just_before.sql(), self.progress.sequence))))?;
         self.progress.changed_f = previous_f.max(just_before);
-        Ok(self.stored(session).summarize(&edits, false)?.checksum)
+        session.checksum(&edits, &self.columns)
     }
 }
 
@@ -250,7 +241,7 @@ fn rename_columns(
         .enumerate()
         .map(|(at, (_, new))| (passing(at), new.quoted()));
     for (old, new) in away.chain(back) {
-        session.execute(&format!("ALTER TABLE {table} RENAME {old} TO {new}"))?;
+        session.execute(format!("ALTER TABLE {table} RENAME {old} TO {new}"))?;
     }
     Ok(())
 }

@@ -3,28 +3,16 @@
 //! No retraction is logged, since it would hold the row. Whoever read the Trickle before an
 //! erasure reads it whole afterwards.
 
-use serde::{Deserialize, Serialize};
-
-use super::objects::hidden;
-use super::table::{self, Checksum};
+use super::fields::Erasure;
+use super::names::hidden;
 use super::trickle::random;
-use super::{Catalog, Freshness, Mode, Trickle, window};
+use super::{Catalog, Mode, Trickle, window};
+use crate::collection::{Checks, Executor, Freshness, Scratch};
 use crate::error::Result;
-use crate::session::{Scratch, Session};
+use crate::session::Session;
 use crate::sql::{
-    Column, FRESHNESS, TableName, WEIGHT, all, find, ident, list, literal, names, zset,
+    Column, FRESHNESS, Join, Query, TableName, all, find, ident, list, literal, names, query,
 };
-
-/// The latest erasure that reached a Trickle.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Erasure {
-    pub f: Freshness,
-    /// Tells it from another at the same freshness.
-    pub token: u64,
-    /// If it was passed on from upstream, the token of the last that began here, or 0.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub own_token: Option<u64>,
-}
 
 /// The keys to erase: a table, and its columns.
 #[derive(Clone)]
@@ -45,42 +33,35 @@ impl Trickle {
         let pairs = held_in.iter().zip(&keys.columns);
         let matching = all(pairs
             .map(|(own, key)| format!("t.{} IS NOT DISTINCT FROM d.{}", ident(own), key.quoted())));
-        let (table, keys) = (self.table(), &keys.table.name);
-        let doomed = format!("{table} AS t SEMI JOIN {keys} AS d ON {matching}");
-        let removed = self.discount(session, &zset::weighted(&self.columns, &doomed, -1))?;
+        let doomed = self
+            .table()
+            .rows()
+            .against(Join::Semi, &keys.table, &matching);
+        let (removed, checksum) = session.measure(&doomed, &self.columns)?;
+        (self.rows, self.checksum) = (
+            self.rows.saturating_sub(removed),
+            self.checksum.minus(checksum),
+        );
         for table in self.holders_of(session, held_in)? {
-            session.execute(&format!(
-                "DELETE FROM {table} AS t USING {keys} AS d WHERE {matching}"
-            ))?;
+            session.execute(table.delete_matches(&keys.table, &matching))?;
         }
         Ok(removed)
     }
 
     /// Removes the rows that none of the queries in `derivable` gives, and returns their number.
-    pub fn erase_all_but(&mut self, session: &Session, derivable: &[String]) -> Result<u64> {
-        let (table, columns) = (self.table().to_string(), self.columns.clone());
-        let mut doomed = table.clone();
-        for rows in derivable {
-            let excess = zset::difference(&columns, &doomed, &format!("({rows})"));
-            doomed = format!("({})", zset::expand(&columns, &format!("({excess})")));
-        }
-        let change = format!("({})", zset::weighted(&columns, &doomed, -1));
-        let change = session.scratch(&zset::consolidate(&columns, &change))?;
-        table::apply(session, &table, &columns, &self.key, &change)?;
-        self.discount(session, &format!("FROM {}", change.name))
-    }
-
-    /// Takes a Z-set of retractions off the record's totals, and returns their number.
-    fn discount(&mut self, session: &Session, retractions: &str) -> Result<u64> {
-        let totals = session.query_row(&sql!(
-            "SELECT -sum({WEIGHT}), _duckstring_checksum(_duckstring_fingerprint({}), \
-             {WEIGHT}) \
-             FROM ({retractions})",
-            names(&self.columns)
-        ))?;
-        self.rows = self.rows.saturating_sub(totals.count(0));
-        self.checksum.add(Checksum::read(&totals, 1));
-        Ok(totals.count(0))
+    pub fn erase_all_but(&mut self, session: &Session, derivable: &[Query]) -> Result<u64> {
+        let (table, columns) = (self.collection(), &self.columns);
+        let lacking = |doomed: Query, rows| doomed.minus(rows, columns).expanded(columns);
+        let doomed = derivable.iter().fold(table.rows.clone(), lacking);
+        let change = table.store(
+            session,
+            &doomed.weighted(columns, -1).consolidated(columns),
+            Checks::default(),
+        )?;
+        session.run_all(table.apply(&change))?;
+        self.rows = self.rows.saturating_sub(change.summary.removed);
+        self.checksum.add(change.summary.checksum);
+        Ok(change.summary.removed)
     }
 
     /// Forgets every change up to its last run.
@@ -128,26 +109,22 @@ impl Trickle {
         let columns = root.key_columns();
         let pairs = held_in.iter().zip(&columns);
         let own = list(pairs.map(|(own, key)| format!("{} AS {}", ident(own), key.quoted())));
-        let mut held = vec![];
-        for table in self.holders_of(session, held_in)? {
-            held.push(format!("SELECT {own} FROM {table}"));
-        }
-        let came = "_duckstring_came";
-        let until = root.erasure.map_or(root.f, |it| it.f).sql();
-        let mut known = vec![format!(
-            "SELECT {} FROM ({}) WHERE {came} <= {until}",
-            names(&columns),
-            window::versions(root, [came, "_duckstring_went"])
-        )];
-        if session.kind_of(&root.deletions())?.is_some() {
-            known.push(format!(
-                "SELECT {} FROM {}",
-                names(&columns),
-                root.deletions()
-            ));
-        }
-        let [held, known] = [held, known].map(|parts| parts.join(" UNION ALL "));
-        let table = session.scratch(&format!("({held}) EXCEPT ({known})"))?;
+        let holders = self.holders_of(session, held_in)?;
+        let held = Query::union_all(holders.iter().map(|it| it.rows().select(&own)));
+        let (came, until) = (
+            "_duckstring_came",
+            root.erasure.map_or(root.f, |it| it.f).sql(),
+        );
+        let mut known = vec![
+            window::versions(root, [came, "_duckstring_went"]).filter(format!("{came} <= {until}")),
+        ];
+        known.extend(
+            session
+                .kind_of(&root.deletions())?
+                .map(|_| root.deletions().rows()),
+        );
+        let known = Query::union_all(known.iter().map(|it| it.select(names(&columns))));
+        let table = session.scratch(&query!("{held} EXCEPT {known}"))?;
         Ok(Keys { table, columns })
     }
 
@@ -193,7 +170,7 @@ impl Trickle {
     fn delete_changes(&self, session: &Session, condition: &str) -> Result<()> {
         for log in self.logs() {
             if session.kind_of(&log)?.is_some() {
-                session.execute(&format!("DELETE FROM {log} WHERE {condition}"))?;
+                session.execute(log.delete(condition))?;
             }
         }
         Ok(())
@@ -207,18 +184,14 @@ impl Trickle {
         }
     }
 
-    /// Every version of every row that it still knows of, fit to follow `FROM`.
-    pub fn rows_ever_held(&self, session: &Session) -> Result<String> {
-        let (columns, table) = (&self.columns, self.table());
+    /// Every version of every row that it still knows of.
+    pub fn rows_ever_held(&self, session: &Session) -> Result<Query> {
+        let (columns, rows) = (&self.columns, self.table().rows());
         if self.mode == Mode::Append || session.kind_of(&self.log())?.is_none() {
-            return Ok(table.to_string());
+            return Ok(rows);
         }
-        let gone = format!("({})", zset::negated(columns, &self.log().to_string()));
-        Ok(format!(
-            "(SELECT {} FROM {table} UNION ALL ({}))",
-            names(columns),
-            zset::expand(columns, &gone)
-        ))
+        let gone = self.log().rows().negated(columns).expanded(columns);
+        Ok(Query::union_all([rows.select(names(columns)), gone]))
     }
 }
 
@@ -227,23 +200,27 @@ impl Catalog {
     /// and the changes that mirrors still hold though every view has read them.
     pub fn erase_traces(&mut self, session: &Session, ids: &[String]) -> Result<()> {
         for mut mirror in self.mirrors().to_vec() {
-            mirror.forget_read_changes(session, self.trickles())?;
+            let read = mirror
+                .readings(self.trickles())
+                .iter()
+                .map(|it| it.0.sequence)
+                .min();
+            if let Some(trim) = mirror.trim(read.unwrap_or(0))
+                && mirror.is_whole(session)?
+            {
+                session.execute(trim)?;
+            }
             self.put_mirror(mirror);
         }
         let ids = list(ids.iter().map(|id| literal(id)));
         for table in ["catalog", "runs"].map(|name| hidden(self.database(), name)) {
-            let reasoned = sql!(
-                "FROM {table} WHERE id IN ({ids}) AND json_extract_string(run, \
-                 'reason') IS NOT NULL"
-            );
-            let cleared = session.scratch(&sql!(
-                r#"SELECT * REPLACE (json_merge_patch(run, '{{"reason": null}}') AS run) {reasoned}"#
-            ))?;
+            let has_reason =
+                sql!("id IN ({ids}) AND json_extract_string(run, 'reason') IS NOT NULL");
+            let cleared = sql!(r#"* REPLACE (json_merge_patch(run, '{{"reason": null}}') AS run)"#);
+            let cleared = session.scratch(&table.rows().filter(&has_reason).select(cleared))?;
             if cleared.rows > 0 {
-                session.execute(&format!(
-                    "DELETE {reasoned}; INSERT INTO {table} FROM {}",
-                    cleared.name
-                ))?;
+                session.execute(table.delete(has_reason))?;
+                session.execute(table.insert(&cleared))?;
             }
         }
         Ok(())

@@ -1,12 +1,12 @@
 //! Notices what was done to a Trickle behind our back.
 
-use super::import::Invalidated;
-use super::table::{Checksum, Table, same_columns};
+use super::fields::Invalidated;
 use super::window::History;
 use super::{Mode, Trickle};
+use crate::collection::{Checksum, Executor, duplicate_key};
 use crate::error::Result;
 use crate::session::Session;
-use crate::sql::{FRESHNESS, WEIGHT, find, names, user_columns};
+use crate::sql::{FRESHNESS, find, same_columns, user_columns, zset};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Health {
@@ -51,7 +51,7 @@ impl Trickle {
     /// A row's fingerprint; 1 for an appended row with a freshness that no run can have given it.
     /// With 0, such a row could stand in for one that was deleted from a sealed row group.
     pub(super) fn digest_sql(&self) -> String {
-        let fingerprint = format!("_duckstring_fingerprint({})", names(&self.columns));
+        let fingerprint = zset::fingerprint(&self.columns);
         match self.mode {
             Mode::Merge => fingerprint,
             Mode::Append => format!(
@@ -88,20 +88,19 @@ impl Trickle {
                 Health::Altered(how) => return Ok(Some(how)),
             }
         }
-        if let Some(key) = self.stored(session).duplicate_key()? {
+        let repeated = duplicate_key(&self.table().rows(), &self.key_columns());
+        if !self.key.is_empty()
+            && let Some(row) = session.ask(&repeated.limit(1))?
+        {
+            let key = row.text(0).unwrap_or_default();
             return Ok(Some(format!("it has the duplicate key {key}")));
         }
         if self.mode == Mode::Merge {
             let first = History::direct(self).touched_state(&self.floor_f.sql());
-            let owed = sql!("SELECT count(*) FROM ({first}) WHERE {WEIGHT} < 0");
-            if session.query_row(&owed)?.count(0) > 0 {
+            if session.count(first.removed())? > 0 {
                 return Ok(Some("its changelog adds rows that the table lacks".into()));
             }
         }
         Ok(None)
-    }
-
-    pub(super) fn stored<'a>(&self, session: &'a Session) -> Table<'a> {
-        Table::new(session, &self.table().to_string(), &self.columns, &self.key)
     }
 }

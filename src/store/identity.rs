@@ -3,22 +3,19 @@
 //! A table's mark carries its Trickle's id. Reading marks takes a statement, so what was found is
 //! remembered for as long as each name still leads to the same table.
 
-use std::collections::BTreeMap;
-use std::sync::Mutex;
-
 use super::import::{self, Damage};
-use super::objects::{SCHEMA, hidden};
-use super::table::{Table, same_columns};
+use super::names::{SCHEMA, hidden};
 use super::{Mode, Trickle};
+use crate::cache::Cache;
+use crate::collection::Executor;
 use crate::error::Result;
-use crate::session::{MARK, Session, lock};
-use crate::sql::{FRESHNESS, TableName, find, user_columns};
+use crate::session::{MARK, Session};
+use crate::sql::{FRESHNESS, TableName, find, same_columns, user_columns};
 
 const TAG_START: &str = "'duckstring ";
-const REMEMBERED_TABLES: usize = 65_536;
 
 /// By instance, the oid of the catalog, which is new each time a file is attached, and id.
-static FOUND: Mutex<BTreeMap<(u64, u64, String), Finding>> = Mutex::new(BTreeMap::new());
+static FOUND: Cache<(u64, u64, String), Finding> = Cache::new(65_536);
 
 #[derive(Clone, Default)]
 struct Finding {
@@ -47,7 +44,7 @@ pub(super) fn mark(session: &Session, table: &TableName, owner: &str) -> Result<
     let column = find(&columns, FRESHNESS).unwrap_or(&columns[0]).quoted();
     let default = format!("{MARK}, CASE WHEN {} IS NULL THEN NULL END)", tag(owner));
     let sql = format!("ALTER TABLE {table} ALTER {column} SET DEFAULT {default}");
-    session.execute(&sql).map(drop)
+    session.execute(sql).map(drop)
 }
 
 /// The marked tables of `database`, and whether its catalog has the comment that an export omits.
@@ -88,7 +85,7 @@ pub(super) fn locate(
     let catalog = session.oid_of(&hidden(&database, "catalog"))?;
     let recall = |trickle: &Trickle| {
         let key = (session.instance(), catalog?, trickle.id.clone());
-        let finding = lock(&FOUND).get(&key).cloned()?;
+        let finding = FOUND.get(&key)?;
         let is_there = |(name, oid): &(String, u64)| {
             session.oid_of(&trickle.table_named(name)).ok() == Some(Some(*oid))
         };
@@ -123,12 +120,8 @@ pub(super) fn note_written(session: &Session, trickle: &Trickle) -> Result<()> {
 }
 
 fn remember(session: &Session, catalog: Option<u64>, trickle: &Trickle, finding: Finding) {
-    let mut found = lock(&FOUND);
-    if found.len() >= REMEMBERED_TABLES {
-        found.clear();
-    }
     if let Some(catalog) = catalog {
-        found.insert((session.instance(), catalog, trickle.id.clone()), finding);
+        FOUND.insert((session.instance(), catalog, trickle.id.clone()), finding);
     }
 }
 
@@ -171,7 +164,7 @@ fn recognise(session: &Session, trickles: &[Trickle], tables: &mut [Marked]) -> 
         Ok(
             find(&columns, FRESHNESS).is_some() == (trickle.mode == Mode::Append)
                 && same_columns(&user_columns(columns), &trickle.columns)
-                && Table::new(session, &table.to_string(), &trickle.columns, &[]).measure()?
+                && session.measure(&table.rows(), &trickle.columns)?
                     == (trickle.rows, trickle.checksum),
         )
     };

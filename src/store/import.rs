@@ -3,9 +3,8 @@
 //! A table is compared with its checksum. Logs and stages have none, so they are trusted only if
 //! they hold no value that could be what is left of another.
 
-use serde::{Deserialize, Serialize};
-
-use super::objects::hidden;
+use super::fields::Invalidated;
+use super::names::hidden;
 use super::{Health, Mode, Trickle};
 use crate::error::Result;
 use crate::session::Session;
@@ -23,16 +22,6 @@ const INEXACT: [&str; 9] = [
     "JSON",
     "VARCHAR",
 ];
-
-/// What a Trickle's next run has to rebuild.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(super) enum Invalidated {
-    Rows,
-    State,
-    /// Its state may hold something of rows that were erased.
-    Erased,
-}
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Damage {
@@ -71,7 +60,7 @@ pub(super) fn seal(session: &Session, database: &str) -> Result<()> {
     let [catalog, runs] = ["catalog", "runs"].map(|name| hidden(database, name).to_string());
     let values = [("catalog", &*catalog), ("runs", &*runs)];
     session
-        .execute(&fill(include_str!("../../sql/seal.sql"), &values))
+        .execute(fill(include_str!("../../sql/seal.sql"), &values))
         .map(drop)
 }
 

@@ -3,7 +3,7 @@
 //! The record holds the recent ones, so a reader that keeps up costs no statement.
 
 use super::Trickle;
-use super::objects::hidden;
+use super::names::hidden;
 use crate::error::Result;
 use crate::session::Session;
 use crate::sql::{TableName, list};
@@ -39,7 +39,7 @@ impl Trickle {
         }
         let older = (RECENT..tokens.len()).filter_map(|_| tokens.pop_first());
         let rows = list(older.map(|(sequence, token)| format!("({sequence}, {token})")));
-        session.execute(&format!(
+        session.execute(format!(
             "CREATE TABLE IF NOT EXISTS {table} (sequence BIGINT, token BIGINT); \
              DELETE FROM {table} WHERE sequence < {earliest}; INSERT INTO {table} VALUES {rows}"
         ))?;

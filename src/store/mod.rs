@@ -4,16 +4,16 @@
 mod audit;
 mod catalog;
 mod catalogs;
-mod change;
-mod diff;
+mod corrections;
 mod edits;
 mod erasure;
-mod freshness;
+mod fields;
 mod health;
 mod identity;
 mod import;
 mod lineage;
 mod mirror;
+mod names;
 mod objects;
 mod position;
 mod provenance;
@@ -24,7 +24,6 @@ mod retention;
 mod rewrite;
 mod settle;
 mod storage;
-pub mod table;
 mod takeover;
 mod trickle;
 mod vacuum;
@@ -33,18 +32,17 @@ mod writer;
 
 pub use catalog::Catalog;
 pub use catalogs::Catalogs;
-pub use erasure::{Erasure, Keys};
-pub use freshness::Freshness;
+pub use corrections::{CORRECTED, Corrections, ProvisionalLine};
+pub use erasure::Keys;
+pub use fields::{Erasure, Feed, FollowRecord, Retention, SourceRecord, ViewRecord};
 pub use health::Health;
 pub use mirror::{
-    Blocks, Listing, Mirror, MirrorPosition, PART, Parts, list_files, refuse_emptied,
+    Blocks, CatchUp, Listing, Mirror, PART, Parts, Readers, list_files, refuse_emptied,
 };
-pub use objects::hidden;
-pub use position::{Changes, Position};
+pub use names::hidden;
 pub use provenance::{Provenance, Reference, Root};
 pub use reader::{Reader, ReaderCall};
 pub use report::{Counts, Report, Strategy};
-pub use retention::Retention;
 pub use takeover::OnExisting;
-pub use trickle::{Feed, FollowRecord, Mode, SourceRecord, Trickle, ViewRecord, random_id};
-pub use writer::{CORRECTED, Corrections, ProvisionalLine, Spec, Writer, refuse_unusable_name};
+pub use trickle::{Mode, Trickle, random_id};
+pub use writer::{Spec, Writer, refuse_unusable_name};

@@ -1,35 +1,19 @@
 //! The tables, views and macro that make up a Trickle, and their DDL.
 
 use super::identity::{mark, tag};
+use super::names::{hidden, portable};
 use super::window::History;
 use super::{Health, Mode, Trickle};
 use crate::error::{Result, bail};
 use crate::session::{RelationKind, Session};
-use crate::sql::{Column, FRESHNESS, TableName, WEIGHT, all, fill, ident, list, literal, names};
-
-/// The hidden schema of each database.
-pub const SCHEMA: &str = "_duckstring";
-/// The number of the write that logged a row.
-pub(super) const SEQUENCE: &str = "_duckstring_sequence";
-
-/// A table or view in the hidden schema.
-pub fn hidden(database: &str, name: &str) -> TableName {
-    TableName {
-        database: database.into(),
-        schema: SCHEMA.into(),
-        name: name.into(),
-    }
-}
-
-/// How a stored view or macro refers to `table`: with no database, since files get renamed.
-pub(super) fn portable(table: &TableName) -> String {
-    format!("{}.{}", ident(&table.schema), ident(&table.name))
-}
+use crate::sql::{
+    Column, FRESHNESS, Query, SEQUENCE, TableName, WEIGHT, all, fill, ident, list, literal, names,
+};
 
 impl Trickle {
     /// The files that it has taken, and which of its rows came from which.
     pub fn file_tables(&self) -> [TableName; 2] {
-        ["files", "owners"].map(|kind| hidden(&self.database, &format!("{kind}_{}", self.id)))
+        ["files", "owners"].map(|kind| self.hidden(kind))
     }
 
     fn hidden(&self, kind: &str) -> TableName {
@@ -115,18 +99,18 @@ impl Trickle {
             Mode::Merge => format!(", CAST(NULL AS BIGINT) AS {SEQUENCE}"),
             Mode::Append => String::new(),
         };
-        let select = format!(
-            "SELECT {}, CAST(NULL AS BIGINT) AS {WEIGHT}, \
-             CAST(NULL AS TIMESTAMPTZ) AS {FRESHNESS}{sequence} FROM {} LIMIT 0",
-            names(&self.columns),
-            self.table(),
-        );
-        self.fill_log(session, log, &select)
+        let stamps =
+            format!("CAST(NULL AS BIGINT) AS {WEIGHT}, CAST(NULL AS TIMESTAMPTZ) AS {FRESHNESS}");
+        let rows = self
+            .table()
+            .rows()
+            .select(format!("{}, {stamps}{sequence}", names(&self.columns)));
+        self.fill_log(session, log, &rows.limit(0))
     }
 
     /// Replaces a table of changes.
-    pub(super) fn fill_log(&self, session: &Session, log: &TableName, select: &str) -> Result<()> {
-        session.execute(&format!("CREATE OR REPLACE TABLE {log} AS {select}"))?;
+    pub(super) fn fill_log(&self, session: &Session, log: &TableName, rows: &Query) -> Result<()> {
+        session.execute(log.create(rows))?;
         match *log == self.droplog() {
             true => mark(session, log, &self.droplog_owner()),
             false => Ok(()),
@@ -151,7 +135,7 @@ impl Trickle {
 
     pub(super) fn drop_window_macro(&self, session: &Session) -> Result<()> {
         let sql = format!("DROP MACRO TABLE IF EXISTS {}", self.companion("window"));
-        session.execute(&sql).map(drop)
+        session.execute(sql).map(drop)
     }
 
     /// Creates the views and the macro for the present columns.
@@ -208,7 +192,7 @@ impl Trickle {
             let inside = path.inside(&self.database, &self.schema);
             session.apply(&settings.clone().with_search_path(&inside))?;
         }
-        session.execute(&statements.join(";\n"))?;
+        session.execute(statements.join(";\n"))?;
         session.apply(&settings)
     }
 

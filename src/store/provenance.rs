@@ -2,10 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::objects::SCHEMA;
-use super::{Catalog, Catalogs, Freshness, Trickle};
-use crate::error::Result;
-use crate::sql::TableName;
+use crate::collection::Freshness;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Provenance {
@@ -52,10 +49,6 @@ impl Reference {
             database: (!database.eq_ignore_ascii_case(from)).then(|| database.into()),
         }
     }
-
-    pub fn to(trickle: &Trickle, from: &str) -> Self {
-        Self::new(&trickle.id, &trickle.database, from)
-    }
 }
 
 impl Provenance {
@@ -68,24 +61,5 @@ impl Provenance {
         };
         let same = self.roots.iter().find(|it| it.trickle == *trickle);
         same.or_else(|| self.roots.iter().find(is_elsewhere))
-    }
-}
-
-impl Catalogs<'_> {
-    /// What `reference` means in a record of the database `from`, if that is there and attached.
-    pub fn find(&self, reference: &Reference, from: &str) -> Result<Option<Trickle>> {
-        let catalog = self.of(reference.database.as_deref().unwrap_or(from))?;
-        let mut trickles = catalog.trickles().iter();
-        Ok(trickles.find(|it| it.id == reference.id).cloned())
-    }
-}
-
-impl Catalog {
-    /// The Trickle of which `table` is the droplog or a hidden table.
-    pub fn owner_of(&self, table: &TableName) -> Option<&Trickle> {
-        self.trickles().iter().find(|it| match &*table.schema {
-            SCHEMA => table.name.contains(&it.id),
-            _ => it.logs().contains(table),
-        })
     }
 }

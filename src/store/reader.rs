@@ -2,8 +2,9 @@
 
 use std::cell::RefCell;
 
+use super::Trickle;
 use super::window::{self, Shape};
-use super::{Freshness, Trickle};
+use crate::collection::Freshness;
 use crate::error::Result;
 use crate::sql::TableName;
 
@@ -34,7 +35,7 @@ thread_local! {
 
 impl Reader {
     pub fn select(&self, trickle: &Trickle) -> Result<String> {
-        match self {
+        let rows = match self {
             Self::Window {
                 previous_f,
                 f,
@@ -42,7 +43,8 @@ impl Reader {
             } => window::window(trickle, *previous_f, *f, *shape),
             Self::AsOf(f) => window::as_of(trickle, *f),
             Self::Versions([from, to]) => Ok(window::versions(trickle, [from, to])),
-        }
+        };
+        Ok(rows?.sql())
     }
 
     /// [`Self::select`] for the table function, which was given `name`.

@@ -4,7 +4,7 @@ use super::rewrite::rewrite;
 use super::{Mode, Trickle};
 use crate::error::Result;
 use crate::session::Session;
-use crate::sql::{Column, TableName, find, is_reserved, list};
+use crate::sql::{Column, Query, TableName, find, is_reserved, list};
 
 impl Trickle {
     /// Writes the table anew with these `columns`, whatever that loses.
@@ -41,7 +41,7 @@ pub(super) fn recast(
     table: &TableName,
     columns: &[Column],
     cast: &str,
-) -> Result<String> {
+) -> Result<Query> {
     let stored = session.columns(table)?;
     let values = columns.iter().map(|column| {
         let (name, ty) = (column.quoted(), &column.ty);
@@ -55,8 +55,5 @@ pub(super) fn recast(
         .iter()
         .filter(|c| is_reserved(&c.name))
         .map(Column::quoted);
-    Ok(format!(
-        "SELECT {} FROM {table}",
-        list(values.chain(reserved))
-    ))
+    Ok(table.rows().select(list(values.chain(reserved))))
 }

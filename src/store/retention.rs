@@ -1,30 +1,11 @@
 //! Bounds changelogs and droplogs. The run at the Trickle's last `f` always stays, for replays.
 
-use serde::{Deserialize, Serialize};
-
-use super::objects::SEQUENCE;
-use super::{Freshness, Mode, Trickle};
+use super::fields::Retention;
+use super::{Mode, Trickle};
+use crate::collection::Freshness;
 use crate::error::Result;
 use crate::session::Session;
-use crate::sql::{FRESHNESS, any, literal};
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Retention {
-    /// An INTERVAL as text.
-    pub time: Option<String>,
-    /// How many of the runs that logged something to keep.
-    pub runs: Option<u64>,
-}
-
-impl Retention {
-    /// These bounds, with `remembered` for any that is not given.
-    pub(super) fn or(&self, remembered: &Self) -> Self {
-        Self {
-            time: self.time.clone().or(remembered.time.clone()),
-            runs: self.runs.or(remembered.runs),
-        }
-    }
-}
+use crate::sql::{FRESHNESS, SEQUENCE, any, literal};
 
 impl Trickle {
     pub(super) fn trim(&mut self, session: &Session) -> Result<()> {
@@ -63,10 +44,7 @@ impl Trickle {
         let Some(cut) = last.int(0).map(Freshness) else {
             return Ok(());
         };
-        session.execute(&format!(
-            "DELETE FROM {log} WHERE {FRESHNESS} <= {}",
-            cut.sql()
-        ))?;
+        session.execute(log.delete(format!("{FRESHNESS} <= {}", cut.sql())))?;
         if self.mode == Mode::Merge {
             (self.floor_f, self.trimmed) = (cut, true);
             let reason = "retention has removed changes that were not yet read";

@@ -1,10 +1,11 @@
 //! Writes a table anew, with what the user has added to it.
 
 use super::Trickle;
-use super::table::{Checksum, Table, expect_rows};
+use super::fields::Baseline;
+use crate::collection::{Checksum, Executor, expect_rows};
 use crate::error::{Result, bail};
 use crate::session::Session;
-use crate::sql::{Column, TableName, find, ident, list, literal};
+use crate::sql::{Column, Query, TableName, find, ident, list, literal};
 
 /// Of a row of `duckdb_tables()`: it has no index, constraint, trigger or default but its mark,
 /// which a new table would lack, and nothing forbids dropping it. DuckDB 1.5 lists no view
@@ -20,7 +21,7 @@ pub(super) const IS_PLAIN: &str = qualified!(
 pub(super) const LOCK: &str = "_duckstring_lock";
 
 /// Replaces a table, keeping its comment and those of the columns that stay. Returns its rows.
-pub(super) fn rewrite(session: &Session, table: &TableName, select: &str) -> Result<u64> {
+pub(super) fn rewrite(session: &Session, table: &TableName, rows: &Query) -> Result<u64> {
     let commented = format!(
         "WHERE {} AND comment IS NOT NULL",
         table.matches("table_name")
@@ -29,7 +30,7 @@ pub(super) fn rewrite(session: &Session, table: &TableName, select: &str) -> Res
         "SELECT comment, CAST(NULL AS VARCHAR) FROM duckdb_tables() {commented} \
              UNION ALL SELECT comment, column_name FROM duckdb_columns() {commented}"
     ))?;
-    let rows = session.create_table(table, select)?;
+    let rows = session.execute(table.create(rows))?;
     let columns = session.columns(table)?;
     for row in comments {
         let subject = match row.text(1).map(|name| find(&columns, name)) {
@@ -38,23 +39,15 @@ pub(super) fn rewrite(session: &Session, table: &TableName, select: &str) -> Res
             Some(None) => continue,
         };
         let comment = literal(row.text(0).unwrap_or_default());
-        session.execute(&format!("COMMENT ON {subject} IS {comment}"))?;
+        session.execute(format!("COMMENT ON {subject} IS {comment}"))?;
     }
     Ok(rows)
-}
-
-/// The rows of a table in our snapshot, before we wrote to it.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Baseline {
-    /// None for a table that this transaction made.
-    columns: Vec<Column>,
-    totals: (u64, Checksum),
 }
 
 impl Baseline {
     pub fn measure(session: &Session, table: &TableName) -> Result<Self> {
         let columns = session.columns(table)?;
-        let totals = Table::new(session, &table.to_string(), &columns, &[]).measure()?;
+        let totals = session.measure(&table.rows(), &columns)?;
         Ok(Self { columns, totals })
     }
 
@@ -65,8 +58,8 @@ impl Baseline {
         if self.columns.is_empty() {
             return Ok(());
         }
-        session.execute(&format!("ALTER TABLE {table} ADD COLUMN {LOCK} BOOLEAN"))?;
-        let measure = Table::new(session, &table.to_string(), &self.columns, &[]).measuring();
+        session.execute(format!("ALTER TABLE {table} ADD COLUMN {LOCK} BOOLEAN"))?;
+        let measure = Checksum::totals(&table.rows(), &self.columns, "1").sql();
         let latest = session.query_latest(&table.database, &measure)?;
         if latest.map(|row| (row.count(0), Checksum::read(&row, 1))) != Some(self.totals) {
             bail!(
@@ -79,12 +72,12 @@ impl Baseline {
     }
 }
 
-/// `select`, which has `columns`, in the order of those named in `by`.
-pub(super) fn sorted(select: &str, columns: &[Column], by: &[String]) -> String {
+/// `rows`, which has `columns`, in the order of those named in `by`.
+pub(super) fn sorted(rows: &Query, columns: &[Column], by: &[String]) -> Query {
     let term = |name: &String| find(columns, name).map_or(ident(name), Column::sort_key);
     match by {
-        [] => select.into(),
-        _ => format!("FROM ({select}) ORDER BY {}", list(by.iter().map(term))),
+        [] => rows.clone(),
+        _ => rows.alias("t").order_by(list(by.iter().map(term))),
     }
 }
 
@@ -108,7 +101,7 @@ impl Trickle {
     /// Writes its table anew, in its order and if possible without the rows that were deleted.
     pub(super) fn compact(&mut self, session: &Session) -> Result<()> {
         let is_safe = self.view.is_some() || session.can_alter(&self.table());
-        let rows = format!("SELECT {} FROM {}", list(self.stored_names()), self.table());
+        let rows = self.table().rows().select(list(self.stored_names()));
         let written = match is_safe && self.is_plain(session)? {
             true => {
                 self.exclude_writers(session)?;
@@ -127,28 +120,28 @@ impl Trickle {
         Ok(!plain.is_empty())
     }
 
-    /// Makes `select` all of its table's rows, and returns how many they are. That may read the
+    /// Makes `rows` all of its table's rows, and returns how many they are. That may read the
     /// table, and must have its types and collations.
-    pub(super) fn refill(&mut self, session: &Session, select: &str) -> Result<u64> {
+    pub(super) fn refill(&mut self, session: &Session, rows: &Query) -> Result<u64> {
         match self.is_plain(session)? {
-            true => self.replace_table(session, select),
-            false => self.replace_rows(session, select),
+            true => self.replace_table(session, rows),
+            false => self.replace_rows(session, rows),
         }
     }
 
-    fn replace_table(&mut self, session: &Session, select: &str) -> Result<u64> {
-        let rows = rewrite(session, &self.table(), &self.in_order(select))?;
+    fn replace_table(&mut self, session: &Session, rows: &Query) -> Result<u64> {
+        let rows = rewrite(session, &self.table(), &self.in_order(rows))?;
         self.mark_table(session).map(|()| rows)
     }
 
-    fn replace_rows(&mut self, session: &Session, select: &str) -> Result<u64> {
-        let (table, rows) = (self.table(), session.scratch(&self.in_order(select))?.name);
-        session.execute(&format!("DELETE FROM {table}"))?;
-        session.execute(&format!("INSERT INTO {table} FROM {rows}"))
+    fn replace_rows(&mut self, session: &Session, rows: &Query) -> Result<u64> {
+        let (table, rows) = (self.table(), session.scratch(&self.in_order(rows))?);
+        session.execute(table.delete(true))?;
+        session.execute(table.insert(&rows))
     }
 
-    fn in_order(&mut self, select: &str) -> String {
+    fn in_order(&mut self, rows: &Query) -> Query {
         self.cluster.unsorted = 0;
-        sorted(select, &self.columns, &self.cluster.by)
+        sorted(rows, &self.columns, &self.cluster.by)
     }
 }

@@ -4,8 +4,9 @@
 use super::identity::{mark, marked_tables};
 use super::import::seal;
 use super::{Health, Mode, Trickle};
+use crate::collection::{Executor, Scratch};
 use crate::error::Result;
-use crate::session::{RelationKind, Scratch, Session};
+use crate::session::{RelationKind, Session};
 use crate::sql::{TableName, literal};
 
 /// Writes what earlier formats lack and what an export leaves out.
@@ -59,7 +60,7 @@ impl Trickle {
         let Some(droplog) = marked.iter().find(|it| it.owner == self.droplog_owner()) else {
             return Ok(None);
         };
-        let rows = session.scratch(&format!("FROM {}", droplog.table))?;
+        let rows = session.scratch(&droplog.table.rows())?;
         session.drop_relation(&droplog.table)?;
         Ok(Some(rows))
     }
@@ -71,7 +72,7 @@ impl Trickle {
     ) -> Result<()> {
         self.refuse_taken_companion(session)?;
         if let Some(rows) = drops {
-            self.fill_log(session, &self.droplog(), &format!("FROM {}", rows.name))?;
+            self.fill_log(session, &self.droplog(), &rows)?;
         }
         // The next run of an altered table makes its readers.
         match self.check(session)? {

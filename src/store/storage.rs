@@ -2,25 +2,24 @@
 //!
 //! An `UPDATE` is held in memory until a checkpoint writes its row group to other blocks.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Mutex;
+use std::collections::BTreeSet;
 
-use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::objects::hidden;
+use super::fields::Prefix;
+use super::names::hidden;
+use crate::cache::Cache;
 use crate::error::Result;
-use crate::session::{OpenFile, Session, Value, lock};
+use crate::session::{OpenFile, Session, Value};
 use crate::sql::{TableName, literal};
 
 /// A file starts with three headers of this size, of which a checkpoint writes one of the last two.
 const HEADER_BYTES: u64 = 4096;
 /// In the second header, after its checksum, iteration, two block pointers and count of blocks.
 const BLOCK_SIZE_AT: u64 = HEADER_BYTES + 40;
-const REMEMBERED_FILES: usize = 256;
 
 /// By instance and the oid of the catalog, which is new each time a database is attached.
-static KNOWN: Mutex<BTreeMap<(u64, u64), Storage>> = Mutex::new(BTreeMap::new());
+static KNOWN: Cache<(u64, u64), Storage> = Cache::new(256);
 
 /// Where one database keeps its tables.
 #[derive(Clone)]
@@ -34,21 +33,13 @@ pub(super) enum Storage {
     Unknown,
 }
 
-/// The first row groups of a table, none of which has changed in memory but by deletions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Prefix {
-    pub rowids: u64,
-    /// Of where their values lie, and of those blocks' own checksums, since DuckDB reuses blocks.
-    pub digest: u64,
-}
-
 impl Storage {
     pub fn of(session: &Session, database: &str) -> Result<Self> {
         let Some(oid) = session.oid_of(&hidden(database, "catalog"))? else {
             return Ok(Self::Unknown);
         };
-        if let Some(known) = lock(&KNOWN).get(&(session.instance(), oid)) {
-            return Ok(known.clone());
+        if let Some(known) = KNOWN.get(&(session.instance(), oid)) {
+            return Ok(known);
         }
         let row = session.query_row(&sql!(
             "SELECT path FROM duckdb_databases() \
@@ -69,11 +60,7 @@ impl Storage {
             Some(path) => in_file(path).unwrap_or(Self::Unknown),
             None => Self::Memory,
         };
-        let mut known = lock(&KNOWN);
-        if known.len() >= REMEMBERED_FILES {
-            known.clear();
-        }
-        known.insert((session.instance(), oid), storage.clone());
+        KNOWN.insert((session.instance(), oid), storage.clone());
         Ok(storage)
     }
 

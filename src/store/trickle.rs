@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::audit::Sealed;
-use super::import::Invalidated;
-use super::position::Progress;
-use super::rewrite::Baseline;
-use super::table::Checksum;
-use super::{Erasure, Freshness, MirrorPosition, Position, Provenance, Retention};
+use super::Provenance;
+use super::corrections::Corrections;
+use super::fields::{
+    Baseline, Cluster, Erasure, Feed, FollowRecord, Invalidated, Retention, Sealed, ViewRecord,
+};
+use super::provenance::Reference;
+use crate::collection::{Checksum, Collection, Freshness, Progress};
 use crate::error::{Error, Result};
-use crate::ir::Moment;
-use crate::sql::{Column, TableName, find};
+use crate::sql::{Column, TableName, named};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -74,7 +74,7 @@ pub struct Trickle {
     #[serde(default)]
     pub styles: BTreeMap<String, String>,
     #[serde(default)]
-    pub corrections: super::Corrections,
+    pub corrections: Corrections,
     pub checksum: Checksum,
     pub(super) created_f: Freshness,
     /// Whether retention has removed the run at `floor_f` from the changelog.
@@ -102,66 +102,6 @@ pub struct Trickle {
     pub(super) former_name: Option<String>,
 }
 
-/// The order that its table is roughly kept in.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Cluster {
-    pub by: Vec<String>,
-    /// How many rows were added since it was sorted.
-    pub(super) unsorted: u64,
-}
-
-/// The source that each refresh reads into it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct FollowRecord {
-    pub source: String,
-    /// The (schema, name) of each table of its own database that it read at its last run.
-    pub reads: Vec<(String, String)>,
-    /// The follower's own.
-    pub state: serde_json::Value,
-}
-
-/// How upserted rows are read as events.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Feed {
-    pub sequence_by: Vec<String>,
-    pub delete_when: Option<String>,
-}
-
-impl Feed {
-    pub fn has_sequence(&self, names: &[String]) -> bool {
-        let same = |(a, b): (&String, &String)| a.eq_ignore_ascii_case(b);
-        self.sequence_by.len() == names.len() && self.sequence_by.iter().zip(names).all(same)
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct ViewRecord {
-    pub definition: String,
-    pub sources: Vec<SourceRecord>,
-    /// The unqualified names of its state tables in the hidden schema.
-    pub stages: Vec<String>,
-    /// The compiler's own.
-    pub state: serde_json::Value,
-    /// What its runs have taught it about their cost.
-    #[serde(default)]
-    pub costs: serde_json::Value,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct SourceRecord {
-    /// `None` for a source that is not a Trickle.
-    pub id: Option<String>,
-    /// `None` for the view's own database.
-    pub database: Option<String>,
-    pub label: String,
-    pub position: Option<Position>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub mirror: Option<MirrorPosition>,
-    /// For the clock, what each of its functions gave.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub clock: Option<Moment>,
-}
-
 impl Trickle {
     pub fn table(&self) -> TableName {
         self.table_named(&self.name)
@@ -182,8 +122,17 @@ impl Trickle {
     }
 
     pub fn key_columns(&self) -> Vec<Column> {
-        let column = |name: &String| find(&self.columns, name).cloned();
-        self.key.iter().filter_map(column).collect()
+        named(&self.columns, &self.key)
+    }
+
+    /// How a record in the database `from` refers to it.
+    pub fn reference(&self, from: &str) -> Reference {
+        Reference::new(&self.id, &self.database, from)
+    }
+
+    /// Its table, with no log.
+    pub fn collection(&self) -> Collection {
+        Collection::new(&self.table(), &self.columns, &self.key)
     }
 
     pub fn is_refreshed(&self) -> bool {

@@ -3,7 +3,7 @@
 //! DuckDB frees deleted rows only in a checkpoint that no older reader overlaps, and the caller's
 //! statement overlaps every checkpoint that our commits cause.
 
-use super::objects::SCHEMA;
+use super::names::SCHEMA;
 use super::rewrite::{IS_PLAIN, rewrite};
 use super::{Health, Trickle};
 use crate::error::Result;
@@ -27,10 +27,9 @@ pub(super) fn vacuum(session: &Session, database: &str, trickles: &mut [Trickle]
             name: text(1),
         };
         let is_sparse = |live: u64| row.count(2) > 2 * live;
-        let rows = format!("FROM {table}");
         if table.schema == SCHEMA {
-            if is_sparse(session.query_row(&sql!("SELECT count(*) {rows}"))?.count(0)) {
-                rewrite(session, &table, &rows)?;
+            if is_sparse(session.count(&table)?) {
+                rewrite(session, &table, &table.rows())?;
             }
         } else if let Some(trickle) = trickles.iter_mut().find(|it| it.table() == table)
             && is_sparse(trickle.rows)

@@ -3,11 +3,12 @@
 //! A merge Trickle logs only what follows its first run: the state at `f` is the table minus the
 //! changes after `f`.
 
-use super::objects::portable;
-use super::{Freshness, Mode, Trickle};
+use super::names::portable;
+use super::{Mode, Trickle};
+use crate::collection::Freshness;
 use crate::error::{Result, bail};
 use crate::session::duckdb_version;
-use crate::sql::{Column, FRESHNESS, WEIGHT, fill, ident, list, names, zset};
+use crate::sql::{Column, FRESHNESS, Join, Query, WEIGHT, fill, ident, list, names, query, zset};
 
 /// Whether a window is the whole state rather than a change.
 pub const FULL: &str = "_duckstring_full";
@@ -27,7 +28,7 @@ pub fn window(
     previous_f: Option<Freshness>,
     f: Option<Freshness>,
     shape: Shape,
-) -> Result<String> {
+) -> Result<Query> {
     if let Some((previous_f, f)) = previous_f.zip(f).filter(|(since, until)| since > until) {
         bail!("previous_f ({previous_f}) is later than f ({f})");
     }
@@ -37,46 +38,40 @@ pub fn window(
     let since = previous_f.filter(|since| *since >= trickle.floor_f && !spans_gap(*since));
     let change = match since {
         Some(since) => history.shown(&history.change(&since.sql(), &f.sql()), "false"),
-        None => history.shown(&history.at_one(&history.state_at(f)?), "true"),
+        None => history.shown(&history.state_at(f)?.weighted(&history.columns, 1), "true"),
     };
-    let (columns, key) = (&trickle.columns, trickle.key_columns());
-    Ok(match shape {
-        Shape::ZSet => change,
-        Shape::Upserts => {
-            let rows = zset::expand(columns, &format!("({change})"));
-            format!(
-                "SELECT *, CAST(1 AS BIGINT) AS {WEIGHT}, {} AS {FULL} FROM ({rows})",
-                since.is_none()
-            )
-        }
-        Shape::Deletes => {
-            let gone = if key.is_empty() {
-                let negated = zset::negated(columns, &format!("({change})"));
-                zset::expand(columns, &format!("({negated})"))
-            } else {
-                let key = names(&key);
-                sql!("SELECT {key} FROM ({change}) GROUP BY {key} HAVING sum({WEIGHT}) < 0")
-            };
-            format!("SELECT *, CAST(-1 AS BIGINT) AS {WEIGHT}, false AS {FULL} FROM ({gone})")
-        }
-    })
+    let (columns, key) = (&trickle.columns, names(&trickle.key_columns()));
+    let (rows, weight, is_full) = match shape {
+        Shape::ZSet => return Ok(change),
+        Shape::Upserts => (change.expanded(columns), 1, since.is_none()),
+        Shape::Deletes if key.is_empty() => (change.negated(columns).expanded(columns), -1, false),
+        Shape::Deletes => (
+            change
+                .group_by(&key, &key)
+                .having(sql!("sum({WEIGHT}) < 0")),
+            -1,
+            false,
+        ),
+    };
+    Ok(rows.select(format!(
+        "*, CAST({weight} AS BIGINT) AS {WEIGHT}, {is_full} AS {FULL}"
+    )))
 }
 
 /// The user columns of the state at `f`.
-pub fn as_of(trickle: &Trickle, f: Freshness) -> Result<String> {
+pub fn as_of(trickle: &Trickle, f: Freshness) -> Result<Query> {
     let history = History::direct(trickle);
     Ok(history.restored(&history.state_at(f)?))
 }
 
 /// Each version of each row, with the freshness at which it came and went in columns so `named`.
-pub fn versions(trickle: &Trickle, named: [&str; 2]) -> String {
+pub fn versions(trickle: &Trickle, named: [&str; 2]) -> Query {
     let history = History::direct(trickle);
     let [from, to] = named.map(ident);
-    format!(
-        "SELECT {}, came AS {from}, went AS {to} FROM ({})",
-        history.user_names(),
-        history.versions()
-    )
+    history.versions().select(format!(
+        "{}, came AS {from}, went AS {to}",
+        history.user_names()
+    ))
 }
 
 /// `columns`, to compare a table with its log. DuckDB 1.5's checkpoint may flip the sign of a zero
@@ -96,25 +91,25 @@ pub(super) struct History<'a> {
     columns: Vec<Column>,
     /// See [`as_compared`].
     compared: Vec<Column>,
-    rows: String,
-    log: String,
+    rows: Query,
+    log: Query,
 }
 
 impl<'a> History<'a> {
     pub fn direct(trickle: &'a Trickle) -> Self {
-        Self::over(
-            trickle,
-            &trickle.table().to_string(),
-            &trickle.log().to_string(),
-        )
+        Self::over(trickle, trickle.table().rows(), trickle.log().rows())
     }
 
     /// For a stored view or macro, which reads the table as `rows`.
     pub fn portable(trickle: &'a Trickle, rows: &str) -> Self {
-        Self::over(trickle, rows, &portable(&trickle.log()))
+        Self::over(
+            trickle,
+            Query::relation(rows),
+            Query::relation(portable(&trickle.log())),
+        )
     }
 
-    fn over(trickle: &'a Trickle, table: &str, log: &str) -> Self {
+    fn over(trickle: &'a Trickle, table: Query, log: Query) -> Self {
         let numbered =
             |(i, column): (usize, &Column)| Column::new(format!("_duckstring_{i}"), &column.ty);
         let columns: Vec<Column> = trickle.columns.iter().enumerate().map(numbered).collect();
@@ -128,8 +123,10 @@ impl<'a> History<'a> {
             trickle,
             compared: as_compared(trickle, &columns),
             columns,
-            rows: format!("(SELECT {renamed}{stamp} FROM {table} AS t)"),
-            log: format!("(SELECT {renamed}, {WEIGHT}, {FRESHNESS} FROM {log} AS t)"),
+            rows: table.alias("t").select(format!("{renamed}{stamp}")),
+            log: log
+                .alias("t")
+                .select(format!("{renamed}, {WEIGHT}, {FRESHNESS}")),
         }
     }
 
@@ -146,116 +143,106 @@ impl<'a> History<'a> {
         list(pairs.map(|(from, to)| format!("{} AS {}", from.name, to.quoted())))
     }
 
-    pub fn restored(&self, query: &str) -> String {
-        format!("SELECT {} FROM ({query})", self.user_names())
+    pub fn restored(&self, rows: &Query) -> Query {
+        rows.select(self.user_names())
     }
 
-    fn shown(&self, zset: &str, full: &str) -> String {
-        format!(
-            "SELECT {}, {WEIGHT}, {full} AS {FULL} FROM ({zset})",
-            self.user_names()
-        )
+    fn shown(&self, zset: &Query, full: &str) -> Query {
+        zset.select(format!("{}, {WEIGHT}, {full} AS {FULL}", self.user_names()))
     }
 
-    fn at_one(&self, query: &str) -> String {
-        zset::weighted(&self.columns, &format!("({query})"), 1)
-    }
-
-    fn change(&self, since: &str, until: &str) -> String {
+    fn change(&self, since: &str, until: &str) -> Query {
         let within = format!("{FRESHNESS} > {since} AND {FRESHNESS} <= {until}");
         match self.trickle.mode {
-            Mode::Merge => {
-                zset::consolidate(&self.columns, &format!("{} WHERE {within}", self.log))
-            }
-            Mode::Append => self.at_one(&format!("FROM {} WHERE {within}", self.rows)),
+            Mode::Merge => self.log.filter(within).consolidated(&self.columns),
+            Mode::Append => self.rows.filter(within).weighted(&self.columns, 1),
         }
     }
 
-    fn state_at(&self, f: Freshness) -> Result<String> {
+    fn state_at(&self, f: Freshness) -> Result<Query> {
         let floor_f = self.trickle.floor_f;
         if f < floor_f {
             bail!("its state at {f} is not kept; the earliest is its floor_f, {floor_f}");
         }
         if f >= self.trickle.progress.changed_f && f >= self.trickle.f {
-            return Ok(format!(
-                "SELECT {} FROM {}",
-                names(&self.columns),
-                self.rows
-            ));
+            return Ok(self.rows.select(names(&self.columns)));
         }
         Ok(self.state(&f.sql()))
     }
 
     /// Rows that no later change touches stream straight from the table.
-    pub fn state(&self, until: &str) -> String {
-        let (names, rows) = (names(&self.columns), &self.rows);
+    pub fn state(&self, until: &str) -> Query {
+        let names = names(&self.columns);
         if self.trickle.mode == Mode::Append {
-            return format!("SELECT {names} FROM {rows} WHERE {FRESHNESS} <= {until}");
+            return self
+                .rows
+                .filter(format!("{FRESHNESS} <= {until}"))
+                .select(names);
         }
-        let touched = format!("({})", self.touched_state(until));
-        format!(
-            "(SELECT {names} FROM {rows} AS t ANTI JOIN ({}) AS later ON {}) UNION ALL ({})",
-            self.change_after(until),
-            zset::same_row(&self.compared, "t", "later"),
-            zset::expand(&self.columns, &touched),
-        )
+        let later = self.after(until).consolidated(&self.columns);
+        Query::union_all([
+            self.touched(Join::Anti, &later).select(names),
+            self.before(&later).expanded(&self.columns),
+        ])
     }
 
-    fn change_after(&self, f: &str) -> String {
-        zset::consolidate(
-            &self.columns,
-            &format!("{} WHERE {FRESHNESS} > {f}", self.log),
-        )
+    fn after(&self, f: &str) -> Query {
+        self.log.filter(format!("{FRESHNESS} > {f}"))
+    }
+
+    /// The table's rows that the Z-set `later` has, or has not.
+    fn touched(&self, how: Join, later: &Query) -> Query {
+        self.rows
+            .against(how, later, zset::same_row(&self.compared, "t", "d"))
     }
 
     /// The state at `until`, as a Z-set, of the rows that later changes touch.
-    pub fn touched_state(&self, until: &str) -> String {
-        self.before(&format!("({})", self.change_after(until)))
+    pub fn touched_state(&self, until: &str) -> Query {
+        self.before(&self.after(until).consolidated(&self.columns))
     }
 
     /// The rows that the Z-set `later` touches, as they were before it.
-    fn before(&self, later: &str) -> String {
-        let (columns, same) = (&self.columns, zset::same_row(&self.compared, "t", "later"));
-        let now = format!("{} AS t SEMI JOIN {later} AS later ON {same}", self.rows);
-        let terms = [
-            zset::weighted(columns, &now, 1),
-            zset::negated(columns, later),
-        ];
-        let exact = zset::sum(columns, &terms);
+    fn before(&self, later: &Query) -> Query {
+        let (columns, now) = (&self.columns, self.touched(Join::Semi, later));
+        let exact = Query::sum(columns, [now.weighted(columns, 1), later.negated(columns)]);
         match self.compared == self.columns {
             true => exact,
-            false => zset::consolidate(&self.compared, &format!("({exact})")),
+            false => exact.consolidated(&self.compared),
         }
     }
 
     /// Rows that never changed stream straight from the table. Of the others, the nth copy to come
     /// is the nth to go.
-    fn versions(&self) -> String {
-        let (names, rows) = (names(&self.columns), &self.rows);
-        let (floor, open) = (self.trickle.floor_f.sql(), "CAST(NULL AS TIMESTAMPTZ)");
+    fn versions(&self) -> Query {
+        let (names, floor) = (names(&self.columns), self.trickle.floor_f.sql());
+        let since =
+            |came: &str| format!("{names}, {came} AS came, CAST(NULL AS TIMESTAMPTZ) AS went");
         if self.trickle.mode == Mode::Append {
-            return format!("SELECT {names}, {FRESHNESS} AS came, {open} AS went FROM {rows}");
+            return self.rows.select(since(FRESHNESS));
         }
-        let (stamped, same) = (self.stamped(), zset::same_row(&self.compared, "t", "later"));
-        let later = format!("{} WHERE {FRESHNESS} > {floor}", self.log);
-        let later = zset::consolidate(&stamped, &later);
-        let events = sql!(
-            "SELECT {names}, {FRESHNESS}, {WEIGHT} > 0 AS comes, \
-             unnest(range(abs({WEIGHT}))) \
-             FROM (FROM later UNION ALL BY NAME SELECT *, {floor} AS {FRESHNESS} FROM ({}))",
-            self.before("later")
-        );
-        let identity = list(zset::identity(&self.columns));
+        let later = Query::relation("later");
+        let first = self
+            .before(&later)
+            .select(format!("*, {floor} AS {FRESHNESS}"));
+        let events = Query::union_by_name([later.clone(), first]).select(sql!(
+            "{names}, {FRESHNESS}, {WEIGHT} > 0 AS comes, unnest(range(abs({WEIGHT})))"
+        ));
         let partition = zset::partition(&self.columns, &self.columns);
-        sql!(
-            "WITH later AS ({later}) \
-             SELECT {names}, {floor} AS came, {open} AS went FROM {rows} AS t ANTI JOIN later \
-             ON {same} \
-             UNION ALL SELECT {names}, min({FRESHNESS}) FILTER (comes), \
-             min({FRESHNESS}) FILTER (NOT comes) \
-             FROM (SELECT *, row_number() \
-             OVER (PARTITION BY {partition}, comes ORDER BY {FRESHNESS}) AS nth \
-             FROM ({events})) GROUP BY {identity}, nth"
+        let numbered = events.select(sql!(
+            "*, row_number() OVER (PARTITION BY {partition}, comes ORDER BY {FRESHNESS}) AS nth"
+        ));
+        let changed = numbered.group_by(
+            format!("{}, nth", list(zset::identity(&self.columns))),
+            sql!("{names}, min({FRESHNESS}) FILTER (comes), min({FRESHNESS}) FILTER (NOT comes)"),
+        );
+        let all = Query::union_all([
+            self.touched(Join::Anti, &later).select(since(&floor)),
+            changed,
+        ]);
+        query!(
+            "WITH later AS {} {}",
+            self.after(&floor).consolidated(&self.stamped()),
+            all.sql()
         )
     }
 
@@ -279,26 +266,30 @@ impl<'a> History<'a> {
                 ("or_gap", &or_gap),
             ],
         );
-        format!(
-            "{} WHERE {is_full} UNION ALL {} WHERE NOT {is_full}",
-            self.shown(&self.at_one(&self.state(until)), "true"),
-            self.shown(&self.change(since, until), "false"),
-        )
+        let whole = self
+            .state(until)
+            .weighted(&self.columns, 1)
+            .filter(&is_full);
+        let change = self.change(since, until).filter(format!("NOT {is_full}"));
+        Query::union_all([self.shown(&whole, "true"), self.shown(&change, "false")]).sql()
     }
 
     /// The body of `name__changelog`. Netting each run hides what a replay has taken back.
     pub fn changelog(&self, select_floor: &str) -> String {
         let floor = "_duckstring_floor";
         let floor_f = format!("(SELECT floor_f FROM {floor})");
-        let later = format!("{} WHERE {FRESHNESS} > {floor_f}", self.log);
-        format!(
-            "WITH {floor} AS ({select_floor}) \
-             SELECT {names}, {WEIGHT}, {floor_f} AS {FRESHNESS} FROM ({}) \
-             WHERE (SELECT NOT trimmed FROM {floor}) \
-             UNION ALL SELECT {names}, {WEIGHT}, {FRESHNESS} FROM ({})",
-            self.at_one(&self.state(&floor_f)),
-            zset::consolidate(&self.stamped(), &later),
-            names = self.user_names(),
-        )
+        let first = self
+            .state(&floor_f)
+            .weighted(&self.columns, 1)
+            .filter(format!("(SELECT NOT trimmed FROM {floor})"));
+        let (later, names) = (
+            self.after(&floor_f).consolidated(&self.stamped()),
+            self.user_names(),
+        );
+        let all = Query::union_all([
+            first.select(format!("{names}, {WEIGHT}, {floor_f} AS {FRESHNESS}")),
+            later.select(format!("{names}, {WEIGHT}, {FRESHNESS}")),
+        ]);
+        format!("WITH {floor} AS ({select_floor}) {}", all.sql())
     }
 }

@@ -8,8 +8,7 @@ use super::manifest::{self, Field, Manifest, Part};
 use crate::error::{Error, Result, bail};
 use crate::files::{self, can_clash, is_remote};
 use crate::session::{File, Row, Session};
-use crate::sql::{Column, WEIGHT, list, literal, names};
-use crate::store::table::Checksum;
+use crate::sql::{Query, WEIGHT, list, literal, query};
 
 pub struct Directory<'a> {
     session: &'a Session,
@@ -68,11 +67,11 @@ impl<'a> Directory<'a> {
             literal(self.path)
         );
         let parent = self.path.rsplit_once(['/', '\\']).map(|(parent, _)| parent);
-        if self.session.execute(&copy).is_err()
+        if self.session.execute(copy.clone()).is_err()
             && let Some(path) = parent.filter(|parent| !parent.is_empty() && self.is_local())
         {
             Self { path, ..*self }.create();
-            self.session.execute(&copy).ok();
+            self.session.execute(copy).ok();
         }
     }
 
@@ -105,7 +104,7 @@ impl<'a> Directory<'a> {
     pub fn write_manifest(&self, manifest: &Manifest) -> Result<()> {
         let text = serde_json::to_string_pretty(manifest)
             .map_err(|error| Error::new(error.to_string()))?;
-        self.session.execute(&format!(
+        self.session.execute(format!(
             "COPY (SELECT {}) TO {} (FORMAT csv, HEADER false, QUOTE '', ESCAPE '', USE_TMP_FILE true)",
             literal(&text),
             self.destination(manifest::FILE)
@@ -114,9 +113,9 @@ impl<'a> Directory<'a> {
     }
 
     /// Returns the number of rows and of bytes.
-    pub fn write_part(&self, file: &str, select: &str) -> Result<(u64, u64)> {
+    pub fn write_part(&self, file: &str, rows: &Query) -> Result<(u64, u64)> {
         let destination = self.destination(file);
-        let copy = format!("COPY ({select}) TO {destination} (FORMAT parquet, COMPRESSION zstd)");
+        let copy = format!("COPY {rows} TO {destination} (FORMAT parquet, COMPRESSION zstd)");
         let rows = self.session.query_row(&copy)?.count(0);
         Ok((rows, self.sizes([file])?.get(file).copied().unwrap_or(0)))
     }
@@ -181,20 +180,12 @@ impl<'a> Directory<'a> {
     }
 
     /// The Z-set in `parts`, as a relation with the Trickle's own types.
-    pub fn rows(&self, fields: &[Field], parts: &[&Part]) -> String {
-        sql!(
-            "(SELECT {}, CAST({WEIGHT} AS BIGINT) AS {WEIGHT} \
-             FROM read_parquet({}, hive_partitioning := false, binary_as_string := false))",
+    pub fn rows(&self, fields: &[Field], parts: &[&Part]) -> Query {
+        query!(
+            "SELECT {}, CAST({WEIGHT} AS BIGINT) AS {WEIGHT} \
+             FROM read_parquet({}, hive_partitioning := false, binary_as_string := false)",
             list(fields.iter().map(Field::decoded)),
             self.sources(parts.iter().map(|part| part.file.as_str()))
         )
     }
-}
-
-pub fn checksum(session: &Session, columns: &[Column], zset: &str) -> Result<Checksum> {
-    let sql = format!(
-        "SELECT _duckstring_checksum(_duckstring_fingerprint({}), {WEIGHT}) FROM {zset}",
-        names(columns)
-    );
-    Ok(Checksum::read(&session.query_row(&sql)?, 0))
 }

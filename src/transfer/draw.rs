@@ -7,15 +7,15 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::directory::{Directory, checksum};
+use super::directory::Directory;
 use super::manifest::{self, Collations, Manifest, Part};
+use crate::collection::{Executor, Position};
 use crate::error::{Error, Result, bail};
 use crate::inlet::Input;
 use crate::inlet::keyed::erased::ErasedKeys;
 use crate::session::{Session, parse_name};
-use crate::sql::{TableName, WEIGHT, names, zset};
-use crate::store::table::{self, same_columns};
-use crate::store::{Catalog, Mode, Position, Report, Spec, Strategy, Trickle, Writer};
+use crate::sql::{Query, TableName, names, same_columns};
+use crate::store::{Catalog, Mode, Report, Spec, Strategy, Trickle, Writer};
 
 /// DuckDB removes the old manifest just before it renames the new one, so a reader may find none.
 const MANIFEST_RETRIES: [Duration; 3] = [
@@ -213,29 +213,27 @@ impl Draw<'_> {
     fn apply(&self, writer: &mut Writer, parts: &[Part]) -> Result<()> {
         let columns = self.manifest.user_columns();
         let rows = self.rows(&Vec::from_iter(parts))?;
-        let delta = self.session.scratch(&zset::consolidate(&columns, &rows))?;
-        let mut total = checksum(self.session, &columns, &delta.name)?;
-        total.add(writer.trickle().checksum);
-        if total != self.manifest.checksum {
+        let is_append = self.manifest.mode == Mode::Append;
+        let change = writer.store(&rows.consolidated(&columns), is_append, true)?;
+        if self.manifest.checksum.minus(change.summary.checksum) != writer.trickle().checksum {
             return Err(self.damaged());
         }
-        writer.apply(&delta, self.manifest.mode == Mode::Append)
+        writer.apply(&change)
     }
 
     /// Writes the whole state, as a change wherever the local table can take one.
     fn replace(&self, writer: &mut Writer, erased: &ErasedKeys) -> Result<()> {
         let (columns, mut state) = (self.manifest.user_columns(), self.state()?);
         if !erased.is_empty() {
-            let published = Input::of(self.session, self.session.scratch(&state)?.name)?;
-            let rows = format!("({})", zset::weighted(&columns, &published.relation, 1));
-            if checksum(self.session, &columns, &rows)? != self.manifest.checksum {
+            let published = Input::of(self.session, self.session.scratch(&state)?.query())?;
+            if self.session.measure(&published.relation, &columns)?.1 != self.manifest.checksum {
                 return Err(self.damaged());
             }
             state = erased
                 .keep_out(self.session, writer, published)?
                 .select(&columns);
         }
-        state = self.manifest.collated(&format!("({state})"));
+        state = self.manifest.collated(&state);
         let bookmark = Bookmark::deserialize(&writer.trickle().bookmark).ok();
         let before = bookmark.and_then(|it| it.collations);
         if (before.zip(self.manifest.collations.clone())).is_some_and(|(then, now)| then != now) {
@@ -251,18 +249,12 @@ impl Draw<'_> {
         }
         let local = writer.trickle();
         if local.mode == Mode::Merge || !same_columns(&local.columns, &columns) {
-            return writer.replace_described(&state, columns);
+            return writer.replace(&state, columns);
         }
-        let delta = table::diff(
-            self.session,
-            &local.table().to_string(),
-            &columns,
-            &[],
-            &state,
-        )?;
-        let removals = format!("SELECT 1 FROM {} WHERE {WEIGHT} < 0 LIMIT 1", delta.name);
-        if self.session.query(&removals)?.is_empty() {
-            writer.apply(&delta, true)
+        let change = local.collection().without_key().diff(&state);
+        let change = writer.store(&change, false, true)?;
+        if change.summary.removed == 0 {
+            writer.apply(&change)
         } else {
             writer.rebuild(
                 &state,
@@ -273,21 +265,18 @@ impl Draw<'_> {
     }
 
     /// A query for the latest published state.
-    fn state(&self) -> Result<String> {
+    fn state(&self) -> Result<Query> {
         let (manifest, columns) = (self.manifest, self.manifest.user_columns());
         let mut parts = vec![&manifest.snapshot];
         parts.extend(manifest.changes_after_snapshot());
         let rows = self.rows(&parts)?;
         if parts.len() == 1 || manifest.mode == Mode::Append {
-            return Ok(format!("SELECT {} FROM {rows}", names(&columns)));
+            return Ok(rows.select(names(&columns)));
         }
-        Ok(zset::expand(
-            &columns,
-            &format!("({})", zset::consolidate(&columns, &rows)),
-        ))
+        Ok(rows.consolidated(&columns).expanded(&columns))
     }
 
-    fn rows(&self, parts: &[&Part]) -> Result<String> {
+    fn rows(&self, parts: &[&Part]) -> Result<Query> {
         if let Some(fault) = self.directory.broken_part(parts, false)? {
             bail!(
                 "in {}, {fault}; restore it, or run trickle_publish again",

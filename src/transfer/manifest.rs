@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::types::carrier;
+use crate::collection::{Checksum, Position};
 use crate::error::{Error, Result, bail};
-use crate::sql::{Column, find, ident, is_reserved, join, list};
-use crate::store::table::Checksum;
-use crate::store::{Corrections, Erasure, Mode, Position};
+use crate::sql::{Column, Query, find, ident, is_reserved, join, list};
+use crate::store::{Corrections, Erasure, Mode};
 
 pub const FILE: &str = "manifest.json";
 pub const FORMAT: &str = "duckstring";
@@ -156,7 +156,7 @@ impl Manifest {
     }
 
     /// The user columns of `rows`, under their collations.
-    pub fn collated(&self, rows: &str) -> String {
+    pub fn collated(&self, rows: &Query) -> Query {
         let item = |field: &Field| {
             let (name, mut all) = (field.column.quoted(), self.collations.iter());
             match all.find_map(|all| all.get(&field.column.name)) {
@@ -167,7 +167,7 @@ impl Manifest {
                 None => name,
             }
         };
-        format!("SELECT {} FROM {rows}", list(self.columns.iter().map(item)))
+        rows.select(list(self.columns.iter().map(item)))
     }
 
     pub fn parts(&self) -> impl Iterator<Item = &Part> {

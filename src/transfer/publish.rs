@@ -3,13 +3,13 @@
 //! The manifest holds the publisher's position, so publishing writes nothing to the database.
 //! Each part is read back, and listed only if the parts then add up to the Trickle's checksum.
 
-use super::directory::{Directory, checksum};
+use super::directory::Directory;
 use super::manifest::{self, Collations, Field, Manifest, Part};
+use crate::collection::{Changes, Checksum, Executor};
 use crate::error::{Result, bail};
 use crate::session::Session;
-use crate::sql::{FRESHNESS, WEIGHT, list, zset};
-use crate::store::table::{Checksum, same_columns};
-use crate::store::{Changes, Erasure, Health, Mode, Strategy, Trickle, random_id};
+use crate::sql::{FRESHNESS, Query, WEIGHT, list, same_columns};
+use crate::store::{Erasure, Health, Mode, Strategy, Trickle, random_id};
 
 /// A new snapshot is added once a first draw would read more parts than this,
 const MAX_PARTS: usize = 500;
@@ -101,19 +101,14 @@ impl Publisher<'_> {
                 parts: Vec::new(),
             }),
             Changes::None => self.diverged(),
-            Changes::Delta {
-                consolidated: false,
-                relation,
-                ..
-            } if trickle.mode == Mode::Merge => self.extend(
-                old,
-                &format!("({})", zset::consolidate(&trickle.columns, &relation)),
-            ),
-            Changes::Delta { relation, .. } => self.extend(old, &relation),
+            Changes::Delta(change) if !change.consolidated && trickle.mode == Mode::Merge => {
+                self.extend(old, &change.rows.consolidated(&trickle.columns))
+            }
+            Changes::Delta(change) => self.extend(old, &change.rows),
         }
     }
 
-    fn extend(&self, old: Manifest, delta: &str) -> Result<Published> {
+    fn extend(&self, old: Manifest, delta: &Query) -> Result<Published> {
         let state = random_id()?;
         let (mut part, mut total) = self.write("changes", &state, delta)?;
         total.add(old.checksum);
@@ -151,7 +146,7 @@ impl Publisher<'_> {
         self.commit(snapshot.clone(), Vec::new(), self.erasure)?;
         // The erasure is noted last, so that a publish which was cut short is made good.
         if self.owes_erasure() {
-            let nothing = self.encoded(&format!("{} LIMIT 0", self.whole()));
+            let nothing = self.encoded(&self.whole().limit(0));
             // Writing a part takes over its `tmp_` file, so those come first.
             let mut files = self.directory.part_files()?;
             files.sort_by_key(|file| !file.starts_with("tmp_"));
@@ -178,9 +173,11 @@ impl Publisher<'_> {
         self.trickle.erasure.is_some() && self.trickle.erasure != self.erasure
     }
 
-    fn whole(&self) -> String {
-        let table = self.trickle.table();
-        format!("(SELECT *, CAST(1 AS BIGINT) AS {WEIGHT} FROM {table})")
+    fn whole(&self) -> Query {
+        self.trickle
+            .table()
+            .rows()
+            .select(format!("*, CAST(1 AS BIGINT) AS {WEIGHT}"))
     }
 
     fn snapshot(&self, state: &str) -> Result<Part> {
@@ -194,8 +191,7 @@ impl Publisher<'_> {
         }
         let written = self.directory.rows(&self.fields, &[&part]);
         for column in self.trickle.columns.chunks(1) {
-            if checksum(self.session, column, &whole)? != checksum(self.session, column, &written)?
-            {
+            if self.session.checksum(&whole, column)? != self.session.checksum(&written, column)? {
                 bail!(
                     "Parquet would change a value of the column {} ({}); publish a view that \
                      casts it to JSON or text",
@@ -211,15 +207,15 @@ impl Publisher<'_> {
     }
 
     /// The query for a Z-set as a part holds it.
-    fn encoded(&self, zset: &str) -> String {
+    fn encoded(&self, zset: &Query) -> Query {
         let mut columns: Vec<String> = self.fields.iter().map(Field::encoded).collect();
         columns.push(WEIGHT.into());
         columns.extend((self.trickle.mode == Mode::Append).then(|| FRESHNESS.into()));
-        format!("SELECT {} FROM {zset}", list(columns))
+        zset.select(list(columns))
     }
 
     /// Writes a Z-set, and returns the checksum of what a reader will get from it.
-    fn write(&self, kind: &str, state: &str, zset: &str) -> Result<(Part, Checksum)> {
+    fn write(&self, kind: &str, state: &str, zset: &Query) -> Result<(Part, Checksum)> {
         let file = format!("{kind}-{state}.parquet");
         let (rows, bytes) = self.directory.write_part(&file, &self.encoded(zset))?;
         let f = self.trickle.f.to_string();
@@ -235,7 +231,7 @@ impl Publisher<'_> {
         let written = self.directory.rows(&self.fields, &[&part]);
         Ok((
             part,
-            checksum(self.session, &self.trickle.columns, &written)?,
+            self.session.checksum(&written, &self.trickle.columns)?,
         ))
     }
 

@@ -6,11 +6,12 @@ use super::compile::Compiled;
 use super::cost::{Costs, Run};
 use super::definition::{Definition, Record, StrategyOption};
 use super::weigh::{Way, weigh};
-use crate::delta::{Change, Hints, Work};
+use crate::collection::Change;
+use crate::delta::{Hints, Work};
 use crate::error::Result;
 use crate::ir::SourceId;
 use crate::source::{Access, Observation, Sources, Status};
-use crate::sql::{WEIGHT, large, zset};
+use crate::sql::{WEIGHT, large};
 use crate::store::{Catalogs, Health, Mode, Trickle, hidden};
 
 /// On fewer rows, a time says more of the machine than of the view.
@@ -62,13 +63,7 @@ impl<'a> Situation<'a> {
         let last = view
             .map(|view| Record::of(view).map(|(query, record)| (view, query, record)))
             .transpose()?;
-        let records = view
-            .and_then(|view| view.view.as_ref())
-            .map_or(&[][..], |view| &view.sources);
-        let contents = last
-            .as_ref()
-            .map_or(&[][..], |(.., record)| &record.fingerprints);
-        let observed = sources.observe(&compiled.plan, database, access, records, contents)?;
+        let observed = sources.observe(&compiled.plan, database, view, access)?;
         let costs = view.and_then(|view| Some(&view.view.as_ref()?.costs));
         Ok(Self {
             catalogs: &sources.catalogs,
@@ -96,6 +91,7 @@ impl<'a> Situation<'a> {
         }
         let switches_on_size = strategy == StrategyOption::Auto && !plan.is_recomputed_whole();
         let (mut changes, mut too_large, mut changed_rows) = (vec![], None, 0);
+        let mut tick = None;
         let mut shares = vec![0.0; self.observed.statuses.len()];
         for (at, status) in self.observed.statuses.iter().enumerate() {
             changes.push(match status {
@@ -106,21 +102,20 @@ impl<'a> Situation<'a> {
                         obstacle.map_or(reason.clone(), |it| it.reason),
                     ));
                 }
-                Status::Changed {
-                    change,
-                    rows_touched,
-                    rows,
-                } if !self.adds_no_key(SourceId(at), change)? => {
-                    changed_rows += rows_touched;
-                    shares[at] = *rows_touched as f64 / (*rows).max(1) as f64;
+                Status::Ticked(moved) => {
+                    tick = Some(moved.clone());
+                    None
+                }
+                Status::Changed(change) if !self.adds_no_key(SourceId(at), change)? => {
+                    changed_rows += change.touched;
+                    shares[at] = change.touched as f64 / change.out_of.max(1) as f64;
                     if switches_on_size {
-                        let reason =
-                            self.why_too_large(SourceId(at), change, &mut shares[at], *rows)?;
+                        let reason = self.why_too_large(SourceId(at), change, &mut shares[at])?;
                         too_large = too_large.or(reason);
                     }
                     Some(change.clone())
                 }
-                Status::Changed { .. } | Status::Unchanged => None,
+                Status::Changed(_) | Status::Unchanged => None,
             });
         }
         if self.observed.is_idle() && !plan.is_volatile() {
@@ -131,7 +126,7 @@ impl<'a> Situation<'a> {
                 let run = Run {
                     plan,
                     shares: &shares,
-                    input_rows: self.observed.rows,
+                    input_rows: self.observed.rows(),
                     is_logged: !self.definition.options.is_unlogged,
                 };
                 weigh(&self.costs.estimates(&run), too_large)
@@ -141,7 +136,7 @@ impl<'a> Situation<'a> {
         };
         let mut hints = Hints {
             changed_rows,
-            stage_rows: self.costs.stage_rows(plan, self.observed.rows),
+            stage_rows: self.costs.stage_rows(plan, self.observed.rows()),
             is_due_for_upkeep: self.own_writes().is_multiple_of(large(UPKEEP_EVERY).max(1)),
             ..Hints::default()
         };
@@ -149,7 +144,7 @@ impl<'a> Situation<'a> {
             Way::Recompute => Work::Refill,
             Way::Maintain(recomputed) => {
                 hints.recomputed = recomputed;
-                Work::Maintain(changes)
+                Work::Maintain(changes, tick)
             }
         };
         Ok(Choice {
@@ -163,8 +158,8 @@ impl<'a> Situation<'a> {
     fn can_estimate(&self) -> bool {
         let own_rows = self.last.as_ref().map_or(0, |(view, ..)| view.rows);
         !self.definition.options.obeys_p()
-            && self.observed.rows.max(own_rows) >= WORTH_ESTIMATING
-            && self.costs.fits(&self.compiled.plan, self.observed.rows)
+            && self.observed.rows().max(own_rows) >= WORTH_ESTIMATING
+            && self.costs.fits(&self.compiled.plan, self.observed.rows())
     }
 
     fn own_writes(&self) -> u64 {
@@ -231,7 +226,6 @@ impl<'a> Situation<'a> {
         at: SourceId,
         delta: &Change,
         share: &mut f64,
-        rows: u64,
     ) -> Result<Option<String>> {
         let (plan, source) = (
             &self.compiled.plan,
@@ -241,12 +235,12 @@ impl<'a> Situation<'a> {
         let is_over = |share: f64| p < 1.0 && share > p;
         // Over several runs the same rows may have changed again and again.
         if is_over(*share) && !delta.consolidated && !delta.inserts_only {
-            let net = zset::consolidate(&plan.columns_read(at), &delta.relation);
-            let sql = sql!(
-                "SELECT greatest(sum(greatest({WEIGHT}, 0)), \
-                 sum(greatest(-{WEIGHT}, 0))) FROM ({net})"
-            );
-            *share = self.catalogs.session.query_row(&sql)?.count(0) as f64 / rows.max(1) as f64;
+            let net = delta.rows.consolidated(&plan.columns_read(at));
+            let touched = net.select(sql!(
+                "greatest(sum(greatest({WEIGHT}, 0)), sum(greatest(-{WEIGHT}, 0)))"
+            ));
+            *share = self.catalogs.session.query_row(&touched.sql())?.count(0) as f64
+                / delta.out_of.max(1) as f64;
         }
         let percent = (100.0 * *share).min(100.0);
         Ok(is_over(*share).then(|| {
@@ -276,10 +270,10 @@ impl<'a> Situation<'a> {
         else {
             return Ok(false);
         };
-        let moved = sql!(
-            "SELECT count(*) FROM ({})",
-            zset::consolidate(&deciding, &delta.relation)
-        );
-        Ok(self.catalogs.session.query_row(&moved)?.count(0) == 0)
+        Ok(self
+            .catalogs
+            .session
+            .count(delta.rows.consolidated(&deciding))?
+            == 0)
     }
 }

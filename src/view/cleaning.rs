@@ -8,11 +8,12 @@ use super::definition::Definition;
 use super::provenance::keeps_rows;
 use super::run::Runner;
 use super::tables::tables;
-use crate::delta::{Action, Hints, Refresh, Step, Work};
+use crate::collection::Freshness;
+use crate::delta;
 use crate::error::{Result, bail};
 use crate::ir::{MatchKind, Op, Rel};
-use crate::sql::{Column, find, join};
-use crate::store::{Catalogs, Freshness, Keys, Mode, Provenance, Reference, Root, Trickle};
+use crate::sql::{Column, Query, find, join};
+use crate::store::{Catalogs, Keys, Mode, Provenance, Reference, Root, Trickle};
 
 /// The erasure that this call makes.
 pub struct Erasing {
@@ -211,8 +212,8 @@ fn derivable(
     view: &Trickle,
     definition: &Definition,
     Compiled { plan, whole, .. }: &Compiled,
-) -> Result<Vec<String>> {
-    let (session, mut queries) = (runner.sources.session, vec![whole.clone()]);
+) -> Result<Vec<Query>> {
+    let (session, mut queries) = (runner.sources.session, vec![Query::text(whole)]);
     let needs_one_version = |rel: &&Rel| matches!(rel.op, Op::Match(MatchKind::Single(_), _));
     if definition.options.fail_on_conflict
         || !plan.stages.is_empty()
@@ -228,19 +229,9 @@ fn derivable(
             .map(|it| runner.sources.catalogs.intact(it));
         versions.push(match known.transpose()?.flatten() {
             Some(trickle) => trickle.rows_ever_held(session)?,
-            None => source.relation.clone(),
+            None => Query::relation(&source.relation),
         });
     }
-    let tables = tables(plan, view, versions, session.scratch_prefix());
-    let steps = Refresh::new(plan, &tables, &Work::Refill, &Hints::default()).steps();
-    if let [
-        Step {
-            action: Action::WriteRows { select },
-            ..
-        },
-    ] = &steps[..]
-    {
-        queries.push(select.clone());
-    }
+    queries.push(delta::result(plan, &tables(plan, view, versions)));
     Ok(queries)
 }

@@ -1,23 +1,21 @@
 //! From a definition to its stages, through each of the compiler's forms. The result is kept for
 //! as long as the catalog gives the answers that it was built on.
 
-use std::collections::HashMap;
-use std::sync::{Arc, LazyLock, Mutex};
-
 use serde_json::json;
+use std::sync::Arc;
 
 use super::definition::{Definition, StrategyOption};
 use super::signature::Signature;
+use crate::cache::Cache;
 use crate::error::{Cause, Result, no_rule, or_no_rule};
 use crate::frontend::{Accepted, Assumptions, Catalog, hide_bounds_from_zoned_casts};
 use crate::lookup::{Builtins, Lookup};
 use crate::optimize::{Question, Sizes, optimize};
-use crate::session::{Settings, lock};
+use crate::session::Settings;
 use crate::sql::{Column, digest, list};
 use crate::store::{Catalogs, Mode};
 use crate::{delta, ir, physical};
 
-const MAX_PLANS: usize = 512;
 /// DuckDB's parser nests each table of a `FROM` clause one level deeper.
 const TRIALS_AT_ONCE: usize = 50;
 
@@ -44,7 +42,7 @@ pub struct Compiled {
 /// The database instance, and all of a definition that its plan depends on.
 type Key = (u64, String, Settings, Option<String>, bool, Vec<bool>);
 
-static PLANS: LazyLock<Mutex<HashMap<Key, Arc<Compiled>>>> = LazyLock::new(Mutex::default);
+static PLANS: Cache<Key, Arc<Compiled>> = Cache::new(512);
 
 /// Puts the definition's settings in force and returns its plan.
 pub fn compiled(catalogs: &Catalogs, definition: &Definition) -> Result<Arc<Compiled>> {
@@ -65,18 +63,13 @@ pub fn compiled(catalogs: &Catalogs, definition: &Definition) -> Result<Arc<Comp
         definition.options.mode == Mode::Merge,
         definition.sizes.clone(),
     );
-    let known = lock(&PLANS).get(&key).cloned();
-    if let Some(known) = known
+    if let Some(known) = PLANS.get(&key)
         && known.assumptions.still_hold(&catalog)?
     {
         return Ok(known);
     }
     let fresh = Arc::new(compile(&catalog, definition, &key.2, key.3.as_deref())?);
-    let mut plans = lock(&PLANS);
-    if plans.len() >= MAX_PLANS {
-        plans.clear();
-    }
-    plans.insert(key, fresh.clone());
+    PLANS.insert(key, fresh.clone());
     Ok(fresh)
 }
 
@@ -165,7 +158,10 @@ fn compile(
 }
 
 fn trials_digest(catalog: &dyn Catalog, plan: &physical::Plan) -> String {
-    digest(&json!([catalog.version(), delta::trials(plan)]).to_string())
+    let trials = delta::trials(plan)
+        .into_iter()
+        .map(|(rows, columns)| (rows.sql(), columns));
+    digest(&json!([catalog.version(), Vec::from_iter(trials)]).to_string())
 }
 
 /// Has DuckDB bind our rewriting, which must give the types that the plan expects.

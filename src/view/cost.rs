@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::exec::StepTime;
 use crate::ir::{Op, Rel};
 use crate::physical::Plan;
 
@@ -45,6 +44,13 @@ struct Part {
 struct Line {
     least: f32,
     slope: f32,
+}
+
+/// What one step of a part cost.
+pub struct StepTime {
+    pub part: usize,
+    pub rows: Option<u64>,
+    pub micros: u64,
 }
 
 /// One run: the share of each source that changed, and how many rows they all have.
@@ -94,8 +100,7 @@ impl Run<'_> {
 
     /// The time of a part's steps, and the rows of the last; none if it had no step.
     fn measured(&self, part: usize, steps: &[StepTime]) -> Option<(f64, u64)> {
-        let stage = (part < self.plan.stages.len()).then_some(part);
-        let own = steps.iter().filter(|step| step.stage == stage);
+        let own = steps.iter().filter(|step| step.part == part);
         let times = own.map(|step| (step.micros as f64 / 1e3, step.rows.unwrap_or(0)));
         times.reduce(|(ms, _), (more, rows)| (ms + more, rows))
     }
@@ -221,8 +226,7 @@ mod tests {
 
     fn step(ms: u64) -> [StepTime; 1] {
         [StepTime {
-            stage: None,
-
+            part: 0,
             rows: Some(1_000),
             micros: ms * 1_000,
         }]

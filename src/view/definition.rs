@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::signature::Signature;
+use crate::collection::Freshness;
 use crate::error::{Error, Result, bail};
 use crate::ir::Source;
 use crate::lookup::Builtins;
 use crate::session::Settings;
 use crate::sql::list;
-use crate::store::{Freshness, Mode, OnExisting, Retention, Trickle};
+use crate::store::{Mode, OnExisting, Retention, Trickle};
 
 const DEFAULT_SHARE: f64 = 0.3;
 
@@ -140,8 +141,7 @@ pub struct Record {
     pub options: Options,
     pub settings: Settings,
     pub signature: Signature,
-    /// One for each source that is not a Trickle.
-    pub fingerprints: Vec<String>,
+
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fallback: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -5,7 +5,7 @@ use super::reads::Reads;
 use super::run::cycle;
 use crate::error::Result;
 use crate::sql::TableName;
-use crate::store::{Catalogs, Health, Reference, Trickle};
+use crate::store::{Catalogs, Health, Trickle};
 
 /// Those that read it at their last run, directly or by way of others, and still have their table.
 pub fn dependants(catalogs: &Catalogs, first: &Trickle) -> Result<Vec<Trickle>> {
@@ -33,7 +33,7 @@ pub fn dependants(catalogs: &Catalogs, first: &Trickle) -> Result<Vec<Trickle>> 
 /// Those that may hold anything of the rows of `root`, which is no view: also those that have
 /// stopped reading it, and those that were dropped by hand, whose history remains.
 pub fn holders(catalogs: &Catalogs, root: &Trickle) -> Result<Vec<Trickle>> {
-    let (reference, mut found) = (Reference::to(root, &root.database), vec![]);
+    let (reference, mut found) = (root.reference(&root.database), vec![]);
     for reader in refreshed(catalogs, &root.database)? {
         if recorded(catalogs, &reader)?.root(&reference).is_some() && reader.id != root.id {
             found.push(reader);

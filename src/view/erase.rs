@@ -13,7 +13,7 @@ use crate::error::{Result, bail};
 use crate::inlet;
 use crate::session::Session;
 use crate::store::{
-    Catalog, Catalogs, Health, Keys, Provenance, Reference, Report, Spec, Strategy, Trickle, Writer,
+    Catalog, Catalogs, Health, Keys, Provenance, Report, Spec, Strategy, Trickle, Writer,
 };
 
 /// Erases the keys in `source` from the Trickle that `target` finds.
@@ -39,7 +39,7 @@ pub fn erase(
         };
         let token = seal(runner, &root, &keys, provenance)?;
         let erasing = Erasing {
-            root: Reference::to(&root, &root.database),
+            root: root.reference(&root.database),
             keys,
             tokens: (root.own_erasure(), token),
             holders: holders.iter().map(|it| it.id.clone()).collect(),

@@ -1,18 +1,22 @@
 //! What `trickle_explain` shows of a view and of each view or follower upstream.
 
+use std::sync::Arc;
+
+use super::choice::Choice;
 use super::compile::{Compiled, compiled};
-use super::definition::Definition;
+use super::definition::{Definition, RunOptions};
+use super::job::Job;
 use super::profile::profile;
-use super::tables::tables;
 use super::tree;
-use crate::delta::{Change, Hints, Refresh, Work};
+use crate::collection::Change;
+use crate::delta::Work;
 use crate::error::Result;
-use crate::ir::{Notation, Origin, Outline, Source, Tick};
+use crate::ir::{Notation, Origin, Outline, Source, SourceId, Tick};
 use crate::physical::Plan;
 use crate::session::Session;
-use crate::source::{Access, Sources, is_worth_mirroring};
-use crate::sql::{ident, list};
-use crate::store::{Mode, Trickle};
+use crate::source::{Access, Sources, Status, is_worth_mirroring};
+use crate::sql::{list, same_columns};
+use crate::store::{Mode, Trickle, Writer};
 
 const PLACED: &str = "each refresh reads it whole, to see whether its rows moved";
 
@@ -46,7 +50,8 @@ pub fn explain(session: &Session, view: &Trickle, detail: Detail) -> Result<Vec<
             }
             continue;
         }
-        let compiled = compiled(catalogs, &Definition::of(&view)?)?;
+        let definition = Definition::of(&view)?;
+        let compiled = compiled(catalogs, &definition)?;
         let trickle = |source: &Source| {
             source
                 .table
@@ -94,7 +99,7 @@ pub fn explain(session: &Session, view: &Trickle, detail: Detail) -> Result<Vec<
             blocks.extend([logical.lines, compiled.plan.outline(Notation::Labelled)]);
         }
         if detail.sql {
-            blocks.push(steps(&compiled, &view, &sources));
+            blocks.push(steps(session, &view, definition, compiled.clone())?);
         }
         if detail.profile {
             blocks.push(profile(catalogs, &view)?);
@@ -124,8 +129,8 @@ fn describe(
         }
         _ => ("not a Trickle", "all its rows are"),
     };
-    let mirror = known.mirror_of(source, database, Access::Look)?;
-    let columns = mirror.columns();
+    let mirror = known.mirror_of(source, database)?;
+    let columns = &mirror.columns;
     let note = if !is_worth_mirroring(plan, source) {
         "any change to it recomputes the view".into()
     } else if source.placement.matters(false) {
@@ -137,50 +142,92 @@ fn describe(
             0 => String::new(),
             bytes => format!(", {:.1} MB on disk", bytes as f64 / 1e6),
         };
-        let unit = if mirror.rows() == 1 { "row" } else { "rows" };
+        let unit = if mirror.rows == 1 { "row" } else { "rows" };
         let names = list(columns.iter().map(|column| &column.name));
         format!(
             "{how} compared with a mirror of {names} ({} {unit}{size})",
-            mirror.rows()
+            mirror.rows
         )
     };
     Ok((kind.into(), Some(note)))
 }
 
+/// The statements of a refresh in which each source has a change. They are recorded, and not run.
 fn steps(
-    Compiled { plan, .. }: &Compiled,
+    session: &Session,
     view: &Trickle,
-    sources: &[Option<Trickle>],
-) -> Vec<String> {
-    let change = |(source, trickle): (&Source, &Option<Trickle>)| {
-        if source.origin == Origin::Clock {
-            return Some(Change::of_clock(Tick::of_all(&plan.symbols, &plan.root)));
+    definition: Definition,
+    compiled: Arc<Compiled>,
+) -> Result<Vec<String>> {
+    let (sources, plan) = (Sources::new(session), &compiled.plan);
+    if !same_columns(&plan.columns, &view.columns) {
+        return Ok(vec![
+            "-- Its columns have changed, so the next refresh builds it afresh.".into(),
+        ]);
+    }
+    let access = Access {
+        will_write: true,
+        ..Access::default()
+    };
+    let mut heading = "-- A refresh in which each source has a change:";
+    let statements = session.record(|| {
+        let mut observed = sources.observe(plan, &view.database, Some(view), access)?;
+        let (mut changes, mut tick) = (vec![], None);
+        for (at, (source, status)) in plan
+            .symbols
+            .sources
+            .iter()
+            .zip(&observed.statuses)
+            .enumerate()
+        {
+            let trickle = source
+                .table
+                .as_ref()
+                .map_or(Ok(None), |it| sources.catalogs.intact(it))?;
+            tick = tick
+                .or((source.origin == Origin::Clock)
+                    .then(|| Tick::of_all(&plan.symbols, &plan.root)));
+            changes.push(match (trickle, status) {
+                (Some(trickle), _) => Some(Change {
+                    inserts_only: trickle.mode == Mode::Append,
+                    consolidated: false,
+                    has_updates: true,
+                    ..trickle.change_since(&trickle.position(), &plan.columns_read(SourceId(at)))
+                }),
+                (None, Status::Changed(change)) => Some(change.clone()),
+                (None, _) => None,
+            });
         }
-        (trickle.is_some() || is_worth_mirroring(plan, source)).then(|| Change {
-            relation: ident(&format!("δ {}", source.label)),
-            inserts_only: trickle.as_ref().is_some_and(|it| it.mode == Mode::Append),
-            consolidated: false,
-            has_updates: true,
-            tick: None,
-        })
-    };
-    let changes = Vec::from_iter(plan.symbols.sources.iter().zip(sources).map(change));
-    let (work, heading) = match changes.iter().any(Option::is_some) {
-        true => (
-            Work::Maintain(changes),
-            "-- A refresh in which each source has a change, in \"δ name\":",
-        ),
-        false => (Work::Refill, "-- A refresh that computes everything:"),
-    };
-    let states = plan
-        .symbols
-        .sources
-        .iter()
-        .map(|source| source.relation.clone());
-    let tables = tables(plan, view, states.collect(), "step_".into());
-    let steps = Refresh::new(plan, &tables, &work, &Hints::default()).steps();
-    [heading.into()]
+        let mut work = Work::Refill;
+        match tick.is_some() || changes.iter().any(Option::is_some) {
+            true => work = Work::Maintain(changes, tick),
+            false => heading = "-- A refresh that computes everything:",
+        }
+        observed.catch_up(&sources)?;
+        let choice = Choice {
+            work: Some(work),
+            ..Choice::default()
+        };
+        let mut job = Job {
+            definition,
+            compiled: compiled.clone(),
+            observed,
+            choice,
+            costs: Default::default(),
+        };
+        let mut catalog = sources.catalogs.of(&view.database)?;
+        let mut writer = Writer::new(
+            session,
+            &mut catalog,
+            view.clone(),
+            job.spec(&RunOptions::default()),
+        )?;
+        let (strategy, reason) = job.execute(session, &mut writer)?;
+        writer.finish(strategy, reason, Some(job.record(view)?))?;
+        catalog.flush(session)
+    })?;
+    Ok([heading.into()]
         .into_iter()
-        .chain(steps.iter().map(ToString::to_string))
-        .collect()
+        .chain(statements.into_iter().map(|it| it + ";"))
+        .collect())
 }

@@ -6,12 +6,13 @@
 use std::collections::BTreeMap;
 
 use super::reads::Reads;
+use crate::collection::Freshness;
 use crate::error::{Result, bail};
 use crate::lookup::scanned;
 use crate::source::Sources;
 use crate::sql::{TableName, all, join, literal};
 use crate::store::window::Shape;
-use crate::store::{Freshness, Reader, ReaderCall, hidden};
+use crate::store::{Reader, ReaderCall, hidden};
 
 /// The names of the macros that stand in.
 pub struct StandIns(Vec<&'static str>);
@@ -53,7 +54,7 @@ impl StandIns {
         }
         for ((function, parameters), branches) in &branches {
             let remedy = literal(&format!("give the options of {function} with :="));
-            session.execute(&sql!(
+            session.execute(sql!(
                 "CREATE TEMP MACRO {function}({parameters}) AS TABLE \
                  FROM query(CASE {} ELSE error({remedy}) END)",
                 join(branches, " ")
@@ -81,7 +82,7 @@ impl StandIns {
     /// After an error, the rollback does this.
     pub fn take_down(self, sources: &Sources) -> Result<()> {
         for function in self.0 {
-            (sources.session).execute(&format!("DROP MACRO TABLE temp.main.{function}"))?;
+            (sources.session).execute(format!("DROP MACRO TABLE temp.main.{function}"))?;
         }
         Ok(())
     }

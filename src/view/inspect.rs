@@ -5,10 +5,11 @@ use std::collections::HashMap;
 use super::choice::Situation;
 use super::compile::{Compiled, compiled};
 use super::definition::Definition;
+use crate::collection::Executor;
 use crate::error::Result;
 use crate::session::Session;
 use crate::source::{Access, Sources};
-use crate::sql::{Column, TableName, WEIGHT, all, clause, zset};
+use crate::sql::{Column, Join, Query, TableName, all, clause, zset};
 use crate::store::{Mode, Trickle};
 
 /// For each, whether `trickle_refresh` would find work for it or for a view upstream. A view that
@@ -80,7 +81,7 @@ fn lag(
         compiled,
         &view.database,
         Some(view),
-        Access::Look,
+        Access::default(),
     )?;
     Ok(
         if situation.observed.has_news() || situation.why_state_is_void()?.is_some() {
@@ -107,16 +108,10 @@ pub fn against_recompute(session: &Session, view: &Trickle) -> Result<(bool, Str
     } else if view.mode == Mode::Append && !definition.options.fail_on_conflict {
         "it drops conflicting changes"
     } else {
-        let difference = session.scratch(&zset::difference(
-            &view.columns,
-            &format!("({})", compiled.whole),
-            &view.table().to_string(),
-        ))?;
+        let rows = Query::text(&compiled.whole).minus(&view.table().rows(), &view.columns);
+        let difference = session.scratch(&rows)?;
         return Ok(
-            match session
-                .query_row(&beyond_rounding(&view.columns, &difference.name))?
-                .count(0)
-            {
+            match session.count(beyond_rounding(&view.columns, &difference))? {
                 0 => (true, "the table matches its history and a recompute".into()),
                 rows => (false, format!("{rows} rows differ from a recompute")),
             },
@@ -128,9 +123,9 @@ pub fn against_recompute(session: &Session, view: &Trickle) -> Result<(bool, Str
     ))
 }
 
-/// Counts the rows of a difference that are left once those that differ only by the rounding of
+/// The rows of a difference that are left once those that differ only by the rounding of
 /// floats have been paired off. DuckDB's own sums vary that much from run to run.
-fn beyond_rounding(columns: &[Column], difference: &str) -> String {
+fn beyond_rounding(columns: &[Column], difference: &Query) -> Query {
     let (floats, exact): (Vec<Column>, Vec<Column>) =
         columns.iter().cloned().partition(Column::is_float);
     let order = clause(
@@ -141,21 +136,15 @@ fn beyond_rounding(columns: &[Column], difference: &str) -> String {
             .collect::<Vec<_>>(),
     );
     let partition = clause("PARTITION BY", &zset::identity(&exact));
-    let side = |sign: &str| {
-        let rows = zset::expand(
-            columns,
-            &format!("(SELECT * REPLACE ({sign}{WEIGHT} AS {WEIGHT}) FROM {difference})"),
-        );
-        sql!(
-            "(SELECT *, row_number() OVER ({partition} {order}) AS _duckstring_n \
-             FROM ({rows}))"
-        )
+    let side = |rows: &Query| {
+        let number = sql!("*, row_number() OVER ({partition} {order}) AS _duckstring_n");
+        rows.expanded(columns).select(number)
     };
     let close = floats.iter().map(|column| {
         let tolerance = if column.ty == "FLOAT" { "1e-6" } else { "1e-9" };
         let (a, b) = (
-            format!("a.{}", column.quoted()),
-            format!("b.{}", column.quoted()),
+            format!("t.{}", column.quoted()),
+            format!("d.{}", column.quoted()),
         );
         sql!(
             "{a} IS NOT DISTINCT FROM {b} OR (isfinite({a} - {b}) \
@@ -163,13 +152,14 @@ fn beyond_rounding(columns: &[Column], difference: &str) -> String {
              greatest(abs({a}), abs({b}), 1e-3))"
         )
     });
-    sql!(
-        "SELECT count(*) FROM {} AS a FULL JOIN {} AS b \
-         ON a._duckstring_n = b._duckstring_n AND {} \
-         WHERE a._duckstring_n IS NULL OR b._duckstring_n IS NULL OR ({}) IS NOT TRUE",
-        side(""),
-        side("-"),
-        zset::same_row(&exact, "a", "b"),
-        all(close),
-    )
+    let on = format!(
+        "t._duckstring_n = d._duckstring_n AND {}",
+        zset::same_row(&exact, "t", "d")
+    );
+    let pairs = side(difference).against(Join::Full, &side(&difference.negated(columns)), on);
+    let is_apart = format!(
+        "t._duckstring_n IS NULL OR d._duckstring_n IS NULL OR ({}) IS NOT TRUE",
+        all(close)
+    );
+    pairs.filter(is_apart).select(1)
 }

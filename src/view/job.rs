@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use super::choice::Choice;
 use super::compile::Compiled;
-use super::cost::{Costs, Run};
+use super::cost::{Costs, Run, StepTime};
 use super::definition::{Definition, Record, RunOptions, StrategyOption};
+use super::output::ViewOutput;
 use super::sizing::{LARGE_ROWS, resize};
 use super::tables::{state_tables, tables};
-use crate::delta::{Carryover, Refresh, Work};
+use crate::delta::{self, Notes, Work};
 use crate::error::{Error, Result};
-use crate::exec::{self, StepTime};
 use crate::physical::Plan;
 use crate::session::Session;
 use crate::source::Observation;
@@ -28,13 +28,13 @@ pub struct Job {
 impl Job {
     /// Computes the view whole, unless it was going to be anyway.
     pub fn stop_maintaining(&mut self, reason: String) {
-        if matches!(self.choice.work, None | Some(Work::Maintain(_))) {
+        if matches!(self.choice.work, None | Some(Work::Maintain(..))) {
             self.choice = Choice::whole(Work::Refill, reason);
         }
     }
 
     fn has_grown(&self) -> bool {
-        self.observed.rows > 2 * self.costs.input_rows
+        self.observed.rows() > 2 * self.costs.input_rows
     }
 
     /// Measures what the passes go by, for a first build and again once the data has grown.
@@ -44,7 +44,7 @@ impl Job {
             Some(Work::Refill) => self.has_grown(),
             _ => false,
         };
-        if is_due && self.observed.rows >= large(LARGE_ROWS) {
+        if is_due && self.observed.rows() >= large(LARGE_ROWS) {
             let resized = resize(catalogs, &mut self.definition)?;
             if resized.signature != self.compiled.signature {
                 self.choice.work = Some(Work::Create);
@@ -90,7 +90,7 @@ impl Job {
         if matches!(work, Work::Create) {
             writer.expect_other_collations();
         }
-        let is_maintained = matches!(work, Work::Maintain(_));
+        let is_maintained = matches!(work, Work::Maintain(..));
         let verb = if is_maintained {
             "maintaining"
         } else {
@@ -98,20 +98,31 @@ impl Job {
         };
         session.log(|| format!("{}: {verb} it", writer.trickle().name))?;
         let states = std::mem::take(&mut self.observed.states);
-        let tables = tables(plan, writer.trickle(), states, session.scratch_prefix());
+        let tables = tables(plan, writer.trickle(), states);
         session.lap_if_long("choose the work");
-        let refresh = Refresh::new(plan, &tables, work, &self.choice.hints);
-        let (carryover, steps) =
-            session.scoped(|| exec::run(session, refresh, writer, &plan.columns))?;
+        let mut output = ViewOutput {
+            session,
+            plan,
+            writer,
+            times: vec![],
+        };
+        let notes = delta::refresh(
+            plan,
+            &tables,
+            work,
+            &self.choice.hints,
+            session,
+            &mut output,
+        )?;
         let reason = self.choice.reason.take();
         let outcome = match is_maintained {
-            true => reported(plan, carryover, reason),
+            true => reported(plan, notes, reason),
             false => {
                 let obstacle = || Some(plan.obstacles().next()?.reason);
                 (Strategy::Full, reason.or_else(obstacle))
             }
         };
-        self.learn(&steps);
+        self.learn(&output.times);
         Ok(outcome)
     }
 
@@ -120,7 +131,7 @@ impl Job {
         let run = Run {
             plan,
             shares: choice.shares.as_deref().unwrap_or_default(),
-            input_rows: self.observed.rows,
+            input_rows: self.observed.rows(),
             is_logged: !self.definition.options.is_unlogged,
         };
         let (fits, costs) = (self.costs.fits(plan, run.input_rows), &mut self.costs);
@@ -145,7 +156,7 @@ impl Job {
             options: definition.options,
             settings: settings.relative_to(&view.database),
             signature: compiled.signature.clone(),
-            fingerprints: self.observed.contents,
+
             sizes: definition.sizes,
             builtins: compiled.builtins.clone(),
             accepted: compiled.accepted.clone(),
@@ -166,11 +177,11 @@ fn json(value: impl serde::Serialize) -> Result<serde_json::Value> {
 }
 
 /// How a run that took in changes is reported.
-fn reported(plan: &Plan, carryover: Carryover, why: Option<String>) -> (Strategy, Option<String>) {
-    let (strategy, reasons) = match carryover.recomputed.is_empty() {
-        true => (Strategy::Incremental, carryover.reread),
-        false if plan.is_recomputed_whole() => (Strategy::Full, carryover.recomputed),
-        false => (Strategy::Partial, carryover.recomputed),
+fn reported(plan: &Plan, notes: Notes, why: Option<String>) -> (Strategy, Option<String>) {
+    let (strategy, reasons) = match notes.recomputed.is_empty() {
+        true => (Strategy::Incremental, notes.reread),
+        false if plan.is_recomputed_whole() => (Strategy::Full, notes.recomputed),
+        false => (Strategy::Partial, notes.recomputed),
     };
     let reasons = Vec::from_iter(why.into_iter().chain(reasons));
     (strategy, (!reasons.is_empty()).then(|| join(reasons, "; ")))

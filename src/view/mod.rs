@@ -13,6 +13,7 @@ mod history;
 mod inspect;
 mod job;
 mod order;
+mod output;
 mod profile;
 mod provenance;
 mod reads;

@@ -1,8 +1,9 @@
 //! Where the time of a view's or follower's last runs went.
 
+use crate::collection::Freshness;
 use crate::error::Result;
 use crate::session::Lap;
-use crate::store::{Catalogs, Freshness, Strategy, Trickle};
+use crate::store::{Catalogs, Strategy, Trickle};
 
 /// Stands for the call that ran in `database` at `f`.
 pub fn commit_key(database: &str, f: Freshness) -> String {

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use super::definition::Definition;
 use super::reads::Reads;
+use crate::collection::Freshness;
 use crate::error::Result;
 use crate::follow::{self, Origin};
 use crate::frontend::parse::parenthesised;
 use crate::ir::{Columns, Source, Trace};
 use crate::sql::TableName;
-use crate::store::{Catalogs, Freshness, Health, Mode, Provenance, Reference, Root, Trickle};
+use crate::store::{Catalogs, Health, Mode, Provenance, Reference, Root, Trickle};
 
 /// Whether it holds on to rows that its source no longer has.
 pub fn keeps_rows(reader: &Trickle) -> bool {
@@ -87,7 +88,7 @@ pub fn current(catalogs: &Catalogs, reads: &Reads, database: &str) -> Result<Pro
         let Some(upstream) = catalogs.of(&table.database)?.get(table).cloned() else {
             continue;
         };
-        provenance.reads.push(Reference::to(&upstream, database));
+        provenance.reads.push(upstream.reference(database));
         let is_direct = !reads.indirect.contains(table);
         for root in offered(catalogs, &upstream, is_direct, database)? {
             offers.push((table, root));
@@ -131,7 +132,7 @@ fn offered(
     };
     let mut roots = vec![];
     if upstream.view.is_none() {
-        let (itself, key) = (Reference::to(upstream, database), upstream.key.clone());
+        let (itself, key) = (upstream.reference(database), upstream.key.clone());
         roots.push(offer(itself, upstream.own_erasure(), Some(key)));
     }
     for root in &recorded(catalogs, upstream)?.roots {

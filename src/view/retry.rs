@@ -44,7 +44,7 @@ pub fn note_failure(
         {
             return error;
         }
-        Some(Work::Maintain(_)) => Failed::Maintaining,
+        Some(Work::Maintain(..)) => Failed::Maintaining,
         _ => Failed::Computing,
     };
     if strategy == StrategyOption::Incremental {

@@ -36,6 +36,15 @@ impl<'a> Runner<'a> {
     pub fn run(
         &mut self,
         table: &TableName,
+        definition: Definition,
+        known: Option<Arc<Compiled>>,
+    ) -> Result<()> {
+        (self.sources.session).scoped(|| self.run_in_scope(table, definition, known))
+    }
+
+    fn run_in_scope(
+        &mut self,
+        table: &TableName,
         mut definition: Definition,
         known: Option<Arc<Compiled>>,
     ) -> Result<()> {
@@ -58,7 +67,13 @@ impl<'a> Runner<'a> {
         if view.is_none() {
             refuse_unusable_name(session, table, self.options.on_existing)?;
         }
+        self.sources
+            .catalogs
+            .of(&table.database)?
+            .prepare(session)?;
         let mut job = self.choose(table, view.as_ref(), definition, compiled, strategy)?;
+        (job.observed.catch_up(&self.sources))
+            .map_err(|it| note_unread(self.failures, table, it))?;
         let corrected = Corrected::among(&self.sources, &job.compiled.plan, &job.observed)?;
         job.resize(&self.sources.catalogs)?;
 
@@ -116,11 +131,10 @@ impl<'a> Runner<'a> {
         strategy: StrategyOption,
     ) -> Result<Job> {
         let (sources, database) = (&self.sources, &table.database);
-        let reads_alone = self.failure(table, Failed::Reading).is_some();
-        sources.reads_alone.set(reads_alone);
-        let access = match strategy {
-            StrategyOption::Full => Access::Reread,
-            _ => Access::CatchUp,
+        let access = Access {
+            will_write: true,
+            rereads: strategy == StrategyOption::Full,
+            is_alone: self.failure(table, Failed::Reading).is_some(),
         };
         let situation = Situation::new(sources, &definition, &compiled, database, view, access)
             .map_err(|error| note_unread(self.failures, table, error))?;

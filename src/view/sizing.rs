@@ -31,7 +31,7 @@ pub fn resize(catalogs: &Catalogs, definition: &mut Definition) -> Result<Arc<Co
 }
 
 fn measure(session: &Session, compiled: &Compiled, question: &Question) -> Result<bool> {
-    let sql = delta::sample(&compiled.plan, &question.rel, &question.keys, SAMPLE_ROWS);
+    let sql = delta::sample(&compiled.plan, &question.rel, &question.keys, SAMPLE_ROWS).sql();
     // It may fail on a row that the query leaves out, and that must not end the transaction.
     let row = match session.probe_query(&sql) {
         Ok(mut rows) => rows.remove(0),

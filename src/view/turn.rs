@@ -11,8 +11,7 @@ use super::reads::Reads;
 use super::run::Runner;
 use crate::error::Result;
 use crate::follow::{self, Origin, Pull};
-use crate::sql::TableName;
-use crate::store::table::same_columns;
+use crate::sql::{TableName, same_columns};
 use crate::store::{Health, Mode, Provenance, Spec, Strategy, Trickle, Writer};
 
 pub struct Turn<'t, 'a> {

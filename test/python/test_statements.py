@@ -5,7 +5,7 @@ import re
 import subprocess
 
 import pytest
-from support import CLI, EXTENSION, literal
+from support import CLI, EXTENSION, call, connect, literal
 
 LINES = "SELECT range AS id, range % 100 AS product, 1 + range % 4 AS qty FROM range({}, {})".format
 PRODUCTS = "SELECT range AS product, range % 5 AS category, range + 2 AS price FROM range(100)"
@@ -23,7 +23,7 @@ PLAIN = (
 
 
 @pytest.mark.parametrize(
-    ("tables", "most"), [(TRICKLES, 13), (PLAIN, 22)], ids=["trickles", "plain"]
+    ("tables", "most"), [(TRICKLES, 10), (PLAIN, 16)], ids=["trickles", "plain"]
 )
 def test_a_join_and_an_aggregate_take_in_one_row(tmp_path, tables, most):
     create, add = tables
@@ -40,3 +40,19 @@ def test_a_join_and_an_aggregate_take_in_one_row(tmp_path, tables, most):
     refresh = done.stderr.rsplit(" ms  BEGIN", 1)[1].split(" ms  COMMIT")[0]
     assert '"strategy":"incremental"' in refresh
     assert len(re.findall(r"(?m)^ +[\d.]+ ms  ", refresh)) <= most
+
+
+@pytest.mark.parametrize("options", ["", ", mode := 'append'", ", strategy := 'full'"])
+@pytest.mark.parametrize("tables", [TRICKLES, PLAIN], ids=["trickles", "plain"])
+def test_listing_the_statements_runs_none(tmp_path, tables, options):
+    create, add = tables
+    with connect(tmp_path / "db") as con:
+        con.execute(f"{create}; CALL trickle_view('v', 'SELECT id, qty FROM line'{options})")
+        con.execute(add.format(LINES(-1, 0)))
+    for read_only in ({"access_mode": "read_only"}, {}):
+        with connect(tmp_path / "db", **read_only) as con:
+            lines = con.execute("FROM trickle_explain('v', sql := true)").fetchall()
+            assert any(re.match(r'INSERT INTO "db"."main"."v"', line) for (line,) in lines)
+            assert not (tmp_path / "db.wal").exists()
+    with connect(tmp_path / "db") as con:
+        assert call(con, "CALL trickle_refresh()")[0]["inserted"] == 1

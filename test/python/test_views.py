@@ -3,6 +3,8 @@
 import random
 
 import duckdb
+import re
+
 import pytest
 from support import CLI, EXTENSION, assert_same_rows, call, literal, run
 
@@ -114,4 +116,5 @@ def test_explain_shows_the_plan_and_its_statements(con):
     plan = "SELECT string_agg(plan || '\n', '') FROM trickle_explain('best_seller', sql := ?)"
     assert con.execute(plan, [False]).fetchone() == (PLAN,)
     [statements] = con.execute(plan, [True]).fetchone()
-    assert '"δ priced_line"' in statements and '"δ order_line"' in statements
+    for written in ("stage_", "best_seller", "log_", "catalog"):
+        assert re.search(rf'INSERT INTO \S+"{written}', statements), written

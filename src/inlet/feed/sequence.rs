@@ -5,7 +5,7 @@
 
 use crate::error::{Result, bail};
 use crate::session::Session;
-use crate::sql::{Column, literal, names, shown};
+use crate::sql::{Column, Query, literal, names, shown};
 
 const ISO_TIMESTAMP: &str =
     r"^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d)(:\d\d)?(?:[.,](\d+))? ?(Z|UTC|[+-]\d\d(?::?\d\d)?)?)?$";
@@ -58,7 +58,7 @@ pub fn ranks(sequence: &[Column]) -> Vec<String> {
 /// Refuses two values of a text column for one key that differ in length, unless both are instants.
 pub fn refuse_unordered_text(
     session: &Session,
-    events: &str,
+    events: &Query,
     key: &[Column],
     sequence: &[Column],
 ) -> Result<()> {

@@ -5,12 +5,13 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::collection::Executor;
 use crate::error::{Error, Result};
 use crate::inlet::Input;
 use crate::inlet::feed::DELETES;
 use crate::inlet::schema::fits;
 use crate::session::Session;
-use crate::sql::{Column, TableName, WEIGHT, all, any, find, list, literal};
+use crate::sql::{Column, Query, TableName, WEIGHT, all, any, find, list, literal};
 use crate::store::{Keys, Trickle, Writer, random_id};
 
 /// How some digests were made. Its JSON is part of the stored format.
@@ -137,11 +138,11 @@ impl ErasedKeys {
         }))
     }
 
-    /// The rows of `relation` that have no erased key, as a relation.
-    pub fn others(&self, relation: &str, columns: &[Column]) -> String {
+    /// The rows of `relation` that have no erased key.
+    pub fn others(&self, relation: &Query, columns: &[Column]) -> Query {
         match self.is_empty() {
-            true => relation.into(),
-            false => format!("(FROM {relation} WHERE NOT ({}))", self.condition(columns)),
+            true => relation.clone(),
+            false => relation.filter(format!("NOT ({})", self.condition(columns))),
         }
     }
 
@@ -152,20 +153,14 @@ impl ErasedKeys {
         }
         const ERASED: &str = "_duckstring_is_erased";
         let (is_erased, relation) = (self.condition(&input.columns), &input.relation);
-        let rows = session.scratch(&format!(
-            "SELECT *, {is_erased} AS {ERASED} FROM {relation}"
-        ))?;
-        let dropped = session.query_row(&sql!(
-            "SELECT count(*) FROM {} WHERE {ERASED} AND {}",
-            rows.name,
-            brings_a_row(&input.columns)
-        ))?;
-        writer.count_dropped(dropped.count(0));
+        let rows = session.scratch(&relation.select(format!("*, {is_erased} AS {ERASED}")))?;
+        writer.count_dropped(
+            session.count(rows.filter(ERASED).filter(brings_a_row(&input.columns)))?,
+        );
         Ok(Input {
-            relation: format!(
-                "(SELECT * EXCLUDE ({ERASED}) FROM {} WHERE NOT {ERASED})",
-                rows.name
-            ),
+            relation: rows
+                .filter(format!("NOT {ERASED}"))
+                .select(format!("* EXCLUDE ({ERASED})")),
             ..input
         })
     }
@@ -176,7 +171,7 @@ impl ErasedKeys {
         if entries.is_empty() {
             return Ok(input);
         }
-        let relation = session.scratch(&format!("FROM {}", input.relation))?.name;
+        let relation = session.scratch(&input.relation)?.query();
         let named = entries.iter().map(|entry| {
             format!(
                 "digest IN (SELECT {} FROM {relation} WHERE {} AND {})",
@@ -185,7 +180,7 @@ impl ErasedKeys {
                 brings_a_row(&input.columns)
             )
         });
-        if session.execute(&format!("DELETE FROM {} WHERE {}", self.table, any(named)))? > 0 {
+        if session.execute(self.table.delete(any(named)))? > 0 {
             // The source's row for that key lies behind the follower's position.
             writer.set_bookmark(serde_json::Value::Null);
         }
@@ -235,7 +230,7 @@ pub fn remember(session: &Session, trickle: &Trickle, keys: &Keys) -> Result<()>
         },
     };
     let Entry { hint, digest, .. } = scheme.entry(&Vec::from_iter(&keys.columns));
-    session.execute(&format!(
+    session.execute(format!(
         "CREATE TABLE IF NOT EXISTS {table} (scheme VARCHAR, hint INTEGER, digest VARCHAR); \
          INSERT INTO {table} SELECT {}, {hint}, {digest} FROM {} EXCEPT FROM {table}",
         literal(&serde_json::json!(scheme).to_string()),

@@ -5,7 +5,7 @@ use super::{Load, Syntax};
 use crate::error::{Result, bail};
 use crate::inlet::schema::has_values;
 use crate::session::Session;
-use crate::sql::{Column, all, any, find, join, list, literal};
+use crate::sql::{Column, Query, all, any, find, join, list, literal, query};
 use crate::store::Writer;
 
 pub const HEAD_LINES: usize = 200;
@@ -40,7 +40,7 @@ pub fn read(load: &mut Load, writer: &Writer) -> Result<()> {
         let columns = &layout.columns;
         let reader = layout.reader(files, &format!("{leniency}{}", load.options));
         let mut folders = session
-            .describe(&format!("FROM {reader}"))?
+            .describe(&query!("FROM {reader}"))?
             .split_off(columns.len());
         folders.retain(|folder| find(columns, &folder.name).is_none());
         let mut texts = Vec::from_iter(layout.fields());
@@ -58,15 +58,15 @@ pub fn read(load: &mut Load, writer: &Writer) -> Result<()> {
             true => "true".into(),
             false => sql!("coalesce(trim(_duckstring_0) <> '', true)"),
         });
-        selects.push(format!("SELECT {values} FROM {reader} WHERE {}", any(kept)));
+        selects.push(query!("SELECT {values} FROM {reader} WHERE {}", any(kept)));
     }
-    session.scratch_as(load.rows.clone(), &join(selects, " UNION ALL BY NAME "))?;
+    session.scratch_as(load.rows.clone(), &Query::union_by_name(selects))?;
     let layouts = || groups.iter().map(|((_, layout), _)| layout);
     // An empty line is a NULL only where there is one column.
     if layouts().any(|layout| layout.columns.len() > 1) {
         let columns = layouts().flat_map(|layout| &layout.columns);
         let is_empty = all(columns.map(|column| column.quoted() + " IS NULL"));
-        session.execute(&format!("DELETE FROM {} WHERE {is_empty}", load.rows))?;
+        session.execute(load.rows.delete(is_empty))?;
     }
 
     let syntax = match layouts()
@@ -77,13 +77,13 @@ pub fn read(load: &mut Load, writer: &Writer) -> Result<()> {
         Some(',') => Syntax::Commas,
         _ => Syntax::Tabs,
     };
-    let columns = session.describe(&format!("FROM {}", load.rows))?;
+    let columns = session.describe(&load.rows.rows())?;
     let header = list(groups[0].0.1.columns.iter().map(|column| &column.name));
     let advice = format!("({header}); if that line is a title, {OR_GIVE} skip");
     for (at, column) in columns.iter().enumerate() {
         let is_unnamed = layouts().any(|layout| layout.unnamed.contains(column));
         if is_unnamed && find(&writer.trickle().columns, &column.name).is_none() {
-            if !has_values(session, &load.rows, column)? {
+            if !has_values(session, &load.rows.rows(), column)? {
                 continue;
             }
             // Data frames write their index first, with no name.

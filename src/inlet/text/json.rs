@@ -7,8 +7,9 @@ use serde::Deserialize;
 
 use super::reading::{is_duckdb_1, keeps_digits};
 use super::{Field, Load, Syntax};
+use crate::collection::Executor;
 use crate::error::{Error, Result, bail};
-use crate::sql::{Column, find, ident, join, list, literal};
+use crate::sql::{Column, Query, find, ident, join, list, literal, query};
 use crate::store::Writer;
 
 /// As in DuckDB, an object is a map if it has more keys than this, or holds under a tenth of them.
@@ -42,18 +43,18 @@ pub fn read(load: &mut Load, writer: &Writer, is_part: bool) -> Result<()> {
         })
     })?;
     let readers = groups.iter().map(|(format, files)| reader(files, format));
-    let records = session.scratch(&join(readers, " UNION ALL BY NAME "))?;
+    let records = session.scratch(&Query::union_by_name(readers.map(Query::text)))?;
     // One record of each shape and number of keys stands for the rest.
-    let sample = session.scratch(&sql!(
+    let sample = session.scratch(&query!(
         "SELECT arg_min(json, rowid) AS v FROM {} \
          GROUP BY json_structure(json), \
          strlen(json) - strlen(replace(json, '\":', '')) \
          ORDER BY min(rowid)",
         records.name
     ))?;
-    let (mut shape, mut record) = (shape_of(load, &sample.name)?, "v".to_string());
+    let (mut shape, mut record) = (shape_of(load, &sample.to_string())?, "v".to_string());
     if !matches!(&shape, Shape::Object(keys) if are_names(keys)) {
-        record = renamed(load, &shape, &sample.name)?;
+        record = renamed(load, &shape, &sample.to_string())?;
     }
     let sample = format!("(SELECT {record} AS v FROM {})", sample.name);
     if record != "v" {
@@ -63,9 +64,7 @@ pub fn read(load: &mut Load, writer: &Writer, is_part: bool) -> Result<()> {
         Shape::Object(keys) => keys,
         _ => IndexMap::new(),
     };
-    let mut folders = session
-        .describe(&format!("FROM {}", records.name))?
-        .split_off(1);
+    let mut folders = session.describe(&records)?.split_off(1);
     let has = |keys: &IndexMap<String, _>, c: &Column| {
         keys.keys().any(|k| k.eq_ignore_ascii_case(&c.name))
     };
@@ -114,7 +113,7 @@ pub fn read(load: &mut Load, writer: &Writer, is_part: bool) -> Result<()> {
             .map(|it| format!(", {0} := {0}", it.quoted())),
         "",
     );
-    let select = sql!(
+    let select = query!(
         "SELECT json_transform({record}, to_json({})) AS _duckstring_record, \
          unnest(folders) FROM (SELECT CAST({exact} AS JSON) AS v, \
          struct_pack(_duckstring_ := 0{folders}) AS folders FROM {})",
@@ -309,7 +308,7 @@ fn value(
                     && (keys.len() > MAP_KEYS || holds(&is_sparse)?));
             if !is_map {
                 let stored = match ty.filter(|ty| ty.starts_with("STRUCT") && ty.ends_with(')')) {
-                    Some(ty) => session.describe(&sql!("SELECT unnest(CAST(NULL AS {ty}))"))?,
+                    Some(ty) => session.describe(&query!("SELECT unnest(CAST(NULL AS {ty}))"))?,
                     None => Vec::new(),
                 };
                 let (ty, values) = fields(load, keys, &at, &stored)?;

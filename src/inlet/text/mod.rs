@@ -9,8 +9,6 @@ mod reading;
 
 use std::collections::HashMap;
 
-pub use self::choice::Misfit;
-pub use self::csv::is_csv;
 use self::layout::Layout;
 use self::reading::{Field, Syntax};
 use super::schema::has_values;
@@ -19,8 +17,11 @@ use crate::error::{Error, Result, bail};
 use crate::files::{TextReader, exactly, is_glob, refuse_cut_off};
 use crate::frontend::reader_of;
 use crate::session::Session;
-use crate::sql::{Column, find, ident, join, list, literal};
+use crate::sql::{Column, TableName, find, ident, join, list, literal};
 use crate::store::Writer;
+
+pub use self::choice::Misfit;
+pub use self::csv::is_csv;
 
 pub fn is_text(path: &str) -> bool {
     is_csv(path) || reader_of(path) == Some("read_json_auto")
@@ -70,7 +71,7 @@ struct Load<'a> {
     /// The Trickle's columns, less those whose type is only a default.
     stored: Vec<Column>,
     /// The table that is to hold the text.
-    rows: String,
+    rows: TableName,
     fields: Vec<Field>,
     /// Each column's name and value, where a field's number between NULs stands for its value.
     columns: Vec<(String, String)>,
@@ -102,7 +103,7 @@ pub fn open(
             .collect(),
         options: files.options(),
         stored: Vec::new(),
-        rows: session.scratch_prefix(),
+        rows: session.scratch_name(),
         fields: Vec::new(),
         columns: Vec::new(),
     };
@@ -129,10 +130,7 @@ pub fn open(
                 });
         format!("{} AS {}", join(pieces, ""), ident(name))
     });
-    Input::of(
-        session,
-        format!("(SELECT {} FROM {})", list(columns), load.rows),
-    )
+    Input::of(session, load.rows.rows().select(list(columns)))
 }
 
 /// DuckDB's message about an encoding goes on to list every option.

@@ -1,14 +1,13 @@
 //! The files of a path or glob, each with a digest of its version and of how it is read.
 
-use serde_json::json;
-
-use super::sync::{Reading, Selection};
-use super::{PART, Parts, as_stored, stored};
-use crate::error::{Result, bail};
+use super::parts::{PART, Parts, Reading, Selection, as_stored, stored};
+use crate::collection::{Executor, Scratch, Step};
+use crate::error::{Error, Result};
 use crate::files::{self, Listed, TextReader, exactly, refuse_cut_off, unaliased};
 use crate::ir::{Files, Shared};
-use crate::session::{Scratch, Session};
-use crate::sql::{Column, list, literal};
+use crate::session::{Session, Value};
+use crate::sql::{Column, Join, Query, list, literal, query};
+use serde_json::json;
 
 /// What `sniff_csv` finds besides the columns.
 const DIALECT: &str = "Delimiter, Quote, Escape, NewLineDelimiter, Comment, SkipRows, HasHeader, \
@@ -21,7 +20,7 @@ pub fn list_files(session: &Session, files: &[Listed]) -> Result<Scratch> {
         json!({"filename": file.name, "size": file.size, "file_index": at, "version": version})
     });
     let shape = r#"[{"filename": "VARCHAR", "size": "BIGINT", "file_index": "BIGINT", "version": "VARCHAR"}]"#;
-    session.scratch(&sql!(
+    session.scratch(&query!(
         "SELECT filename, size, file_index, _duckstring_fingerprint(filename) AS part, \
          CASE WHEN version IS NOT NULL THEN _duckstring_fingerprint(filename, version) END AS digest \
          FROM (SELECT unnest(from_json({}, '{shape}'), recursive := true))",
@@ -29,33 +28,31 @@ pub fn list_files(session: &Session, files: &[Listed]) -> Result<Scratch> {
     ))
 }
 
-/// Fails if a CSV file of `listed` that has rows in `rows` is empty now, as it is just after a
+/// Refuses a CSV file of `listed` that has rows in `rows` and is empty now, as it is just after a
 /// program has opened it for writing.
-pub fn refuse_emptied(session: &Session, listed: &str, rows: &str) -> Result<()> {
-    let emptied = session.query(&format!(
-        "SELECT filename FROM {listed} WHERE size = 0 AND part IN (SELECT {PART} FROM {rows}) LIMIT 1"
-    ))?;
-    if let Some(file) = emptied.first().and_then(|row| row.text(0)) {
-        bail!("{file} had rows and is empty now; finish writing it, or delete it");
-    }
-    Ok(())
+pub fn refuse_emptied(listed: &Query, rows: &Query) -> Step {
+    let emptied = listed.filter(format!("size = 0 AND part IN {}", rows.select(PART)));
+    Step::Refuse(emptied.select("filename"), |file| {
+        Error::new(format!(
+            "{file} had rows and is empty now; finish writing it, or delete it"
+        ))
+    })
 }
 
 /// Whether `paths` is a list with something that is neither a glob nor a file of `listed`.
-fn names_a_directory(session: &Session, paths: &str, listed: &str) -> Result<bool> {
-    let row = session.query_row(&sql!(
-        "SELECT count(*) FROM (SELECT unnest( \
-         json_extract_string(to_json({paths}), '$[*]')) AS path) \
-         WHERE NOT regexp_matches(path, '[*?[]') \
-         AND path NOT IN (SELECT filename FROM {listed})"
-    ))?;
-    Ok(row.count(0) > 0)
+fn names_a_directory(session: &Session, paths: &str, listed: &Query) -> Result<bool> {
+    let paths = query!("SELECT unnest(json_extract_string(to_json({paths}), '$[*]')) AS path");
+    let is_other = sql!(
+        "NOT regexp_matches(path, '[*?[]') AND path NOT IN {}",
+        listed.select("filename")
+    );
+    Ok(session.ask(&paths.filter(is_other))?.is_some())
 }
 
 pub struct Listing<'a> {
     session: &'a Session,
     /// `filename`, `size`, `part` and `digest`.
-    table: String,
+    table: Query,
     /// In the order in which they are read.
     names: Vec<String>,
     files: &'a Files,
@@ -71,10 +68,10 @@ impl<'a> Listing<'a> {
     ) -> Result<Option<Self>> {
         let listed = files::list(session, &files.paths)?;
         let found = list_files(session, &listed)?;
-        if found.rows == 0 || names_a_directory(session, &files.paths, &found.name)? {
+        if listed.is_empty() || names_a_directory(session, &files.paths, &found)? {
             return Ok(None);
         }
-        let (is_alone, found) = (found.rows == 1, found.name);
+        let is_alone = listed.len() == 1;
         let shared = match files.shared {
             Shared::Nothing => "0".into(),
             Shared::Dialect => {
@@ -96,7 +93,7 @@ impl<'a> Listing<'a> {
             regexp_extract_all(filename, '([^/\\=]+)=[^/\\]*[/\\]', 1))) = 1) FROM {found})"
         );
         // A list of paths may name a file twice.
-        let table = session.scratch(&sql!(
+        let table = session.scratch(&query!(
             "SELECT filename, min(size) AS size, part, \
              xor(_duckstring_checksum(digest, 1), \
              CASE WHEN count(digest) = count(*) \
@@ -105,7 +102,7 @@ impl<'a> Listing<'a> {
         ))?;
         Ok(Some(Self {
             session,
-            table: table.name,
+            table: table.query(),
             names: listed.into_iter().map(|file| file.name).collect(),
             files,
             columns,
@@ -114,7 +111,7 @@ impl<'a> Listing<'a> {
 
     fn refuse_cut_off(&self, names: &[&str]) -> Result<()> {
         let (function, arguments) = self.files.reader.split_once('(').unwrap_or_default();
-        let function = function.trim_start_matches("system.main.");
+        let function = function.trim_start_matches(crate::sql::BUILT_IN);
         let Some(reader) = TextReader::of(function, arguments.contains("\"compression\" :="))
         else {
             return Ok(());
@@ -123,15 +120,16 @@ impl<'a> Listing<'a> {
     }
 
     /// The rows of the files `names`, with the column `filename`.
-    fn rows_of(&self, names: &[&str]) -> Result<String> {
+    fn rows_of(&self, names: &[&str]) -> Result<Query> {
         let (reader, aliases) = (
             &self.files.reader,
             files::uncached(self.session, names.to_vec())?,
         );
         let path = |name| aliases.get(name).map_or(name, String::as_str);
         let wanted = list(names.iter().map(|name| literal(path(name))));
+        let read = |reader| Query::relation(reader).filter(format!("filename IN ({wanted})"));
         if aliases.is_empty() {
-            return Ok(format!("{reader} WHERE filename IN ({wanted})"));
+            return Ok(read(reader));
         }
         let all = list(self.names.iter().map(|name| exactly(path(name))));
         let reader = reader.replacen(
@@ -139,53 +137,55 @@ impl<'a> Listing<'a> {
             &sql!("(list_value({all})"),
             1,
         );
-        Ok(format!(
-            "(SELECT * REPLACE ({} AS filename) FROM (FROM {reader} WHERE filename IN ({wanted})))",
-            unaliased("filename")
-        ))
+        Ok(read(&reader)
+            .select("*")
+            .select(format!("* REPLACE ({} AS filename)", unaliased("filename"))))
     }
 }
 
 impl Parts for Listing<'_> {
-    fn digests(&self, columns: &[Column]) -> String {
-        let (each, table) = (list(columns.iter().map(|_| "digest")), &self.table);
-        format!("SELECT part, _duckstring_blend({each}) AS digest FROM {table}")
+    fn digests(&self, columns: &[Column]) -> Query {
+        let each = list(columns.iter().map(|_| "digest"));
+        self.table
+            .select(format!("part, _duckstring_blend({each}) AS digest"))
     }
 
     /// A filter on `filename` skips files, while types and formats still come from the whole glob.
     fn read(&self, wanted: Option<Selection>) -> Result<Reading> {
-        let table = &self.table;
         let is_wanted = wanted.map_or("true".into(), |wanted| format!("part IN {}", wanted.parts));
-        let listed = format!("SELECT filename, {is_wanted} FROM {table} ORDER BY size, filename");
-        let listed = self.session.query(&listed)?;
-        let (mut read, others): (Vec<_>, Vec<_>) =
-            listed.iter().partition(|row| row.bool(1) == Some(true));
+        let marked = self.table.select(format!("*, {is_wanted} AS is_wanted"));
+        let found = self.session.ask(&marked.select(sql!(
+"list(filename) FILTER (is_wanted), first(filename ORDER BY size, filename) FILTER (NOT is_wanted)"
+)))?;
+        let mut read = match found.as_ref().map(|row| &row.0[0]) {
+            Some(Value::List(names)) => Vec::from_iter(names.iter().filter_map(Value::as_text)),
+            _ => vec!["…"],
+        };
         // A CSV file that is left alone gets the first file's dialect, and not a look of its own.
         if read.len() == 1 && self.files.shared != Shared::Nothing {
-            read.extend(others.first());
+            read.extend(found.iter().filter_map(|row| row.text(1)));
         }
-        let read = Vec::from_iter(read.iter().filter_map(|row| row.text(0)));
         self.refuse_cut_off(&read)?;
-        let rows = format!(
-            "FROM (SELECT {}, _duckstring_fingerprint(filename) AS {PART} FROM {}) \
-             SEMI JOIN (FROM {table} WHERE {is_wanted}) ON {PART} = part",
-            as_stored(self.columns),
-            self.rows_of(&read)?
-        );
+        let (wanted, items) = (self.table.filter(is_wanted), as_stored(self.columns));
+        let rows = self.rows_of(&read)?.select(format!(
+            "{items}, _duckstring_fingerprint(filename) AS {PART}"
+        ));
         let digest = |column| format!("digest AS {}", stored(column).quoted());
-        let each = list(self.columns.iter().map(digest));
-        let digests = format!("SELECT part, {each} FROM {table} WHERE {is_wanted}");
-        Ok(Reading { rows, digests })
+        Ok(Reading {
+            rows: rows
+                .join(Join::Semi, &wanted, format!("{PART} = part"))
+                .select("*"),
+            digests: wanted.select(format!("part, {}", list(self.columns.iter().map(digest)))),
+        })
     }
 
-    fn may_shift(&self) -> bool {
+    fn are_blocks(&self) -> bool {
         false
     }
 
-    fn refuse_unfinished(&self, changed: &str) -> Result<()> {
-        match self.files.is_csv {
-            true => refuse_emptied(self.session, &self.table, changed),
-            false => Ok(()),
-        }
+    fn refuse_unfinished(&self, changed: &Query) -> Option<Step> {
+        self.files
+            .is_csv
+            .then(|| refuse_emptied(&self.table, changed))
     }
 }

@@ -7,248 +7,225 @@
 //! A replay is judged against the rows from before its freshness.
 
 use super::Writer;
-use crate::error::{Result, bail};
-use crate::session::Scratch;
-use crate::sql::{Column, FRESHNESS, TableName, WEIGHT, list, names, shown, zset};
-use crate::store::change::{StoredChange, Summary};
-use crate::store::table::Table;
+use crate::collection::{Checks, Collection, Executor, Step, StoredChange, Summary};
+use crate::error::{Error, Result};
+use crate::sql::{Column, FRESHNESS, Join, Query, Statement, WEIGHT, names, shown, zset};
 
-impl<'a> Writer<'a> {
+impl Writer<'_> {
     /// Appends a batch that has exactly `columns`, which are the stored ones unless it is the first.
-    pub fn append_described(&mut self, select: &str, columns: Vec<Column>) -> Result<()> {
+    pub fn append(&mut self, batch: &Query, columns: Vec<Column>) -> Result<()> {
         if self.is_new() {
-            return self.create(select, columns);
+            return self.create(batch, columns);
         }
         self.take_key()?;
         self.settle_key()?;
         self.undo_drops()?;
         let base = self.base()?;
         // A batch may be only part of the source, so just a row with the same key casts doubt.
-        let in_batch = |same| format!("EXISTS (FROM ({select}) AS d WHERE {same})");
+        let in_batch = |same| format!("EXISTS {}", batch.alias("d").filter(same));
         let differing = |explained: &str| {
             let is_repeated = in_batch(zset::same_row(&columns, "t", "d"));
-            let rows = format!(
-                "{} AS t WHERE ({explained}) AND NOT {is_repeated}",
-                base.name
-            );
-            zset::weighted(&columns, &rows, -1)
+            let rows = base
+                .rows
+                .alias("t")
+                .filter(explained)
+                .filter(format!("NOT {is_repeated}"));
+            rows.weighted(&columns, -1)
         };
         let has_rival = in_batch(zset::same_key(&base.key, "t", "d"));
         let taken_back = self.take_back_corrected(differing, &has_rival)?;
-        self.append_batch(select, &columns)?;
+        self.append_batch(batch, &columns)?;
         taken_back.map_or(Ok(()), |rows| self.count_corrected(&rows))
     }
 
-    fn append_batch(&mut self, select: &str, columns: &[Column]) -> Result<()> {
-        let base = self.base()?;
+    fn append_batch(&mut self, batch: &Query, columns: &[Column]) -> Result<()> {
+        let (session, base) = (self.session, self.base()?);
         if base.key.is_empty() && !self.rewrites() {
-            if self.stamp_and_insert(select)? > 0 {
-                self.account(&Summary::of_new_rows(self.this_run()?.measure()?));
+            if session.execute(self.stamping(batch))? > 0 {
+                self.account(&Summary::of_new_rows(
+                    session.measure(&self.this_run()?.rows, columns)?,
+                ));
             }
             return Ok(());
         }
-        let batch = zset::weighted(columns, &format!("({select})"), 1);
-        let StoredChange {
-            table: batch,
-            summary,
-        } = self.stored(&base, &batch)?;
-        base.refuse_repeated_keys(&batch.name, &summary)?;
-        if base.key.is_empty() || base.known_key(&batch.name, &summary)?.is_none() {
-            return self.accept(&batch, &summary);
+        let batch = base.store(session, &batch.weighted(columns, 1), Checks::KEYS)?;
+        session.run_all(base.refuse_repeated_keys(&batch))?;
+        if base.key.is_empty() || session.ask(&base.known_keys(&batch).limit(1))?.is_none() {
+            return self.accept(&batch);
         }
-        let (matching, same) = (base.matching(&summary), zset::same_row(columns, "t", "d"));
-        let conflicts = format!(
-            "SELECT d.* FROM {} AS t JOIN {} AS d ON {matching} WHERE NOT ({same})",
-            base.name, batch.name
-        );
-        self.reject(&conflicts)?;
-        let fresh = self.with_new_keys(&batch, &summary)?;
-        self.accept(&fresh, &base.summarize(&fresh.name, false)?)
+        let pairs = base
+            .rows
+            .against(Join::Inner, &batch.rows, base.matching(&batch.summary));
+        self.reject(
+            &pairs
+                .filter(format!("NOT ({})", zset::same_row(columns, "t", "d")))
+                .select("d.*"),
+        )?;
+        self.accept(&self.acceptable(&batch)?)
     }
 
-    pub(super) fn append_state(&mut self, select: &str) -> Result<()> {
+    pub(super) fn append_state(&mut self, state: &Query) -> Result<()> {
         self.settle_key()?;
         self.undo_drops()?;
-        let base = self.base()?;
-        let mut excess = self
-            .session
-            .scratch(&base.diff(select, self.spec.key_is_proven))?;
-        let already_dropped = self.dropped_changes().map(|log| log.to_string());
+        let (session, base) = (self.session, self.base()?);
+        let mut excess = base.store(session, &base.diff(state), Checks::KEYS)?;
         let (columns, same) = (&base.columns, zset::same_row(&base.columns, "t", "d"));
         let gone = |explained: &str| {
-            let rows = zset::weighted(
-                columns,
-                &format!("{} AS t WHERE {explained}", base.name),
-                -1,
-            );
-            sql!(
-                "SELECT t.* REPLACE (greatest(t.{WEIGHT}, d.{WEIGHT}) AS {WEIGHT}) \
-                 FROM ({}) AS t JOIN {} AS d ON {same} WHERE d.{WEIGHT} < 0",
-                zset::consolidate(columns, &format!("({rows})")),
-                excess.name
-            )
+            let rows = base.rows.alias("t").filter(explained).weighted(columns, -1);
+            let pairs =
+                rows.consolidated(columns)
+                    .against(Join::Inner, &excess.rows.removed(), &same);
+            pairs.select(sql!(
+                "t.* REPLACE (greatest(t.{WEIGHT}, d.{WEIGHT}) AS {WEIGHT})"
+            ))
         };
         // A row that has outlived a dropped change was not in the query's result before either.
-        let was_current = already_dropped.as_ref().map_or("true".into(), |log| {
-            format!("NOT EXISTS (FROM {log} AS d WHERE d.{WEIGHT} < 0 AND {same})")
+        let dropped = self.dropped_changes();
+        let was_current = dropped.as_ref().map_or("true".into(), |log| {
+            format!("NOT EXISTS {}", log.removed().alias("d").filter(&same))
         });
         let taken_back = self.take_back_corrected(gone, &was_current)?;
         if let Some(rows) = &taken_back {
-            let rest = [
-                zset::select(columns, &excess.name),
-                zset::negated(columns, &rows.name),
-            ];
-            excess = self.session.scratch(&zset::sum(columns, &rest))?;
+            let rest = Query::sum(columns, [excess.rows, rows.negated(columns)]);
+            excess = base.store(session, &rest, Checks::KEYS)?;
         }
-        self.split(&excess, already_dropped)?;
+        self.split(&excess, dropped)?;
         taken_back.map_or(Ok(()), |rows| self.count_corrected(&rows))
     }
 
-    /// The stored rows that this run leaves, as a relation. A replay replaces its own.
-    pub fn rows_that_stay(&self) -> Result<String> {
-        Ok(self.base()?.name)
+    /// The stored rows that this run leaves. A replay replaces its own.
+    pub fn rows_that_stay(&self) -> Result<Query> {
+        Ok(self.base()?.rows)
     }
 
     pub(super) fn append_change(&mut self, change: &StoredChange) -> Result<()> {
-        let (table, delta) = (self.table()?, &change.table);
-        let columns = &table.columns;
+        let table = self.table()?;
+        let (columns, is_bag) = (&table.columns, table.key.is_empty());
         let equals_query = self.spec.fail_on_conflict && self.trickle.dropped_f.is_none();
-        let cannot_conflict = match table.key.is_empty() {
+        let cannot_conflict = match is_bag {
             true => !self.trickle.has_surplus,
             false => self.spec.key_is_proven && equals_query,
         };
         if change.summary.removed == 0 && cannot_conflict && !self.rewrites() {
-            return self.accept(delta, &change.summary);
+            return self.accept(change);
         }
-        let mut terms = vec![zset::select(columns, &delta.name)];
+        let mut terms = vec![change.rows.zset(columns)];
         if self.rewrites() {
-            terms.push(zset::weighted(columns, &self.this_run()?.name, 1));
+            terms.push(self.this_run()?.rows.weighted(columns, 1));
         }
-        let surplus = self.dropped_changes().filter(|_| table.key.is_empty());
-        if let Some(surplus) = &surplus {
-            terms.push(zset::select(columns, &surplus.to_string()));
-        } else if let Some(droplog) = self.dropped_changes().filter(|_| self.is_replay()) {
-            terms.push(zset::select(
-                columns,
-                &format!("{droplog} WHERE {}", self.at_this_f()),
-            ));
+        let dropped = self.dropped_changes();
+        match &dropped {
+            Some(surplus) if is_bag => terms.push(surplus.zset(columns)),
+            Some(log) if self.is_replay() => terms.push(log.filter(self.at_this_f()).zset(columns)),
+            _ => {}
         }
         let change = match terms.len() {
-            1 => delta.clone(),
-            _ => self.session.scratch(&zset::sum(columns, &terms))?,
+            1 => change.clone(),
+            _ => table.store(self.session, &Query::sum(columns, terms), Checks::KEYS)?,
         };
         self.undo_drops()?;
-        self.split(&change, surplus.map(|surplus| surplus.to_string()))
+        self.split(&change, dropped.filter(|_| is_bag))
     }
 
     /// Accepts what it can of `change` and rejects the rest, less what was `already_dropped`.
-    fn split(&mut self, change: &Scratch, already_dropped: Option<String>) -> Result<()> {
-        let base = self.base()?;
-        let columns = &base.columns;
-        let summary = base.summarize(&change.name, true)?;
-        base.refuse_repeated_keys(&change.name, &summary)?;
-        let fresh = match base.key.is_empty() {
-            true => self
-                .session
-                .scratch(&format!("FROM {} WHERE {WEIGHT} > 0", change.name))?,
-            false => self.with_new_keys(change, &summary)?,
-        };
-        if fresh.rows < change.rows || already_dropped.is_some() {
-            let mut rest = vec![
-                zset::select(columns, &change.name),
-                zset::negated(columns, &fresh.name),
-            ];
-            rest.extend(already_dropped.map(|log| zset::negated(columns, &log)));
-            self.reject(&zset::sum(columns, &rest))?;
+    fn split(&mut self, change: &StoredChange, already_dropped: Option<Query>) -> Result<()> {
+        let (base, columns) = (self.base()?, &self.trickle.columns.clone());
+        self.session.run_all(base.refuse_repeated_keys(change))?;
+        let fresh = self.acceptable(change)?;
+        if fresh.size < change.size || already_dropped.is_some() {
+            let taken = [fresh.rows.clone()].into_iter().chain(already_dropped);
+            let rest = [change.rows.zset(columns)]
+                .into_iter()
+                .chain(taken.map(|it| it.negated(columns)));
+            self.reject(&Query::sum(columns, rest))?;
         }
-        self.accept(&fresh, &base.summarize(&fresh.name, false)?)
+        self.accept(&fresh)
     }
 
-    fn with_new_keys(&self, change: &Scratch, summary: &Summary) -> Result<Scratch> {
-        let base = self.base()?;
-        self.session.scratch(&format!(
-            "SELECT * FROM {} AS d WHERE {WEIGHT} > 0 AND NOT EXISTS (FROM {} AS t WHERE {})",
-            change.name,
-            base.name,
-            base.matching(summary)
-        ))
+    /// The rows that `change` adds, but for those with a stored key.
+    fn acceptable(&self, change: &StoredChange) -> Result<StoredChange> {
+        let (base, mut rows) = (self.base()?, change.rows.added());
+        if !base.key.is_empty() {
+            let stored = base.rows.alias("t").filter(base.matching(&change.summary));
+            rows = rows.alias("d").filter(format!("NOT EXISTS {stored}"));
+        }
+        base.store(
+            self.session,
+            &rows,
+            Checks {
+                inserts_only: true,
+                ..Checks::default()
+            },
+        )
     }
 
     /// Makes these the rows of this freshness.
-    fn accept(&mut self, fresh: &Scratch, summary: &Summary) -> Result<()> {
-        let table = self.table()?;
-        let rows = table.added_rows(&fresh.name, summary);
+    fn accept(&mut self, fresh: &StoredChange) -> Result<()> {
+        let (session, table) = (self.session, self.table()?);
+        let rows = table.added_rows(fresh);
+        let insert = Step::Counted(vec![self.stamping(&rows)], fresh.summary.added);
         if !self.rewrites() {
-            if summary.added > 0 {
-                self.stamp_and_insert(&rows)?;
-                self.account(summary);
+            if fresh.size > 0 {
+                session.run(insert)?;
+                self.account(&fresh.summary);
             }
             return Ok(());
         }
-        let difference = self.this_run()?.without_key().diff(&rows, true);
-        let difference = self.session.scratch(&difference)?;
-        if difference.rows > 0 {
-            let delete = format!("DELETE FROM {} WHERE {}", table.name, self.at_this_f());
-            self.session.execute(&delete)?;
-            self.stamp_and_insert(&rows)?;
-            self.account(&table.summarize(&difference.name, true)?);
+        let difference = table.store(
+            session,
+            &self.this_run()?.without_key().diff(&rows),
+            Checks::KEYS,
+        )?;
+        if difference.size > 0 {
+            session.run_all(vec![table.table.delete(self.at_this_f()).into(), insert])?;
+            self.account(&difference.summary);
             self.trickle.progress.note_rewrite();
         }
         Ok(())
     }
 
     /// Fails on the Z-set `conflicts`, or drops it.
-    fn reject(&mut self, conflicts: &str) -> Result<()> {
-        let conflicts = self.session.scratch(conflicts)?;
-        if conflicts.rows == 0 {
+    fn reject(&mut self, conflicts: &Query) -> Result<()> {
+        let (session, table) = (self.session, self.table()?);
+        let StoredChange {
+            rows,
+            size,
+            summary,
+            ..
+        } = table.store(session, conflicts, Checks::KEYS)?;
+        if size == 0 {
             return Ok(());
-        }
-        let table = self.table()?;
-        if self.spec.fail_on_conflict {
+        } else if self.spec.fail_on_conflict {
             let named = if table.key.is_empty() {
                 &table.columns
             } else {
                 &table.key
             };
-            let example = format!(
-                "SELECT {} FROM {} AS d ORDER BY 1",
-                shown(named, "d"),
-                conflicts.name
-            );
-            bail!(
-                "conflict on {}: the row is already written, and an append Trickle never changes or \
-                 removes one; fail_on_conflict := false drops such changes",
-                table.example(&example)?.unwrap_or_default()
-            );
+            let example = rows.alias("d").select(shown(named, "d")).order_by(1);
+            return session.run(Step::Refuse(example, conflict)).map(drop);
         }
-        let summary = table.summarize(&conflicts.name, true)?;
+        let trickle = &mut self.trickle;
         self.counts.dropped += summary.added + summary.removed - summary.updated;
-        self.trickle.dropped_f = Some(self.trickle.f);
-        let mut logs = Vec::from_iter(self.spec.log_drops.then(|| self.trickle.droplog()));
+        trickle.dropped_f = Some(trickle.f);
+        let mut logs = Vec::from_iter(self.spec.log_drops.then(|| trickle.droplog()));
         if table.key.is_empty() {
-            if !std::mem::replace(&mut self.trickle.has_surplus, true) {
-                self.trickle
-                    .create_log(self.session, &self.trickle.surplus())?;
+            if !std::mem::replace(&mut trickle.has_surplus, true) {
+                trickle.create_log(session, &trickle.surplus())?;
             }
-            logs.push(self.trickle.surplus());
+            logs.push(trickle.surplus());
         }
-        let (names, f) = (names(&table.columns), self.trickle.f.sql());
-        for log in logs {
-            self.session.execute(&format!(
-                "INSERT INTO {log} ({names}, {WEIGHT}, {FRESHNESS}) SELECT {names}, {WEIGHT}, \
-                 {f} FROM {}",
-                conflicts.name
-            ))?;
-        }
-        Ok(())
+        let stamped = rows.select(format!("*, {} AS {FRESHNESS}", trickle.f.sql()));
+        session.run_all(Vec::from_iter(
+            logs.iter().map(|log| log.insert(&stamped).into()),
+        ))
     }
 
     /// Where a view's dropped changes are kept, if it has any and they are.
-    fn dropped_changes(&self) -> Option<TableName> {
+    fn dropped_changes(&self) -> Option<Query> {
         let trickle = &self.trickle;
         match trickle.key.is_empty() {
-            true => trickle.has_surplus.then(|| trickle.surplus()),
-            false => trickle.dropped_f.map(|_| trickle.droplog()),
+            true => trickle.has_surplus.then(|| trickle.surplus().rows()),
+            false => trickle.dropped_f.map(|_| trickle.droplog().rows()),
         }
     }
 
@@ -257,22 +234,17 @@ impl<'a> Writer<'a> {
         if trickle.dropped_f == Some(trickle.f) {
             let surplus = trickle.has_surplus.then(|| trickle.surplus());
             for log in surplus.into_iter().chain([trickle.droplog()]) {
-                self.session
-                    .execute(&format!("DELETE FROM {log} WHERE {}", self.at_this_f()))?;
+                self.session.execute(log.delete(self.at_this_f()))?;
             }
         }
         Ok(())
     }
 
-    fn stamp_and_insert(&self, rows: &str) -> Result<u64> {
-        let trickle = &self.trickle;
-        self.session.execute(&format!(
-            "INSERT INTO {} ({}) SELECT {}, {} FROM ({rows})",
-            trickle.table(),
-            list(trickle.stored_names()),
-            names(&trickle.columns),
-            trickle.f.sql()
-        ))
+    fn stamping(&self, rows: &Query) -> Statement {
+        let (names, f) = (names(&self.trickle.columns), self.trickle.f.sql());
+        self.trickle
+            .table()
+            .insert(&rows.select(format!("{names}, {f} AS {FRESHNESS}")))
     }
 
     /// Whether an earlier call has appended rows at this freshness.
@@ -280,25 +252,26 @@ impl<'a> Writer<'a> {
         self.is_replay() && self.trickle.progress.changed_f == self.trickle.f
     }
 
-    fn at_this_f(&self) -> String {
+    pub(super) fn at_this_f(&self) -> String {
         format!("{FRESHNESS} = {}", self.trickle.f.sql())
     }
 
-    fn this_run(&self) -> Result<Table<'a>> {
-        let table = self.table()?;
-        Ok(table.at(format!("(FROM {} WHERE {})", table.name, self.at_this_f())))
+    fn this_run(&self) -> Result<Collection> {
+        Ok(self.table()?.within(&self.at_this_f()))
     }
 
     /// The rows from before this freshness.
-    fn base(&self) -> Result<Table<'a>> {
-        let table = self.table()?;
-        Ok(match self.rewrites() {
-            true => table.at(format!(
-                "(FROM {} WHERE NOT {})",
-                table.name,
-                self.at_this_f()
-            )),
-            false => table,
-        })
+    fn base(&self) -> Result<Collection> {
+        match self.rewrites() {
+            true => Ok(self.table()?.within(&format!("NOT {}", self.at_this_f()))),
+            false => self.table(),
+        }
     }
+}
+
+fn conflict(row: &str) -> Error {
+    Error::new(format!(
+        "conflict on {row}: the row is already written, and an append Trickle never changes or \
+         removes one; fail_on_conflict := false drops such changes"
+    ))
 }

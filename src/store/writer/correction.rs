@@ -4,103 +4,15 @@
 //! correction on when it next runs, so that an append Trickle among them takes back what came of
 //! that row, and treats any other change as the conflict that it is.
 
-use std::collections::BTreeMap;
-
-use serde::{Deserialize, Serialize};
-
 use super::Writer;
+use crate::collection::{Checks, Executor, Freshness, Scratch};
 use crate::error::Result;
-use crate::session::{Scratch, Session};
-use crate::sql::{Column, FRESHNESS, WEIGHT, any, find, list, literal, names, zset};
-use crate::store::table::named;
-use crate::store::{Freshness, Mode, Trickle};
-
-pub const CORRECTED: &str = "a line that was still being written was corrected";
-/// A reader that is further behind does not learn which rows were corrected.
-const KEPT: usize = 16;
-
-/// Its JSON is part of the stored format.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Corrections {
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    lines: Vec<ProvisionalLine>,
-    count: usize,
-    recent: Vec<Correction>,
-    /// The `count` of each source when it was last read, by id.
-    seen: BTreeMap<String, usize>,
-    /// What the run in progress may take back, and whether that is any row since then.
-    #[serde(skip)]
-    due: Vec<(Correction, bool)>,
-}
-
-/// A file's last line, which was taken before it had a line end.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct ProvisionalLine {
-    /// A digest of the file's name.
-    pub file: String,
-    /// How long the file was, and a digest of those bytes.
-    pub end: u64,
-    pub prefix: String,
-    /// When its row was written, and a digest of that row's key. A header has none.
-    pub f: Freshness,
-    pub key: Option<String>,
-    /// The columns that got their type from it.
-    pub typed: Vec<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Correction {
-    /// When the earliest of the rows was written.
-    since: Freshness,
-    /// The columns that show the rows' key, if any do, and a digest of each such key.
-    key: Vec<String>,
-    digests: Vec<String>,
-}
-
-impl Corrections {
-    pub fn is_empty(&self) -> bool {
-        self.count == 0
-    }
-
-    /// What a reader in another database needs.
-    pub fn published(&self) -> Self {
-        Self {
-            count: self.count,
-            recent: self.recent.clone(),
-            ..Self::default()
-        }
-    }
-
-    /// Those of the source `id` that `reader` has not passed on.
-    fn unseen_by(&self, reader: &Self, id: &str) -> Vec<Correction> {
-        let unseen = self
-            .count
-            .saturating_sub(*reader.seen.get(id).unwrap_or(&0));
-        match self.recent.len().checked_sub(unseen) {
-            Some(first) => self.recent[first..].to_vec(),
-            None => vec![Correction {
-                since: Freshness::default(),
-                key: vec![],
-                digests: vec![],
-            }],
-        }
-    }
-
-    fn add(&mut self, correction: Correction) {
-        self.count += 1;
-        self.recent.push(correction);
-        self.recent.drain(..self.recent.len().saturating_sub(KEPT));
-    }
-}
-
-impl Correction {
-    /// As it is for a reader that shows the key in the columns `key`, or in none.
-    fn shown_in(mut self, key: Vec<String>) -> Self {
-        self.digests.retain(|_| !key.is_empty());
-        Self { key, ..self }
-    }
-}
+use crate::session::Session;
+use crate::sql::{
+    Column, FRESHNESS, Query, WEIGHT, any, find, list, literal, named, names, query, zset,
+};
+use crate::store::corrections::{CORRECTED, Correction, Corrections, ProvisionalLine};
+use crate::store::{Mode, Trickle};
 
 /// It is the same under any time zone, and after a column has been widened.
 fn digest(key: &[Column], alias: &str) -> String {
@@ -194,11 +106,11 @@ impl Writer<'_> {
         }
         for column in released {
             let (name, ty) = (column.quoted(), &column.ty);
-            session.execute(&format!(
+            session.execute(format!(
                 "ALTER TABLE {table} ALTER {name} TYPE {ty} USING NULL"
             ))?;
         }
-        (self.trickle.rows, self.trickle.checksum) = self.table()?.measure()?;
+        self.measure()?;
         self.evolve(columns)?;
         if is_alone {
             let keys = session.query(&format!(
@@ -218,11 +130,11 @@ impl Writer<'_> {
             return Ok(None);
         };
         let (table, key) = (self.table()?, self.trickle.key.clone());
-        let rows = self.session.scratch(&format!(
+        let rows = self.session.scratch(&query!(
             "SELECT {}, CAST(-1 AS BIGINT) AS {WEIGHT}, {FRESHNESS} FROM {} AS t \
              WHERE {FRESHNESS} IN ({}) AND {is_theirs}",
             names(&table.columns),
-            table.name,
+            table.table,
             list(lines.iter().map(|line| line.f.sql()))
         ))?;
         let found = self.session.query(&format!(
@@ -319,7 +231,7 @@ impl Writer<'_> {
     /// that corrections explain. One that is explained only by its age must meet `is_suspect` too.
     pub(super) fn take_back_corrected(
         &mut self,
-        rows: impl FnOnce(&str) -> String,
+        rows: impl FnOnce(&str) -> Query,
         is_suspect: &str,
     ) -> Result<Option<Scratch>> {
         let due = std::mem::take(&mut self.trickle.corrections.due);
@@ -345,9 +257,9 @@ impl Writer<'_> {
     fn take_back(&mut self, retractions: &Scratch) -> Result<()> {
         if retractions.rows > 0 {
             let table = self.table()?;
-            let summary = table.summarize(&retractions.name, false)?;
-            table.retract(&retractions.name, &summary)?;
-            self.account(&summary);
+            let change = table.store(self.session, retractions, Checks::default())?;
+            self.session.run_all(table.retract(&change))?;
+            self.account(&change.summary);
             self.trickle.progress.sever(CORRECTED);
         }
         Ok(())

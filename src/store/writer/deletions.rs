@@ -6,9 +6,10 @@
 use super::Writer;
 use crate::error::Result;
 use crate::session::Session;
-use crate::sql::{Column, FRESHNESS, TableName, find, names, user_columns};
-use crate::store::table::same_columns;
-use crate::store::{Feed, Trickle};
+use crate::sql::{Column, FRESHNESS, Query, TableName, find, names, same_columns, user_columns};
+use crate::store::Trickle;
+use crate::store::fields::Feed;
+use crate::store::reshape::recast;
 
 impl Writer<'_> {
     /// Deletions that were ordered by another sequence are forgotten.
@@ -30,18 +31,21 @@ impl Writer<'_> {
         self.counts.dropped += rows;
     }
 
-    /// `identity` is the key's columns and the sequence's, and `relation` has them.
-    pub fn remember_deletions(&self, identity: &[Column], relation: &str) -> Result<()> {
-        let (table, names) = (self.trickle.deletions(), names(identity));
-        let stamped = format!("SELECT {names}, {} AS {FRESHNESS}", self.trickle.f.sql());
+    /// `identity` is the key's columns and the sequence's, and `rows` has them.
+    pub fn remember_deletions(&self, identity: &[Column], rows: &Query) -> Result<()> {
+        let table = self.trickle.deletions();
+        let stamped = format!(
+            "{}, {} AS {FRESHNESS}",
+            names(identity),
+            self.trickle.f.sql()
+        );
         if self.deletions(identity)?.is_none() {
-            self.session.execute(&format!(
-                "CREATE OR REPLACE TABLE {table} AS {stamped} FROM {} LIMIT 0",
-                self.trickle.table()
-            ))?;
+            self.session
+                .execute(table.create(&self.trickle.table().rows().select(&stamped).limit(0)))?;
         }
-        let insert = format!("INSERT INTO {table} BY NAME {stamped} FROM {relation}");
-        self.session.execute(&insert).map(drop)
+        self.session
+            .execute(table.insert(&rows.select(stamped)))
+            .map(drop)
     }
 
     /// In a replay, forgets what the earlier calls at this freshness remembered.
@@ -49,7 +53,7 @@ impl Writer<'_> {
         if self.is_replay() && self.deletion_columns()?.is_some() {
             let (table, f) = (self.trickle.deletions(), self.trickle.f.sql());
             self.session
-                .execute(&format!("DELETE FROM {table} WHERE {FRESHNESS} = {f}"))?;
+                .execute(table.delete(format!("{FRESHNESS} = {f}")))?;
         }
         Ok(())
     }
@@ -65,7 +69,7 @@ impl Writer<'_> {
             None => self.session.drop_relation(&table),
             Some(columns) if same_columns(&columns, &stored) => Ok(()),
             Some(columns) => {
-                let select = self.recast(&table, &columns, "CAST")?;
+                let select = recast(self.session, &table, &columns, "CAST")?;
                 self.trickle.fill_log(self.session, &table, &select)
             }
         }

@@ -4,12 +4,10 @@
 //! just before the new `floor_f`, where no reader by freshness looks.
 
 use super::Writer;
+use crate::collection::{Checks, Collection, Executor, Freshness, Scratch};
 use crate::error::Result;
-use crate::session::Scratch;
-use crate::sql::{Column, FRESHNESS, WEIGHT, names, zset};
-use crate::store::objects::SEQUENCE;
-use crate::store::table::Table;
-use crate::store::{Freshness, Mode, Trickle};
+use crate::sql::{Column, FRESHNESS, Query, SEQUENCE, WEIGHT, names};
+use crate::store::{Mode, Trickle};
 
 /// A Trickle as it was before its columns changed.
 pub(super) struct Former {
@@ -32,7 +30,7 @@ impl Writer<'_> {
             || [record.mode, self.spec.mode] != [Mode::Merge; 2]
             || self.catalog.dependants(&record.id).is_empty()
             || session.kind_of(&record.log())?.is_none()
-            || self.table()?.measure()?.1 != record.checksum
+            || session.measure(&record.table().rows(), &record.columns)?.1 != record.checksum
         {
             return Ok(None);
         }
@@ -40,8 +38,8 @@ impl Writer<'_> {
         Ok(Some(Former {
             record: record.clone(),
             collations: session.collations(&table)?,
-            rows: session.scratch(&format!("SELECT {names} FROM {table}"))?,
-            log: session.scratch(&format!("SELECT {names}, {WEIGHT}, {SEQUENCE} FROM {log}"))?,
+            rows: session.scratch(&table.rows().select(&names))?,
+            log: session.scratch(&log.rows().select(format!("{names}, {WEIGHT}, {SEQUENCE}")))?,
             kept,
         }))
     }
@@ -56,22 +54,26 @@ impl Writer<'_> {
         if session.collations(&table)? != former.collations || session.kind_of(&log)?.is_none() {
             return Ok(());
         }
-        let change = zset::difference(&former.kept, &table.to_string(), &former.rows.name);
-        let change = session.scratch(&change)?.name;
-        let summary =
-            Table::new(session, &change, &former.kept, &trickle.key).summarize(&change, true)?;
+        let change = table.rows().minus(&former.rows, &former.kept);
+        let change = Collection::new(&table, &former.kept, &trickle.key).store(
+            session,
+            &change,
+            Checks::KEYS,
+        )?;
         trickle.progress = former.record.progress;
         trickle
             .progress
             .reshape(&former.record.columns, &trickle.columns);
-        trickle.progress.advance(trickle.f, &summary);
-        session.execute(&format!(
-            "INSERT INTO {log} BY NAME SELECT *, {} AS {FRESHNESS} \
-             FROM (FROM {} UNION ALL SELECT *, {} FROM {change})",
-            Freshness(trickle.floor_f.0 - 1).sql(),
-            former.log.name,
-            trickle.progress.sequence
-        ))?;
-        Ok(())
+        trickle.progress.advance(trickle.f, &change.summary);
+        let change = change
+            .rows
+            .select(format!("*, {}", trickle.progress.sequence));
+        let stamped = format!(
+            "*, {} AS {FRESHNESS}",
+            Freshness(trickle.floor_f.0 - 1).sql()
+        );
+        session
+            .execute(log.insert(&Query::union_all([former.log.query(), change]).select(stamped)))
+            .map(drop)
     }
 }

@@ -3,13 +3,11 @@
 //! A replay deletes nothing from the log. It appends compensating rows at the same freshness.
 
 use super::Writer;
+use super::fingerprints::Fingerprints;
+use crate::collection::{Checks, Collection, Executor, StoredChange, expect_rows};
 use crate::error::Result;
-use crate::native::RowSet;
-use crate::sql::{WEIGHT, large, names};
+use crate::sql::{Join, Query, SEQUENCE, Statement, large, names};
 use crate::store::Mode;
-use crate::store::change::{Checks, StoredChange, Summary};
-use crate::store::objects::SEQUENCE;
-use crate::store::table::{Table, duplicate_key_error, expect_rows};
 
 /// A table of fewer rows is compared and changed in place for little more than it is replaced.
 const WORTH_REPLACING: u64 = 100_000;
@@ -17,70 +15,80 @@ const WORTH_REPLACING: u64 = 100_000;
 const UNLOGGED: &str = "it keeps no changelog";
 
 impl Writer<'_> {
-    pub(super) fn merge_state(&mut self, select: &str) -> Result<()> {
+    pub(super) fn merge_state(&mut self, state: &Query) -> Result<()> {
         if self.trickle.is_unlogged && self.trickle.rows > large(WORTH_REPLACING) {
-            return self.overwrite(select);
+            return self.overwrite(state);
         }
-        let table = self.table()?;
-        let stored = self.trickle.table();
-        self.session.pin_rowids(&stored, &stored.database)?;
-        let (set, checksum) = match table.fingerprints(self.trickle.rows)? {
-            Some((set, checksum)) => (Some(set), checksum),
-            None => (None, table.measure()?.1),
-        };
-        self.audit_checksum(checksum)?;
+        let (session, table) = (self.session, self.table()?);
+        session.execute(Statement::PinRowids(table.table.clone()))?;
+        let (set, checksum) = Fingerprints::read(session, &table)?;
+        if checksum.is_some_and(|found| found != self.trickle.checksum) {
+            self.adopt("its rows were changed by hand".into())?;
+        }
         match set {
-            _ if self.key_in_doubt => self.merge_state_as_bag(select),
-            Some(set) if !self.trickle.is_unlogged => self.merge_through_log(&table, select, set),
-            _ => self
-                .merge_change(&self.stored(&table, &table.diff(select, self.spec.key_is_proven))?),
+            _ if self.key_in_doubt => self.merge_state_as_bag(state),
+            Some(set) if table.log.is_some() => self.merge_through_log(&table, state, set),
+            _ => self.merge_change(
+                &table,
+                &table.store(session, &table.diff(state), Checks::KEYS)?,
+            ),
         }
     }
 
     /// Writes what differs straight to the log, and changes the table from there.
-    fn merge_through_log(&mut self, table: &Table, select: &str, set: RowSet) -> Result<()> {
-        let (collector, sequence) = (
-            table.collector(Checks::of_keys(true))?,
-            self.trickle.progress.sequence + 1,
-        );
-        let log = |rows: &str| self.add_to_log(&format!("({rows})"), sequence);
-        let rows = table.diff_in_memory(select, set, &collector, log)?;
-        if rows == 0 {
+    fn merge_through_log(
+        &mut self,
+        table: &Collection,
+        state: &Query,
+        set: Fingerprints,
+    ) -> Result<()> {
+        let (session, log, stored) = (self.session, self.trickle.log(), self.trickle.rows);
+        let collector = session.collector(table.wanted(Checks::KEYS))?;
+        let logging = |rows: &Query| {
+            session.execute(table.logging(&collector.over(rows)).expect("it has a log"))
+        };
+        let mut size = logging(&set.added(state))?;
+        size += set.removed().map_or(Ok(0), |rows| logging(&rows))?;
+        drop(set);
+        if size == 0 {
             return Ok(());
         }
-        // The bound tells DuckDB which side of a join is the small one.
-        let bound = if rows < WORTH_REPLACING {
-            format!("LIMIT {rows}")
-        } else {
-            String::new()
+        let mut rows = log.rows().filter(format!(
+            "{SEQUENCE} = {}",
+            self.trickle.progress.sequence + 1
+        ));
+        // The limit tells DuckDB which side of a join is the small one.
+        if size < WORTH_REPLACING {
+            rows = rows.limit(size);
+        }
+        let summary = table.summary(session, &rows, (collector.totals)(), true)?;
+        expect_rows(&log, size, summary.added + summary.removed)?;
+        let change = StoredChange {
+            rows,
+            size,
+            summary,
+            has_slots: false,
         };
-        let logged = format!(
-            "(FROM {} WHERE {SEQUENCE} = {sequence} {bound})",
-            self.trickle.log()
-        );
-        let summary = table.summary(&logged, collector.totals(), true)?;
-        expect_rows(&self.trickle.log(), rows, summary.added + summary.removed)?;
-        let stored = self.trickle.rows;
         // Only the log is sure to have the table's collations.
         if stored > large(WORTH_REPLACING)
-            && 2 * summary.removed > stored
-            && !self.may_clash(table, &summary)
-            && self.trickle.is_plain(self.session)?
+            && 2 * change.summary.removed > stored
+            && !table.may_clash(&change.summary)
+            && self.trickle.is_plain(session)?
         {
-            self.write_afresh(table, &logged, &summary)?;
+            self.write_afresh(table, &change)?;
         } else {
-            self.change_table(table, &logged, &summary)?;
+            session.run_all(table.apply(&change))?;
         }
-        self.account(&summary);
+        self.account(&change.summary);
         Ok(())
     }
 
     /// Replaces the rows without a look at what differs.
-    fn overwrite(&mut self, select: &str) -> Result<()> {
-        let written = self.trickle.refill(self.session, select)?;
+    fn overwrite(&mut self, state: &Query) -> Result<()> {
+        let written = self.trickle.refill(self.session, state)?;
         self.key_in_doubt = !self.spec.key_is_proven;
         self.settle_key()?;
-        (self.trickle.rows, self.trickle.checksum) = self.table()?.measure()?;
+        self.measure()?;
         expect_rows(&self.trickle.table(), self.trickle.rows, written)?;
         self.trickle.progress.changed_f = self.trickle.f;
         self.counts.is_unknown = true;
@@ -89,93 +97,45 @@ impl Writer<'_> {
     }
 
     /// Matches whole rows, because the stored ones may share a key.
-    fn merge_state_as_bag(&mut self, select: &str) -> Result<()> {
-        let bag = self.table()?.without_key();
-        let mut change = self.stored(&bag, &bag.diff(select, true))?;
-        if change.table.rows > 0 {
-            change.summary.updated = self.table()?.summarize(&change.table.name, true)?.updated;
-            bag.take_in(&change)?;
-            self.log(&change)?;
-        }
+    fn merge_state_as_bag(&mut self, state: &Query) -> Result<()> {
+        let table = self.table()?;
+        let bag = table.without_key();
+        self.merge_change(
+            &bag,
+            &table.store(self.session, &bag.diff(state), Checks::KEYS)?,
+        )?;
         self.settle_key()
     }
 
-    pub(super) fn stored(&self, table: &Table, select: &str) -> Result<StoredChange> {
-        let name = self.session.scratch_prefix();
-        table.store_change(name, select, Checks::of_keys(true))
-    }
-
-    pub(super) fn merge_change(&mut self, change: &StoredChange) -> Result<()> {
-        if change.table.rows == 0 {
-            return Ok(());
-        }
-        self.change_table(&self.table()?, &change.table.name, &change.summary)?;
-        self.log(change)
-    }
-
-    /// Whether a key that the change adds may be a stored one.
-    fn may_clash(&self, table: &Table, summary: &Summary) -> bool {
-        !table.key.is_empty() && !self.spec.key_is_proven && summary.added > summary.updated
-    }
-
-    fn change_table(&self, table: &Table, delta: &str, summary: &Summary) -> Result<()> {
-        table.refuse_repeated_keys(delta, summary)?;
-        let rows = self.trickle.rows;
-        if summary.removed == rows && rows > 0 {
-            let deleted = self
-                .session
-                .execute(&format!("DELETE FROM {}", table.name))?;
-            table.refuse_unmatched(summary, deleted)?;
-        } else {
-            table.retract(delta, summary)?;
-        }
-        if self.may_clash(table, summary)
-            && let Some(key) = table.known_key(delta, summary)?
-        {
-            return Err(duplicate_key_error(&key));
-        }
-        table.insert(delta, summary)
-    }
-
-    /// When most rows go, it costs less to copy those that stay.
-    fn write_afresh(&mut self, table: &Table, delta: &str, summary: &Summary) -> Result<()> {
-        table.refuse_repeated_keys(delta, summary)?;
-        let mut select = table.added_rows(delta, summary);
-        if summary.removed != self.trickle.rows {
-            select = format!(
-                "(SELECT {} FROM {} AS t ANTI JOIN (FROM {delta} WHERE {WEIGHT} < 0) AS d ON {}) \
-                 UNION ALL ({select})",
-                names(&table.columns),
-                table.name,
-                table.matching(summary)
-            );
-        }
-        let most = self.trickle.rows + summary.added;
-        let rows = self.trickle.refill(self.session, &select)?;
-        self.is_sorted = true;
-        table.refuse_unmatched(summary, most.saturating_sub(rows))
-    }
-
-    fn log(&mut self, change: &StoredChange) -> Result<()> {
-        self.account(&change.summary);
-        match self.trickle.is_unlogged {
-            true => self.forget_history(),
-            false => {
-                let logged = self.add_to_log(&change.table.name, self.trickle.progress.sequence)?;
-                expect_rows(&self.trickle.log(), logged, change.table.rows)?;
+    pub(super) fn merge_change(&mut self, table: &Collection, change: &StoredChange) -> Result<()> {
+        if change.size > 0 {
+            self.session.run_all(table.write(change))?;
+            self.account(&change.summary);
+            if self.trickle.is_unlogged {
+                self.forget_history();
             }
         }
         Ok(())
     }
 
-    fn add_to_log(&self, change: &str, sequence: u64) -> Result<u64> {
-        let trickle = &self.trickle;
-        self.session.execute(&format!(
-            "INSERT INTO {} SELECT {}, {WEIGHT}, {}, {sequence} FROM {change}",
-            trickle.log(),
-            names(&trickle.columns),
-            trickle.f.sql(),
-        ))
+    /// When most rows go, it costs less to copy those that stay.
+    fn write_afresh(&mut self, table: &Collection, change: &StoredChange) -> Result<()> {
+        let (summary, mut rows) = (&change.summary, table.added_rows(change));
+        self.session.run_all(table.refuse_repeated_keys(change))?;
+        if summary.removed != self.trickle.rows {
+            let staying =
+                table
+                    .rows
+                    .against(Join::Anti, &change.rows.removed(), table.matching(summary));
+            rows = Query::union_all([staying.select(names(&table.columns)), rows]);
+        }
+        let expected = self.trickle.rows + summary.added - summary.removed;
+        self.is_sorted = true;
+        expect_rows(
+            &table.table,
+            self.trickle.refill(self.session, &rows)?,
+            expected,
+        )
     }
 
     /// Empties the log when the view stops keeping one.

@@ -4,6 +4,7 @@ mod append;
 mod cluster;
 mod correction;
 mod deletions;
+mod fingerprints;
 mod handover;
 mod merge;
 mod rebuild;
@@ -11,20 +12,19 @@ mod replay;
 mod spec;
 mod undone;
 
-pub use correction::{CORRECTED, Corrections, ProvisionalLine};
 pub use spec::{Spec, refuse_unusable_name};
 
 use self::spec::{new_record, refuse_mismatch, spell_key};
-use super::change::{Checks, StoredChange, Summary};
-use super::objects::hidden;
-use super::table::{Checksum, Table, named, same_columns};
+use super::fields::{FollowRecord, ViewRecord};
+use super::names::hidden;
 use super::trickle::random;
-use super::{
-    Catalog, Counts, FollowRecord, Freshness, Health, Mode, Report, Strategy, Trickle, ViewRecord,
+use super::{Catalog, Counts, Health, Mode, Report, Strategy, Trickle};
+use crate::collection::{
+    Checks, Collection, Executor, Freshness, Log, StoredChange, Summary, refuse_duplicate_keys,
 };
 use crate::error::{Result, bail};
-use crate::session::{Lap, Scratch, Session};
-use crate::sql::{Column, TableName, WEIGHT, names};
+use crate::session::{Lap, Session};
+use crate::sql::{Column, FRESHNESS, Query, SEQUENCE, TableName, named, names, same_columns};
 
 pub struct Writer<'a> {
     session: &'a Session,
@@ -60,7 +60,7 @@ impl<'a> Writer<'a> {
         let health = known
             .as_ref()
             .map_or(Ok(Health::Missing), |t| t.health(session))?;
-        let mut trickle = match known {
+        let trickle = match known {
             Some(trickle) if health != Health::Missing => {
                 refuse_mismatch(&trickle, &spec, f)?;
                 trickle
@@ -70,30 +70,12 @@ impl<'a> Writer<'a> {
                 if let Some(leftover) = leftover {
                     catalog.remove(session, &leftover.id)?;
                 }
-                catalog.ensure_stored(session)?;
+                catalog.prepare(session)?;
                 new_record(table, &spec, f)?
             }
         };
-        let previous_f = (health != Health::Missing).then_some(trickle.f);
-        trickle.baseline = Some(previous_f.map_or_else(Default::default, |_| trickle.baseline()));
         let is_behind_edit = trickle.latest_f() > trickle.f && trickle.latest_f() >= f;
-        trickle.f = f;
-        trickle.progress.next_token = (random()? >> 1).max(1);
-        trickle.retention = spec.retention.or(&trickle.retention);
-        let mut writer = Self {
-            session,
-            catalog,
-            spec,
-            trickle,
-            previous_f,
-            key_in_doubt: false,
-            collations_in_doubt: false,
-            is_sorted: false,
-
-            repair: None,
-            remarks: vec![],
-            counts: Counts::default(),
-        };
+        let mut writer = Self::new(session, catalog, trickle, spec)?;
         match health {
             Health::Missing => {}
             Health::Intact if is_behind_edit => {
@@ -104,6 +86,33 @@ impl<'a> Writer<'a> {
         }
         writer.take_logging()?;
         Ok(writer)
+    }
+
+    /// A run of `trickle` as its record has it, with no check of its table.
+    pub fn new(
+        session: &'a Session,
+        catalog: &'a mut Catalog,
+        mut trickle: Trickle,
+        spec: Spec,
+    ) -> Result<Self> {
+        let previous_f = (!trickle.columns.is_empty()).then_some(trickle.f);
+        trickle.baseline = Some(previous_f.map_or_else(Default::default, |_| trickle.baseline()));
+        trickle.f = spec.f.unwrap_or(catalog.next_f());
+        trickle.progress.next_token = (random()? >> 1).max(1);
+        trickle.retention = spec.retention.or(&trickle.retention);
+        Ok(Self {
+            session,
+            catalog,
+            spec,
+            trickle,
+            previous_f,
+            key_in_doubt: false,
+            collations_in_doubt: false,
+            is_sorted: false,
+            repair: None,
+            remarks: vec![],
+            counts: Counts::default(),
+        })
     }
 
     /// The record so far. A new Trickle already has its id.
@@ -168,11 +177,10 @@ impl<'a> Writer<'a> {
     }
 
     /// Removes from an edited append view the rows that its query does not give.
-    fn remove_edited_rows(&mut self, select: &str) -> Result<()> {
+    fn remove_edited_rows(&mut self, rows: &Query) -> Result<()> {
         let bag = self.table()?.without_key();
-        let excess = format!("FROM ({}) WHERE {WEIGHT} < 0", bag.diff(select, true));
-        let excess = self.stored(&bag, &excess)?;
-        bag.take_in(&excess)?;
+        let excess = bag.store(self.session, &bag.diff(rows).removed(), Checks::default())?;
+        self.session.run_all(bag.apply(&excess))?;
         self.account(&excess.summary);
         self.trickle.progress.sever("its rows were changed by hand");
         Ok(())
@@ -196,75 +204,67 @@ impl<'a> Writer<'a> {
         self.collations_in_doubt = true;
     }
 
-    /// Writes the complete state, evaluating `select` once. `columns` are its user columns.
-    pub fn replace_described(&mut self, select: &str, columns: Vec<Column>) -> Result<()> {
-        let select = format!("SELECT {} FROM ({select})", names(&columns));
+    /// Writes the complete state, evaluating `rows` once. `columns` are its user columns.
+    pub fn replace(&mut self, rows: &Query, columns: Vec<Column>) -> Result<()> {
+        let rows = rows.select(names(&columns));
         // The stored rows may be those of another query.
         self.spec.inner_key.clear();
         if self.is_new() || self.trickle.mode != self.spec.mode {
-            return self.create(&select, columns);
+            return self.create(&rows, columns);
         }
 
-        if !same_columns(&columns, &self.trickle.columns) || self.collates_otherwise(&select)? {
+        if !same_columns(&columns, &self.trickle.columns) || self.collates_otherwise(&rows)? {
             // Rows that outlived a dropped change exist nowhere else, so they are kept.
             if self.spec.mode == Mode::Merge || self.spec.fail_on_conflict {
-                return self.create(&select, columns);
+                return self.create(&rows, columns);
             }
             self.reshape(columns)?;
         }
         self.take_key()?;
         match self.spec.mode {
-            Mode::Merge => self.merge_state(&select),
+            Mode::Merge => self.merge_state(&rows),
             Mode::Append => {
                 // A view that drops nothing equals its query, so an edit can be undone.
                 if self.repair.is_some() && self.spec.fail_on_conflict {
-                    self.remove_edited_rows(&select)?;
+                    self.remove_edited_rows(&rows)?;
                 }
-                self.append_state(&select)
+                self.append_state(&rows)
             }
         }
     }
 
     /// Applies a consolidated Z-set to the table as it stands, also in a replay.
-    pub fn apply(&mut self, delta: &Scratch, inserts_only: bool) -> Result<()> {
-        let by_key = self.prepare(inserts_only)?;
-        match delta.rows {
-            0 => Ok(()),
-            _ => self.apply_stored(&self.table()?.adopt_change(delta, by_key)?),
-        }
+    pub fn write(&mut self, change: &Query, inserts_only: bool) -> Result<()> {
+        let change = self.store(change, inserts_only, true)?;
+        self.apply(&change)
     }
 
-    /// Evaluates the Z-set `select` for [`Self::apply_stored`]. Unless `is_net`, its rows may cancel.
+    /// Evaluates a Z-set for [`Self::apply`]. Unless `is_net`, its rows may cancel.
     pub fn store(
         &mut self,
-        select: &str,
+        change: &Query,
         inserts_only: bool,
         is_net: bool,
     ) -> Result<StoredChange> {
-        let checks = Checks {
-            keys: self.prepare(inserts_only)?,
-            netting: !is_net && !inserts_only,
-        };
-        let name = self.session.scratch_prefix();
-        self.table()?.store_change(name, select, checks)
-    }
-
-    pub fn apply_stored(&mut self, change: &StoredChange) -> Result<()> {
-        match self.spec.mode {
-            _ if change.table.rows == 0 => Ok(()),
-            Mode::Merge => self.merge_change(change),
-            Mode::Append => self.append_change(change),
-        }
-    }
-
-    /// Readies the table for a change, and says whether that must be looked at key by key.
-    fn prepare(&mut self, inserts_only: bool) -> Result<bool> {
         if self.is_new() || self.trickle.mode != self.spec.mode {
             bail!("a change cannot be applied before the whole state is written");
         }
         self.take_key()?;
         self.settle_key()?;
-        Ok(!inserts_only || !self.spec.key_is_proven)
+        let checks = Checks {
+            keys: !inserts_only || !self.spec.key_is_proven,
+            netting: !is_net && !inserts_only,
+            inserts_only,
+        };
+        self.table()?.store(self.session, change, checks)
+    }
+
+    pub fn apply(&mut self, change: &StoredChange) -> Result<()> {
+        match self.spec.mode {
+            _ if change.size == 0 => Ok(()),
+            Mode::Merge => self.merge_change(&self.table()?, change),
+            Mode::Append => self.append_change(change),
+        }
     }
 
     /// Records the run. The stages that `view` no longer lists are dropped.
@@ -316,29 +316,29 @@ impl<'a> Writer<'a> {
         Ok(report)
     }
 
-    fn collates_otherwise(&self, select: &str) -> Result<bool> {
+    fn collates_otherwise(&self, rows: &Query) -> Result<bool> {
         if !self.collations_in_doubt || !self.trickle.columns.iter().any(Column::is_text) {
             return Ok(false);
         }
-        let empty = self.session.scratch(&format!("{select} LIMIT 0"))?;
-        Ok(self.session.collations(&empty.table())?
+        let empty = self.session.scratch(&rows.limit(0))?;
+        Ok(self.session.collations(&empty.name)?
             != self.session.collations(&self.trickle.table())?)
     }
 
-    /// Takes in an edit by hand if `found`, the checksum of the table, is not the recorded one.
-    fn audit_checksum(&mut self, found: Checksum) -> Result<()> {
-        match found == self.trickle.checksum {
-            true => Ok(()),
-            false => self.adopt("its rows were changed by hand".into()),
-        }
-    }
-
-    fn table(&self) -> Result<Table<'a>> {
-        let (mut table, session) = (self.trickle.stored(self.session), self.session);
+    /// Its table, to take in this run's next write.
+    fn table(&self) -> Result<Collection> {
+        let (mut table, session) = (self.trickle.collection(), self.session);
+        (table.size, table.key_is_proven) = (Some(self.trickle.rows), self.spec.key_is_proven);
         table.cluster = named(&table.columns, &self.trickle.cluster.by);
         // An append view may hold rows that its query no longer has.
         if self.trickle.mode == Mode::Merge {
             table.inner_key = named(&table.columns, &self.spec.inner_key);
+            let (f, sequence) = (self.trickle.f.sql(), self.trickle.progress.sequence + 1);
+            let stamp = format!("{f} AS {FRESHNESS}, {sequence} AS {SEQUENCE}");
+            table.log = (!self.trickle.is_unlogged).then(|| Log {
+                table: self.trickle.log(),
+                stamp,
+            });
         }
         if table.key.iter().any(Column::is_text) {
             let own = session
@@ -368,8 +368,19 @@ impl<'a> Writer<'a> {
 
     fn settle_key(&mut self) -> Result<()> {
         if std::mem::take(&mut self.key_in_doubt) {
-            self.trickle.stored(self.session).refuse_duplicate_keys()?;
+            let table = self.trickle.collection();
+            self.session
+                .run_all(refuse_duplicate_keys(&table.rows, &table.key))?;
         }
+        Ok(())
+    }
+
+    /// Takes the number of rows and their checksum from the table.
+    fn measure(&mut self) -> Result<()> {
+        let trickle = &mut self.trickle;
+        (trickle.rows, trickle.checksum) = self
+            .session
+            .measure(&trickle.table().rows(), &trickle.columns)?;
         Ok(())
     }
 

@@ -1,46 +1,45 @@
 //! The rare runs that need DDL: the first, a change of columns, and a repair.
 
 use super::{Writer, spell_key};
+use crate::collection::{COLUMNS_CHANGED, Executor, Summary, expect_rows};
 use crate::error::{Result, bail};
 use crate::session::RelationKind;
-use crate::sql::{Column, FRESHNESS, TableName, find, list, literal, names, user_columns};
+use crate::sql::{
+    Column, FRESHNESS, Query, find, list, literal, names, same_columns, user_columns,
+};
 use crate::store::Mode;
-use crate::store::change::Summary;
-use crate::store::position::COLUMNS_CHANGED;
-use crate::store::reshape::recast;
-use crate::store::rewrite::{Baseline, rewrite, sorted};
-use crate::store::table::{expect_rows, same_columns};
+use crate::store::fields::Baseline;
+use crate::store::rewrite::{rewrite, sorted};
 
 impl Writer<'_> {
-    /// Makes `select` the whole table, with no history before it.
-    pub(super) fn create(&mut self, select: &str, columns: Vec<Column>) -> Result<()> {
+    /// Makes `rows` the whole table, with no history before it.
+    pub(super) fn create(&mut self, rows: &Query, columns: Vec<Column>) -> Result<()> {
         if columns.is_empty() {
             bail!("it has no columns; those named _duckstring_… do not count");
         }
         let is_new = self.is_new();
         let former = self.former(&columns)?;
         self.trickle.key = spell_key(&self.spec.key, &columns)?;
-        let select = match self.spec.mode {
-            Mode::Merge => select.into(),
-            Mode::Append => {
-                let (names, f) = (names(&columns), self.trickle.f.sql());
-                format!("SELECT {names}, {f} AS {FRESHNESS} FROM ({select})")
-            }
+        let rows = match self.spec.mode {
+            Mode::Merge => rows.clone(),
+            Mode::Append => rows.select(format!(
+                "{}, {} AS {FRESHNESS}",
+                names(&columns),
+                self.trickle.f.sql()
+            )),
         };
         self.take_cluster(&columns)?;
-        let (table, select) = (
-            self.trickle.table(),
-            sorted(&select, &columns, &self.trickle.cluster.by),
-        );
+        let (session, table) = (self.session, self.trickle.table());
+        let rows = sorted(&rows, &columns, &self.trickle.cluster.by);
         (self.trickle.cluster.unsorted, self.is_sorted) = (0, true);
-        let written = match self.session.kind_of(&table)? {
-            None => self.session.create_table(&table, &select)?,
-            Some(RelationKind::Table) => rewrite(self.session, &table, &select)?,
+        let written = match session.kind_of(&table)? {
+            None => session.execute(table.create(&rows))?,
+            Some(RelationKind::Table) => rewrite(session, &table, &rows)?,
             // The rows may come from the view that they replace.
             Some(RelationKind::View) => {
-                let rows = self.session.scratch(&select)?.name;
-                self.session.drop_relation(&table)?;
-                self.session.create_table(&table, &format!("FROM {rows}"))?
+                let rows = session.scratch(&rows)?;
+                session.drop_relation(&table)?;
+                session.execute(table.create(&rows))?
             }
         };
         if !is_new {
@@ -57,7 +56,7 @@ impl Writer<'_> {
         self.key_in_doubt = !self.spec.key_is_proven;
         self.settle_key()?;
         self.account(&Summary::of_new_rows(
-            self.trickle.stored(self.session).measure()?,
+            session.measure(&table.rows(), &self.trickle.columns)?,
         ));
         expect_rows(&table, self.trickle.rows, written)?;
         if self.spec.mode == Mode::Append {
@@ -75,12 +74,12 @@ impl Writer<'_> {
         let table = self.trickle.table();
         let columns = user_columns(self.session.columns(&table)?);
         Baseline::measure(self.session, &table)?.exclude_writers(self.session, &table)?;
-        self.replace_described(&format!("FROM {table}"), columns)
+        self.replace(&table.rows(), columns)
     }
 
-    /// Starts again from `select`, even in append mode. Its readers are told `reason`.
-    pub fn rebuild(&mut self, select: &str, columns: Vec<Column>, reason: &str) -> Result<()> {
-        self.create(select, columns)?;
+    /// Starts again from `rows`, even in append mode. Its readers are told `reason`.
+    pub fn rebuild(&mut self, rows: &Query, columns: Vec<Column>, reason: &str) -> Result<()> {
+        self.create(rows, columns)?;
         self.trickle.progress.sever(reason);
         Ok(())
     }
@@ -101,7 +100,7 @@ impl Writer<'_> {
                 Some(stored) => self.widen(stored, column)?,
                 None => {
                     self.session
-                        .execute(&format!("ALTER TABLE {table} ADD COLUMN {name} {ty}"))?;
+                        .execute(format!("ALTER TABLE {table} ADD COLUMN {name} {ty}"))?;
                 }
             }
         }
@@ -126,7 +125,7 @@ impl Writer<'_> {
             "ALTER TABLE {table} ALTER {name} TYPE {} USING {value}",
             wider.ty
         );
-        match self.session.execute(&alter) {
+        match self.session.execute(alter) {
             Err(error)
                 if !indexes.is_empty()
                     && ["depend", "constraint"]
@@ -166,21 +165,16 @@ impl Writer<'_> {
         self.trickle.create_readers(self.session, true)
     }
 
-    /// The values that the Trickle, its changelog and its deletions hold, as a relation.
-    pub fn values_ever_held(&self) -> Result<String> {
+    /// The values that the Trickle, its changelog and its deletions hold.
+    pub fn values_ever_held(&self) -> Result<Query> {
         let trickle = &self.trickle;
-        let (names, table) = (names(&trickle.columns), trickle.table());
-        let deleted = match self.deletion_columns()? {
-            Some(_) => format!(" UNION ALL BY NAME FROM {}", trickle.deletions()),
-            None => String::new(),
-        };
-        Ok(match trickle.mode {
-            Mode::Merge => format!(
-                "(SELECT {names} FROM {table} UNION ALL SELECT {names} FROM {}{deleted})",
-                trickle.log()
-            ),
-            Mode::Append => table.to_string(),
-        })
+        if trickle.mode == Mode::Append {
+            return Ok(trickle.table().rows());
+        }
+        let held =
+            [trickle.table(), trickle.log()].map(|it| it.rows().select(names(&trickle.columns)));
+        let deleted = self.deletion_columns()?.map(|_| trickle.deletions().rows());
+        Ok(Query::union_by_name(held.into_iter().chain(deleted)))
     }
 
     /// Puts back a changelog view or a droplog that was dropped by hand.
@@ -206,16 +200,7 @@ impl Writer<'_> {
     /// Brings the record and the logs in line with the table.
     fn take_columns(&mut self) -> Result<()> {
         self.trickle.columns = user_columns(self.session.columns(&self.trickle.table())?);
-        (self.trickle.rows, self.trickle.checksum) = self.trickle.stored(self.session).measure()?;
+        self.measure()?;
         self.trickle.reshape_logs(self.session)
-    }
-
-    pub(super) fn recast(
-        &self,
-        table: &TableName,
-        columns: &[Column],
-        cast: &str,
-    ) -> Result<String> {
-        recast(self.session, table, columns, cast)
     }
 }

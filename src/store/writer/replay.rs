@@ -1,62 +1,62 @@
 //! What a Trickle held before the calls at this freshness.
 
 use super::Writer;
+use crate::collection::{Checks, Executor, Freshness};
 use crate::error::Result;
-use crate::sql::{FRESHNESS, zset};
+use crate::sql::Query;
+use crate::store::Mode;
 use crate::store::window::History;
-use crate::store::{Freshness, Mode, table};
 
 impl Writer<'_> {
     /// In a replay of a merge Trickle, the Z-set that the earlier calls at this freshness wrote.
-    pub fn replayed_change(&self) -> Option<String> {
+    pub fn replayed_change(&self) -> Option<Query> {
         let trickle = &self.trickle;
         if self.replays_creation() {
-            return Some(zset::weighted(
-                &trickle.columns,
-                &trickle.table().to_string(),
-                1,
-            ));
+            return Some(trickle.table().rows().weighted(&trickle.columns, 1));
         }
-        let log = format!("{} WHERE {FRESHNESS} = {}", trickle.log(), trickle.f.sql());
-        self.is_replay()
-            .then(|| zset::select(&trickle.columns, &log))
+        let logged = trickle.log().rows().filter(self.at_this_f());
+        self.is_replay().then(|| logged.zset(&trickle.columns))
     }
 
-    /// A merge Trickle's state before any call at this freshness, as a relation.
-    pub fn state_before(&self) -> String {
-        let table = self.trickle.table().to_string();
+    /// A merge Trickle's state before any call at this freshness.
+    pub fn state_before(&self) -> Query {
+        let rows = self.trickle.table().rows();
         if self.replays_creation() {
-            return format!("(FROM {table} LIMIT 0)");
-        }
-        if !self.is_replay() {
-            return table;
+            return rows.limit(0);
+        } else if !self.is_replay() {
+            return rows;
         }
         let history = History::direct(&self.trickle);
-        let just_before = Freshness(self.trickle.f.0 - 1);
-        format!("({})", history.restored(&history.state(&just_before.sql())))
+        history.restored(&history.state(&Freshness(self.trickle.f.0 - 1).sql()))
     }
 
     /// Runs `work` with the table as it was before any call at this freshness.
     pub fn as_before<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let (session, trickle) = (self.session, &self.trickle);
-        let (name, columns) = (self.trickle.table().to_string(), &trickle.columns);
-        if trickle.mode == Mode::Append {
-            let this_run = format!("FROM {name} WHERE {FRESHNESS} = {}", trickle.f.sql());
-            let rows = session.scratch(&this_run)?;
-            session.execute(&format!("DELETE {this_run}"))?;
-            let result = work()?;
-            session.execute(&format!("INSERT INTO {name} FROM {}", rows.name))?;
-            return Ok(result);
-        }
-        let Some(change) = self.replayed_change() else {
+        let (session, table) = (self.session, self.trickle.collection());
+        let (undo, redo) = if self.trickle.mode == Mode::Append {
+            let rows = session.scratch(&table.rows.filter(self.at_this_f()))?;
+            (
+                vec![table.table.delete(self.at_this_f()).into()],
+                vec![table.table.insert(&rows).into()],
+            )
+        } else if let Some(change) = self.replayed_change() {
+            let redo = table.store(
+                session,
+                &change.consolidated(&table.columns),
+                Checks::default(),
+            )?;
+            let undo = table.store(
+                session,
+                &redo.rows.negated(&table.columns),
+                Checks::default(),
+            )?;
+            (table.apply(&undo), table.apply(&redo))
+        } else {
             return work();
         };
-        let redo = session.scratch(&zset::consolidate(columns, &format!("({change})")))?;
-        let undo = session.scratch(&zset::negated(columns, &redo.name))?;
-        table::apply(session, &name, columns, &trickle.key, &undo)?;
+        session.run_all(undo)?;
         let result = work()?;
-        table::apply(session, &name, columns, &trickle.key, &redo)?;
-        Ok(result)
+        session.run_all(redo).map(|()| result)
     }
 
     fn replays_creation(&self) -> bool {

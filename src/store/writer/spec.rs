@@ -1,10 +1,12 @@
 //! What a caller asks of a writer, and what is refused.
 
+use crate::collection::Freshness;
 use crate::error::{Result, bail};
 use crate::session::{RelationKind, Session};
 use crate::sql::{Column, TableName, find, list};
-use crate::store::objects::SCHEMA;
-use crate::store::{Freshness, Mode, OnExisting, Retention, Trickle, random_id};
+use crate::store::fields::Retention;
+use crate::store::names::SCHEMA;
+use crate::store::{Mode, OnExisting, Trickle, random_id};
 
 /// What the caller wants the Trickle to be.
 #[derive(Clone, Debug)]

@@ -2,9 +2,8 @@
 
 use super::Writer;
 use crate::error::Result;
-use crate::sql::{FRESHNESS, WEIGHT, zset};
+use crate::sql::{SEQUENCE, WEIGHT, zset};
 use crate::store::Mode;
-use crate::store::objects::SEQUENCE;
 
 impl Writer<'_> {
     /// Nothing for a view, whose rows follow from its sources whatever was written before.
@@ -20,9 +19,10 @@ impl Writer<'_> {
         } else {
             let (columns, sequence) = (&trickle.columns, before.progress.sequence);
             let calls = |how: &str| {
-                let (log, f) = (trickle.log(), trickle.f.sql());
-                let rows = format!("{log} WHERE {FRESHNESS} = {f} AND {SEQUENCE} {how} {sequence}");
-                format!("({})", zset::consolidate(columns, &rows))
+                let logged = trickle.log().rows().filter(self.at_this_f());
+                logged
+                    .filter(format!("{SEQUENCE} {how} {sequence}"))
+                    .consolidated(columns)
             };
             let opposed = |sign: &str| {
                 let both = format!("{sign}earlier.{WEIGHT}, {sign}(-this.{WEIGHT})");

@@ -1,0 +1,143 @@
+//! The parts of a Trickle's record. Their JSON is part of the stored format.
+
+use serde::{Deserialize, Serialize};
+
+use crate::collection::{Checksum, Freshness, Position};
+use crate::ir::Moment;
+use crate::sql::Column;
+
+/// The first row groups of a table, and the checksum of their rows. Its JSON is stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Sealed {
+    #[serde(flatten)]
+    pub prefix: Prefix,
+    pub checksum: Checksum,
+}
+
+/// The first row groups of a table, none of which has changed in memory but by deletions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Prefix {
+    pub rowids: u64,
+    /// Of where their values lie, and of those blocks' own checksums, since DuckDB reuses blocks.
+    pub digest: u64,
+}
+
+/// What a Trickle's next run has to rebuild.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Invalidated {
+    Rows,
+    State,
+    /// Its state may hold something of rows that were erased.
+    Erased,
+}
+
+/// The rows of a table in our snapshot, before we wrote to it.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Baseline {
+    /// None for a table that this transaction made.
+    pub columns: Vec<Column>,
+    pub totals: (u64, Checksum),
+}
+
+/// The latest erasure that reached a Trickle.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Erasure {
+    pub f: Freshness,
+    /// Tells it from another at the same freshness.
+    pub token: u64,
+    /// If it was passed on from upstream, the token of the last that began here, or 0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub own_token: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Retention {
+    /// An INTERVAL as text.
+    pub time: Option<String>,
+    /// How many of the runs that logged something to keep.
+    pub runs: Option<u64>,
+}
+
+impl Retention {
+    /// These bounds, with `remembered` for any that is not given.
+    pub(super) fn or(&self, remembered: &Self) -> Self {
+        Self {
+            time: self.time.clone().or(remembered.time.clone()),
+            runs: self.runs.or(remembered.runs),
+        }
+    }
+}
+
+/// The order that its table is roughly kept in.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Cluster {
+    pub by: Vec<String>,
+    /// How many rows were added since it was sorted.
+    pub(super) unsorted: u64,
+}
+
+/// The source that each refresh reads into it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FollowRecord {
+    pub source: String,
+    /// The (schema, name) of each table of its own database that it read at its last run.
+    pub reads: Vec<(String, String)>,
+    /// The follower's own.
+    pub state: serde_json::Value,
+}
+
+/// How upserted rows are read as events.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Feed {
+    pub sequence_by: Vec<String>,
+    pub delete_when: Option<String>,
+}
+
+impl Feed {
+    pub fn has_sequence(&self, names: &[String]) -> bool {
+        let same = |(a, b): (&String, &String)| a.eq_ignore_ascii_case(b);
+        self.sequence_by.len() == names.len() && self.sequence_by.iter().zip(names).all(same)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ViewRecord {
+    pub definition: String,
+    pub sources: Vec<SourceRecord>,
+    /// The unqualified names of its state tables in the hidden schema.
+    pub stages: Vec<String>,
+    /// The compiler's own.
+    pub state: serde_json::Value,
+    /// What its runs have taught it about their cost.
+    #[serde(default)]
+    pub costs: serde_json::Value,
+}
+
+/// Which source a view read, and in which state.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SourceRecord {
+    /// `None` for a source that is not a Trickle.
+    pub id: Option<String>,
+    /// `None` for the view's own database.
+    pub database: Option<String>,
+    pub label: String,
+    /// In the Trickle's log, or in that of the source's mirror.
+    pub position: Option<Position>,
+    /// Those that it reads of a mirror.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub columns: Vec<String>,
+    /// A digest of the source's name and all its rows, if it was read whole.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub contents: Option<String>,
+    /// For the clock, what each of its functions gave.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub clock: Option<Moment>,
+}
+
+impl SourceRecord {
+    pub fn position_in(&self, id: &str) -> Option<&Position> {
+        self.position.as_ref().filter(|it| it.id == id)
+    }
+}
