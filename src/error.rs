@@ -39,6 +39,10 @@ impl Error {
         Self::new(self.message)
     }
 
+    pub fn is_refusal(&self) -> bool {
+        matches!(self.cause, Cause::Statement | Cause::Value)
+    }
+
     /// Puts `subject` in front of the message.
     pub fn about(self, subject: impl fmt::Display) -> Self {
         Self::caused_by(self.cause, format!("{subject}: {}", self.message))
@@ -66,10 +70,26 @@ pub fn or_no_rule<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
+/// `None` if DuckDB refuses the statement or one of its values, and not for an interrupt, a missing
+/// file or the like, which may pass.
+pub fn unless_refused<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.is_refusal() => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+/// A formatted [`Error`].
+macro_rules! error {
+    ($($format:tt)*) => { $crate::error::Error::new(format!($($format)*)) };
+}
+
 /// Returns early with a formatted [`Error`].
 macro_rules! bail {
-    ($($format:tt)*) => {
-        return Err($crate::error::Error::new(format!($($format)*)))
-    };
+    ($($format:tt)*) => { return Err(error!($($format)*)) };
 }
-pub(crate) use bail;
+
+/// Returns early with a formatted [`no_rule`].
+macro_rules! bail_no_rule {
+    ($($format:tt)*) => { return Err($crate::error::no_rule(format!($($format)*))) };
+}

@@ -5,10 +5,12 @@
 #[macro_use]
 extern crate duckstring_macros;
 
+#[macro_use]
+mod error;
+
 mod cache;
 mod collection;
 mod delta;
-mod error;
 
 #[allow(unsafe_code)]
 mod ffi;

@@ -4,7 +4,7 @@ use super::checksum::Checksum;
 use super::stats::{Collector, StoredChange, Summary, Totals, Wanted};
 use super::step::{Executor, Scratch};
 use super::table::Collection;
-use crate::error::{Result, bail};
+use crate::error::Result;
 use crate::sql::{Column, Query, WEIGHT, all, find, list, names};
 
 /// What is to be found out about a change, beyond its sums.
@@ -67,11 +67,8 @@ impl StoredChange {
 /// The fastest condition that matches the key of an alias `t` with that of `keys` aliased as `d`.
 pub fn key_match(executor: &dyn Executor, keys: &Query, key: &[Column]) -> Result<String> {
     let collector = executor.collector(Wanted::of(key))?;
-    executor.ask(
-        &collector
-            .over(&keys.weighted(key, 1))
-            .select(sql!("max({WEIGHT})")),
-    )?;
+    let noted = collector.over(&keys.weighted(key, 1));
+    executor.ask(&noted.select(sql!("max({WEIGHT})")))?;
     let summary = Summary::of(collector)?;
     Ok(all(key.iter().map(|column| summary.equal(column))))
 }
@@ -97,10 +94,8 @@ impl Collection {
             table = executor.scratch(&collector.over(&rows.consolidated(&self.columns)))?;
             totals = (collector.totals)();
         }
-        Ok(StoredChange::new(
-            &table,
-            self.summary(executor, &table, totals, checks.keys)?,
-        ))
+        let summary = self.summary(executor, &table, totals, checks.keys)?;
+        Ok(StoredChange::new(&table, summary))
     }
 
     pub fn wanted(&self, checks: Checks) -> Wanted {
@@ -146,7 +141,7 @@ impl Collection {
             (summary.updated, summary.repeats) =
                 (pairs.updated, summary.repeats || pairs.is_repeated);
         } else if let Some(row) = executor.ask(&keys)? {
-            (summary.updated, summary.repeats) = (row.count(0), row.bool(1) == Some(true));
+            (summary.updated, summary.repeats) = (row.count(0), row.is_true(1));
         }
         Ok(summary)
     }

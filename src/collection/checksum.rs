@@ -12,11 +12,7 @@ pub struct Checksum(pub u128);
 
 impl Checksum {
     pub fn read(row: &Row, column: usize) -> Self {
-        Self(
-            row.text(column)
-                .and_then(|text| text.parse().ok())
-                .unwrap_or(0),
-        )
+        Self(row.str(column).parse().unwrap_or(0))
     }
 
     /// A query for the number of `rows`, and their checksum.

@@ -16,14 +16,9 @@ impl Collection {
     /// The same for a bag, with the `slot` of one stored copy of each row.
     pub fn diff_with_slots(&self, state: Option<&Query>) -> Query {
         let names = names(&self.columns);
-        let new = state.map(|it| {
-            it.select(format!(
-                "{names}, 1 AS {WEIGHT}, CAST(NULL AS BIGINT) AS slot"
-            ))
-        });
-        let old = self
-            .rows
-            .select(format!("{names}, -1 AS {WEIGHT}, rowid AS slot"));
+        let new = format!("{names}, 1 AS {WEIGHT}, CAST(NULL AS BIGINT) AS slot");
+        let old = format!("{names}, -1 AS {WEIGHT}, rowid AS slot");
+        let (new, old) = (state.map(|it| it.select(new)), self.rows.select(old));
         Query::union_all(new.into_iter().chain([old]))
             .consolidated_with(&self.columns, &sql!(", max(slot) AS slot"))
     }
@@ -38,8 +33,9 @@ impl Collection {
             let rows = query!("FROM _duckstring_pairs WHERE has_{side}");
             rows.select(format!("{values}, CAST({weight} AS BIGINT) AS {WEIGHT}"))
         };
-        let mut terms = vec![side("n", 1), side("o", -1)];
+        let (mut terms, mut materialized) = (vec![side("n", 1), side("o", -1)], "");
         if !self.key_is_proven {
+            materialized = "MATERIALIZED";
             // The counts balance unless a stored key is repeated, and only then is it searched for.
             terms.push(query!(
                 "SELECT {names}, 1 FROM _duckstring_new WHERE (SELECT count(has_n) - count(has_o) + {} \
@@ -49,11 +45,7 @@ impl Collection {
                 crate::sql::names(&self.key),
             ));
         }
-        let materialized = if self.key_is_proven {
-            ""
-        } else {
-            "MATERIALIZED"
-        };
+
         query!(
             "WITH _duckstring_new AS {materialized} {}, _duckstring_pairs AS MATERIALIZED (\
              SELECT {both}, n._duckstring_is AS has_n, o._duckstring_is AS has_o \

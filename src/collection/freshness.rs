@@ -6,6 +6,7 @@ use chrono::{DateTime, Datelike, Utc};
 use serde::{Deserialize, Serialize};
 
 use crate::ffi::Value;
+use crate::sql::FRESHNESS;
 
 /// Microseconds since 1970 in UTC.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -27,6 +28,11 @@ impl Freshness {
 
     fn moment(self) -> Option<DateTime<Utc>> {
         DateTime::from_timestamp_micros(self.0).filter(|at| (1..=9999).contains(&at.year()))
+    }
+
+    /// The select item that stamps a row with it.
+    pub fn stamp(self) -> String {
+        format!("{} AS {FRESHNESS}", self.sql())
     }
 
     /// A literal that means the same under every time zone and calendar.

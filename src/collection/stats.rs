@@ -90,10 +90,7 @@ impl Summary {
     }
 
     pub fn stats(&self, column: &Column) -> ColumnStats {
-        let found = self
-            .column_stats
-            .iter()
-            .find(|(own, _)| own.name == column.name);
+        let found = self.column_stats.iter().find(|it| it.0.name == column.name);
         found.map_or_else(ColumnStats::unknown, |(_, stats)| stats.clone())
     }
 

@@ -5,7 +5,7 @@ use std::ops::Deref;
 
 use super::checksum::Checksum;
 use super::stats::{Collector, Wanted};
-use crate::error::{Error, Result, bail};
+use crate::error::{Error, Result};
 use crate::ffi::Row;
 use crate::sql::{Column, Query, Statement, TableName, WEIGHT};
 
@@ -75,9 +75,7 @@ pub trait Executor {
     fn columns_of(&self, table: &Scratch) -> Result<Vec<Column>>;
 
     fn run_all(&self, steps: Vec<Step>) -> Result<()> {
-        steps
-            .into_iter()
-            .try_for_each(|step| self.run(step).map(drop))
+        steps.into_iter().try_for_each(|it| self.run(it).map(drop))
     }
 
     /// The number of `rows`, and their checksum.

@@ -37,9 +37,9 @@ pub struct Log {
 }
 
 fn duplicate_key_error(key: &str) -> Error {
-    Error::new(format!(
+    error!(
         "duplicate key {key}; each key must occur once, so remove the duplicates or choose another pk"
-    ))
+    )
 }
 
 /// A query that shows each key which `rows` repeats.
@@ -145,10 +145,8 @@ impl Collection {
 
     /// Deletes the `count` rows whose rowids are the `slot`s of `rows`.
     pub fn delete_slots(&self, rows: &Query, count: u64) -> Option<Step> {
-        let delete = self
-            .table
-            .delete(format!("rowid IN {}", rows.select("slot")));
-        (count > 0).then(|| Step::Counted(vec![delete], count))
+        let is_listed = format!("rowid IN {}", rows.select("slot"));
+        (count > 0).then(|| Step::Counted(vec![self.table.delete(is_listed)], count))
     }
 
     /// Deletes the rows of negative weight.
@@ -158,10 +156,8 @@ impl Collection {
         let numbered = gone.select(sql!("*, row_number() OVER () AS _duckstring_row"));
         let copy = sql!("row_number() OVER (PARTITION BY d._duckstring_row)");
         let copies = |on: &str, items: &str, how: &str| {
-            let pairs = table
-                .rows()
-                .against(Join::Inner, &numbered, on)
-                .select(items);
+            let pairs = table.rows().against(Join::Inner, &numbered, on);
+            let pairs = pairs.select(items);
             pairs.qualify(format!("{copy} {how} -d.{WEIGHT}"))
         };
         let deletes = match self.searches(change).into_iter() {
@@ -241,11 +237,8 @@ impl Collection {
 
     /// A query that shows each stored key which the change adds again.
     pub fn known_keys(&self, change: &StoredChange) -> Query {
-        let pairs = self.rows.against(
-            Join::Inner,
-            &change.rows.added(),
-            self.matching(&change.summary),
-        );
+        let (added, matching) = (change.rows.added(), self.matching(&change.summary));
+        let pairs = self.rows.against(Join::Inner, &added, matching);
         pairs.select(shown(&self.key, "d"))
     }
 }

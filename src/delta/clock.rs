@@ -59,10 +59,8 @@ impl Refresh<'_> {
 
     /// The table that holds `S`, unless that is empty.
     fn stayed(&mut self, rel: &Rel, tick: &Tick, change: Option<&Delta>) -> Option<Query> {
-        let (input, candidates) = (
-            rel.input(),
-            Candidates::of(&rel.op, tick, &self.rows.plan.symbols),
-        );
+        let input = rel.input();
+        let candidates = Candidates::of(&rel.op, tick, &self.rows.plan.symbols);
         if let Some(test) = &candidates.unbounded {
             let test = self.rows.plan.symbols.readable(test);
             let note =

@@ -114,10 +114,8 @@ impl Refresh<'_> {
             &[Column::new("slot", "")],
             &groups,
         );
-        let (had, has) = (
-            groups.size - groups.summary.added,
-            groups.size - groups.summary.removed,
-        );
+        let had = groups.size - groups.summary.added;
+        let has = groups.size - groups.summary.removed;
         let groups = (groups.size > 0).then_some(groups.rows)?;
 
         let (columns, staying) = (list(&stage.rel.columns), groups.filter(&survives));

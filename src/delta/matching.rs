@@ -19,10 +19,8 @@ struct Side<'a> {
 
 impl Refresh<'_> {
     pub fn matching(&mut self, rel: &Rel, kind: &MatchKind, conditions: &[Expr]) -> Option<Delta> {
-        let (symbols, known) = (
-            &self.rows.plan.symbols,
-            rel.input().columns.iter().copied().collect(),
-        );
+        let symbols = &self.rows.plan.symbols;
+        let known = rel.input().columns.iter().copied().collect();
         // With at most one match for each left row, it is an inner join, which costs less.
         if *kind == MatchKind::Semi && symbols.is_unique_join(&rel.inputs[1..], conditions, &known)
         {
@@ -76,10 +74,8 @@ impl Refresh<'_> {
         };
 
         let keys = equalities(conditions, &left.rel.columns, &right.rel.columns);
-        let (keys, typed) = (
-            self.key_filter(right_change, keys),
-            self.typed(&left.rel.columns),
-        );
+        let keys = self.key_filter(right_change, keys);
+        let typed = self.typed(&left.rel.columns);
         let touched = Delta::new(
             self.rows.restricted(left.rel, &keys).weighted(&typed, 1),
             true,
@@ -109,10 +105,8 @@ impl Refresh<'_> {
         let Some(change) = left.change else {
             return touched.map(|it| (it.rows.clone(), it.rows.clone(), it));
         };
-        let (typed, columns) = (
-            self.typed(&left.rel.columns),
-            with_weight(&left.rel.columns),
-        );
+        let typed = self.typed(&left.rel.columns);
+        let columns = with_weight(&left.rel.columns);
         let plus = |rows: Query| {
             Query::union_all(
                 touched

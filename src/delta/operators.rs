@@ -69,10 +69,8 @@ fn sort_key(symbols: &Symbols, col: Col) -> Expr {
 
 /// The keys of the groups that `op` makes of `rows`, any mask, and `results`.
 pub(super) fn grouped(op: &Op, results: impl IntoIterator<Item = String>, rows: &Query) -> Query {
-    let (mut items, by) = (
-        Vec::from_iter(op.keys().iter().map(Col::to_string)),
-        op.keys(),
-    );
+    let mut items = Vec::from_iter(op.keys().iter().map(Col::to_string));
+    let by = op.keys();
     let by = match op {
         Op::Accumulate {
             form: GroupForm::Sets { mask, sets },
@@ -237,10 +235,8 @@ impl Matching<'_> {
         let compared = Vec::from_iter(compared.map(|side| self.sorted_by(side)));
         let others = self.right.columns.iter();
         let others = Vec::from_iter(others.map(|col| sort_key(self.symbols, *col)));
-        let (partition, order) = (
-            clause("PARTITION BY", &compared),
-            clause("ORDER BY", &others),
-        );
+        let partition = clause("PARTITION BY", &compared);
+        let order = clause("ORDER BY", &others);
         // DuckDB 1.5 fails in its rewrite of `row_number() = 1` when no other column is read.
         right
             .select("*")

@@ -106,10 +106,8 @@ impl Refresh<'_> {
             };
             format!("{sum} AS {}", layout.column(*col).quoted())
         };
-        let (keys, sums) = (
-            Col::renaming(keys, &layout.columns),
-            accumulators.iter().map(sum),
-        );
+        let keys = Col::renaming(keys, &layout.columns);
+        let sums = accumulators.iter().map(sum);
         let weight = format!("CAST(1 AS BIGINT) AS {WEIGHT}");
         let (sums, rows) = match is_folded {
             true => (

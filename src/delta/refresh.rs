@@ -160,7 +160,7 @@ impl Refresh<'_> {
         let row = self.step(what, |it| {
             Ok((it.executor.ask(&from.select(list(tests)))?, None))
         });
-        let answer = |at| row.iter().flatten().all(|row| row.bool(at) == Some(true));
+        let answer = |at| row.iter().flatten().all(|row| row.is_true(at));
         (0..tests.len()).map(answer).collect()
     }
 

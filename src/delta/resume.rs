@@ -96,10 +96,8 @@ impl<'a> Running<'a> {
             .map(ToString::to_string)
             .chain(["_duckstring_seed".into()])
             .collect();
-        let (framed, running) = (
-            over(self.keys, &order, &call.frame),
-            over(self.keys, &order, &Frame::default()),
-        );
+        let framed = over(self.keys, &order, &call.frame);
+        let running = over(self.keys, &order, &Frame::default());
         let seeded = |last: String, new: &str| {
             format!("CASE WHEN {FOLLOWERS} = 0 THEN {last} WHEN {FOLLOWERS} IS NULL THEN {new} END")
         };

@@ -59,11 +59,9 @@ fn steps(inserts_only: Option<bool>) -> Vec<String> {
         sources: ["t", "u"].map(Query::relation).into(),
         stages: vec![[1, 2].map(TableName::temp)],
     };
-    let (plan, work, recorder) = (
-        plan(),
-        Work::Maintain(vec![change, None], None),
-        Recorder::default(),
-    );
+    let plan = plan();
+    let work = Work::Maintain(vec![change, None], None);
+    let recorder = Recorder::default();
     let mut view = View(
         &recorder,
         Collection::new(&TableName::temp(3), &plan.columns, &[]),

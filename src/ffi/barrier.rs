@@ -13,10 +13,10 @@ pub fn catch<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str);
         let text = text.or(panic.downcast_ref::<&str>().copied());
-        Err(Error::new(format!(
+        Err(error!(
             "duckstring hit a bug, please report it: {}",
             text.unwrap_or("no details")
-        )))
+        ))
     })
 }
 

@@ -7,7 +7,7 @@ use super::barrier::lock;
 use super::context::Context;
 use super::database::{Access, Database, Lease};
 use super::layout::Transaction;
-use crate::error::{Result, bail};
+use crate::error::Result;
 
 /// It may be kept for any time, but answers only during a callback: that is what keeps the
 /// connection still, and it and its database alive.

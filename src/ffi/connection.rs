@@ -11,7 +11,7 @@ use super::exceptions::attempt;
 use super::types::{Columns, LogicalType};
 use super::value::{Row, ValueHandle};
 use super::vector::Vector;
-use crate::error::{Cause, Error, Result, bail};
+use crate::error::{Cause, Error, Result};
 
 handle!(Handle, duckdb_connection, duckdb_disconnect);
 handle!(Prepared, duckdb_prepared_statement, duckdb_destroy_prepare);

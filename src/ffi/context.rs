@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use libduckdb_sys as ffi;
 
 use super::barrier::{borrowed_text, c_string, handle};
-use super::connection::Connection;
+
 use super::exceptions::attempt;
 use super::library::is_tested_release;
 use super::value::ValueHandle;
@@ -54,24 +54,19 @@ pub fn has_exact_versions() -> bool {
 /// Finds [`COMMIT_WORD`]: until its commit, an entry has its transaction's id there.
 ///
 /// # Safety
-/// This DuckDB is a tested release.
-pub(super) unsafe fn find_commit_word(connection: &Connection) {
+/// This DuckDB is a tested release, and `run` runs a statement on the connection of `context`.
+pub(super) unsafe fn find_commit_word(context: &Context, run: impl Fn(&str) -> Option<()>) {
     const TRANSACTION_IDS: std::ops::Range<u64> = 1 << 62..(1 << 62) + (1 << 40);
     const ENTRY_WORDS: usize = 24;
     let search = || {
-        connection
-            .run("BEGIN; CREATE TEMP TABLE probe (x INTEGER)")
-            .ok()?;
-        let entry = connection
-            .context()
-            .handle("temp", "main", "probe")
-            .ok()??;
+        run("BEGIN; CREATE TEMP TABLE probe (x INTEGER)")?;
+        let entry = context.handle("temp", "main", "probe").ok()??;
         // SAFETY: a table's entry is longer than this.
         (0..ENTRY_WORDS).find(|at| TRANSACTION_IDS.contains(&unsafe { entry.word(*at) }))
     };
     COMMIT_WORD.get_or_init(|| {
         let found = search();
-        connection.run("ROLLBACK").ok().and(found)
+        run("ROLLBACK").and(found)
     });
 }
 

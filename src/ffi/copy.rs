@@ -15,7 +15,7 @@ use super::exceptions::attempt;
 use super::registry::Registry;
 use super::types::LogicalType;
 use super::value::{Value, ValueHandle};
-use crate::error::{Error, Result, bail};
+use crate::error::{Error, Result};
 
 pub trait CopyFormat: Send + Sync + 'static {
     type Bound: Send + Sync;

@@ -52,7 +52,7 @@ impl Database {
         if is_tested_release() {
             let probed = unsafe { Connection::open(database) }?;
             transaction_fields = unsafe { TransactionFields::find(&probed) };
-            unsafe { find_commit_word(&probed) };
+            unsafe { find_commit_word(probed.context(), |sql| probed.run(sql).ok().map(drop)) };
             let address = unsafe { **database.cast::<*const usize>() };
             proved = InterruptFlag::find(&probed, address).map(|flag| (address, flag));
         }

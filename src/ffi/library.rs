@@ -15,6 +15,10 @@ pub fn version() -> String {
     unsafe { borrowed_text(ffi::duckdb_library_version()) }
 }
 
+pub fn is_duckdb_1() -> bool {
+    version().starts_with("v1.")
+}
+
 pub fn is_tested_release() -> bool {
     static IS_TESTED: LazyLock<bool> = LazyLock::new(|| {
         TESTED_RELEASES

@@ -34,7 +34,7 @@ pub use context::{Entry, RelationKind, has_exact_versions};
 pub use copy::CopyFormat;
 pub use database::Lease;
 pub use file::File;
-pub use library::{extensions_in_process, known_settings, version};
+pub use library::{extensions_in_process, is_duckdb_1, known_settings, version};
 pub use memory::{prefetch, zeroed};
 pub use open_file::OpenFile;
 pub use output::Output;

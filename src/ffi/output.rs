@@ -8,7 +8,7 @@ use super::exceptions::attempt;
 use super::types::{LogicalType, Type};
 use super::value::Value;
 use super::vector::INLINE_BYTES;
-use crate::error::{Result, bail};
+use crate::error::Result;
 
 /// The rows of a result vector that a function is to fill.
 pub struct Output<'a> {

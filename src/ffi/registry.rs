@@ -9,7 +9,7 @@ use super::barrier::{c_string, guard};
 use super::connection::Connection;
 use super::database::Database;
 use super::exceptions;
-use crate::error::{Error, Result, bail};
+use crate::error::{Error, Result};
 
 /// The oldest C API that has every function we call.
 const API_VERSION: &str = "v1.5.6";

@@ -16,7 +16,7 @@ use super::output::Output;
 use super::registry::Registry;
 use super::types::{Columns, LogicalType, Type};
 use super::value::{Row, Value, ValueHandle};
-use crate::error::{Error, Result, bail};
+use crate::error::{Error, Result};
 
 pub trait TableSource: Send + Sync + 'static {
     type Arguments: FromIterator<(String, Value)> + Send + Sync;

@@ -91,6 +91,15 @@ impl Row {
         self.int(column).unwrap_or(0).max(0) as u64
     }
 
+    /// Empty for NULL.
+    pub fn str(&self, column: usize) -> &str {
+        self.text(column).unwrap_or_default()
+    }
+
+    pub fn is_true(&self, column: usize) -> bool {
+        self.bool(column) == Some(true)
+    }
+
     pub fn bool(&self, column: usize) -> Option<bool> {
         match self.0.get(column)? {
             Value::Bool(value) => Some(*value),

@@ -8,7 +8,7 @@ use libduckdb_sys as ffi;
 
 use super::types::LogicalType;
 use super::value::{Row, Value};
-use crate::error::{Result, bail};
+use crate::error::Result;
 
 /// How a type's values lie in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

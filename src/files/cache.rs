@@ -5,7 +5,8 @@ use std::collections::{HashMap, HashSet};
 
 use super::Local;
 use crate::error::Result;
-use crate::session::{Session, duckdb_version};
+use crate::session::Session;
+use crate::session::is_duckdb_1;
 
 /// SQL for the name of the file that was read under the path in `column`.
 pub fn unaliased(column: &str) -> String {
@@ -17,13 +18,9 @@ pub fn uncached<'a>(
     session: &Session,
     files: impl IntoIterator<Item = &'a str>,
 ) -> Result<HashMap<&'a str, String>> {
-    let is_on = |name| {
-        session
-            .setting(name)
-            .map(|it| it.as_deref() == Some("true"))
-    };
+    let is_on = |name| -> Result<_> { Ok(session.setting(name)?.as_deref() == Some("true")) };
     let keeps_footers = is_on("parquet_metadata_cache")?;
-    if !keeps_footers && !duckdb_version().starts_with("v1.") && !is_on("cache_local_files")? {
+    if !keeps_footers && !is_duckdb_1() && !is_on("cache_local_files")? {
         return Ok(HashMap::new());
     }
     let aliased = |name| {
@@ -33,9 +30,8 @@ pub fn uncached<'a>(
     let mut aliases = HashMap::from_iter(files.into_iter().filter_map(aliased));
     if !keeps_footers && !aliases.is_empty() {
         let sql = qualified!("SELECT DISTINCT path FROM duckdb_external_file_cache()");
-        let rows = session.query(sql)?;
-        let cached: HashSet<_> = rows.iter().filter_map(|row| row.text(0)).collect();
-        aliases.retain(|name, _| cached.contains(name));
+        let cached = HashSet::<_>::from_iter(session.texts(sql)?);
+        aliases.retain(|name, _| cached.contains(*name));
     }
     Ok(aliases)
 }

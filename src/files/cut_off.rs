@@ -5,9 +5,10 @@ use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 
 use flate2::bufread::MultiGzDecoder;
 
-use super::{Local, TextReader, is_remote};
-use crate::error::{Result, bail};
-use crate::session::{Session, duckdb_version};
+use super::{Local, is_remote};
+use crate::error::Result;
+use crate::session::Session;
+use crate::session::is_duckdb_1;
 
 const GZIP: &[u8] = b"\x1f\x8b";
 const ZSTD: &[u8] = b"\x28\xb5\x2f\xfd";
@@ -39,7 +40,7 @@ pub fn refuse_cut_off(session: &Session, name: &str, reader: TextReader) -> Resu
         let start = file.fill_buf()?;
         let last = if start.starts_with(GZIP) {
             let mut text = BufReader::new(MultiGzDecoder::new(file));
-            match duckdb_version().starts_with("v1.") {
+            match is_duckdb_1() {
                 true => last_byte(text),
                 false => match first_byte(&mut text) {
                     Ok(Some(b'[')) if is_json => last_byte(text),
@@ -90,5 +91,20 @@ fn last_byte(mut text: impl Read) -> io::Result<Option<u8>> {
             0 => return Ok(last),
             read => last = buffer[..read].trim_ascii_end().last().copied().or(last),
         }
+    }
+}
+
+/// A call of one of DuckDB's CSV and JSON readers.
+#[derive(Clone, Copy)]
+pub struct TextReader {
+    pub(super) is_json: bool,
+    /// Whether it was given a compression, so that a file's name says nothing.
+    pub(super) is_told: bool,
+}
+
+impl TextReader {
+    pub fn of(function: &str, is_told: bool) -> Option<Self> {
+        let is_json = function.starts_with("read_json") || function.starts_with("read_ndjson");
+        (is_json || function.starts_with("read_csv")).then_some(Self { is_json, is_told })
     }
 }

@@ -101,8 +101,7 @@ pub fn is_remote(path: &str) -> bool {
 
 /// The names of the files that the SQL `paths` stands for, in the order of DuckDB's readers.
 pub fn glob(session: &Session, paths: &str) -> Result<Vec<String>> {
-    let rows = session.query(&sql!("FROM glob({paths})"))?;
-    let names = Vec::from_iter(rows.iter().filter_map(|row| row.text(0).map(String::from)));
+    let names = session.texts(&sql!("FROM glob({paths})"))?;
     if names.iter().any(|name| is_remote(name)) {
         session.refuse_stale_caches()?;
     }
@@ -166,7 +165,7 @@ fn remote(session: &Session, paths: &str) -> Result<Vec<Listed>> {
         UNSETTLED.as_secs()
     ))?;
     let listed = rows.iter().map(|row| Listed {
-        name: row.text(0).unwrap_or_default().into(),
+        name: row.str(0).into(),
         size: row.int(1).and_then(|size| size.try_into().ok()),
         version: row.text(2).and_then(|version| version.parse().ok()),
     });

@@ -7,10 +7,10 @@ mod list;
 mod readers;
 
 pub use cache::{unaliased, uncached};
-pub use cut_off::{BOM, first_byte, is_compressed, refuse_cut_off};
+pub use cut_off::{BOM, TextReader, first_byte, is_compressed, refuse_cut_off};
 pub use hidden::without_hidden;
 pub use list::{Listed, Local, can_clash, glob, is_remote, list};
-pub use readers::{TextReader, refuse_cut_off_in};
+pub use readers::refuse_cut_off_in;
 
 use crate::sql::literal;
 
@@ -24,6 +24,11 @@ pub fn exactly(file: &str) -> String {
     if file.starts_with("http://") || file.starts_with("https://") {
         return literal(file);
     }
-    let escaped = file.replace('[', "[[]").replace('*', "[*]");
-    literal(&escaped.replace('?', "[?]"))
+    literal(&escaped(file))
+}
+
+/// The glob that matches just `path`.
+pub fn escaped(path: &str) -> String {
+    let escaped = path.replace('[', "[[]").replace('*', "[*]");
+    escaped.replace('?', "[?]")
 }

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::cut_off::TextReader;
 use super::{glob, refuse_cut_off};
 use crate::error::Result;
 use crate::frontend::parse::select_tree;
@@ -11,21 +12,6 @@ use crate::sql::literal;
 
 /// A query with none of these words reads no file that could be found cut off.
 const SIGNS: [&str; 4] = ["json", ".gz", ".zst", "compression"];
-
-/// A call of one of DuckDB's CSV and JSON readers.
-#[derive(Clone, Copy)]
-pub struct TextReader {
-    pub(super) is_json: bool,
-    /// Whether it was given a compression, so that a file's name says nothing.
-    pub(super) is_told: bool,
-}
-
-impl TextReader {
-    pub fn of(function: &str, is_told: bool) -> Option<Self> {
-        let is_json = function.starts_with("read_json") || function.starts_with("read_ndjson");
-        (is_json || function.starts_with("read_csv")).then_some(Self { is_json, is_told })
-    }
-}
 
 /// Fails if `relation` reads, by a constant path, a file that is cut off.
 pub fn refuse_cut_off_in(session: &Session, relation: &str) -> Result<()> {

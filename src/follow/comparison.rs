@@ -9,7 +9,7 @@ use crate::inlet::keyed::erased::ErasedKeys;
 use crate::inlet::schema::{collated_like, fits};
 use crate::inlet::{Input, keyed};
 use crate::session::Session;
-use crate::sql::{Column, Join, Query, WEIGHT, all, find, large, list, names, query, zset};
+use crate::sql::{Column, Join, Query, WEIGHT, all, find, large, list, named, names, query, zset};
 use crate::store::{Mode, Trickle};
 
 /// From this many rows, it pays to find first which buckets of keys differ.
@@ -40,9 +40,7 @@ impl Comparison<'_> {
     /// Compares the key and `columns`, as they will be once the source's rows `fetched` are written.
     pub fn differences(&self, columns: &[Column], fetched: Option<&Query>) -> Result<Differences> {
         let key = self.trickle.key_columns();
-        let sequence = self.trickle.feed.sequence_by.iter();
-        let sequence = sequence.filter_map(|name| find(&self.trickle.columns, name).cloned());
-        let sequence = Vec::from_iter(sequence);
+        let sequence = named(&self.trickle.columns, &self.trickle.feed.sequence_by);
         if sequence.is_empty() {
             return self.other_rows(&key, columns, fetched);
         }
@@ -72,17 +70,13 @@ impl Comparison<'_> {
     ) -> Result<Differences> {
         let (session, is_merge) = (self.session, self.trickle.mode == Mode::Merge);
         let compared = with(key, columns);
+        let others = compared[key.len()..].iter().map(Column::quoted);
+        let others = list(others.chain([FITS.into()]));
         let side = |rows: &Query, weight: i64| {
             // A misfit's cast could pass for a stored value.
             query!(
-                "SELECT * EXCLUDE ({}), _duckstring_fingerprint({}, {FITS}) AS {FINGERPRINT}, \
+                "SELECT * EXCLUDE ({others}), _duckstring_fingerprint({}, {FITS}) AS {FINGERPRINT}, \
                  {weight} AS {WEIGHT} FROM {rows}",
-                list(
-                    compared[key.len()..]
-                        .iter()
-                        .map(Column::quoted)
-                        .chain([FITS.into()])
-                ),
                 names(&compared)
             )
         };
@@ -117,10 +111,8 @@ impl Comparison<'_> {
             true => sql!("sum({WEIGHT} | 0) <> 0"),
             false => sql!("min({WEIGHT}) > 0"),
         };
-        let carried = key
-            .iter()
-            .map(Column::quoted)
-            .chain((0..key.len()).map(given));
+        let as_given = (0..key.len()).map(given);
+        let carried = key.iter().map(Column::quoted).chain(as_given);
         let differing = session.scratch(&query!(
             "SELECT {}, sum({WEIGHT} | 0) AS {WEIGHT} FROM {both} \
              GROUP BY {FINGERPRINT} HAVING {differs}",
@@ -170,17 +162,13 @@ impl Comparison<'_> {
         known.extend(deletions.map(|table| table.rows()));
         let known = known.iter().map(|rows| rows.select(names(&identity)));
         let ranks = sequence::ranks(sequence);
-        let rank = |at| format!("_duckstring_rank_{at}");
-        let named = ranks
-            .iter()
-            .enumerate()
-            .map(|(at, it)| format!("{it} AS {}", rank(at)));
-        let ranked = format!("*, {}", list(named));
-        let is_overtaken = (0..ranks.len())
-            .rev()
-            .fold("true".into(), |rest: String, at| {
-                format!("(t.{0} > d.{0} OR (t.{0} = d.{0} AND {rest}))", rank(at))
-            });
+        let (mut ranked, mut is_overtaken) = ("*".to_string(), "true".to_string());
+        for (at, value) in ranks.iter().enumerate().rev() {
+            let rank = format!("_duckstring_rank_{at}");
+            ranked += &format!(", {value} AS {rank}");
+            is_overtaken =
+                format!("(t.{rank} > d.{rank} OR (t.{rank} = d.{rank} AND {is_overtaken}))");
+        }
         // The inlet refuses texts that it cannot order, so it must get to see them.
         let texts = sequence.iter().filter(|column| column.is_text());
         let is_ordered = all(texts.map(|column| {
@@ -197,18 +185,14 @@ impl Comparison<'_> {
             "{} AND CASE WHEN d.{FITS} THEN {is_overtaken} AND {is_ordered} END",
             zset::same_key(key, "t", "d")
         );
-        let (events, known) = (
-            theirs(&self.source.relation).select(&ranked),
-            Query::union_all(known).select(&ranked),
-        );
+        let events = theirs(&self.source.relation).select(&ranked);
+        let known = Query::union_all(known).select(&ranked);
         Ok(events.alias("d").join(Join::Anti, &known.alias("t"), on))
     }
 
     /// The source's own values for the keys of `rows`, less the erased ones.
     fn wanted(&self, key: &[Column], rows: &Query) -> Result<Scratch> {
-        let named = key.iter().enumerate();
-        let named = named.map(|(at, column)| format!("{} AS {}", given(at), column.quoted()));
-        let keys = rows.select(list(named));
+        let keys = rows.select(list((0..).zip(key).map(|(at, it)| it.item(given(at)))));
         let keys = self.erased.others(&keys, &self.theirs(key));
         self.session.scratch(&keys)
     }
@@ -235,7 +219,7 @@ impl Comparison<'_> {
                 value = theirs.cast("TRY_CAST", &value, stored);
                 exact.push(fits(theirs, stored));
             }
-            values.push(format!("{value} AS {}", stored.quoted()));
+            values.push(stored.item(value));
         }
         let key = key.iter().enumerate();
         values.extend(key.map(|(at, column)| format!("s.{} AS {}", column.quoted(), given(at))));

@@ -6,14 +6,14 @@
 use super::bookmark::{self, Start};
 use super::comparison::{Comparison, Differences};
 use super::position::{Cursor, Highest, Standing};
-use super::{Definition, Outcome, Pull, Reconcile, require_key};
+use super::{Definition, Pull, Reconcile, require_key};
 use crate::collection::{Executor, key_match};
-use crate::error::{Result, bail};
+use crate::error::Result;
 use crate::inlet::keyed::erased::ErasedKeys;
 use crate::inlet::{Inlet, Input, Request, Source, feed};
 use crate::session::Session;
-use crate::sql::{Column, FRESHNESS, Join, Query, find, zset};
-use crate::store::{Mode, Strategy, Trickle, Writer};
+use crate::sql::{Column, FRESHNESS, Join, Query, find, row_count, zset};
+use crate::store::{Mode, Outcome, Strategy, Trickle, Writer};
 
 /// One run over a source with a cursor.
 pub struct Reading<'a> {
@@ -85,9 +85,8 @@ impl<'a> Reading<'a> {
         if standing == Standing::SeenIsInTheFuture {
             (rows, to, _) = self.fetch(&None)?;
         } else if standing == Standing::Behind && compares {
-            let (highest, _) = self
-                .cursor
-                .highest(&self.unerased(&self.source.relation), seen)?;
+            let all = self.unerased(&self.source.relation);
+            let (highest, _) = self.cursor.highest(&all, seen)?;
             (rows, to, _) = self.fetch(&highest)?;
         } else if standing == Standing::Behind {
             to = seen.clone();
@@ -104,11 +103,8 @@ impl<'a> Reading<'a> {
         if wanted.rows > 0 {
             let key = comparison.theirs(&writer.trickle().key_columns());
             let others = rows.against(Join::Anti, &wanted, zset::same_key(&key, "t", "d"));
-            let late = self.source.relation.against(
-                Join::Semi,
-                &wanted,
-                key_match(session, &wanted, &key)?,
-            );
+            let same = key_match(session, &wanted, &key)?;
+            let late = self.source.relation.against(Join::Semi, &wanted, same);
             rows = session.scratch(&Query::union_all([others, late]))?.query();
         }
         let Some(stale) = stale else {
@@ -157,15 +153,13 @@ impl<'a> Reading<'a> {
     /// Compares with the rows from before this freshness, which a replay starts from.
     fn comparison<'w>(&'w self, writer: &'w Writer) -> Comparison<'w> {
         let trickle = writer.trickle();
+        let is_earlier = format!("{FRESHNESS} <> {}", trickle.f.sql());
         Comparison {
             session: self.pull.session,
             trickle,
             own: match trickle.mode {
                 Mode::Merge => writer.state_before(),
-                Mode::Append => trickle
-                    .table()
-                    .rows()
-                    .filter(format!("{FRESHNESS} <> {}", trickle.f.sql())),
+                Mode::Append => trickle.state().filter(is_earlier),
             },
             source: &self.source,
             is_local: self.is_local,
@@ -178,14 +172,14 @@ impl<'a> Reading<'a> {
         if trickle.rows == 0 || trickle.key.is_empty() || lacking(&self.source, trickle).is_some() {
             return Ok(());
         }
-        let own = trickle.table().rows();
+        let own = trickle.state();
         let [lost, _] = self.comparison(writer).absent_and_present(&own)?;
         if lost > 0 {
             bail!(
                 "it has never been compared with its source, and that would delete {} that the \
                  source does not have; call trickle_follow again with its options and \
                  reconcile := true to delete them, or reconcile := false to keep them as an archive",
-                rows(lost)
+                row_count(lost)
             );
         }
         Ok(())
@@ -203,10 +197,6 @@ fn lacking<'t>(source: &Input, trickle: &'t Trickle) -> Option<&'t String> {
     needed.find(|name| find(&source.columns, name).is_none())
 }
 
-fn rows(count: u64) -> String {
-    format!("{count} {}", if count == 1 { "row" } else { "rows" })
-}
-
 /// How a follower differs from its source in any column, if it does.
 pub fn difference(
     session: &Session,
@@ -221,7 +211,7 @@ pub fn difference(
     let comparison = Comparison {
         session,
         trickle,
-        own: trickle.table().rows(),
+        own: trickle.state(),
         source: &source,
         is_local: false,
         erased: &ErasedKeys::of(session, trickle)?,
@@ -243,6 +233,7 @@ pub fn difference(
         (lost, "that the source no longer has"),
     ];
     let found = counts.iter().filter(|(count, _)| *count > 0);
-    let found = crate::sql::list(found.map(|(count, what)| format!("{} {what}", rows(*count))));
+    let found =
+        crate::sql::list(found.map(|(count, what)| format!("{} {what}", row_count(*count))));
     Ok((!found.is_empty()).then(|| format!("it differs from its source: {found}")))
 }

@@ -1,10 +1,11 @@
 //! What a follower's record keeps between runs. Its JSON is part of the stored format.
 
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::Reconcile;
 use crate::collection::Freshness;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::inlet::{FeedOptions, OnSchemaChange};
 use crate::session::Settings;
 use crate::sql::TableName;
@@ -52,7 +53,7 @@ impl Definition {
             return Ok(None);
         };
         let state = State::deserialize(&record.state)
-            .map_err(|error| Error::new(format!("its stored definition is damaged: {error}")))?;
+            .map_err(|error| error!("its stored definition is damaged: {error}"))?;
         Ok(Some(Self {
             source: record.source.clone(),
             options: state.options,
@@ -61,9 +62,8 @@ impl Definition {
     }
 
     pub(super) fn last_compared(trickle: &Trickle) -> Option<Freshness> {
-        State::deserialize(&trickle.follows.as_ref()?.state)
-            .ok()?
-            .compared
+        let state = &trickle.follows.as_ref()?.state;
+        State::deserialize(state).ok()?.compared
     }
 
     /// Whether it was told to keep the rows that leave its source.
@@ -76,17 +76,17 @@ impl Definition {
         database: &str,
         reads: &[TableName],
         compared: Option<Freshness>,
-    ) -> Result<FollowRecord> {
+    ) -> FollowRecord {
         let state = State {
             compared: compared.filter(|_| !self.is_archive()),
             options: self.options.clone(),
             settings: self.settings.relative_to(database),
         };
         let own = reads.iter().filter(|table| table.database == database);
-        Ok(FollowRecord {
+        FollowRecord {
             source: self.source.clone(),
             reads: own.map(|t| (t.schema.clone(), t.name.clone())).collect(),
-            state: serde_json::to_value(state).map_err(|error| Error::new(error.to_string()))?,
-        })
+            state: json!(state),
+        }
     }
 }

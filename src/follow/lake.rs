@@ -3,13 +3,13 @@
 use serde::{Deserialize, Serialize};
 
 use super::bookmark::{self, Start};
-use super::{Outcome, Pull, require_key};
+use super::{Pull, require_key};
 use crate::collection::Executor;
 use crate::error::Result;
 use crate::inlet::{Inlet, Request, Source};
 use crate::session::Session;
 use crate::sql::{Column, Query, TableName, built_in, list, literal, query};
-use crate::store::{Strategy, Writer};
+use crate::store::{Outcome, Strategy, Writer};
 
 const REWRITTEN: &str = "DuckLake's changes do not add up after a rewrite of its data files";
 
@@ -28,11 +28,8 @@ pub fn holds(session: &Session, table: &TableName) -> Result<bool> {
     if session.is_native(&table.database)? {
         return Ok(false);
     }
-    let found = session.query(&sql!(
-        "SELECT 1 FROM duckdb_databases() WHERE database_name = {} AND type = 'ducklake'",
-        literal(&table.database)
-    ))?;
-    Ok(!found.is_empty())
+    let its = table.in_database();
+    session.has_rows(sql!("duckdb_databases() WHERE {its} AND type = 'ducklake'"))
 }
 
 pub fn pull(
@@ -107,7 +104,7 @@ impl Lake<'_> {
             snapshot,
             made,
             rows,
-            tables: row.text(2).unwrap_or_default().into(),
+            tables: row.str(2).into(),
         })
     }
 
@@ -142,11 +139,11 @@ impl Lake<'_> {
         ))?;
         Ok(if row.count(0) != last - first + 1 {
             Some("DuckLake has expired a snapshot since it was last read")
-        } else if row.bool(1) == Some(true) {
+        } else if row.is_true(1) {
             Some(RESTORED)
-        } else if row.bool(2) == Some(true) {
+        } else if row.is_true(2) {
             Some("the DuckLake table was altered")
-        } else if row.bool(3) == Some(true) {
+        } else if row.is_true(3) {
             Some(REWRITTEN)
         } else {
             None
@@ -171,10 +168,8 @@ impl Lake<'_> {
             let rows = query!("FROM {}({name}, {first}, {last})", built_in(kind));
             self.session.scratch(&rows).map(|it| (it.query(), it.rows))
         };
-        let ((came, added), (went, removed)) = (
-            half("ducklake_table_insertions")?,
-            half("ducklake_table_deletions")?,
-        );
+        let (came, added) = half("ducklake_table_insertions")?;
+        let (went, removed) = half("ducklake_table_deletions")?;
         // Long after a rewrite, a flush of inlined rows can have old deletions reported again.
         Ok(match from.rows + added == to.rows + removed {
             true => Start::At((from, Changes { came, went })),

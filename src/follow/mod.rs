@@ -14,15 +14,14 @@ pub use origin::Origin;
 pub use reconcile::Reconcile;
 
 use crate::collection::Freshness;
-use crate::error::{Error, Result, bail};
+use crate::error::{Error, Result};
 use crate::inlet::{Inlet, Listing, Request, Source, can_list};
 use crate::session::Session;
 use crate::sql::TableName;
-use crate::store::{Catalog, Feed, Mode, Report, Retention, Spec, Strategy, Trickle, Writer};
+use crate::store::{
+    Catalog, Feed, Mode, Outcome, Report, Retention, Spec, Strategy, Trickle, Writer,
+};
 use crate::transfer::{self, Directory};
-
-/// The strategy and the reason to report.
-type Outcome = (Strategy, Option<String>);
 
 const ASKED_FOR_ALL: &str = "strategy is 'full'";
 
@@ -92,7 +91,7 @@ impl Pull<'_> {
         session.lap("take in its source", None);
         let compared = is_compared.then_some(writer.trickle().f);
         let compared = compared.or(Definition::last_compared(writer.trickle()));
-        writer.set_follows(self.definition.record(&table.database, reads, compared)?);
+        writer.set_follows(self.definition.record(&table.database, reads, compared));
         writer.finish(strategy, reason, None)
     }
 
@@ -190,10 +189,8 @@ pub fn against_source(session: &Session, trickle: &Trickle) -> Result<Option<(bo
     session.apply(&definition.settings)?;
     let origin = Origin::of(session, &definition.source).map_err(about_it)?;
     let Some(relation) = origin.relation() else {
-        return Ok(Some((
-            false,
-            "its source is not a table or a SELECT".into(),
-        )));
+        let fault = "its source is not a table or a SELECT";
+        return Ok(Some((false, fault.into())));
     };
     let difference = cursor::difference(session, trickle, &definition, relation);
     Ok(Some(match difference.map_err(about_it)? {

@@ -56,7 +56,5 @@ impl Origin {
 }
 
 fn named(session: &Session, text: &str) -> Result<Option<(TableName, RelationKind)>> {
-    parse_name(text).map_or(Ok(None), |parts| {
-        session.resolve(&parts, &session.search_path())
-    })
+    parse_name(text).map_or(Ok(None), |parts| session.find(&parts))
 }

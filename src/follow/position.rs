@@ -1,9 +1,9 @@
 //! The values of a cursor column: which is the highest, and which rows lie at or past one.
 
-use crate::error::{Result, bail};
+use crate::error::Result;
 use crate::inlet::feed::sequence::instant;
 use crate::session::Session;
-use crate::sql::{Column, Query, find, list, literal};
+use crate::sql::{Column, Query, find, labels, literal};
 
 /// The highest cursor seen, as text. `None` while there has been none.
 pub type Highest = Option<String>;
@@ -23,7 +23,7 @@ impl<'a> Cursor<'a> {
         lookback: Option<&str>,
     ) -> Result<Self> {
         let Some(column) = find(columns, name) else {
-            let known = list(columns.iter().map(|column| &column.name));
+            let known = labels(columns);
             bail!("the cursor column {name} is not among the source's columns ({known})");
         };
         let lookback = lookback.map(|text| distance(session, column, text));
@@ -144,7 +144,7 @@ fn distance(session: &Session, cursor: &Column, lookback: &str) -> Result<String
     let interval = format!("TRY_CAST({text} AS INTERVAL)");
     if is_moment(cursor) && is_number.is_err() {
         let is_valid = session.query_row(&format!("SELECT {interval} >= INTERVAL 0 DAY"))?;
-        if is_valid.bool(0) == Some(true) {
+        if is_valid.is_true(0) {
             return Ok(interval);
         }
     }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::collection::Freshness;
-use crate::error::{Result, bail};
+use crate::error::Result;
 use crate::session::{Session, Value};
 use crate::sql::literal;
 
@@ -24,7 +24,7 @@ impl Reconcile {
                 literal(text)
             );
             let is_number = text.trim().parse::<f64>().is_ok();
-            Ok(!is_number && session.query_row(&valid)?.bool(0) == Some(true))
+            Ok(!is_number && session.query_row(&valid)?.is_true(0))
         };
         Ok(match value {
             Value::Bool(true) => Self::Always,
@@ -50,7 +50,7 @@ impl Reconcile {
             (Self::Every(interval), Some(last)) if last != f => {
                 let (last, interval, f) = (last.sql(), literal(interval), f.sql());
                 let is_due = format!("SELECT {last} + CAST({interval} AS INTERVAL) <= {f}");
-                session.query_row(&is_due)?.bool(0) == Some(true)
+                session.query_row(&is_due)?.is_true(0)
             }
             _ => true,
         })

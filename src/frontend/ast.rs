@@ -3,6 +3,7 @@
 
 use serde_json::{Value, json};
 
+use crate::error::Result;
 use crate::ir::Col;
 
 /// The text under `key`; empty when there is none.
@@ -308,6 +309,10 @@ pub fn children_mut(node: &mut Value) -> Vec<&mut Value> {
     let mut found = vec![];
     collect(node, true, &mut found);
     found
+}
+
+pub fn try_each_child(node: &mut Value, work: impl FnMut(&mut Value) -> Result<()>) -> Result<()> {
+    children_mut(node).into_iter().try_for_each(work)
 }
 
 /// An expression and every expression inside it, outside subqueries.

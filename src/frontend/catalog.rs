@@ -5,17 +5,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::ast;
-use super::parse::meaning;
-use crate::error::{Result, bail};
+use super::parse::{Parser, meaning};
+use crate::error::Result;
 use crate::sql::{Column, TableName};
-
-/// DuckDB's parser, in both directions.
-pub trait Parser {
-    /// The JSON of `json_serialize_sql`.
-    fn serialize(&self, text: &str) -> Result<String>;
-    /// The SQL of each such JSON; `None` if DuckDB cannot print one.
-    fn deserialize(&self, trees: &[String]) -> Result<Option<Vec<String>>>;
-}
 
 pub trait Catalog {
     fn parser(&self) -> &dyn Parser;

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use super::ast;
-use crate::error::{Result, bail};
+use crate::error::Result;
 
 /// A refresh has a term for each table, over all of them.
 const MAX_JOINED_TABLES: usize = 64;

@@ -11,14 +11,15 @@ mod zoned_casts;
 
 use serde_json::Value;
 
-pub use catalog::{Answer, Assumptions, Catalog, Function, Macro, Parser, Question, Table};
+pub use catalog::{Answer, Assumptions, Catalog, Function, Macro, Question, Table};
 pub use lower::reader_of;
+pub use parse::Parser;
 pub use zoned_casts::hide_bounds_from_zoned_casts;
 
 use self::first_rows::guard_first_rows;
 use self::lower::{Check, Lowering, OTHER_TYPES, Reads};
 use self::parse::{parenthesised, parse_select, render_query};
-use crate::error::{Cause, Result, bail, no_rule, or_no_rule};
+use crate::error::{Cause, Result, no_rule, or_no_rule};
 use crate::ir::{Plan, stored_type};
 use crate::sql::{Column, is_reserved, list};
 
@@ -70,22 +71,17 @@ impl<'a> Accepted<'a> {
         }
         lowering.symbols.collated = reads.collates
             || lowering.lookups.assumptions.have_collations()
-            || catalog
-                .setting("default_collation")
-                .is_some_and(|name| !name.is_empty());
-        let items =
-            list(
-                columns
-                    .iter_mut()
-                    .map(|column| match stored_type(&column.ty) != column.ty {
-                        false => column.quoted(),
-                        true => {
-                            column.ty = stored_type(&column.ty);
-                            format!("CAST({0} AS {1}) AS {0}", column.quoted(), column.ty)
-                        }
-                    }),
-            );
-        let whole = format!("SELECT {items} FROM {relation}");
+            || catalog.setting("default_collation") > Some(String::new());
+        let mut items = vec![];
+        for column in &mut columns {
+            let ty = stored_type(&column.ty);
+            items.push(match ty == column.ty {
+                true => column.quoted(),
+                false => column.item(format!("CAST({} AS {ty})", column.quoted())),
+            });
+            column.ty = ty;
+        }
+        let whole = format!("SELECT {} FROM {relation}", list(items));
         Ok(Self {
             lowering,
             tree,

@@ -3,8 +3,8 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Parser, ast};
-use crate::error::{Cause, Error, Result, bail, no_rule, or_no_rule};
+use super::ast;
+use crate::error::{Cause, Error, Result, no_rule, or_no_rule};
 
 /// The longest query accepted, in bytes.
 const MAX_QUERY_BYTES: usize = 1 << 20;
@@ -51,9 +51,7 @@ pub fn select_tree(parser: &dyn Parser, text: &str) -> Result<Value> {
         if ast::text(&nested, "error_type") == "parser" {
             bail!("expected a single SELECT statement");
         }
-        return Err(no_rule(
-            "a PIVOT without an IN list takes its columns from the data",
-        ));
+        bail_no_rule!("a PIVOT without an IN list takes its columns from the data");
     }
     let count = ast::items(&tree, "statements").len();
     if count != 1 {
@@ -188,4 +186,12 @@ fn normalise(parser: &dyn Parser, node: &mut Value) -> Result<()> {
     ast::members_mut(node)
         .into_iter()
         .try_for_each(|member| normalise(parser, member))
+}
+
+/// DuckDB's parser, in both directions.
+pub trait Parser {
+    /// The JSON of `json_serialize_sql`.
+    fn serialize(&self, text: &str) -> Result<String>;
+    /// The SQL of each such JSON; `None` if DuckDB cannot print one.
+    fn deserialize(&self, trees: &[String]) -> Result<Option<Vec<String>>>;
 }

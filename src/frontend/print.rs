@@ -5,10 +5,9 @@
 
 use serde_json::Value;
 
-use super::Parser;
 use super::ast;
-use super::parse::render_expressions;
-use crate::error::{Result, no_rule};
+use super::parse::{Parser, render_expressions};
+use crate::error::Result;
 use crate::ir::{Comparison, Expr, Kind};
 
 pub fn expression(parser: &dyn Parser, node: &Value) -> Result<Expr> {
@@ -16,9 +15,7 @@ pub fn expression(parser: &dyn Parser, node: &Value) -> Result<Expr> {
         matches!(ast::class(node), "SUBQUERY" | "WINDOW") || ast::is_aggregate(node)
     };
     if ast::descendants(node).iter().any(is_unlowered) {
-        return Err(no_rule(
-            "a subquery, window or aggregate in this position has no delta rule",
-        ));
+        bail_no_rule!("a subquery, window or aggregate in this position has no delta rule");
     }
     let mut blanks = vec![];
     let draft = draft(node.clone(), &mut blanks);
@@ -164,22 +161,15 @@ impl Draft {
             } => {
                 let sql = &printed[blank];
                 let is_open = is_operator && !(sql.starts_with('(') && sql.ends_with(')'));
-                (
-                    kind,
-                    if is_open {
-                        format!("({sql})")
-                    } else {
-                        sql.clone()
-                    },
-                    operands,
-                )
+                let closed = is_open.then(|| format!("({sql})"));
+                (kind, closed.unwrap_or_else(|| sql.clone()), operands)
             }
         };
         let mut placed = vec![];
         for (at, operand) in operands.into_iter().enumerate() {
             let name = crate::sql::ident(&blank_name(at));
             let [(start, _)] = Vec::from_iter(sql.match_indices(&name))[..] else {
-                return Err(no_rule("DuckDB cannot print this query back"));
+                bail_no_rule!("DuckDB cannot print this query back");
             };
             placed.push((start..start + name.len(), operand.finish(printed)?));
         }

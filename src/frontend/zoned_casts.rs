@@ -5,6 +5,7 @@
 use serde_json::Value;
 
 use super::Catalog;
+use super::ast;
 use crate::error::Result;
 use crate::ir::{Col, Columns, Expr, Plan, Rel, Symbols};
 use crate::sql::{list, literal};
@@ -16,11 +17,7 @@ pub fn hide_bounds_from_zoned_casts(catalog: &dyn Catalog, plan: &mut Plan) -> R
         return Ok(());
     }
     let symbols = &plan.symbols;
-    let is_temporal = |col: Col| {
-        ["DATE", "TIME"]
-            .iter()
-            .any(|it| symbols.ty(col).contains(it))
-    };
+    let is_temporal = |col| symbols.ty(col).contains("DATE") || symbols.ty(col).contains("TIME");
     let graph = plan.root.graph();
     let mut exposed = Vec::from_iter(graph.iter().flat_map(|rel| rel.op.expressions()).cloned());
     exposed.retain(|expr| expr.as_column().is_none() && expr.columns().any(is_temporal));
@@ -33,21 +30,17 @@ pub fn hide_bounds_from_zoned_casts(catalog: &dyn Catalog, plan: &mut Plan) -> R
         .into_iter();
     exposed.retain(|_| {
         let json = bound.next().flatten().unwrap_or_default();
-        serde_json::from_str(&json).map_or(true, |it: Value| it["error"] == true || gives_zone(&it))
+        let plan: Value = serde_json::from_str(&json).unwrap_or_default();
+        plan.is_null() || plan["error"] == true || ast::objects(&plan).into_iter().any(gives_zone)
     });
     plan.root = plan.root.rewrite(|rel| {
-        rel.op
-            .expressions()
-            .iter()
-            .find(|it| exposed.contains(it))?;
+        let expressions = rel.op.expressions();
+        expressions.iter().find(|it| exposed.contains(it))?;
         let mut op = rel.op.clone();
         for expr in op.expressions_mut() {
             if exposed.contains(expr) {
-                *expr = expr.replaced(&mut |part| {
-                    part.as_column()
-                        .filter(|col| is_temporal(*col))
-                        .map(Expr::fenced)
-                });
+                let temporal = |part: &Expr| part.as_column().filter(|col| is_temporal(*col));
+                *expr = expr.replaced(&mut |part| temporal(part).map(Expr::fenced));
             }
         }
         Some(Rel::giving(op, rel.inputs.clone(), rel.columns.clone()))
@@ -64,16 +57,8 @@ fn bound_plan(symbols: &Symbols, expr: &Expr) -> String {
 }
 
 fn gives_zone(node: &Value) -> bool {
-    let (to, from) = (
-        &node["return_type"]["id"],
-        &node["child"]["return_type"]["id"],
-    );
-    let is_such_a_cast = node["expression_class"] == "BOUND_CAST"
-        && (to == "TIME WITH TIME ZONE" || to == "TIMESTAMP WITH TIME ZONE" && from == "DATE");
-    is_such_a_cast
-        || match node {
-            Value::Array(items) => items.iter().any(gives_zone),
-            Value::Object(fields) => fields.values().any(gives_zone),
-            _ => false,
-        }
+    let to = &node["return_type"]["id"];
+    let from = &node["child"]["return_type"]["id"];
+    node["expression_class"] == "BOUND_CAST"
+        && (to == "TIME WITH TIME ZONE" || to == "TIMESTAMP WITH TIME ZONE" && from == "DATE")
 }

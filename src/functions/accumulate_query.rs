@@ -3,11 +3,11 @@
 use serde_json::Value;
 
 use super::join_query::refuse_repeated_names;
-use crate::error::{Error, Result, bail};
+use crate::error::Result;
 use crate::frontend::ast;
 use crate::frontend::parse::{parse_expression, render_expression};
 use crate::session::{self, Session};
-use crate::sql::{Column, Query, clause, find, ident, join, list, user_columns};
+use crate::sql::{Column, Query, clause, find, ident, join, labels, list, user_columns};
 
 const KNOWN: &str = "count(), sum(x), min(x), max(x), product(x), first(x), lag(x), lag(x, n), ema(x, alpha), \
     tema(x, lambda) and convolution(x, [k1, …])";
@@ -29,10 +29,10 @@ impl Scan {
         let columns = user_columns(session.describe(&Query::relation(&self.source))?);
         let resolve = |argument: &str, names: &[String]| -> Result<Vec<&Column>> {
             let unknown = |name| {
-                Error::new(format!(
+                error!(
                     "the {argument} column {name} is not among the source's ({})",
-                    list(columns.iter().map(|c| &c.name))
-                ))
+                    labels(&columns)
+                )
             };
             names
                 .iter()
@@ -40,31 +40,19 @@ impl Scan {
                 .collect()
         };
         let (along, by) = (resolve("along", &self.along)?, resolve("by", &self.by)?);
-        let ties = if self.key.is_empty() {
-            columns.iter().collect()
-        } else {
-            resolve("pk", &self.key)?
-        };
-        let ties = ties
-            .into_iter()
-            .filter(|column| !along.contains(column) && !by.contains(column));
-        let order: Vec<String> = along
-            .iter()
-            .copied()
-            .chain(ties)
-            .map(|column| format!("{} ASC NULLS LAST", column.quoted()))
-            .collect();
-
+        let mut ties = resolve("pk", &self.key)?;
+        ties.extend(columns.iter().filter(|_| self.key.is_empty()));
+        ties.retain(|column| !along.contains(column) && !by.contains(column));
+        let term = |column: &&Column| format!("{} ASC NULLS LAST", column.quoted());
+        let order = Vec::from_iter(along.iter().chain(&ties).map(term));
         let mut items = vec!["*".to_string()];
         for (name, text) in &self.metrics {
             let value = metric(session, text, along[0])
                 .map_err(|error| error.about(format!("metric {name}")))?;
             items.push(format!("{value} AS {}", ident(name)));
         }
-        let partition = clause(
-            "PARTITION BY",
-            &by.iter().map(|column| column.quoted()).collect::<Vec<_>>(),
-        );
+        let by = Vec::from_iter(by.into_iter().map(Column::quoted));
+        let partition = clause("PARTITION BY", &by);
         let query = format!(
             "SELECT {}\nFROM {}\nWINDOW so_far AS ({partition} {} ROWS UNBOUNDED PRECEDING)",
             list(items),
@@ -81,16 +69,11 @@ fn metric(session: &Session, text: &str, along: &Column) -> Result<String> {
     let is_bare = call["filter"].is_null()
         && call["distinct"] != true
         && ast::items(&call["order_bys"], "orders").is_empty();
-    let name = if ast::class(&call) == "FUNCTION" && is_bare {
-        ast::function_name(&call)
-    } else {
-        String::new()
-    };
+    let name = (ast::class(&call) == "FUNCTION" && is_bare).then(|| ast::function_name(&call));
+    let name = name.unwrap_or_default();
     let nodes = ast::arguments(&call);
-    let arguments: Vec<String> = nodes
-        .iter()
-        .map(|node| render_expression(session, node))
-        .collect::<Result<_>>()?;
+    let arguments = nodes.iter().map(|node| render_expression(session, node));
+    let arguments = arguments.collect::<Result<Vec<_>>>()?;
     let parameter =
         |what: &str, is_valid: &dyn Fn(&[f64]) -> bool| match numbers(session, nodes[1])? {
             Some(values) if is_valid(&values) => Ok(values),
@@ -153,11 +136,8 @@ fn distance(along: &Column) -> Result<(String, f64)> {
     if along.is_number() {
         return Ok((along.quoted(), 1.0));
     }
-    if along.is_nested()
-        || !["DATE", "TIME", "INTERVAL"]
-            .iter()
-            .any(|kind| along.ty.starts_with(kind))
-    {
+    let is_kind = |kind| along.ty.starts_with(kind);
+    if along.is_nested() || !["DATE", "TIME", "INTERVAL"].into_iter().any(is_kind) {
         bail!(
             "tema measures gaps in {}, which must be a number or a time, not {}",
             along.name,
@@ -174,16 +154,12 @@ fn numbers(session: &Session, node: &Value) -> Result<Option<Vec<f64>>> {
         ast::function_name(node).as_str(),
         "list_value" | "array_value"
     ) || ast::kind(node) == "ARRAY_CONSTRUCTOR";
-    let rows = session.probe_query(&format!(
-        "SELECT CAST({} AS DOUBLE[])",
-        if is_list { sql } else { format!("[{sql}]") }
-    ));
+    let list = if is_list { sql } else { format!("[{sql}]") };
+    let rows = session.probe_query(&format!("SELECT CAST({list} AS DOUBLE[])"));
     let Some(session::Value::List(values)) = rows.ok().and_then(|mut rows| rows.pop()?.0.pop())
     else {
         return Ok(None);
     };
-    Ok(values
-        .iter()
-        .map(|value| value.as_double().filter(|number| number.is_finite()))
-        .collect())
+    let finite = |value: &session::Value| value.as_double().filter(|it| it.is_finite());
+    Ok(values.iter().map(finite).collect())
 }

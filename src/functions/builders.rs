@@ -2,11 +2,12 @@
 
 use super::accumulate_query::Scan;
 use super::join_query::{Join, Operand};
-use super::options::Parameters;
+use super::options::SOURCE;
 use super::view::{declare, define};
-use crate::error::{Result, bail};
+use crate::error::Result;
 use crate::frontend::parse::parenthesised;
 use crate::inlet::Source;
+use crate::session::Parameters;
 use crate::session::{Arguments, Session, TableFunction, Type, Value, parse_name};
 use crate::sql::{TableName, ident, join, list, literal};
 use crate::store::Catalog;
@@ -24,26 +25,20 @@ const ACCUMULATE: Parameters = &[
     ("metrics", Type::Any),
 ];
 
-pub fn join_function() -> TableFunction {
-    declare(
-        "trickle_join",
-        &[
-            ("name", Type::Text),
-            ("left", Type::Text),
-            ("right", Type::Text),
-        ],
-        JOIN,
-        |session, arguments| define(session, arguments, &|| join_query(session, arguments)),
-    )
-}
-
-pub fn accumulate_function() -> TableFunction {
-    declare(
-        "trickle_accumulate",
-        &[("name", Type::Text), ("source", Type::Text)],
-        ACCUMULATE,
-        |session, arguments| define(session, arguments, &|| accumulate_query(session, arguments)),
-    )
+pub fn functions() -> [TableFunction; 2] {
+    let sides = &[
+        ("name", Type::Text),
+        ("left", Type::Text),
+        ("right", Type::Text),
+    ];
+    [
+        declare("trickle_join", sides, JOIN, |s, a| {
+            define(s, a, &|| join_query(s, a))
+        }),
+        declare("trickle_accumulate", SOURCE, ACCUMULATE, |s, a| {
+            define(s, a, &|| accumulate_query(s, a))
+        }),
+    ]
 }
 
 fn join_query(session: &Session, arguments: &Arguments) -> Result<String> {
@@ -83,10 +78,7 @@ fn accumulate_query(session: &Session, arguments: &Arguments) -> Result<String> 
     let Some(along) = arguments.names("along")?.filter(|along| !along.is_empty()) else {
         bail!("along is required: the column that orders the rows");
     };
-    let Some(metrics) = arguments
-        .mapping("metrics")?
-        .filter(|metrics| !metrics.is_empty())
-    else {
+    let Some(metrics) = arguments.mapping("metrics")?.filter(|it| !it.is_empty()) else {
         bail!("metrics is required, as in metrics := {{total: 'sum(amount)'}}");
     };
     let key = match arguments.names("pk")? {
@@ -104,14 +96,12 @@ fn accumulate_query(session: &Session, arguments: &Arguments) -> Result<String> 
 }
 
 fn operand(session: &Session, text: &str, default_alias: &str) -> Result<Operand> {
-    match stored_table(session, text)?
-        .is_none()
-        .then(|| Operand::aliased(session, text))
-        .flatten()
+    if stored_table(session, text)?.is_none()
+        && let Some(operand) = Operand::aliased(session, text)
     {
-        Some(operand) => Ok(operand),
-        None => Ok(Operand::new(&relation(session, text)?, default_alias)),
+        return Ok(operand);
     }
+    Ok(Operand::new(&relation(session, text)?, default_alias))
 }
 
 /// A `source` argument, fit to follow `FROM`. A name stays as qualified as the user wrote it.
@@ -129,9 +119,7 @@ fn stored_table(session: &Session, text: &str) -> Result<Option<TableName>> {
     let Ok(parts) = parse_name(text) else {
         return Ok(None);
     };
-    Ok(session
-        .resolve(&parts, &session.search_path())?
-        .map(|(table, _)| table))
+    Ok(session.find(&parts)?.map(|(table, _)| table))
 }
 
 fn source_key(session: &Session, text: &str) -> Result<Vec<String>> {
@@ -139,8 +127,6 @@ fn source_key(session: &Session, text: &str) -> Result<Vec<String>> {
         return Ok(vec![]);
     };
     let catalog = Catalog::load(session, &table.database)?;
-    Ok(catalog
-        .get_live(session, &table)?
-        .map(|trickle| trickle.key.clone())
-        .unwrap_or_default())
+    let trickle = catalog.get_live(session, &table)?;
+    Ok(trickle.map_or(vec![], |it| it.key.clone()))
 }

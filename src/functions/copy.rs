@@ -1,7 +1,7 @@
 //! `COPY … TO 'trickle:name' (FORMAT trickle_merge | trickle_append | trickle_upsert)`.
 
 use super::inlets::{self, request};
-use crate::error::{Result, bail};
+use crate::error::Result;
 use crate::inlet::{Inlet, Source};
 use crate::session::{Arguments, CopyFunction, Session, TableFunction, parse_name};
 use crate::sql::Query;
@@ -10,16 +10,11 @@ use crate::sql::Query;
 const PREFIX: &str = "trickle:";
 
 pub fn formats() -> [CopyFunction; 3] {
+    let [merge, append, upsert, ..] = inlets::functions();
     [
-        format(inlets::merge(), |s, p, a, rows| {
-            run(Inlet::Merge, s, p, a, rows)
-        }),
-        format(inlets::append(), |s, p, a, rows| {
-            run(Inlet::Append, s, p, a, rows)
-        }),
-        format(inlets::upsert(), |s, p, a, rows| {
-            run(Inlet::Upsert, s, p, a, rows)
-        }),
+        format(merge, |s, p, a, rows| run(Inlet::Merge, s, p, a, rows)),
+        format(append, |s, p, a, rows| run(Inlet::Append, s, p, a, rows)),
+        format(upsert, |s, p, a, rows| run(Inlet::Upsert, s, p, a, rows)),
     ]
 }
 

@@ -1,12 +1,12 @@
 //! `trickle_follow`.
 
 use super::inlets::{FEED, SCHEMA, request};
-use super::options::{CONFLICTS, KEY, Parameters, REPORT_COLUMNS, RUN, warned_rows};
-use crate::error::{Result, bail};
+use super::options::{CONFLICTS, KEY, RUN, SOURCE, mode, warned_rows, writer};
+use crate::error::Result;
 use crate::follow::{Options, Reconcile};
 use crate::inlet::Inlet;
-use crate::session::{Arguments, Body, Row, Session, TableFunction, Type, Value, parse_name};
-use crate::store::Mode;
+use crate::session::Parameters;
+use crate::session::{Arguments, Row, Session, TableFunction, Type, Value, parse_name};
 use crate::view::{self, RunOptions};
 
 const OWN: Parameters = &[
@@ -17,25 +17,18 @@ const OWN: Parameters = &[
 ];
 
 pub fn function() -> TableFunction {
-    TableFunction {
-        name: "trickle_follow",
-        positional: &[("name", Type::Text), ("source", Type::Text)],
-        named: [OWN, RUN, KEY, SCHEMA, CONFLICTS, FEED].concat(),
-        body: Body::Rows {
-            columns: REPORT_COLUMNS,
-            run,
-        },
-    }
+    let options = [OWN, RUN, KEY, SCHEMA, CONFLICTS, FEED];
+    writer("trickle_follow", SOURCE, &options, run)
 }
 
 fn run(session: &Session, arguments: &Arguments) -> Result<Vec<Row>> {
-    let name = parse_name(arguments.required_text("name")?)?;
+    let name = parse_name(arguments.name()?)?;
     let source = arguments.required_text("source")?;
     let inlet = request(Inlet::Upsert, session, arguments)?;
-    let modes = [("merge", Mode::Merge), ("append", Mode::Append)];
+
     let reconcile = arguments.value("reconcile");
     let options = Options {
-        mode: arguments.choice("mode", &modes)?.unwrap_or_default(),
+        mode: mode(arguments)?,
         cursor: arguments.text("cursor")?.map(Into::into),
         lookback: arguments.value("lookback").map(lookback).transpose()?,
         reconcile: reconcile
@@ -44,19 +37,11 @@ fn run(session: &Session, arguments: &Arguments) -> Result<Vec<Row>> {
         on_schema_change: inlet.on_schema_change,
         fail_on_conflict: inlet.spec.fail_on_conflict,
         log_drops: inlet.spec.log_drops,
-        pk: inlet.spec.key,
+        pk: inlet.spec.key.clone(),
         feed: inlet.feed.unwrap_or_default(),
     };
-    let run = RunOptions {
-        f: inlet.spec.f,
-        ..RunOptions::default()
-    };
-    let own = RunOptions {
-        retention: inlet.spec.retention,
-        cluster_by: inlet.spec.cluster_by,
-        ..run.clone()
-    };
-    let reports = view::follow(session, &name, source, &options, &own, &run)?;
+    let run = RunOptions::of(inlet.spec, None);
+    let reports = view::follow(session, &name, source, &options, &run)?;
     Ok(warned_rows(session, reports))
 }
 

@@ -1,68 +1,31 @@
 //! `trickle_merge`, `trickle_append`, `trickle_upsert`, `trickle_delete` and `trickle_apply`.
 
-use super::options::{
-    self, CONFLICTS, EXISTING, KEY, Parameters, REPORT_COLUMNS, RUN, warned_rows,
-};
+use super::options::{self, CONFLICTS, EXISTING, KEY, RUN, SOURCE, STRATEGY, warned_rows, writer};
 use crate::error::Result;
 use crate::inlet::{FeedOptions, Inlet, Listing, OnSchemaChange, Request, Source};
-use crate::session::{Arguments, Body, Row, Session, TableFunction, Type};
+use crate::session::Parameters;
+use crate::session::{Arguments, Row, Session, TableFunction, Type};
 
 pub const SCHEMA: Parameters = &[("on_schema_change", Type::Text)];
 pub const FEED: Parameters = &[("sequence_by", Type::Any), ("delete_when", Type::Text)];
 
-pub fn merge() -> TableFunction {
-    declare("trickle_merge", &[RUN, KEY, EXISTING, SCHEMA], |s, a| {
-        run(Inlet::Merge, s, a)
-    })
-}
-
-pub fn append() -> TableFunction {
-    declare(
-        "trickle_append",
-        &[
-            RUN,
-            KEY,
-            EXISTING,
-            SCHEMA,
-            CONFLICTS,
-            &[("strategy", Type::Text)],
-        ],
-        |s, a| run(Inlet::Append, s, a),
-    )
-}
-
-pub fn upsert() -> TableFunction {
-    declare(
-        "trickle_upsert",
-        &[RUN, KEY, EXISTING, SCHEMA, FEED],
-        |s, a| run(Inlet::Upsert, s, a),
-    )
-}
-
-pub fn delete() -> TableFunction {
-    declare("trickle_delete", &[RUN], |s, a| run(Inlet::Delete, s, a))
-}
-
-pub fn apply() -> TableFunction {
-    declare("trickle_apply", &[RUN, KEY, EXISTING, SCHEMA], |s, a| {
-        run(Inlet::Apply, s, a)
-    })
-}
-
-fn declare(
-    name: &'static str,
-    named: &[Parameters],
-    run: fn(&Session, &Arguments) -> Result<Vec<Row>>,
-) -> TableFunction {
-    TableFunction {
-        name,
-        positional: &[("name", Type::Text), ("source", Type::Text)],
-        named: named.concat(),
-        body: Body::Rows {
-            columns: REPORT_COLUMNS,
-            run,
-        },
-    }
+/// The first three are also formats of `COPY`.
+pub fn functions() -> [TableFunction; 5] {
+    let inlet = |name, own: &[Parameters], run| {
+        let options = [&[RUN, KEY, EXISTING, SCHEMA], own].concat();
+        writer(name, SOURCE, &options, run)
+    };
+    [
+        inlet("trickle_merge", &[], |s, a| run(Inlet::Merge, s, a)),
+        inlet("trickle_append", &[CONFLICTS, STRATEGY], |s, a| {
+            run(Inlet::Append, s, a)
+        }),
+        inlet("trickle_upsert", &[FEED], |s, a| run(Inlet::Upsert, s, a)),
+        inlet("trickle_apply", &[], |s, a| run(Inlet::Apply, s, a)),
+        writer("trickle_delete", SOURCE, &[RUN], |s, a| {
+            run(Inlet::Delete, s, a)
+        }),
+    ]
 }
 
 pub fn request(inlet: Inlet, session: &Session, arguments: &Arguments) -> Result<Request> {
@@ -93,10 +56,8 @@ pub fn request(inlet: Inlet, session: &Session, arguments: &Arguments) -> Result
 }
 
 fn run(inlet: Inlet, session: &Session, arguments: &Arguments) -> Result<Vec<Row>> {
-    let (name, source) = (
-        arguments.required_text("name")?,
-        arguments.required_text("source")?,
-    );
+    let name = arguments.name()?;
+    let source = arguments.required_text("source")?;
     let request = request(inlet, session, arguments)?;
     let report = request.run(session, name, || Source::parse(session, source))?;
     Ok(warned_rows(session, [report]))

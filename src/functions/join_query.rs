@@ -2,11 +2,11 @@
 
 use serde_json::Value;
 
-use crate::error::{Result, bail};
+use crate::error::Result;
 use crate::frontend::ast;
 use crate::frontend::parse::{parse_expression, parse_select, render_expression};
 use crate::session::Session;
-use crate::sql::{all, find, ident, is_reserved, list};
+use crate::sql::{Column, all, find, ident, is_reserved, list};
 
 /// One side of a join.
 pub struct Operand {
@@ -26,10 +26,8 @@ impl Operand {
     /// Reads one aliased table, such as `order_line o`.
     pub fn aliased(session: &Session, text: &str) -> Option<Self> {
         let query = parse_select(session, &format!("SELECT * FROM {text}")).ok()?;
-        let (table, alias) = (
-            &query["from_table"],
-            ast::text(&query["from_table"], "alias"),
-        );
+        let table = &query["from_table"];
+        let alias = ast::text(&query["from_table"], "alias");
         let is_alone =
             ast::is_only(&query, "from_table") && ast::kind(table) != "JOIN" && !text.contains(';');
         (is_alone && !alias.is_empty()).then(|| Self {
@@ -64,18 +62,10 @@ impl Join<'_> {
             put_in(&mut expr, &mutated);
             mutated.push((name, expr));
         }
-        let named = |expr: &Value, name: &str| {
-            Ok(format!(
-                "{} AS {}",
-                render_expression(session, expr)?,
-                ident(name)
-            ))
-        };
-        let added: Vec<String> = mutated
-            .iter()
-            .map(|(name, expr)| named(expr, name))
-            .collect::<Result<_>>()?;
-        let everything = list([self.star()].into_iter().chain(added));
+        let mut everything = self.star();
+        for (name, expr) in &mutated {
+            everything += &format!(", {} AS {}", render_expression(session, expr)?, ident(name));
+        }
         let columns = match &self.columns {
             None => everything,
             Some(text) => self
@@ -134,28 +124,18 @@ impl Join<'_> {
     }
 
     fn shared_keys(&self) -> Vec<&String> {
-        self.keys
-            .iter()
-            .filter(|(left, right)| left.eq_ignore_ascii_case(right))
-            .map(|(left, _)| left)
-            .collect()
+        let shared = self.keys.iter().filter(|(a, b)| a.eq_ignore_ascii_case(b));
+        shared.map(|(left, _)| left).collect()
     }
 
     fn condition(&self) -> String {
+        let keys = self.keys.iter();
         if self.shared_keys().len() == self.keys.len() {
-            return format!(
-                "USING ({})",
-                list(self.keys.iter().map(|(name, _)| ident(name)))
-            );
+            return format!("USING ({})", list(keys.map(|(name, _)| ident(name))));
         }
-        format!(
-            "ON {}",
-            all(self.keys.iter().map(|(left, right)| format!(
-                "{} = {}",
-                self.left.column(left),
-                self.right.column(right)
-            )))
-        )
+        let tests =
+            keys.map(|(a, b)| format!("{} = {}", self.left.column(a), self.right.column(b)));
+        format!("ON {}", all(tests))
     }
 
     /// Every column, with each shared key once.
@@ -168,12 +148,8 @@ impl Join<'_> {
             return "*".into();
         }
         let merged = shared.iter().map(|key| {
-            format!(
-                "coalesce({}, {}) AS {}",
-                self.left.column(key),
-                self.right.column(key),
-                ident(key)
-            )
+            let (left, right) = (self.left.column(key), self.right.column(key));
+            format!("coalesce({left}, {right}) AS {}", ident(key))
         });
         let replace = if matches!(self.how, "RIGHT" | "FULL") {
             format!(" REPLACE ({})", list(merged))
@@ -193,10 +169,8 @@ impl Join<'_> {
 fn put_in(node: &mut Value, mutated: &[(&str, Value)]) {
     ast::name_fields(node);
     let parts = ast::strings(node, "column_names");
-    match mutated
-        .iter()
-        .rfind(|(name, _)| matches!(&parts[..], [only] if only.eq_ignore_ascii_case(name)))
-    {
+    let is_it = |name| matches!(&parts[..], [only] if only.eq_ignore_ascii_case(name));
+    match mutated.iter().rfind(|(name, _)| is_it(name)) {
         Some((_, expr)) => drop(ast::replace(node, expr.clone())),
         None => ast::children_mut(node)
             .into_iter()
@@ -208,23 +182,16 @@ fn put_in(node: &mut Value, mutated: &[(&str, Value)]) {
 pub fn refuse_repeated_names(session: &Session, query: &str, remedy: &str) -> Result<()> {
     let tree = parse_select(session, query)?;
     // Resolving its tables first gives the right message for a temp table.
-    for table in ast::objects(&tree)
-        .into_iter()
-        .filter(|node| ast::kind(node) == "BASE_TABLE")
-    {
-        session.resolve(&ast::table_path(table), &session.search_path())?;
+    let nodes = ast::objects(&tree).into_iter();
+    for table in nodes.filter(|node| ast::kind(node) == "BASE_TABLE") {
+        session.find(&ast::table_path(table))?;
     }
     let mut columns = session.describe(&crate::sql::Query::text(query))?;
     columns.retain(|column| !is_reserved(&column.name));
-    match columns
-        .iter()
-        .enumerate()
-        .find(|(at, column)| find(&columns[..*at], &column.name).is_some())
-    {
-        Some((_, column)) => bail!(
-            "the result would have two columns named {}; {remedy}",
-            column.name
-        ),
-        None => Ok(()),
+    for (at, Column { name, .. }) in columns.iter().enumerate() {
+        if find(&columns[..at], name).is_some() {
+            bail!("the result would have two columns named {name}; {remedy}");
+        }
     }
+    Ok(())
 }

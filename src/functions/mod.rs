@@ -1,22 +1,21 @@
-//! One thin file per SQL function: arguments in, rows out.
+//! The SQL functions: arguments in, rows out.
 
 mod accumulate_query;
 mod builders;
 mod copy;
-mod draw;
-mod drop;
-mod erase;
-mod explain;
+
 mod follow;
-mod history;
+
 mod inlets;
+mod inspect;
 mod join_query;
 mod options;
-mod publish;
-mod repair;
+mod transfer;
+mod upkeep;
+
 mod tables;
 mod target;
-mod verify;
+
 mod view;
 mod window;
 
@@ -28,36 +27,14 @@ pub fn register(registry: &Registry) -> Result<()> {
         registry.copy_function(format)?;
     }
     // What these write follows from nothing else that is stored.
-    let writers = [
-        inlets::merge(),
-        inlets::append(),
-        inlets::upsert(),
-        inlets::delete(),
-        inlets::apply(),
-        follow::function(),
-        draw::function(),
-        erase::function(),
-        repair::function(),
-        drop::function(),
-    ];
-    let others = [
-        view::view(),
-        builders::join_function(),
-        builders::accumulate_function(),
-        view::refresh(),
-        explain::function(),
-        window::window(),
-        window::as_of(),
-        window::versions(),
-        tables::function(),
-        history::function(),
-        verify::function(),
-        publish::function(),
-    ];
-    for function in writers {
+    let writers = inlets::functions().into_iter().chain(upkeep::functions());
+    for function in writers.chain([follow::function(), transfer::draw()]) {
         registry.table_function(function, true)?;
     }
-    others
-        .into_iter()
-        .try_for_each(|function| registry.table_function(function, false))
+    let views = view::functions().into_iter().chain(builders::functions());
+    let readers = window::functions().into_iter().chain(inspect::functions());
+    let mut others = views
+        .chain(readers)
+        .chain([tables::function(), transfer::publish()]);
+    others.try_for_each(|function| registry.table_function(function, false))
 }

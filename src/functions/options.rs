@@ -1,12 +1,14 @@
 //! What all writers share: their options and their result row.
 
 use crate::collection::Freshness;
-use crate::error::{Result, bail};
-use crate::session::{Arguments, Row, Session, Type, Value};
+use crate::error::Result;
+use crate::session::{Arguments, Row, Session, TableFunction, Type, Value};
+use crate::session::{Parameters, Run};
 use crate::sql::literal;
-use crate::store::{OnExisting, Report, Retention, Spec};
+use crate::store::{Mode, OnExisting, Report, Retention, Spec};
 
-pub type Parameters = &'static [(&'static str, Type)];
+pub const NAME: Parameters = &[("name", Type::Text)];
+pub const SOURCE: Parameters = &[("name", Type::Text), ("source", Type::Text)];
 
 /// The options of every writer.
 pub const RUN: Parameters = &[
@@ -54,11 +56,7 @@ pub fn report_row(report: Report) -> Row {
 /// The rows of runs that this call made, with what the session has to warn of.
 pub fn warned_rows(session: &Session, reports: impl IntoIterator<Item = Report>) -> Vec<Row> {
     let row = |mut report: Report| {
-        let reasons: Vec<_> = report
-            .reason
-            .into_iter()
-            .chain(session.warnings())
-            .collect();
+        let reasons = Vec::from_iter(report.reason.into_iter().chain(session.warnings()));
         report.reason = (!reasons.is_empty()).then(|| reasons.join("; "));
         report_row(report)
     };
@@ -131,3 +129,20 @@ fn retention(session: &Session, arguments: &Arguments) -> Result<Retention> {
         runs: runs.map(i64::unsigned_abs),
     })
 }
+
+/// A function that returns the writer row.
+pub fn writer(
+    name: &'static str,
+    positional: Parameters,
+    named: &[Parameters],
+    run: Run,
+) -> TableFunction {
+    TableFunction::rows(name, positional, named, REPORT_COLUMNS, run)
+}
+
+pub fn mode(arguments: &Arguments) -> Result<Mode> {
+    let modes = [("merge", Mode::Merge), ("append", Mode::Append)];
+    Ok(arguments.choice("mode", &modes)?.unwrap_or_default())
+}
+
+pub(super) const STRATEGY: Parameters = &[("strategy", Type::Text)];

@@ -1,8 +1,9 @@
 //! `trickle_tables`.
 
-use super::options::Parameters;
+use super::options::NAME;
 use crate::error::Result;
-use crate::session::{Arguments, Body, Row, Session, TableFunction, Type, Value, parse_name};
+use crate::session::Parameters;
+use crate::session::{Arguments, Row, Session, TableFunction, Type, Value, parse_name};
 use crate::store::{Catalog, Health, Trickle};
 use crate::view::staleness;
 
@@ -25,15 +26,8 @@ const COLUMNS: Parameters = &[
 ];
 
 pub fn function() -> TableFunction {
-    TableFunction {
-        name: "trickle_tables",
-        positional: &[],
-        named: vec![("name", Type::Text), ("check_stale", Type::Bool)],
-        body: Body::Rows {
-            columns: COLUMNS,
-            run,
-        },
-    }
+    let options = [NAME, &[("check_stale", Type::Bool)]];
+    TableFunction::rows("trickle_tables", &[], &options, COLUMNS, run)
 }
 
 fn run(session: &Session, arguments: &Arguments) -> Result<Vec<Row>> {
@@ -51,7 +45,7 @@ fn run(session: &Session, arguments: &Arguments) -> Result<Vec<Row>> {
 }
 
 fn named(session: &Session, name: &str) -> Result<Vec<Trickle>> {
-    let Some((table, _)) = session.resolve(&parse_name(name)?, &session.search_path())? else {
+    let Some((table, _)) = session.find(&parse_name(name)?)? else {
         return Ok(vec![]);
     };
     let catalog = Catalog::load(session, &table.database)?;
@@ -73,20 +67,13 @@ fn all(session: &Session) -> Result<Vec<Trickle>> {
 
 fn row(trickle: &Trickle, stale: Option<bool>) -> Row {
     let view = trickle.view.as_ref();
-    let sources = view.iter().flat_map(|view| &view.sources);
-    let sources = sources.filter(|source| source.clock.is_none());
+    let sources = trickle.sources().iter().filter(|it| it.clock.is_none());
     Row(vec![
         trickle.database.as_str().into(),
         trickle.schema.as_str().into(),
         trickle.name.as_str().into(),
         trickle.mode.as_str().into(),
-        Value::List(
-            trickle
-                .key
-                .iter()
-                .map(|name| name.as_str().into())
-                .collect(),
-        ),
+        Value::List(trickle.key.iter().cloned().map(Value::Text).collect()),
         trickle.rows.into(),
         trickle.latest_f().into(),
         trickle.floor_f.into(),
@@ -96,9 +83,6 @@ fn row(trickle: &Trickle, stale: Option<bool>) -> Row {
         trickle.follows.as_ref().map(|it| it.source.as_str()).into(),
         trickle.erasure.map(|it| it.f).into(),
         trickle.edits.last().copied().into(),
-        serde_json::json!(trickle.position())
-            .to_string()
-            .as_str()
-            .into(),
+        serde_json::json!(trickle.position()).to_string().into(),
     ])
 }

@@ -1,13 +1,13 @@
 //! Finds the existing Trickle that a `name` argument means.
 
-use crate::error::{Result, bail};
+use crate::error::Result;
 use crate::session::{Session, parse_name};
 use crate::store::{Catalog, Health, Trickle};
 
 /// The record that `name` means, even if its table was dropped or replaced by hand.
 pub fn find(session: &Session, name: &str) -> Result<Option<(Catalog, Trickle)>> {
     let parts = parse_name(name)?;
-    let table = match session.resolve(&parts, &session.search_path())? {
+    let table = match session.find(&parts)? {
         Some((table, _)) => table,
         None => match session.intended_name(&parts)? {
             Some(table) => table,
@@ -16,7 +16,7 @@ pub fn find(session: &Session, name: &str) -> Result<Option<(Catalog, Trickle)>>
     };
     let catalog = Catalog::load(session, &table.database)?;
     let trickle = catalog.get(&table).cloned();
-    if trickle.is_none() && session.kind_of(&table)?.is_some() {
+    if trickle.is_none() && session.exists(&table)? {
         bail!(
             "{} is not a Trickle; trickle_tables() lists those that are",
             table.name

@@ -1,44 +1,31 @@
 //! `trickle_view` and `trickle_refresh`, and what every function that defines a view shares.
 
-use super::options::{
-    self, CONFLICTS, EXISTING, KEY, Parameters, REPORT_COLUMNS, RUN, warned_rows,
-};
+use super::options::{self, CONFLICTS, EXISTING, KEY, NAME, RUN, STRATEGY, warned_rows, writer};
 use super::target;
-use crate::error::{Result, bail};
-use crate::session::{Arguments, Body, Row, Session, TableFunction, Type, Value, parse_name};
+use crate::error::Result;
+use crate::session::{Arguments, Row, Session, TableFunction, Type, Value, parse_name};
+use crate::session::{Parameters, Run};
 use crate::store::Mode;
 use crate::view::{self, Options, RunOptions, StrategyOption, Threshold};
 
-const STRATEGY: Parameters = &[("strategy", Type::Text)];
 const SHAPE: Parameters = &[
     ("mode", Type::Text),
     ("p", Type::Any),
     ("changelog", Type::Bool),
 ];
 
-pub fn view() -> TableFunction {
-    declare(
-        "trickle_view",
-        &[("name", Type::Text), ("query", Type::Text)],
-        &[],
-        |session, arguments| {
-            define(session, arguments, &|| {
-                Ok(arguments.required_text("query")?.into())
-            })
-        },
-    )
-}
-
-pub fn refresh() -> TableFunction {
-    TableFunction {
-        name: "trickle_refresh",
-        positional: &[],
-        named: [&[("name", Type::Text)], STRATEGY, &RUN[..1]].concat(),
-        body: Body::Rows {
-            columns: REPORT_COLUMNS,
-            run: run_refresh,
-        },
-    }
+pub fn functions() -> [TableFunction; 2] {
+    let query = &[("name", Type::Text), ("query", Type::Text)];
+    let options = [NAME, STRATEGY, &RUN[..1]];
+    let view: Run = |session, arguments| {
+        define(session, arguments, &|| {
+            Ok(arguments.required_text("query")?.into())
+        })
+    };
+    [
+        declare("trickle_view", query, &[], view),
+        writer("trickle_refresh", &[], &options, refresh),
+    ]
 }
 
 /// A function that takes the view options besides its `own`.
@@ -46,18 +33,10 @@ pub fn declare(
     name: &'static str,
     positional: Parameters,
     own: Parameters,
-    run: fn(&Session, &Arguments) -> Result<Vec<Row>>,
+    run: Run,
 ) -> TableFunction {
-    let named = [own, RUN, KEY, CONFLICTS, STRATEGY, SHAPE, EXISTING].concat();
-    TableFunction {
-        name,
-        positional,
-        named,
-        body: Body::Rows {
-            columns: REPORT_COLUMNS,
-            run,
-        },
-    }
+    let named = [own, RUN, KEY, CONFLICTS, STRATEGY, SHAPE, EXISTING];
+    writer(name, positional, &named, run)
 }
 
 /// Defines and runs the view of the query that `write_query` gives inside the transaction.
@@ -66,13 +45,11 @@ pub fn define(
     arguments: &Arguments,
     write_query: &dyn Fn() -> Result<String>,
 ) -> Result<Vec<Row>> {
-    let name = parse_name(arguments.required_text("name")?)?;
+    let name = parse_name(arguments.name()?)?;
     let spec = options::spec(session, arguments)?;
     let options = Options {
-        pk: spec.key,
-        mode: arguments
-            .choice("mode", &[("merge", Mode::Merge), ("append", Mode::Append)])?
-            .unwrap_or_default(),
+        pk: spec.key.clone(),
+        mode: options::mode(arguments)?,
         strategy: policy(arguments)?.unwrap_or_default(),
         p: threshold(arguments)?,
         fail_on_conflict: spec.fail_on_conflict,
@@ -83,28 +60,16 @@ pub fn define(
     if options.is_unlogged && options.mode == Mode::Append {
         bail!("changelog := false is for mode 'merge'; an append view's rows are its history");
     }
-    let run = RunOptions {
-        f: spec.f,
-        retention: spec.retention,
-        cluster_by: spec.cluster_by,
-        strategy: None,
-        on_existing: spec.on_existing,
-    };
+    let run = RunOptions::of(spec, None);
     session.refuse_uncommitted_writes()?;
     let reports = view::define(session, &name, &options, &run, write_query)?;
 
     Ok(warned_rows(session, reports))
 }
 
-fn run_refresh(session: &Session, arguments: &Arguments) -> Result<Vec<Row>> {
+fn refresh(session: &Session, arguments: &Arguments) -> Result<Vec<Row>> {
     let spec = options::spec(session, arguments)?;
-    let run = RunOptions {
-        f: spec.f,
-        retention: spec.retention,
-        cluster_by: spec.cluster_by,
-        strategy: policy(arguments)?,
-        on_existing: spec.on_existing,
-    };
+    let run = RunOptions::of(spec, policy(arguments)?);
     let name = arguments.text("name")?;
     let find = || name.map(|name| target::recorded(session, name)).transpose();
     session.refuse_uncommitted_writes()?;
@@ -127,12 +92,12 @@ fn policy(arguments: &Arguments) -> Result<Option<StrategyOption>> {
 fn threshold(arguments: &Arguments) -> Result<Threshold> {
     Ok(match arguments.value("p") {
         None => Threshold::default(),
-        Some(Value::Struct(sources)) => Threshold::PerSource(
-            sources
+        Some(Value::Struct(sources)) => {
+            let shares = sources
                 .iter()
-                .map(|(name, value)| Ok((name.clone(), share(value)?)))
-                .collect::<Result<_>>()?,
-        ),
+                .map(|(name, it)| Ok((name.clone(), share(it)?)));
+            Threshold::PerSource(shares.collect::<Result<_>>()?)
+        }
         Some(value) => Threshold::All(share(value)?),
     })
 }

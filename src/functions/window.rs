@@ -1,8 +1,8 @@
 //! `trickle_window`, `trickle_as_of` and `trickle_versions`.
 
-use super::options::freshness;
+use super::options::{NAME, freshness};
 use super::target;
-use crate::error::{Result, bail};
+use crate::error::Result;
 use crate::session::{Arguments, Body, Session, TableFunction, Type};
 use crate::sql::find;
 use crate::store::Reader;
@@ -11,40 +11,26 @@ use crate::store::window::Shape;
 /// The two columns of `trickle_versions`, and the options that rename them.
 const VALIDITY: [&str; 2] = ["valid_from", "valid_to"];
 
-pub fn window() -> TableFunction {
-    TableFunction {
-        name: "trickle_window",
-        positional: &[("name", Type::Text)],
-        named: vec![
-            ("previous_f", Type::Any),
-            ("f", Type::Any),
-            ("shape", Type::Text),
-            ("token", Type::Text),
-        ],
-        body: Body::Query(select_window),
-    }
-}
-
-pub fn as_of() -> TableFunction {
-    TableFunction {
-        name: "trickle_as_of",
-        positional: &[("name", Type::Text), ("f", Type::Any)],
-        named: Vec::new(),
-        body: Body::Query(select_as_of),
-    }
-}
-
-pub fn versions() -> TableFunction {
-    TableFunction {
-        name: "trickle_versions",
-        positional: &[("name", Type::Text)],
-        named: VALIDITY.map(|option| (option, Type::Text)).into(),
-        body: Body::Query(select_versions),
-    }
+pub fn functions() -> [TableFunction; 3] {
+    let reader = |name, positional, named: &[(&'static str, Type)], select| TableFunction {
+        name,
+        positional,
+        named: named.into(),
+        body: Body::Query(select),
+    };
+    let (f, since) = (("f", Type::Any), ("previous_f", Type::Any));
+    let window = [since, f, ("shape", Type::Text), ("token", Type::Text)];
+    let validity = VALIDITY.map(|option| (option, Type::Text));
+    let moment = &[("name", Type::Text), ("f", Type::Any)];
+    [
+        reader("trickle_window", NAME, &window, select_window),
+        reader("trickle_as_of", moment, &[], select_as_of),
+        reader("trickle_versions", NAME, &validity, select_versions),
+    ]
 }
 
 fn select_window(session: &Session, arguments: &Arguments) -> Result<String> {
-    let (_, trickle) = target::intact(session, arguments.required_text("name")?)?;
+    let (_, trickle) = target::intact(session, arguments.name()?)?;
     let shapes = [
         ("zset", Shape::ZSet),
         ("upserts", Shape::Upserts),
@@ -62,19 +48,19 @@ fn select_window(session: &Session, arguments: &Arguments) -> Result<String> {
         f: freshness(session, arguments, "f")?,
         shape: arguments.choice("shape", &shapes)?.unwrap_or(Shape::ZSet),
     };
-    reader.bind(arguments.required_text("name")?, &trickle)
+    reader.bind(arguments.name()?, &trickle)
 }
 
 fn select_as_of(session: &Session, arguments: &Arguments) -> Result<String> {
-    let (_, trickle) = target::intact(session, arguments.required_text("name")?)?;
+    let (_, trickle) = target::intact(session, arguments.name()?)?;
     match freshness(session, arguments, "f")? {
-        Some(f) => Reader::AsOf(f).bind(arguments.required_text("name")?, &trickle),
+        Some(f) => Reader::AsOf(f).bind(arguments.name()?, &trickle),
         None => bail!("f must not be NULL"),
     }
 }
 
 fn select_versions(session: &Session, arguments: &Arguments) -> Result<String> {
-    let (_, trickle) = target::intact(session, arguments.required_text("name")?)?;
+    let (_, trickle) = target::intact(session, arguments.name()?)?;
     let mut named = VALIDITY;
     for (option, name) in VALIDITY.iter().zip(&mut named) {
         *name = arguments.text(option)?.unwrap_or(option);
@@ -87,5 +73,5 @@ fn select_versions(session: &Session, arguments: &Arguments) -> Result<String> {
     if named[0].eq_ignore_ascii_case(named[1]) {
         bail!("valid_from and valid_to must differ");
     }
-    Reader::Versions(named.map(Into::into)).bind(arguments.required_text("name")?, &trickle)
+    Reader::Versions(named.map(Into::into)).bind(arguments.name()?, &trickle)
 }

@@ -45,24 +45,14 @@ impl Corrected {
     pub fn pass_to(&self, writer: &mut Writer, plan: &Plan) -> bool {
         let mut is_due = false;
         for source in &self.0 {
-            let shown_in = |key: &[String]| shown_in(plan, source.at, key).unwrap_or_default();
+            let shown_in = |key: &[String]| {
+                let mut sources = vec![Trace::Apart; plan.symbols.sources.len()];
+                sources[source.at] = Trace::Shown(key.to_vec());
+                plan.shown_in(&sources).unwrap_or_default()
+            };
             let (id, corrections) = (&source.id, &source.corrections);
             is_due |= writer.follow_corrections(id, corrections, source.is_sole_cause, shown_in);
         }
         is_due
     }
-}
-
-/// The columns of the result that show the `key` of the source `at`.
-fn shown_in(plan: &Plan, at: usize, key: &[String]) -> Option<Vec<String>> {
-    let mut sources = vec![Trace::Apart; plan.symbols.sources.len()];
-    sources[at] = Trace::Shown(key.to_vec());
-    let Trace::Shown(key) = plan.symbols.trace(&plan.root, &sources) else {
-        return None;
-    };
-    let name = |copies: &crate::ir::Columns| {
-        let at = plan.outputs.iter().position(|col| copies.contains(col))?;
-        Some(plan.columns[at].name.clone())
-    };
-    key.iter().map(name).collect()
 }

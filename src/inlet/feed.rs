@@ -5,13 +5,14 @@
 
 pub mod sequence;
 
+use super::input::Input;
 use super::keyed::{self, with_keys};
 use super::schema::{self, OnSchemaChange};
-use super::source::{Input, Source};
+use super::source::Source;
 use crate::collection::{Executor, key_match, refuse_duplicate_keys};
-use crate::error::{Error, Result, bail};
+use crate::error::{Error, Result};
 use crate::session::Session;
-use crate::sql::{Column, Join, Query, any, find, join, list, names, shown, user_columns, zset};
+use crate::sql::{Column, Join, Query, any, join, list, names, pick, shown, user_columns, zset};
 use crate::store::{Feed, Writer};
 
 /// Whether an event is a deletion.
@@ -28,15 +29,10 @@ pub struct FeedOptions {
 
 impl FeedOptions {
     pub fn or(&self, known: &Feed) -> Feed {
-        let Self {
-            sequence_by,
-            delete_when,
-        } = self.clone();
+        let delete_when = self.delete_when.as_ref().or(known.delete_when.as_ref());
         Feed {
-            sequence_by: sequence_by.unwrap_or_else(|| known.sequence_by.clone()),
-            delete_when: delete_when
-                .or_else(|| known.delete_when.clone())
-                .filter(|condition| !condition.is_empty()),
+            sequence_by: (self.sequence_by.as_ref().unwrap_or(&known.sequence_by)).clone(),
+            delete_when: delete_when.filter(|it| !it.is_empty()).cloned(),
         }
     }
 
@@ -110,37 +106,28 @@ pub fn upsert(
 
     // A deletion is its key and sequence alone, since no more of it is remembered.
     let part = |columns: &[Column], deletes: bool, known: bool, rows: Query| {
-        rows.select(format!(
-            "{}, {deletes} AS {DELETES}, {known} AS {KNOWN}",
-            names(columns)
-        ))
+        let flags = format!("{deletes} AS {DELETES}, {known} AS {KNOWN}");
+        rows.select(format!("{}, {flags}", names(columns)))
     };
     let mut parts = vec![
         part(&columns, false, false, survivors_of(&batch)),
         part(&identity, true, false, batch.filter(DELETES)),
     ];
     if !writer.is_new() {
-        parts.push(part(
-            &columns,
-            false,
-            true,
-            with_keys(session, writer, &batch, &key)?,
-        ));
+        let stored = with_keys(session, writer, &batch, &key)?;
+        parts.push(part(&columns, false, true, stored));
     }
     if let Some(deletions) = writer.deletions(&identity)? {
-        let earlier =
-            deletions
-                .rows()
-                .against(Join::Semi, &batch, key_match(session, &batch, &key)?);
+        let same = key_match(session, &batch, &key)?;
+        let earlier = deletions.rows().against(Join::Semi, &batch, same);
         parts.push(part(&identity, true, true, earlier));
     }
-    let events = session.scratch(&Query::union_by_name(parts).group_by(
-        format!("{}, {DELETES}", list(zset::identity(&columns))),
-        sql!(
-            "{}, {DELETES}, bool_or({KNOWN}) AS {KNOWN}",
-            names(&columns)
-        ),
-    ))?;
+    let event = format!("{}, {DELETES}", list(zset::identity(&columns)));
+    let items = sql!(
+        "{}, {DELETES}, bool_or({KNOWN}) AS {KNOWN}",
+        names(&columns)
+    );
+    let events = session.scratch(&Query::union_by_name(parts).group_by(event, items))?;
     sequence::refuse_unordered_text(session, &events, &key, &sequence)?;
     let ranks = sequence::ranks(&sequence);
     let place = format!("{}, {}", names(&key), list(&ranks));
@@ -148,17 +135,12 @@ pub fn upsert(
 
     // A row from before the feed may have no sequence, and loses to any event.
     let latest_first = ranks.iter().map(|rank| format!("{rank} DESC NULLS LAST"));
-    let order = format!(
-        "PARTITION BY {} ORDER BY {}, {KNOWN} DESC",
-        names(&key),
-        list(latest_first)
-    );
+    let (partition, order) = (names(&key), list(latest_first));
+    let order = format!("PARTITION BY {partition} ORDER BY {order}, {KNOWN} DESC");
     let winners = session.scratch(&events.qualify(sql!("row_number() OVER ({order}) = 1")))?;
     write(session, writer, &winners, &key, columns)?;
-    writer.remember_deletions(
-        &identity,
-        &winners.filter(format!("{DELETES} AND NOT {KNOWN}")),
-    )
+    let deletions = winners.filter(format!("{DELETES} AND NOT {KNOWN}"));
+    writer.remember_deletions(&identity, &deletions)
 }
 
 fn survivors_of(events: &Query) -> Query {
@@ -207,33 +189,18 @@ fn write(
     }
 }
 
-fn pick(option: &str, wanted: &[String], columns: &[Column]) -> Result<Vec<Column>> {
-    let mut picked = Vec::new();
-    for name in wanted {
-        let Some(column) = find(columns, name) else {
-            let known = list(columns.iter().map(|column| &column.name));
-            bail!("the {option} column {name} is not among its columns ({known})");
-        };
-        if picked.contains(column) {
-            bail!("{option} names the column {name} twice");
-        }
-        picked.push(column.clone());
-    }
-    Ok(picked)
-}
-
 fn refuse_null_sequence(
     session: &Session,
     batch: &Query,
     columns: &[Column],
     sequence: &[Column],
 ) -> Result<()> {
-    let rows = session.query(&format!(
-        "SELECT {} FROM {batch} AS e WHERE {} LIMIT 1",
-        shown(columns, "e"),
-        any(sequence.iter().map(|c| c.quoted() + " IS NULL"))
-    ))?;
-    match rows.first().and_then(|row| row.text(0)) {
+    let lacks_one = any(sequence.iter().map(|c| c.quoted() + " IS NULL"));
+    let example = batch
+        .alias("e")
+        .filter(lacks_one)
+        .select(shown(columns, "e"));
+    match session.text(&example.limit(1).sql())? {
         Some(row) => bail!("an event has a NULL sequence ({row}); give it one, or leave it out"),
         None => Ok(()),
     }
@@ -247,7 +214,7 @@ fn refuse_ties(
     identity: &[Column],
     place: &str,
 ) -> Result<()> {
-    let rows = session.query(&sql!(
+    let rows = session.texts(&sql!(
         "SELECT CASE WHEN {KNOWN} THEN 'the stored ' ELSE 'the ' END || \
          CASE WHEN {DELETES} THEN 'deletion (' || {} ELSE 'row (' || {} END || ')' \
          FROM (FROM {events} WINDOW same AS (PARTITION BY {place}) \
@@ -262,6 +229,6 @@ fn refuse_ties(
     bail!(
         "two different events have one key and sequence: {}; correct one, or add a column to \
          sequence_by that orders them",
-        join(rows.iter().filter_map(|row| row.text(0)), " and ")
+        join(rows, " and ")
     )
 }

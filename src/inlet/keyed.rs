@@ -5,13 +5,14 @@
 
 pub mod erased;
 
+use super::input::Input;
 use super::schema::{collated_like, fits};
-use super::source::{Input, Source};
+use super::source::Source;
 use super::text::Misfit;
 use crate::collection::{Executor, Scratch, key_match, refuse_duplicate_keys};
-use crate::error::{Result, bail};
+use crate::error::Result;
 use crate::session::Session;
-use crate::sql::{Column, Join, Query, WEIGHT, find, list, names, shown, zset};
+use crate::sql::{Column, Join, Query, WEIGHT, all, find, labels, list, names, shown, zset};
 use crate::store::{Trickle, Writer};
 
 pub fn upsert(session: &Session, writer: &mut Writer, rows: &Query) -> Result<()> {
@@ -36,7 +37,8 @@ pub fn replace_keys(
 }
 
 pub fn delete(session: &Session, writer: &mut Writer, input: &Input) -> Result<()> {
-    let (key, keys) = (writer.key()?, stored_keys(session, writer, input)?);
+    let key = writer.key()?;
+    let keys = session.scratch(&as_stored_keys(writer.trickle(), input)?)?;
     let old = with_keys(session, writer, &keys, &key)?;
     let terms = vec![old.weighted(&writer.trickle().columns, -1)];
     commit(writer, terms)
@@ -45,25 +47,18 @@ pub fn delete(session: &Session, writer: &mut Writer, input: &Input) -> Result<(
 /// The keys in the text `source`, as the Trickle stores them.
 pub fn keys_to_erase(session: &Session, writer: &mut Writer, source: &str) -> Result<Scratch> {
     let source = Source::parse(session, source)?;
-    let (input, key) = (
-        source.open(session, writer, Misfit::KeepText)?,
-        writer.key()?,
-    );
+    let input = source.open(session, writer, Misfit::KeepText)?;
+    let key = writer.key()?;
     if let Some(missing) = key.iter().find(|c| find(&input.columns, &c.name).is_none()) {
         bail!(
             "the source lacks the key column {}; to erase by another column, look its keys up: \
              SELECT {} FROM trickle_versions({}) WHERE …",
             missing.name,
-            list(key.iter().map(|column| &column.name)),
+            labels(&key),
             crate::sql::literal(&writer.trickle().name)
         );
     }
-    stored_keys(session, writer, &input)
-}
-
-fn stored_keys(session: &Session, writer: &mut Writer, input: &Input) -> Result<Scratch> {
-    writer.key()?;
-    session.scratch(&as_stored_keys(writer.trickle(), input)?)
+    session.scratch(&as_stored_keys(writer.trickle(), &input)?)
 }
 
 /// The keys of `input` as the Trickle stores them.
@@ -78,21 +73,13 @@ pub fn as_stored_keys(trickle: &Trickle, input: &Input) -> Result<Query> {
         if given.has_type_of(column) {
             casts.push(column.quoted());
         } else {
-            let name = column.quoted();
-            casts.push(format!(
-                "{} AS {name}",
-                given.cast("TRY_CAST", &name, column)
-            ));
+            casts.push(column.item(given.cast("TRY_CAST", &column.quoted(), column)));
             exact.push(fits(given, column));
         }
     }
     // A key that its stored type cannot hold is not there, and must not be rounded to one that is.
-    let keys = input
-        .relation
-        .filter(crate::sql::all(exact))
-        .select("*")
-        .select(list(casts));
-    Ok(collated_like(trickle, &keys))
+    let fitting = input.relation.filter(all(exact)).select("*");
+    Ok(collated_like(trickle, &fitting.select(list(casts))))
 }
 
 pub fn require_weights(input: &Input) -> Result<()> {
@@ -117,19 +104,14 @@ pub fn apply(
     let mut left = vec![change.removed()];
     if !writer.is_new() {
         let same = zset::same_row(&columns, "t", "d");
-        left.push(
-            writer
-                .state_before()
-                .against(Join::Semi, &change.removed(), same)
-                .weighted(&columns, 1),
-        );
+        let stored = writer
+            .state_before()
+            .against(Join::Semi, &change.removed(), same);
+        left.push(stored.weighted(&columns, 1));
     }
-    let absent = Query::sum(&columns, left)
-        .removed()
-        .alias("d")
-        .select(shown(&columns, "d"));
-    if let Some(row) = session.ask(&absent.order_by(1).limit(1))? {
-        let row = row.text(0).unwrap_or_default();
+    let absent = Query::sum(&columns, left).removed().alias("d");
+    let example = absent.select(shown(&columns, "d")).order_by(1).limit(1);
+    if let Some(row) = session.text(&example.sql())? {
         bail!(
             "it retracts a row that is not there ({row}); a retraction must match a stored row in \
              every column"

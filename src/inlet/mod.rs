@@ -2,8 +2,10 @@
 
 mod corrected;
 pub mod feed;
+mod input;
 pub mod keyed;
 mod provisional;
+mod request;
 pub mod schema;
 mod snapshot;
 mod source;
@@ -12,42 +14,23 @@ mod text;
 
 pub use corrected::Corrected;
 pub use feed::FeedOptions;
+pub use input::Input;
 pub use keyed::keys_to_erase;
+pub use request::{Inlet, Listing, Request};
 pub use schema::OnSchemaChange;
-pub use source::{Input, Source, can_list, names_files};
-pub use taken::Listing;
+pub use source::{Source, can_list, names_files};
 
 use self::provisional::Log;
 use self::taken::{Scope, Taking};
 use self::text::Misfit;
 use crate::collection::{Executor, Freshness};
-use crate::error::{Result, bail};
+use crate::error::{Error, Result};
 use crate::lookup::scanned;
 use crate::session::{RelationKind, Session, parse_name};
-use crate::sql::{TableName, list, user_columns};
+use crate::sql::{TableName, list, same_names, user_columns};
 use crate::store::{
-    Catalog, Feed, Mode, OnExisting, ReaderCall, Report, Spec, Strategy, Trickle, Writer,
+    Catalog, Feed, Mode, OnExisting, Outcome, ReaderCall, Report, Strategy, Trickle, Writer,
 };
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Inlet {
-    Merge,
-    Append,
-    Upsert,
-    Delete,
-    Apply,
-}
-
-#[derive(Clone)]
-pub struct Request {
-    pub inlet: Inlet,
-    /// Its mode is set from the inlet, and an empty key means the remembered one.
-    pub spec: Spec,
-    pub on_schema_change: OnSchemaChange,
-    /// `None` takes the rows as they are, whatever feed the Trickle remembers.
-    pub feed: Option<FeedOptions>,
-    pub listing: Listing,
-}
 
 impl Request {
     /// Feeds the Trickle `name` in a transaction of its own, inside which `source` is called.
@@ -60,7 +43,7 @@ impl Request {
         let parts = parse_name(name)?;
         session.write(|| {
             let existing = match self.inlet {
-                Inlet::Delete => session.resolve(&parts, &session.search_path())?,
+                Inlet::Delete => session.find(&parts)?,
                 _ => None,
             };
             let table = match existing {
@@ -103,13 +86,10 @@ impl Request {
         }
         earlier.spec.f = Some(f);
         let mut writer = earlier.open(session, catalog, table.clone())?;
-        writer
-            .take_over()
-            .map_err(|error| error.about("the table that it takes over"))?;
-        let rows = writer
-            .finish(Strategy::Initial, None, None)?
-            .counts
-            .inserted;
+        let about_it = |error: Error| error.about("the table that it takes over");
+        writer.take_over().map_err(about_it)?;
+        let report = writer.finish(Strategy::Initial, None, None)?;
+        let rows = report.counts.inserted;
         Ok(Some(format!("it took over a table of {rows} rows")))
     }
 
@@ -142,10 +122,7 @@ impl Request {
         spec.mode = self.mode();
         let known = catalog.get_live(session, &table)?;
         if let Some(known) = known.filter(|known| self.can_write(known)) {
-            let has = |name: &String| spec.key.iter().any(|k| k.eq_ignore_ascii_case(name));
-            if spec.key.is_empty()
-                || (spec.key.len() == known.key.len() && known.key.iter().all(has))
-            {
+            if spec.key.is_empty() || same_names(&spec.key, &known.key) {
                 spec.key = known.key.clone();
             } else if self.on_schema_change != OnSchemaChange::Replace {
                 let stored = if known.key.is_empty() {
@@ -173,12 +150,7 @@ impl Request {
     }
 
     /// Writes `source`, and returns the strategy and the reason to report.
-    pub fn take(
-        &self,
-        session: &Session,
-        writer: &mut Writer,
-        source: Source,
-    ) -> Result<(Strategy, Option<String>)> {
+    pub fn take(&self, session: &Session, writer: &mut Writer, source: Source) -> Result<Outcome> {
         writer.take_back_deletions()?;
         writer.follow_read_corrections();
         let feed = match &self.feed {
@@ -228,7 +200,7 @@ impl Request {
         mut taking: Taking,
         feed: &Feed,
         path: &str,
-    ) -> Result<(Strategy, Option<String>)> {
+    ) -> Result<Outcome> {
         if matches!(taking.scope, Scope::Nothing) {
             return Ok((Strategy::Skipped, None));
         }
@@ -241,9 +213,8 @@ impl Request {
                 (files.is_part, files.shows_files) = (is_part, self.inlet == Inlet::Merge);
                 source::open_files(session, &files, writer, self.misfit()).map(Some)
             })?;
-            let input = input
-                .map(|input| self.prepared(session, writer, input, feed))
-                .transpose()?;
+            let input = input.map(|input| self.prepared(session, writer, input, feed));
+            let input = input.transpose()?;
             match &input {
                 _ if self.inlet == Inlet::Merge => taking.merge(writer, input.as_ref())?,
                 Some(input) => self.write_rows(session, writer, input, feed)?,

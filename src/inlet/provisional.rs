@@ -5,17 +5,18 @@ use std::collections::HashSet;
 
 use indexmap::IndexMap;
 
+use super::OnSchemaChange;
+use super::input::{FILE, Input};
+use super::request::Request;
 use super::schema::same_shape;
 use super::snapshot::Snapshot;
-use super::source::{FILE, Input};
 use super::taken::Taking;
 use super::text::last_line::{Kind, is_line_end};
 use super::text::{self, Misfit};
-use super::{OnSchemaChange, Request};
 use crate::collection::Executor;
-use crate::error::{Result, bail};
+use crate::error::Result;
 use crate::session::Session;
-use crate::sql::{Column, Join, Query, digest, join, names, query, user_columns, zset};
+use crate::sql::{Column, Join, Query, digest, list, names, query, user_columns, zset};
 use crate::store::{Feed, ProvisionalLine, Writer};
 
 const MALFORMED: &str = "it does not parse";
@@ -135,16 +136,11 @@ impl<'a> Log<'a> {
         if writer.is_new() {
             self.create(writer)?;
         }
-        let unread = taking
-            .names()
-            .iter()
-            .filter(|it| !self.files.contains_key(*it));
-        let unread = HashSet::<_>::from_iter(unread.map(|it| digest(it)));
-        let waiting = self
-            .earlier
-            .drain(..)
-            .filter(|it| unread.contains(&it.file));
-        self.lines.extend(waiting);
+        let mut unread = taking.names().to_vec();
+        unread.retain(|it| !self.files.contains_key(it));
+        let unread = HashSet::<_>::from_iter(unread.iter().map(|it| digest(it)));
+        self.earlier.retain(|it| unread.contains(&it.file));
+        self.lines.append(&mut self.earlier);
 
         let types = writer.trickle().columns.clone();
         let last = self.last_lines(writer)?;
@@ -179,20 +175,15 @@ impl<'a> Log<'a> {
             ));
         }
         // They are looked at, and reported, until they are taken.
-        let malformed = self
-            .held
-            .iter()
-            .filter(|(_, why)| why.starts_with(MALFORMED));
+        let malformed = self.held.iter().filter(|it| it.1.starts_with(MALFORMED));
         malformed.for_each(|(name, _)| taking.read_again(name));
         Ok(())
     }
 
     /// Makes the table when no file has a whole line, from a first line that may yet grow.
     fn create(&mut self, writer: &mut Writer) -> Result<()> {
-        let mut lines = self
-            .files
-            .iter()
-            .filter_map(|(name, it)| Some((name, it.last.as_ref()?)));
+        let files = self.files.iter();
+        let mut lines = files.filter_map(|(name, it)| Some((name, it.last.as_ref()?)));
         let Some((name, (kind, path))) =
             lines.find(|it| matches!(it.1.0, Kind::Header | Kind::Row(..)))
         else {
@@ -203,16 +194,11 @@ impl<'a> Log<'a> {
         };
         let files = text::Files::new(self.path, vec![path.clone()]);
         let mut input = text::open(self.session, &files, writer, Misfit::Refuse)?;
-        let texts = input
-            .columns
-            .iter()
-            .map(|it| Column::new(&it.name, "VARCHAR"));
-        input.columns = texts.collect();
-        let nulls = input
-            .columns
-            .iter()
-            .map(|it| format!("CAST(NULL AS VARCHAR) AS {}", it.quoted()));
-        input.relation = query!("SELECT {} LIMIT 0", join(nulls, ", "));
+        for column in &mut input.columns {
+            column.ty = "VARCHAR".into();
+        }
+        let null = |it: &Column| it.item("CAST(NULL AS VARCHAR)");
+        input.relation = query!("SELECT {} LIMIT 0", list(input.columns.iter().map(null)));
         if matches!(kind, Kind::Header) {
             self.lines.push(self.line_of(writer, name, None, &[]));
         }
@@ -241,12 +227,9 @@ impl<'a> Log<'a> {
     fn last_lines(&mut self, writer: &mut Writer) -> Result<Vec<Input>> {
         let known = HashSet::<_>::from_iter(self.lines.iter().map(|line| &line.file));
         let mut rows = Vec::new();
-        for (name, snapshot) in self
-            .files
-            .iter()
-            .filter(|it| !known.contains(&digest(it.0)))
-        {
+        for (name, snapshot) in &self.files {
             match &snapshot.last {
+                _ if known.contains(&digest(name)) => {}
                 Some((Kind::Row(..), _)) => rows.push(name.clone()),
                 Some((Kind::Malformed, _)) => {
                     drop(self.held.insert(name.clone(), MALFORMED.into()))
@@ -314,10 +297,9 @@ impl<'a> Log<'a> {
         if let Some(is_provisional) = writer.has_key_of(&self.lines, "d") {
             let (key, rows) = (writer.key_digest("d"), &whole.relation);
             let sql = format!("SELECT {key} FROM {rows} AS d WHERE {is_provisional}");
-            let rows = self.session.query(&sql)?;
-            let keys = HashSet::<_>::from_iter(rows.iter().map(|row| row.text(0)));
+            let keys = self.session.texts(&sql)?;
             self.lines
-                .retain(|line| !keys.contains(&line.key.as_deref()));
+                .retain(|it| it.key.as_ref().is_none_or(|key| !keys.contains(key)));
         }
         Ok(())
     }
@@ -331,10 +313,8 @@ impl<'a> Log<'a> {
         typed: &[String],
         taking: &mut Taking,
     ) -> Result<Query> {
-        let (key, columns) = (
-            writer.key()?,
-            user_columns(writer.trickle().columns.clone()),
-        );
+        let key = writer.key()?;
+        let columns = user_columns(writer.trickle().columns.clone());
         let (all, mut selects) = (names(&columns), Vec::new());
         for input in last {
             let rows = self.fitted(writer, input)?.relation;
@@ -343,15 +323,10 @@ impl<'a> Log<'a> {
         let last = self.session.scratch(&Query::union_all(selects))?;
         let others = whole.iter().map(|it| it.select(&columns));
         let others = others.chain([writer.rows_that_stay()?.select(&all)]);
-        let (same_key, same_row) = (
-            zset::same_key(&key, "t", "d"),
-            zset::same_row(&columns, "t", "d"),
-        );
-        let rivals = self.session.scratch(&Query::union_all(others).against(
-            Join::Semi,
-            &last,
-            &same_key,
-        ))?;
+        let same_key = zset::same_key(&key, "t", "d");
+        let same_row = zset::same_row(&columns, "t", "d");
+        let rivals = Query::union_all(others).against(Join::Semi, &last, &same_key);
+        let rivals = self.session.scratch(&rivals)?;
         let judged = self.session.scratch(&query!(
             "SELECT *, NOT EXISTS (FROM {0} AS t WHERE {same_key}) \
              AND row_number() OVER (PARTITION BY {1} ORDER BY rowid) = 1 \
@@ -365,16 +340,14 @@ impl<'a> Log<'a> {
             writer.key_digest("d"),
             judged.name
         ))?;
-        let by_path = self
-            .files
-            .iter()
-            .filter_map(|(name, it)| Some((&*it.last.as_ref()?.1, name)));
+        let files = self.files.iter();
+        let by_path = files.filter_map(|(name, it)| Some((&*it.last.as_ref()?.1, name)));
         let by_path = IndexMap::<_, _>::from_iter(by_path);
         for row in &rows {
             let Some(&name) = row.text(0).and_then(|path| by_path.get(path)) else {
                 bail!("DuckDB read a copy of {} under another name", self.path);
             };
-            if row.bool(2) == Some(true) {
+            if row.is_true(2) {
                 self.lines
                     .push(self.line_of(writer, name, row.text(1), typed));
                 continue;

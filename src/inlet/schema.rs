@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::source::Input;
+use super::input::{Input, has_values, is_number, is_temporal};
 use crate::collection::Executor;
-use crate::error::{Result, bail};
+use crate::error::Result;
 use crate::session::Session;
 use crate::sql::{Column, Query, find, is_reserved, list, names, query, user_columns};
 use crate::store::{Mode, Trickle, Writer};
@@ -42,10 +42,7 @@ pub fn reconcile(
             return Ok(input);
         }
     }
-    let added: Vec<&Column> = given
-        .iter()
-        .filter(|c| find(&stored, &c.name).is_none())
-        .collect();
+    let added = Vec::from_iter(given.iter().filter(|c| find(&stored, &c.name).is_none()));
     let mut pairs = Vec::new();
     for column in &stored {
         let Some(source) = find(&given, &column.name) else {
@@ -57,9 +54,7 @@ pub fn reconcile(
         };
         pairs.push((column, source));
     }
-    let retyped = pairs
-        .iter()
-        .find(|(stored, source)| !stored.has_type_of(source));
+    let retyped = pairs.iter().find(|it| !it.0.has_type_of(it.1));
     if policy == OnSchemaChange::Fail {
         const REMEDY: &str = "which on_schema_change := 'fail' refuses";
         if let Some(column) = added.first() {
@@ -81,10 +76,8 @@ pub fn reconcile(
     };
     let mut target = Vec::new();
     for (stored, source) in pairs {
-        target.push(Column::new(
-            &stored.name,
-            judge.common_type(stored, source)?,
-        ));
+        let ty = judge.common_type(stored, source)?;
+        target.push(Column::new(&stored.name, ty));
     }
     target.extend(added.into_iter().cloned());
     writer.evolve(target)?;
@@ -102,11 +95,7 @@ fn filled(mut input: Input, writer: &Writer) -> Input {
     let mut values = vec!["*".to_string()];
     for column in &writer.trickle().columns {
         if find(&input.columns, &column.name).is_none() && !is_key(writer, column) {
-            values.push(format!(
-                "CAST(NULL AS {}) AS {}",
-                column.ty,
-                column.quoted()
-            ));
+            values.push(column.item(format!("CAST(NULL AS {})", column.ty)));
             input.columns.push(column.clone());
         }
     }
@@ -139,11 +128,9 @@ pub fn collated_like(trickle: &Trickle, relation: &Query) -> Query {
         return relation.clone();
     }
     // Decoding drops a collation, and a union takes on that of its other side.
-    let bare = list(
-        key.iter()
-            .map(|c| sql!("decode(encode({0})) AS {0}", c.quoted())),
-    );
-    let stored = trickle.table().rows().filter(false).select(names(&key));
+    let bare = |c: &Column| c.item(sql!("decode(encode({}))", c.quoted()));
+    let bare = list(key.iter().map(bare));
+    let stored = trickle.state().filter(false).select(names(&key));
     Query::union_by_name([relation.select(format!("* REPLACE ({bare})")), stored])
 }
 
@@ -154,23 +141,15 @@ pub fn same_shape(given: &[Column], stored: &[Column]) -> bool {
 }
 
 fn cast(input: Input, columns: &[Column]) -> Input {
-    let mut columns = columns.to_vec();
-    columns.extend(
-        input
-            .columns
-            .iter()
-            .filter(|c| is_reserved(&c.name))
-            .cloned(),
-    );
+    let reserved = input.columns.iter().filter(|c| is_reserved(&c.name));
+    let columns = Vec::from_iter(columns.iter().chain(reserved).cloned());
     let value = |column: &Column| match find(&input.columns, &column.name) {
-        Some(given) if given.has_type_of(column) => format!("{0} AS {0}", column.quoted()),
-        given => {
-            let name = column.quoted();
-            format!(
-                "{} AS {name}",
-                given.unwrap_or(column).cast("CAST", &name, column)
-            )
-        }
+        Some(given) if given.has_type_of(column) => column.item(column.quoted()),
+        given => column.item(
+            given
+                .unwrap_or(column)
+                .cast("CAST", &column.quoted(), column),
+        ),
     };
     let relation = input.relation.select(list(columns.iter().map(value)));
     Input { relation, columns }
@@ -194,30 +173,11 @@ pub fn fits(from: &Column, to: &Column) -> String {
         let plain = |text: &str| sql!(r"regexp_replace({text}, '\.0*$|(\.\d*[1-9])0+$', '\1')");
         same = format!("{} = {}", plain(&back), plain(&value));
     } else if from.is_text() && is_temporal(to) {
-        let moment = if to.ty.starts_with("TIME ") || to.ty == "TIME" {
-            "TIMETZ"
-        } else {
-            "TIMESTAMPTZ"
-        };
+        let is_time = to.ty.starts_with("TIME ") || to.ty == "TIME";
+        let moment = if is_time { "TIMETZ" } else { "TIMESTAMPTZ" };
         same = format!("({same}) OR TRY_CAST({value} AS {moment}) = TRY_CAST({there} AS {moment})");
     }
     format!("({value} IS NULL OR coalesce({there} IS NOT NULL AND ({same}), false))")
-}
-
-pub fn is_number(column: &Column) -> bool {
-    column.is_number() || column.ty == "BIGNUM"
-}
-
-pub fn is_temporal(column: &Column) -> bool {
-    !column.is_nested() && (column.ty == "DATE" || column.ty.starts_with("TIME"))
-}
-
-pub fn has_values(session: &Session, relation: &Query, column: &Column) -> Result<bool> {
-    let sql = format!(
-        "SELECT 1 FROM {relation} WHERE {} IS NOT NULL LIMIT 1",
-        column.quoted()
-    );
-    Ok(!session.query(&sql)?.is_empty())
 }
 
 struct Judge<'a> {
@@ -276,12 +236,7 @@ impl Judge<'_> {
         );
         let mut types = Vec::new();
         if stored.is_nested() == source.is_nested() {
-            types.extend(
-                self.session
-                    .describe(&union)?
-                    .into_iter()
-                    .map(|column| column.ty),
-            );
+            types.push(self.session.describe(&union)?.remove(0).ty);
         }
         if is_number(stored) && is_number(source) {
             if stored.is_float() || source.is_float() {
@@ -303,13 +258,12 @@ impl Judge<'_> {
         if from.has_type_of(to) {
             return Ok(None);
         }
-        let rows = self.session.query(&sql!(
+        self.session.text(&sql!(
             "SELECT left(CAST({value} AS VARCHAR), 100) FROM {relation} WHERE NOT {} \
              ORDER BY TRY_CAST({value} AS {}) IS NOT NULL, 1 LIMIT 1",
             fits(from, to),
             to.ty,
-            value = from.quoted(),
-        ))?;
-        Ok(rows.first().and_then(|row| row.text(0)).map(Into::into))
+            value = from.quoted()
+        ))
     }
 }

@@ -2,13 +2,14 @@
 
 use serde_json::Value as Json;
 
+use super::input::{FILE, Input};
 use super::text::{self, Misfit};
-use crate::error::{Result, bail};
+use crate::error::Result;
 use crate::files::{self, exactly, is_glob, refuse_cut_off_in, unaliased, without_hidden};
 use crate::frontend::parse::select_tree;
 use crate::frontend::{ast, reader_of};
 use crate::session::{RelationKind, Session, parse_name};
-use crate::sql::{Column, Query, join, list, literal, names};
+use crate::sql::{Query, join, list, literal};
 use crate::store::Writer;
 
 const FILE_TYPES: [&str; 11] = [
@@ -21,27 +22,10 @@ pub enum Source {
     Files(String),
 }
 
-/// A source with its columns.
-pub struct Input {
-    pub relation: Query,
-    pub columns: Vec<Column>,
-}
-
-impl Input {
-    pub fn of(session: &Session, relation: Query) -> Result<Self> {
-        let columns = session.describe(&relation)?;
-        Ok(Self { relation, columns })
-    }
-
-    pub fn select(&self, columns: &[Column]) -> Query {
-        self.relation.select(names(columns))
-    }
-}
-
 impl Source {
     pub fn parse(session: &Session, text: &str) -> Result<Self> {
         if let Ok(parts) = parse_name(text)
-            && let Some((table, kind)) = session.resolve(&parts, &session.search_path())?
+            && let Some((table, kind)) = session.find(&parts)?
         {
             if kind == RelationKind::View {
                 session.refuse_variables()?;
@@ -52,10 +36,8 @@ impl Source {
             Ok(tree) => {
                 session.refuse_variables()?;
                 refuse_unseen_tables(session, &tree, &[])?;
-                Ok(Self::Relation(Query::relation(sql!(
-                    "query({})",
-                    literal(text)
-                ))))
+                let call = sql!("query({})", literal(text));
+                Ok(Self::Relation(Query::relation(call)))
             }
             Err(_) if is_path(text) => Ok(Self::Files(text.into())),
             Err(_) if parse_name(text).is_ok() && !text.trim().contains(char::is_whitespace) => {
@@ -91,9 +73,6 @@ impl Source {
         }
     }
 }
-
-/// The column for the path of each row's file.
-pub(super) const FILE: &str = "_duckstring_file";
 
 /// The `matches` of `path` that an inlet reads.
 pub(super) fn visible<T>(
@@ -167,11 +146,9 @@ fn refuse_unseen_tables(session: &Session, tree: &Json, ctes: &[&str]) -> Result
     ctes.extend(ast::ctes(tree).iter().map(|cte| ast::text(cte, "key")));
     if ast::kind(tree) == "BASE_TABLE" {
         let parts = ast::table_path(tree);
-        if !ctes
-            .iter()
-            .any(|cte| cte.eq_ignore_ascii_case(&join(&parts, ".")))
-        {
-            session.resolve(&parts, &session.search_path())?;
+        let name = join(&parts, ".");
+        if !ctes.iter().any(|cte| cte.eq_ignore_ascii_case(&name)) {
+            session.find(&parts)?;
         }
     }
     let visit = |child| refuse_unseen_tables(session, child, &ctes);

@@ -1,24 +1,17 @@
 //! The files of a glob that a Trickle has taken, so that a run reads only the new and changed ones.
 
-use super::source::{FILE, Input, visible};
-use super::{Inlet, Request, keyed, schema, text};
+use serde_json::json;
+
+use super::input::{FILE, Input};
+use super::request::{Inlet, Listing, Request};
+use super::source::visible;
+use super::{keyed, schema, text};
 use crate::collection::Executor;
 use crate::error::Result;
 use crate::files;
 use crate::session::Session;
 use crate::sql::{Column, Query, digest, list, literal, names, query, user_columns};
 use crate::store::{Feed, PART, Writer, list_files, refuse_emptied};
-use serde_json::json;
-
-/// Whether a run looks at which files it has taken before.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Listing {
-    /// It reads all, and keeps no listing.
-    None,
-    Trusted,
-    /// It reads all, and keeps a listing for the next run.
-    Distrusted,
-}
 
 /// One run over a path or glob.
 pub(super) struct Taking<'a> {
@@ -79,7 +72,7 @@ impl<'a> Taking<'a> {
         };
         let mut is_kept = trickle.bookmark == taking.bookmark(writer);
         for table in &trickle.file_tables()[..=usize::from(taking.retracts)] {
-            is_kept &= session.kind_of(table)?.is_some();
+            is_kept &= session.exists(table)?;
         }
         taking.scope = if request.listing == Listing::Distrusted {
             Scope::All("strategy is 'full'")
@@ -94,10 +87,8 @@ impl<'a> Taking<'a> {
             taking.differing(writer)?
         };
         if is_kept && taking.retracts && text::is_csv(path) {
-            session.run(refuse_emptied(
-                &taking.listed,
-                &trickle.file_tables()[1].rows(),
-            ))?;
+            let [_, owners] = trickle.file_tables();
+            session.run(refuse_emptied(&taking.listed, &owners.rows()))?;
         }
         Ok(Some(taking))
     }
@@ -117,9 +108,7 @@ impl<'a> Taking<'a> {
             return Ok(Scope::Nothing);
         }
         let names = format!("SELECT filename FROM {} ORDER BY 1", table.name);
-        let rows = self.session.query(&names)?;
-        let names = rows.iter().filter_map(|row| row.text(0));
-        Ok(Scope::Some(table.query(), names.map(Into::into).collect()))
+        Ok(Scope::Some(table.query(), self.session.texts(&names)?))
     }
 
     pub fn names(&self) -> &[String] {

@@ -5,25 +5,9 @@
 
 use std::collections::BTreeMap;
 
+use super::expr::Pace;
 use super::{Expr, Kind, Obstacle, Op, Origin, Rel, Source, SourceId, Symbols};
 use crate::sql::Column;
-
-/// How often a reading can move.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Pace {
-    Continuous,
-    Daily,
-}
-
-impl Pace {
-    /// That of a function or keyword, by the name in its [`Kind::Clock`].
-    pub fn of(name: &str) -> Self {
-        match name.trim_end_matches("()") {
-            "current_date" | "today" => Self::Daily,
-            _ => Self::Continuous,
-        }
-    }
-}
 
 /// What each of the clock's functions gave at one run: an SQL literal, by the function's name.
 pub type Moment = BTreeMap<String, String>;
@@ -241,10 +225,8 @@ mod tests {
 
     #[test]
     fn only_a_test_or_a_later_branch_keeps_the_clock_from_every_row() {
-        let (seen, bound) = (
-            Expr::from(Col(0)),
-            formula!("{t} - 1", t = Expr::clock("now()")),
-        );
+        let seen = Expr::from(Col(0));
+        let bound = formula!("{t} - 1", t = Expr::clock("now()"));
         let coalesce = |operands| Expr::listed(Kind::Coalesce, "coalesce(", operands, ")");
         for (expr, sweeps) in [
             (

@@ -393,6 +393,23 @@ pub fn equalities<'a>(
     conditions.into_iter().filter_map(equality).collect()
 }
 
+/// How often a reading can move.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Pace {
+    Continuous,
+    Daily,
+}
+
+impl Pace {
+    /// That of a function or keyword, by the name in its [`Kind::Clock`].
+    pub fn of(name: &str) -> Self {
+        match name.trim_end_matches("()") {
+            "current_date" | "today" => Self::Daily,
+            _ => Self::Continuous,
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -8,6 +8,7 @@ pub mod fixture;
 mod keys;
 mod op;
 mod outline;
+mod ranks;
 mod rel;
 mod symbols;
 mod trace;
@@ -16,16 +17,18 @@ mod validate;
 mod window;
 
 pub use aggregate::{Accumulator, AggregateCall, CallParts};
-pub use clock::{Moment, Moved, Pace, Tick};
-pub(crate) use expr::formula;
-pub use expr::{Col, Columns, Comparison, Equality, Expr, Kind, equalities};
+pub use clock::{Moment, Moved, Tick};
+pub use expr::{Col, Columns, Comparison, Equality, Expr, Kind, Pace, equalities};
 pub use op::{GroupForm, MatchKind, Obstacle, Op, SourceId};
 pub use outline::{Notation, Outline};
+pub use ranks::RankBound;
 pub use rel::{Cardinality, Rel, RelId, unique};
 pub use symbols::{Files, Origin, RowOrder, Shared, Source, Symbols};
 pub use trace::Trace;
 pub use types::{NULL_TYPE, stored_type};
-pub use window::{Extent, Frame, Modifiers, Ordering, RankBound, Resume, WindowCall, over};
+pub use window::{Extent, Frame, Modifiers, Ordering, Resume, WindowCall, over};
+
+pub(crate) use expr::formula;
 
 #[derive(Clone, Debug)]
 pub struct Plan {

@@ -1,6 +1,7 @@
 //! The relational operators.
 
-use super::{Accumulator, AggregateCall, Col, Comparison, Expr, Ordering, Pace, WindowCall};
+use super::expr::Pace;
+use super::{Accumulator, AggregateCall, Col, Comparison, Expr, Ordering, WindowCall};
 
 /// An index into [`Symbols::sources`](super::Symbols).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -153,6 +154,15 @@ fn firsts<T>(pairs: &[(Col, T)]) -> impl Iterator<Item = Col> {
 }
 
 impl Op {
+    /// Those that it reads itself.
+    pub fn sources(&self) -> &[SourceId] {
+        match self {
+            Self::Scan { source, .. } => std::slice::from_ref(source),
+            Self::Opaque { sources, .. } => sources,
+            _ => &[],
+        }
+    }
+
     pub fn keeps_state(&self) -> bool {
         use Op::*;
         match self {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Columns, Expr, GroupForm, MatchKind, Op, Rel, RelId, SourceId, Symbols};
+use super::{Columns, Expr, GroupForm, MatchKind, Op, Rel, RelId, Symbols};
 
 /// How a relation's rows derive from the rows of one keyed table.
 #[derive(Clone, Debug, PartialEq)]
@@ -20,12 +20,12 @@ impl Symbols {
         let mut traces = HashMap::<RelId, Trace<Columns>>::new();
         for rel in root.graph() {
             let inputs = Vec::from_iter(rel.inputs.iter().map(|input| &traces[&input.id()]));
-            let is_apart = |source: &SourceId| sources[source.0] == Trace::Apart;
-            let is_apart = match &rel.op {
-                Op::Scan { source, .. } => is_apart(source),
-                Op::Opaque { sources, .. } => sources.iter().all(is_apart),
-                _ => inputs.iter().all(|input| **input == Trace::Apart),
-            };
+            let is_apart = rel
+                .op
+                .sources()
+                .iter()
+                .all(|it| sources[it.0] == Trace::Apart)
+                && inputs.iter().all(|input| **input == Trace::Apart);
             let mut key = self.shown_key(rel, &inputs, sources).unwrap_or_default();
             for copies in &mut key {
                 copies.retain(|col| rel.columns.contains(col));

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::frontend::{Function, Macro};
 use crate::session::{Session, duckdb_version, lock};
 
@@ -16,8 +16,7 @@ const MACRO_JSON: &str = qualified!(
 );
 
 fn read_macro(json: &str) -> Result<Macro> {
-    serde_json::from_str(json)
-        .map_err(|e| Error::new(format!("cannot read a macro's definition: {e}")))
+    serde_json::from_str(json).map_err(|e| error!("cannot read a macro's definition: {e}"))
 }
 
 /// The commonest aggregates, so that most queries do without listing the catalog (40 to 100 ms).
@@ -74,13 +73,9 @@ impl Builtins {
         if let Some(function) = common(name, arguments) {
             return Ok(function);
         }
-        let known = stored
-            .functions
-            .get(name)
-            .filter(|_| stored.version == self.version);
-        let function = match known {
-            Some(function) => Some(function.clone()),
-            None => listed(session, name)?,
+        let function = match stored.functions.get(name) {
+            Some(function) if stored.version == self.version => Some(function.clone()),
+            _ => listed(session, name)?,
         };
         self.functions
             .extend(function.clone().map(|it| (name.into(), it)));
@@ -122,7 +117,7 @@ fn list(session: &Session) -> Result<BTreeMap<String, Function>> {
     ))?;
     let mut functions = BTreeMap::new();
     for row in rows {
-        let text = |at| row.text(at).unwrap_or_default();
+        let text = |at| row.str(at);
         let function = functions
             .entry(text(0).to_string())
             .or_insert(Function::Scalar);
@@ -130,7 +125,7 @@ fn list(session: &Session) -> Result<BTreeMap<String, Function>> {
             ("macro", Function::Macro(overloads)) => overloads.push(read_macro(text(3))?),
             ("macro", function) => *function = Function::Macro(vec![read_macro(text(3))?]),
             ("aggregate", function) => *function = Function::Aggregate,
-            (_, function) if row.bool(2) == Some(true) => *function = Function::Volatile,
+            (_, function) if row.is_true(2) => *function = Function::Volatile,
             _ => {}
         }
     }

@@ -6,7 +6,7 @@ mod scanned;
 
 use std::cell::RefCell;
 
-use crate::error::{Cause, Result};
+use crate::error::{Cause, Result, unless_refused};
 use crate::frontend::{Answer, Catalog, Function, Macro, Parser, Question, Table};
 use crate::session::{self, RelationKind, SearchPath, Session};
 use crate::sql::{Column, Query, TableName, ident, join};
@@ -24,15 +24,6 @@ pub struct Lookup<'a> {
     catalogs: &'a Catalogs<'a>,
     stored: &'a Builtins,
     used: RefCell<Builtins>,
-}
-
-/// `None` if DuckDB refuses the statement itself, and not for an interrupt, a missing file or the
-/// like, which may pass.
-fn unless_refused<T>(result: Result<T>) -> Result<Option<T>> {
-    match result {
-        Err(error) if matches!(error.cause, Cause::Statement | Cause::Value) => Ok(None),
-        result => result.map(Some),
-    }
 }
 
 impl Catalog for Lookup<'_> {
@@ -91,8 +82,10 @@ impl Catalog for Lookup<'_> {
 
     fn evaluate(&self, select: &str) -> Result<Vec<Option<String>>> {
         let row = self.session.query_row(select)?;
-        Ok((0..row.0.len())
-            .map(|at| row.text(at).map(Into::into))
+        Ok(row
+            .0
+            .iter()
+            .map(|it| it.as_text().map(Into::into))
             .collect())
     }
 }
@@ -131,9 +124,7 @@ impl<'a> Lookup<'a> {
         Ok(Answer::Table(Table {
             name,
             columns,
-            is_append: trickle
-                .as_ref()
-                .is_some_and(|trickle| trickle.mode == Mode::Append),
+            is_append: trickle.iter().any(|it| it.mode == Mode::Append),
             key: trickle.map(|trickle| trickle.key).unwrap_or_default(),
             collations,
         }))
@@ -163,15 +154,9 @@ impl<'a> Lookup<'a> {
         );
         let columns = unless_refused(self.session.probe_on(&self.path(views), &cast))?;
         let is_built_in = |ty: &str| parts.len() == 1 && ty.eq_ignore_ascii_case(&parts[0]);
-        let meaning = columns
-            .and_then(|mut columns| columns.pop())
-            .map(|column| column.ty);
-        Ok(meaning
-            .filter(|ty| !is_built_in(ty))
-            .map(|meaning| Answer::Type {
-                name: parts.join("."),
-                meaning,
-            }))
+        let meaning = columns.and_then(|mut columns| Some(columns.pop()?.ty));
+        let (name, meaning) = (parts.join("."), meaning.filter(|ty| !is_built_in(ty)));
+        Ok(meaning.map(|meaning| Answer::Type { name, meaning }))
     }
 
     /// A Trickle's own macro is read as a table function, since a run may replace its body.
@@ -179,26 +164,17 @@ impl<'a> Lookup<'a> {
         let Some(owner) = name.name.strip_suffix("__window") else {
             return Ok(false);
         };
-        let table = TableName {
-            name: owner.into(),
-            ..name.clone()
-        };
+        let table = name.sibling(owner);
         Ok(self.catalogs.of(&name.database)?.get(&table).is_some())
     }
 
     fn overloads(&self, name: &TableName) -> Result<Answer> {
         let mut overloads = vec![];
-        for stored in self
-            .session
-            .macros()?
-            .iter()
-            .filter(|stored| stored.name == *name)
-        {
+        let macros = self.session.macros()?;
+        for stored in macros.iter().filter(|it| it.name == *name) {
             let clause = if stored.is_table { "FROM" } else { "SELECT" };
-            let refusal = match self
-                .session
-                .probe(&format!("{clause} {name}(_duckstring_unknown := NULL)"))
-            {
+            let call = format!("{clause} {name}(_duckstring_unknown := NULL)");
+            let refusal = match self.session.probe(&call) {
                 Err(error) if error.cause != Cause::Statement => return Err(error),
                 result => result.err().map(|error| error.message),
             };
@@ -248,18 +224,12 @@ fn defaults(stored: &session::Macro, refusal: &str) -> Option<Vec<String>> {
 /// query alone, and only identifiers come before it, quoted if they are keywords or hold spaces.
 fn view_parts(statement: &str) -> Option<(String, String)> {
     let is_unquoted = |at: &usize| statement[..*at].matches('"').count().is_multiple_of(2);
-    let first = |text| {
-        statement
-            .match_indices(text)
-            .map(|(at, _)| at)
-            .find(is_unquoted)
-    };
+    let places = |text| statement.match_indices(text).map(|(at, _)| at);
+    let first = |text| places(text).find(is_unquoted);
     let end = first(" AS ")?;
     let start = first("(").map_or(end, |start| start.min(end));
-    Some((
-        statement[start..end].into(),
-        statement[end + " AS ".len()..].into(),
-    ))
+    let query = &statement[end + " AS ".len()..];
+    Some((statement[start..end].into(), query.into()))
 }
 
 #[cfg(test)]

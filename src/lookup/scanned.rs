@@ -14,7 +14,7 @@ pub fn scanned(session: &Session, relation: &str) -> Result<Vec<TableName>> {
     let explain = || session.query(&format!("EXPLAIN (FORMAT json) {select}"));
     let is_locked =
         session.query_row(qualified!("SELECT current_setting('lock_configuration')"))?;
-    let rows = if is_locked.bool(0) == Some(true) {
+    let rows = if is_locked.is_true(0) {
         // That plan is complete, but DuckDB cannot serialize every one.
         let bound = sql!(
             "json_serialize_plan({}, optimize := false)",
@@ -45,9 +45,5 @@ fn scanned_by(operator: &Value) -> Option<TableName> {
         Some(name) => parse_name(name).ok()?.try_into().ok()?,
         None => [part("catalog")?, part("schema")?, part("table")?],
     };
-    Some(TableName {
-        database,
-        schema,
-        name,
-    })
+    Some(TableName::new(database, schema, name))
 }

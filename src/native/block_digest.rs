@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::fingerprint::fingerprints;
-use crate::error::{Result, bail};
+use crate::error::Result;
 use crate::ffi::{INLINE_BYTES, Layout, Output, Scalar, Type, Vector};
 
 /// Rows to a block, as a power of two.

@@ -17,8 +17,9 @@ use std::ffi::CStr;
 
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::canonical::{canonical_double, canonical_float, digest};
 use super::variant::Variants;
-use crate::error::{Result, bail};
+use crate::error::Result;
 use crate::ffi::{Layout, Output, Scalar, Type, Vector};
 
 pub struct Fingerprint;
@@ -177,28 +178,5 @@ impl<R: Rows> ColumnWriter<'_, R> {
             next += count;
             Some(digest(children.rows(next - count, count)))
         });
-    }
-}
-
-#[inline]
-pub fn digest(bytes: &[u8]) -> [u8; 16] {
-    xxh3_128(bytes).to_le_bytes()
-}
-
-#[inline]
-pub fn canonical_float(bytes: [u8; 4]) -> [u8; 4] {
-    if f32::from_le_bytes(bytes).is_nan() {
-        [0xff; 4]
-    } else {
-        bytes
-    }
-}
-
-#[inline]
-pub fn canonical_double(bytes: [u8; 8]) -> [u8; 8] {
-    if f64::from_le_bytes(bytes).is_nan() {
-        [0xff; 8]
-    } else {
-        bytes
     }
 }

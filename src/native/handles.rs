@@ -21,7 +21,7 @@ impl<T> Handles<T> {
     }
 
     pub fn open(&'static self, value: T) -> Result<Handle<T>> {
-        let random = getrandom::u64().map_err(|e| Error::new(format!("no random numbers: {e}")))?;
+        let random = getrandom::u64().map_err(|e| error!("no random numbers: {e}"))?;
         let (number, value) = ((random >> 1) as i64, Arc::new(value));
         lock(&self.0).insert(number, value.clone());
         Ok(Handle {

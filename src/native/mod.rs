@@ -2,6 +2,7 @@
 //! and ordered scans. Users' stored views and macros never need them.
 
 mod block_digest;
+mod canonical;
 mod checksum;
 mod ema;
 mod exact;

@@ -9,7 +9,7 @@ use std::sync::Mutex;
 use super::fingerprint::fingerprints;
 use super::handles::Handles;
 use crate::collection::{Collector, Pairs, Totals, Wanted};
-use crate::error::{Result, bail};
+use crate::error::Result;
 use crate::ffi::{Output, Scalar, Type, Vector, lock};
 use crate::sql::ColumnStats;
 

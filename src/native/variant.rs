@@ -4,8 +4,8 @@
 //! value: it is the XXH3-128 of the kind, then a scalar's bytes, an array's element digests, or
 //! the sorted pairs of an object's key and value digests.
 
-use super::fingerprint::{canonical_double, canonical_float, digest};
-use crate::error::{Error, Result, bail};
+use super::canonical::{canonical_double, canonical_float, digest};
+use crate::error::{Error, Result};
 use crate::ffi::Vector;
 
 const MAX_DEPTH: usize = 500;

@@ -117,10 +117,8 @@ impl Group<'_> {
 
     /// The call's result from accumulators; none if it needs the whole group.
     fn result(&mut self, written: &AggregateCall) -> Option<Expr> {
-        let (call, ty) = (
-            written.parts.as_ref()?,
-            self.symbols.ty(written.output).to_string(),
-        );
+        let call = written.parts.as_ref()?;
+        let ty = self.symbols.ty(written.output).to_string();
         let name = call.function.as_str();
         let ignores_repeats = matches!(
             name,
@@ -151,10 +149,8 @@ impl Group<'_> {
             "count" => self.keep(Accumulator::Count(x)).into(),
             "sum" | "avg" | "mean" if is_exact && (name == "sum" || is_double) => {
                 let x = self.counted(call, x, None);
-                let (n, sum) = (
-                    self.keep(Accumulator::Count(x)),
-                    self.keep(Accumulator::Sum(x)),
-                );
+                let n = self.keep(Accumulator::Count(x));
+                let sum = self.keep(Accumulator::Sum(x));
                 match name {
                     "sum" => unless_empty(n, sum),
                     _ => unless_empty(n, exact_mean(self.symbols, sum, n)),

@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 
-use crate::error::{Result, no_rule};
+use crate::error::Result;
 use crate::ir::{
     AggregateCall, Cardinality, Col, Comparison, Expr, MatchKind, Op, Rel, RelId, Symbols, formula,
     unique,
@@ -72,9 +72,7 @@ fn lifted(rel: &Rel) -> Option<(Rel, Vec<Expr>)> {
 fn over_domain(left: &Rel, right: &Rel, symbols: &mut Symbols) -> Result<(Rel, Vec<Expr>)> {
     let read = Vec::from_iter(right.outer.iter().copied());
     if read.iter().any(|col| symbols.may_collate(*col)) {
-        return Err(no_rule(
-            "a subquery that depends on collated values has no delta rule",
-        ));
+        bail_no_rule!("a subquery that depends on collated values has no delta rule");
     }
     let values = symbols.renamed(left, &read);
     let rel = values.distinct(&values.columns);
@@ -144,9 +142,9 @@ impl Domain<'_> {
                     if kind == MatchKind::Full
                         || is_tied && matches!(kind, MatchKind::Asof { .. }) =>
                 {
-                    return Err(no_rule(
-                        "this join has no delta rule when it refers to the query around it",
-                    ));
+                    bail_no_rule!(
+                        "this join has no delta rule when it refers to the query around it"
+                    );
                 }
                 Op::Match(kind, on) if is_tied => Op::Lateral(Some(kind), on),
                 Op::Join(on) if is_tied => Op::Lateral(None, on),
@@ -163,9 +161,7 @@ impl Domain<'_> {
             Op::Map(_) | Op::Expand { .. } | Op::Filter(_) | Op::Subquery { .. } => {}
             Op::Join(_) | Op::Match(..) | Op::Lateral(..) => {}
             _ => {
-                return Err(no_rule(
-                    "this has no delta rule when it refers to the query around it",
-                ));
+                bail_no_rule!("this has no delta rule when it refers to the query around it");
             }
         }
         Ok(Rel::new(op, inputs))

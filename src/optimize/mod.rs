@@ -22,7 +22,7 @@ mod sizes;
 pub use prune_columns::pruned;
 pub use sizes::{GroupSize, Question, Sizes};
 
-use crate::error::{Result, bail};
+use crate::error::Result;
 use crate::ir::{Plan, Rel, Symbols};
 
 /// It fails with [`Cause::NoRule`](crate::error::Cause) on what it cannot rewrite.

@@ -120,13 +120,22 @@ fn shared_joins(root: &Rel) -> HashSet<RelId> {
 }
 
 impl Plan {
+    /// The columns of the result that show a key, given how each source shows it.
+    pub fn shown_in(&self, sources: &[ir::Trace<String>]) -> Option<Vec<String>> {
+        let ir::Trace::Shown(key) = self.symbols.trace(&self.root, sources) else {
+            return None;
+        };
+        let name = |copies: &Columns| {
+            let at = self.outputs.iter().position(|col| copies.contains(col))?;
+            Some(self.columns[at].name.clone())
+        };
+        key.iter().map(name).collect()
+    }
+
     /// `view_equals_query` is false for a table that may lag, so that no stage can rely on it.
     pub fn cut(plan: ir::Plan, columns: Vec<Column>, view_equals_query: bool) -> Self {
-        let stateful = plan
-            .root
-            .graph()
-            .into_iter()
-            .filter(|rel| rel.op.keeps_state());
+        let graph = plan.root.graph().into_iter();
+        let stateful = graph.filter(|rel| rel.op.keeps_state());
         let stage = |(at, rel): (usize, &Rel)| {
             let (mut state, obstacle) = (State::of(rel, &plan.symbols), rel.input().obstacle());
             let rule = match rel.op {

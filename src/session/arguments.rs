@@ -1,6 +1,6 @@
 //! The arguments of one call. A NULL counts as not given.
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::ffi::Value;
 
 /// Positional and named arguments alike, by their declared names.
@@ -9,9 +9,7 @@ pub struct Arguments(Vec<(String, Value)>);
 
 impl FromIterator<(String, Value)> for Arguments {
     fn from_iter<T: IntoIterator<Item = (String, Value)>>(values: T) -> Self {
-        let given = values
-            .into_iter()
-            .filter(|(_, value)| *value != Value::Null);
+        let given = values.into_iter().filter(|it| it.1 != Value::Null);
         Self(given.collect())
     }
 }
@@ -28,7 +26,7 @@ impl Arguments {
         expected: &str,
         convert: impl FnOnce(&'a Value) -> Option<T>,
     ) -> Result<Option<T>> {
-        let wrong = || Error::new(format!("{name} must be {expected}"));
+        let wrong = || error!("{name} must be {expected}");
         let value = self.value(name);
         value.map(|v| convert(v).ok_or_else(wrong)).transpose()
     }
@@ -39,7 +37,11 @@ impl Arguments {
 
     pub fn required_text(&self, name: &str) -> Result<&str> {
         let text = self.text(name)?;
-        text.ok_or_else(|| Error::new(format!("{name} must be given, and not be NULL")))
+        text.ok_or_else(|| error!("{name} must be given, and not be NULL"))
+    }
+
+    pub fn name(&self) -> Result<&str> {
+        self.required_text("name")
     }
 
     pub fn bool(&self, name: &str) -> Result<Option<bool>> {

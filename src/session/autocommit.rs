@@ -1,7 +1,7 @@
 //! A call cannot join its caller's transaction, so it refuses what would seem to be part of one.
 
 use super::call::Session;
-use crate::error::{Result, bail};
+use crate::error::Result;
 
 const REMEDY: &str = "COMMIT first, or use autocommit";
 

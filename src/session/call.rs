@@ -9,13 +9,12 @@ use std::time::Duration;
 
 use super::instance::Instance;
 use super::link::{Link, no_thread};
-use super::memo::Memo;
 use super::names::Macro;
-use super::profile::Profile;
 use super::settings::Settings;
-use super::transaction::Transaction;
+use super::state::Memo;
+use super::state::{Profile, Transaction};
 use crate::collection::{Recorder, Scratch};
-use crate::error::{Error, Result, bail};
+use crate::error::{Error, Result};
 use crate::ffi::{Caller, Outcome, Row, StandIn, catch};
 use crate::sql::{Column, Query, TableName, join};
 
@@ -74,11 +73,8 @@ impl Session {
         &mut self,
         work: impl FnOnce(&Self) -> Result<T> + Send,
     ) -> Result<T> {
-        let is_on_worker = self.caller.is_on_worker()
-            && self
-                .link
-                .setting("threads")?
-                .is_some_and(|count| count != "1");
+        let has_workers = self.link.setting("threads")?.is_some_and(|it| it != "1");
+        let is_on_worker = has_workers && self.caller.is_on_worker();
         let _stand_in = is_on_worker.then(|| StandIn::start(&self.caller));
         let (caller, connection) = (self.caller.clone(), self.link.connection()?.interrupter());
         let (sender, receiver) = channel();
@@ -139,6 +135,22 @@ impl Session {
     pub fn query_row(&self, sql: &str) -> Result<Row> {
         let row = self.query(sql)?.into_iter().next();
         row.ok_or_else(|| Error::new("a query returned no row"))
+    }
+
+    /// The texts in the first column of a query, without its NULLs.
+    pub fn texts(&self, sql: &str) -> Result<Vec<String>> {
+        let text = |row: &Row| row.text(0).map(Into::into);
+        Ok(self.query(sql)?.iter().filter_map(text).collect())
+    }
+
+    /// The first of them.
+    pub fn text(&self, sql: &str) -> Result<Option<String>> {
+        Ok(self.texts(sql)?.into_iter().next())
+    }
+
+    pub fn has_rows(&self, relation: impl Display) -> Result<bool> {
+        let first = format!("SELECT 1 FROM {relation} LIMIT 1");
+        Ok(!self.query(&first)?.is_empty())
     }
 
     /// The number of rows of `relation`.

@@ -2,7 +2,7 @@
 
 use super::call::Session;
 use super::names::{DEFAULT_SCHEMA, SearchPath, nested_schema};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::ffi::{Entry, RelationKind, Row, lock};
 use crate::sql::{TableName, ident};
 
@@ -11,6 +11,10 @@ impl Session {
     pub fn kind_of(&self, table: &TableName) -> Result<Option<RelationKind>> {
         let entry = self.read(|| self.entry(&table.database, &table.schema, &table.name))?;
         Ok(entry.map(|entry| entry.kind))
+    }
+
+    pub fn exists(&self, table: &TableName) -> Result<bool> {
+        Ok(self.kind_of(table)?.is_some())
     }
 
     /// The `table_oid` of a table, if it can be had without SQL. It survives a rename, and no
@@ -36,14 +40,10 @@ impl Session {
 
     /// The attached databases that DuckDB stores itself.
     pub fn databases(&self) -> Result<Vec<String>> {
-        let rows = self.query(qualified!(
+        self.texts(qualified!(
             "SELECT database_name FROM duckdb_databases() \
              WHERE NOT internal AND type = 'duckdb' ORDER BY 1"
-        ))?;
-        Ok(rows
-            .iter()
-            .filter_map(|row| row.text(0).map(Into::into))
-            .collect())
+        ))
     }
 
     /// Where to look for `parts`, most preferred first.
@@ -79,13 +79,9 @@ impl Session {
         if self.attachment(database)? != Some(false) {
             return Ok(self.attachment(database)?.map(|_| DEFAULT_SCHEMA.into()));
         }
-        let rows = self
-            .prober()?
-            .run(&sql!(
-                "RESET search_path; USE {}; SELECT current_schema()",
-                ident(database)
-            ))?
-            .rows()?;
+        let database = ident(database);
+        let switch = sql!("RESET search_path; USE {database}; SELECT current_schema()");
+        let rows = self.prober()?.run(&switch)?.rows()?;
         Ok(rows.first().and_then(|row| row.text(0)).map(Into::into))
     }
 
@@ -120,10 +116,10 @@ impl Session {
             return Ok(spelling);
         }
         self.refuse_nested(&place.1)?;
-        Err(Error::new(format!(
+        Err(error!(
             "the schema {} does not exist in {}; create it and commit first",
             place.1, place.0
-        )))
+        ))
     }
 
     /// The (database, schema) of each schema that is not nested.

@@ -8,8 +8,8 @@ use super::instance::{ExtensionSettings, Instance};
 use super::link::Link;
 use super::names::{DEFAULT_SCHEMA, SearchPath, nested_schema, split_names};
 use super::settings::{CARRIED, MEANING, Settings, portable};
-use crate::error::{Error, Result};
-use crate::ffi::{Caller, extensions_in_process, known_settings, lock, version};
+use crate::error::Result;
+use crate::ffi::{Caller, extensions_in_process, is_duckdb_1, known_settings, lock};
 use crate::sql::{ident, is_all_large, literal};
 
 const SEARCH_PATH: &str = "search_path";
@@ -63,12 +63,12 @@ impl Session {
 
     /// Whether a join reads all that lies between its lowest and highest key, as on DuckDB 1.5.
     pub fn needs_ranges(&self) -> bool {
-        version().starts_with("v1.") || is_all_large()
+        is_duckdb_1() || is_all_large()
     }
 
     /// Whether a filter on `rowid` spares a scan the other row groups.
     pub fn skips_by_rowid(&self) -> bool {
-        !version().starts_with("v1.")
+        !is_duckdb_1()
     }
 
     /// Adds a line to `duckdb_logs`, if logging is on.
@@ -120,10 +120,9 @@ impl Session {
     fn note_settings(&self, path: &SearchPath) -> Result<()> {
         let mut settings = Settings::default().with_search_path(path);
         for name in MEANING {
-            let value = self.link.setting(name)?;
-            settings
-                .values
-                .extend(value.map(|value| (name.into(), portable(name, value))));
+            if let Some(value) = self.link.setting(name)? {
+                settings.values.insert(name.into(), portable(name, value));
+            }
         }
         self.settings.replace(settings);
         Ok(())
@@ -173,16 +172,13 @@ impl Session {
             let loaded = known.iter().filter(|(_, owner)| built_in.contains(owner));
             names.extend(loaded.map(|(name, _)| name.clone()));
         } else {
-            let rows = self.query(qualified!("SELECT name FROM duckdb_settings()"))?;
-            names.extend(rows.iter().filter_map(|row| row.text(0).map(String::from)));
+            names = self.texts(qualified!("SELECT name FROM duckdb_settings()"))?;
             // Another instance may have loaded an extension that this one is yet to.
             let may_load =
                 |owner: &String| extensions.as_ref().is_none_or(|all| all.contains(owner));
             for (name, owner) in known {
-                let is_listed = names
-                    .extract_if(.., |it| it.eq_ignore_ascii_case(&name))
-                    .count()
-                    > 0;
+                let listed = names.extract_if(.., |it| it.eq_ignore_ascii_case(&name));
+                let is_listed = listed.count() > 0;
                 names.extend(owner.filter(|it| is_listed || may_load(it)).map(|_| name));
             }
         }
@@ -265,18 +261,16 @@ pub fn set_meaning(link: &Link, settings: &Settings) -> Result<()> {
 }
 
 fn set(link: &Link, name: &str, value: &str) -> Result<()> {
-    if link
-        .setting(name)?
-        .is_none_or(|now| now == value || portable(name, now) == value)
-    {
+    let is_set = |now: String| now == value || portable(name, now) == value;
+    if link.setting(name)?.is_none_or(is_set) {
         return Ok(());
     }
     let value = literal(value);
     match link.run(&format!("SET SESSION {name} = {value}")) {
-        Err(error) if error.message.contains("locked") => Err(Error::new(format!(
+        Err(error) if error.message.contains("locked") => Err(error!(
             "this call needs {name} = {value} on a connection of its own, which \
              lock_configuration forbids; use SET GLOBAL {name} before locking"
-        ))),
+        )),
         other => other.map(drop),
     }
 }

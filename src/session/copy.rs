@@ -10,7 +10,7 @@ use super::instance::Instance;
 use super::registry::Registry;
 use crate::collection::Executor;
 use crate::collection::Scratch;
-use crate::error::{Error, Result, bail};
+use crate::error::{Error, Result};
 use crate::ffi::{Caller, Columns, CopyFormat, Lease, LogicalType, Value};
 use crate::sql::{Query, ident, list, literal};
 
@@ -91,11 +91,8 @@ impl CopyFormat for Registered {
     }
 
     fn blame(&self, error: Error, path: &str) -> Error {
-        error.about(format!(
-            "COPY TO {} (FORMAT {})",
-            literal(path),
-            self.name()
-        ))
+        let (path, format) = (literal(path), self.name());
+        error.about(format!("COPY TO {path} (FORMAT {format})"))
     }
 }
 
@@ -105,20 +102,16 @@ impl Registered {
             return Ok(Arguments::default());
         };
         let known = &self.function.options;
-        let argument = |(name, value): (String, Value)| {
+        let argument = |(name, mut value): (String, Value)| {
             let name = name.to_ascii_lowercase();
             if !known.contains(&&*name) && name != COLUMN_NAMES {
                 bail!("there is no option {name}; the options are {}", list(known));
             }
             // As for DuckDB's own formats, an option with no value is switched on.
-            Ok((
-                name,
-                if value == Value::Null {
-                    Value::Bool(true)
-                } else {
-                    value
-                },
-            ))
+            if value == Value::Null {
+                value = Value::Bool(true);
+            }
+            Ok((name, value))
         };
         options.into_iter().map(argument).collect()
     }
@@ -128,14 +121,10 @@ impl Session {
     /// The C API cannot print a type, so each reaches SQL as a parameter: an empty list of it.
     fn empty_scratch(&self, columns: &Columns) -> Result<Scratch> {
         let scratch = self.scratch(&Query::text("SELECT 1 LIMIT 0"))?;
-        let elements = (1..)
-            .zip(columns)
-            .map(|(i, (name, _))| format!("(${i})[1] AS {}", ident(name)));
-        let create = format!(
-            "CREATE OR REPLACE TEMP TABLE {} AS SELECT {} LIMIT 0",
-            scratch.name,
-            list(elements)
-        );
+        let element =
+            |(i, (name, _)): (usize, &(String, _))| format!("(${i})[1] AS {}", ident(name));
+        let elements = list((1..).zip(columns).map(element));
+        let create = format!("CREATE OR REPLACE TEMP TABLE {scratch} AS SELECT {elements} LIMIT 0");
         let link = &self.link;
         link.statement(|connection| connection.run_with_empty_lists(&create, columns))?;
         Ok(scratch)

@@ -6,32 +6,11 @@
 use std::collections::HashMap;
 
 use super::call::Session;
-use super::wal::{self, Mark, Write};
+use super::state::{Fact, Facts, Watch};
+use super::wal::{self, Write};
 use crate::error::Result;
 use crate::ffi::lock;
 use crate::sql::TableName;
-
-/// A statement about one version of a table, which has this oid.
-#[derive(Clone, PartialEq)]
-pub(super) struct Fact(u64, usize, String);
-
-/// What held in one database when we last committed to it.
-#[derive(Clone)]
-pub(super) struct Watch {
-    log: String,
-    mark: Mark,
-    facts: HashMap<TableName, Fact>,
-}
-
-#[derive(Default)]
-pub(super) struct Facts {
-    /// From earlier transactions, and true in this one's snapshot.
-    holding: HashMap<TableName, Fact>,
-    /// Each with whether it takes this transaction's own writes into account.
-    found: HashMap<TableName, (Fact, bool)>,
-    /// A table that only we write, its database's log, and the size of that before we commit.
-    closing: Option<(TableName, String, u64)>,
-}
 
 fn is_written(writes: &[Write], table: &TableName) -> bool {
     writes.iter().any(|it| it.may_be_to(&table.name))

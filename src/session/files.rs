@@ -4,7 +4,7 @@ use std::io;
 
 use super::call::Session;
 use super::link::Link;
-use crate::error::{Error, Result, bail};
+use crate::error::Result;
 use crate::ffi::File;
 
 /// Each setting that lets DuckDB answer for a file without looking at it, and its safe value.
@@ -65,7 +65,7 @@ impl Session {
         self.read(|| {
             let connection = self.link.connection()?;
             let mut file = connection.context().open_file(path)?;
-            work(&mut file).map_err(|error| Error::new(format!("cannot read {path}: {error}")))
+            work(&mut file).map_err(|error| error!("cannot read {path}: {error}"))
         })
     }
 }

@@ -5,8 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-use super::facts::Watch;
-use super::profile::Lap;
+use super::state::{Lap, Watch};
 use crate::cache::Cache;
 use crate::ffi::lock;
 

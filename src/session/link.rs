@@ -116,7 +116,7 @@ fn held_back() -> Error {
 }
 
 pub fn no_thread(error: std::io::Error) -> Error {
-    Error::new(format!("could not start a thread: {error}"))
+    error!("could not start a thread: {error}")
 }
 
 /// Prints each statement and its time when the environment variable `DUCKSTRING_TRACE` is set.

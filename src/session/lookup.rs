@@ -2,7 +2,7 @@
 
 use super::call::Session;
 use super::names::{DEFAULT_SCHEMA, SearchPath};
-use crate::error::{Error, Result, bail};
+use crate::error::{Error, Result};
 use crate::ffi::{Entry, RelationKind, lock};
 use crate::sql::{TableName, join};
 
@@ -24,6 +24,11 @@ impl Session {
         })
     }
 
+    /// [`Self::resolve`] on the search path in force.
+    pub fn find(&self, parts: &[String]) -> Result<Option<(TableName, RelationKind)>> {
+        self.resolve(parts, &self.search_path())
+    }
+
     /// The table that a writer given `parts` writes to. As with CREATE TABLE,
     /// a name that only falls through to the main schema does not count as taken.
     pub fn resolve_target(&self, parts: &[String]) -> Result<TableName> {
@@ -39,29 +44,19 @@ impl Session {
                 bail!("the database of {} is not attached", join(parts, "."));
             };
             let (database, schema) = self.spelling((table.database, table.schema))?;
-            Ok(TableName {
-                database,
-                schema,
-                name: table.name,
-            })
+            Ok(TableName::new(database, schema, table.name))
         })
     }
 
     /// Where CREATE TABLE would put `parts`, if that database is attached. The schema may not exist.
     pub fn intended_name(&self, parts: &[String]) -> Result<Option<TableName>> {
         self.read(|| {
-            let mut place = self.places(parts, &self.search_path())?.into_iter().next();
-            if let Some((database, _)) = &place
-                && self.attachment(database)?.is_none()
-            {
-                place = None;
-            }
-            let name = parts.last().cloned();
-            Ok(place.zip(name).map(|((database, schema), name)| TableName {
-                database,
-                schema,
-                name,
-            }))
+            let places = self.places(parts, &self.search_path())?;
+            let Some(((database, schema), name)) = places.first().zip(parts.last()) else {
+                return Ok(None);
+            };
+            let table = TableName::new(database, schema, name);
+            Ok(self.attachment(database)?.map(|_| table))
         })
     }
 
@@ -82,11 +77,7 @@ impl Session {
                 continue;
             };
             let (database, schema) = self.spelling(place)?;
-            let table = TableName {
-                database,
-                schema,
-                name: ours.name,
-            };
+            let table = TableName::new(database, schema, ours.name);
             let differs = theirs.is_some_and(|theirs| theirs.version != ours.version);
             if differs && !self.is_written_by_us(&table, ours.kind)? {
                 return Err(uncommitted(name));
@@ -125,10 +116,8 @@ impl Session {
 
     /// Our own calls alter Trickles and their companions behind the caller's snapshot.
     fn is_written_by_us(&self, table: &TableName, kind: RelationKind) -> Result<bool> {
-        let companion = ["__changelog", "__droplog"]
-            .iter()
-            .any(|end| table.name.ends_with(end));
-        Ok(companion
+        Ok(table.name.ends_with("__changelog")
+            || table.name.ends_with("__droplog")
             || (kind == RelationKind::Table && self.shape(table)?.is_some_and(|s| s.is_marked)))
     }
 
@@ -155,8 +144,8 @@ impl Session {
 }
 
 fn uncommitted(name: &str) -> Error {
-    Error::new(format!(
+    error!(
         "your transaction sees a {name} that is not the committed one, and this call sees only \
          committed data; COMMIT and call again"
-    ))
+    )
 }

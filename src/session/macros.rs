@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use super::call::Session;
 use super::names::{DEFAULT_SCHEMA, Macro, SearchPath};
 use super::test_clock::is_stopped;
-use crate::error::{Result, bail};
+use crate::error::Result;
 use crate::ffi::{Row, TempMacros, Value};
 use crate::sql::{TableName, ident, join};
 
@@ -25,21 +25,14 @@ impl Session {
         let places = self.read(|| self.places(parts, &path.searched()))?;
         let macros = self.macros()?;
         let found = places.iter().find_map(|(database, schema)| {
-            let found = macros.iter().map(|found| &found.name).find(|found| {
-                found.name.eq_ignore_ascii_case(name)
-                    && found.schema.eq_ignore_ascii_case(schema)
-                    && found.database.eq_ignore_ascii_case(database)
-            });
-            found.cloned()
+            let wanted = TableName::new(database, schema, name);
+            macros.iter().map(|it| &it.name).find(|it| it.is(&wanted))
         });
         // The list does not tell a nested schema from an outer one of the same name.
-        if let Some(found) = found
-            .as_ref()
-            .filter(|found| found.schema != DEFAULT_SCHEMA)
-        {
+        if let Some(found) = found.filter(|it| it.schema != DEFAULT_SCHEMA) {
             self.refuse_nested(&found.schema)?;
         }
-        Ok(found)
+        Ok(found.cloned())
     }
 
     /// The names of the caller's temp macros; none on a DuckDB whose layout is not known.
@@ -98,9 +91,8 @@ impl Session {
              parameters, macro_definition, parameter_types FROM duckdb_functions() \
              WHERE NOT internal AND database_name <> 'system'"
         ))?;
-        Ok(self
-            .macros
-            .get_or_init(|| rows.iter().filter_map(read_macro).collect()))
+        let macros = rows.iter().filter_map(read_macro).collect();
+        Ok(self.macros.get_or_init(|| macros))
     }
 
     /// Binds, and never runs, a statement that DuckDB refuses at once for a built-in function.
@@ -127,22 +119,12 @@ fn read_macro(row: &Row) -> Option<Macro> {
     let (Value::List(parameters), Value::List(types)) = (&row.0[4], &row.0[6]) else {
         return None;
     };
+    let text = |value: &Value| value.as_text().map(String::from);
     Some(Macro {
-        name: TableName {
-            database: row.text(0)?.into(),
-            schema: row.text(1)?.into(),
-            name: row.text(2)?.into(),
-        },
+        name: TableName::new(row.text(0)?, row.text(1)?, row.text(2)?),
         is_table: row.bool(3)?,
-        parameters: parameters
-            .iter()
-            .filter_map(Value::as_text)
-            .map(Into::into)
-            .collect(),
-        types: types
-            .iter()
-            .map(|ty| ty.as_text().map(Into::into))
-            .collect(),
+        parameters: parameters.iter().filter_map(text).collect(),
+        types: types.iter().map(text).collect(),
         definition: row.text(5)?.into(),
     })
 }

@@ -12,7 +12,8 @@ mod instance;
 mod link;
 mod lookup;
 mod macros;
-mod memo;
+mod state;
+
 mod names;
 mod probe;
 mod profile;
@@ -26,16 +27,15 @@ mod unreachable;
 mod wal;
 mod writes;
 
+pub use crate::ffi::{
+    File, OpenFile, RelationKind, Row, Type, Value, is_duckdb_1, lock, version as duckdb_version,
+};
 pub use arguments::Arguments;
 pub use call::Session;
 pub use copy::CopyFunction;
 pub use names::{Macro, SearchPath, parse_name};
-pub use profile::Lap;
 pub use registry::Registry;
 pub use settings::Settings;
 pub use shape::MARK;
-pub use table_function::{Body, TableFunction};
-
-pub use crate::ffi::{
-    File, OpenFile, RelationKind, Row, Type, Value, lock, version as duckdb_version,
-};
+pub use state::Lap;
+pub use table_function::{Body, Parameters, Run, TableFunction};

@@ -17,23 +17,23 @@ pub struct Macro {
 }
 
 pub(super) fn nested_schema(parts: &[String]) -> Error {
-    Error::new(format!(
+    error!(
         "{} is a nested schema, which duckstring does not support; use one directly in a database",
         join(parts, ".")
-    ))
+    )
 }
 
 /// Splits `db.schema."Table"` into its one to three parts.
 pub fn parse_name(text: &str) -> Result<Vec<String>> {
     match split_names(text).as_deref() {
         Some([parts]) if parts.len() <= 3 => Ok(parts.clone()),
-        Some([_]) => Err(Error::new(format!(
+        Some([_]) => Err(error!(
             "'{text}' is not a name of at most three parts; a nested schema is not supported"
-        ))),
-        _ => Err(Error::new(format!(
+        )),
+        _ => Err(error!(
             "'{text}' is not a name; write table, schema.table or database.schema.table, \
              with double quotes around a part that holds a dot, a comma or a quote"
-        ))),
+        )),
     }
 }
 

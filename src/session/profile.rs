@@ -3,55 +3,13 @@
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
-
 use super::call::Session;
+use super::state::Lap;
 use crate::ffi::lock;
 
 /// A shorter piece of routine work is counted with whatever follows it.
 const WORTH_A_LINE: Duration = Duration::from_micros(300);
 const REMEMBERED_COMMITS: usize = 64;
-
-/// Its JSON is part of the stored format.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Lap {
-    pub what: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub rows: Option<u64>,
-    pub micros: u64,
-}
-
-impl Lap {
-    pub fn total(laps: &[Self]) -> Duration {
-        Duration::from_micros(laps.iter().map(|lap| lap.micros).sum())
-    }
-}
-
-impl fmt::Display for Lap {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: ", self.what)?;
-        match self.rows {
-            Some(1) => write!(f, "1 row, ")?,
-            Some(rows) => write!(f, "{rows} rows, ")?,
-            None => {}
-        }
-        write!(f, "{:.1} ms", self.micros as f64 / 1e3)
-    }
-}
-
-pub(super) struct Profile {
-    since: Instant,
-    laps: Vec<Lap>,
-}
-
-impl Profile {
-    pub fn start() -> Self {
-        Self {
-            since: Instant::now(),
-            laps: vec![],
-        }
-    }
-}
 
 impl Session {
     /// Ends the lap in progress, which did `what`.

@@ -1,7 +1,8 @@
 //! A table's columns, usually without running SQL.
 
 use super::call::Session;
-use super::memo::Memo;
+use super::state::Memo;
+use super::state::{Definition, Shape};
 use crate::cache::Cache;
 use crate::error::Result;
 use crate::ffi::{RelationKind, Row, Value};
@@ -13,20 +14,6 @@ pub const MARK: &str = "COALESCE(NULL, NULL";
 
 /// `DESCRIBE`'s answer for each list of column names and type signatures seen so far.
 static DESCRIBED: Cache<String, Vec<Column>> = Cache::new(1024);
-
-/// Whether a table is marked, and its collations.
-pub(super) type Definition = (bool, String);
-
-#[derive(Clone)]
-pub struct Shape {
-    pub columns: Vec<Column>,
-    /// Whether a column has a default that starts with [`MARK`].
-    pub is_marked: bool,
-    /// Whether any column has a default or is generated.
-    pub has_defaults: bool,
-    /// See [`Session::collations`]. Known without a statement only for a marked table.
-    pub collations: Option<String>,
-}
 
 /// A row of `duckdb_tables()`.
 pub struct Listed {
@@ -72,19 +59,13 @@ impl Session {
             return Ok(None);
         };
         let (signature, defaults) = self.signature(table)?;
-        let table = &TableName {
-            name: entry.name,
-            ..table.clone()
-        };
+        let table = &table.sibling(entry.name);
         let version = format!(
             "{:?} {} {table} {defaults:?} {signature}",
             entry.oid, entry.version
         );
-        let collations = if defaults.is_empty() {
-            None
-        } else {
-            self.if_marked(table, version)?
-        };
+        let marked = (!defaults.is_empty()).then(|| self.if_marked(table, version));
+        let collations = marked.transpose()?.flatten();
         let columns = match DESCRIBED.get(&signature) {
             Some(columns) => columns,
             None => {
@@ -127,16 +108,11 @@ impl Session {
         }
         let listed = format!(", {}", self.collations(table)?);
         let after = |name: &String| listed.split_once(&format!(", {name} VARCHAR COLLATE "));
-        let own = [column.quoted(), column.name.clone()]
-            .iter()
-            .find_map(after);
+        let own = after(&column.quoted()).or_else(|| after(&column.name));
         let own = own.and_then(|(_, rest)| rest.split(',').next());
         let settings = self.settings();
         let collation = own.or(settings.get("default_collation"));
-        Ok(collation
-            .unwrap_or_default()
-            .replace('"', "")
-            .to_lowercase())
+        Ok(collation.unwrap_or("").replace('"', "").to_lowercase())
     }
 
     /// The collations of a marked table. The C API gives neither those nor a default's value, so
@@ -160,10 +136,7 @@ impl Session {
         }
         let is_wanted = |it: &Listed| match oid {
             Some(oid) => it.oid == oid,
-            None => {
-                it.table.schema.eq_ignore_ascii_case(&table.schema)
-                    && it.table.name.eq_ignore_ascii_case(&table.name)
-            }
+            None => it.table.is(table),
         };
         let wanted = self.tables(&table.database)?.into_iter().find(is_wanted);
         Ok(wanted.map(|it| it.definition()).unwrap_or_default())
@@ -182,14 +155,10 @@ impl Session {
             literal(database)
         ))?;
         let listed = |row: &Row| Listed {
-            table: TableName {
-                database: database.into(),
-                schema: row.text(0).unwrap_or_default().into(),
-                name: row.text(1).unwrap_or_default().into(),
-            },
+            table: TableName::new(database, row.str(0), row.str(1)),
             oid: row.count(2),
             rowids: row.count(6),
-            has_comment: row.bool(3) == Some(true),
+            has_comment: row.is_true(3),
             marked_sql: row.text(4).map(Into::into),
             collations: match &row.0[5] {
                 Value::List(found) => list(found.iter().filter_map(Value::as_text)),

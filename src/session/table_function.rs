@@ -13,18 +13,36 @@ use crate::sql::literal;
 /// Errors are given the function's name and its `name` argument as their subject.
 pub struct TableFunction {
     pub name: &'static str,
-    pub positional: &'static [(&'static str, Type)],
+    pub positional: Parameters,
     pub named: Vec<(&'static str, Type)>,
     pub body: Body,
+}
+
+pub type Parameters = &'static [(&'static str, Type)];
+pub type Run = fn(&Session, &Arguments) -> Result<Vec<Row>>;
+
+impl TableFunction {
+    /// One whose few rows are made by `run`.
+    pub fn rows(
+        name: &'static str,
+        positional: Parameters,
+        named: &[Parameters],
+        columns: Parameters,
+        run: Run,
+    ) -> Self {
+        Self {
+            name,
+            positional,
+            named: named.concat(),
+            body: Body::Rows { columns, run },
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
 pub enum Body {
     /// A few rows with fixed columns, made in Rust.
-    Rows {
-        columns: &'static [(&'static str, Type)],
-        run: fn(&Session, &Arguments) -> Result<Vec<Row>>,
-    },
+    Rows { columns: Parameters, run: Run },
     /// The rows of a SELECT, streamed. It is asked for at bind, for its columns, and again at
     /// execution, inside the transaction that runs it. It must write nothing.
     Query(fn(&Session, &Arguments) -> Result<String>),

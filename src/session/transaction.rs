@@ -1,55 +1,25 @@
 //! What a session keeps for the length of one transaction, and its guards against others.
 
-use std::collections::HashSet;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::call::Session;
-use super::facts::Facts;
 use super::link::Link;
+use super::state::Memo;
 use crate::error::Result;
 use crate::ffi::{Row, has_exact_versions};
 use crate::sql::{Statement, TableName};
 
-pub(super) struct Transaction {
-    id: u64,
-    /// The tables in which it has put no rows when it last tried.
-    pub left_empty: HashSet<String>,
-    pub deleted_from: HashSet<String>,
-    pub facts: Facts,
-    pub is_clock_stopped: bool,
-    /// The databases whose rowids stay as they are, and the connections that see to it for those
-    /// that it does not write.
-    pub pinned: HashSet<String>,
-    holders: Vec<Link>,
-}
-
-impl Default for Transaction {
-    fn default() -> Self {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        Self {
-            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
-            left_empty: HashSet::new(),
-            deleted_from: HashSet::new(),
-            facts: Facts::default(),
-            is_clock_stopped: false,
-            pinned: HashSet::new(),
-            holders: vec![],
-        }
-    }
-}
-
 impl Session {
     /// Identifies the open transaction within this process.
     pub fn transaction_id(&self) -> u64 {
-        self.transaction.borrow().id
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        *(self.transaction.borrow().id).get_or_init(|| NEXT.fetch_add(1, Ordering::Relaxed))
     }
 
     /// [`Statement::PinRowids`], also in another database than the `own` that this transaction writes.
     pub fn pin_rowids(&self, table: &TableName, own: &str) -> Result<()> {
-        let (pin, database) = (
-            Statement::PinRowids(table.clone()),
-            table.database.to_ascii_lowercase(),
-        );
+        let pin = Statement::PinRowids(table.clone());
+        let database = table.database.to_ascii_lowercase();
         if database.eq_ignore_ascii_case(own) || self.is_recording() {
             return self.execute(pin).map(drop);
         } else if self.transaction.borrow_mut().pinned.insert(database) {
@@ -61,6 +31,16 @@ impl Session {
             }
         }
         Ok(())
+    }
+
+    /// Reads or adds to the memo. Outside a transaction there is none.
+    pub(super) fn with_memo<T>(&self, work: impl FnOnce(&mut Memo) -> Option<T>) -> Option<T> {
+        let is_valid = self.link.in_transaction();
+        is_valid.then(|| work(&mut self.memo.borrow_mut()))?
+    }
+
+    pub(super) fn forget_memo(&self) {
+        self.memo.take();
     }
 
     /// The first row of `sql` over what is committed now, in a `database` that we have written to.

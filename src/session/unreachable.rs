@@ -49,22 +49,19 @@ impl Session {
         if extensions_in_process().is_some_and(|all| all.len() == 1) {
             return Ok(vec![]);
         }
-        let rows = self.query(qualified!(
+        let foreign = self.texts(qualified!(
             "SELECT database_name FROM duckdb_databases() WHERE type <> 'duckdb'"
         ))?;
         let mut names = lock(&EVER_DOWN).clone();
-        names.extend(rows.iter().filter_map(|row| row.text(0).map(Into::into)));
+        names.extend(foreign);
         if names.is_empty() {
             return Ok(vec![]);
         }
         let link = Link::open(&self.caller)?;
         link.begin()?;
         let connection = link.connection()?;
-        let look_into = |name| {
-            connection
-                .context()
-                .foreign_entry(name, DEFAULT_SCHEMA, "_")
-        };
+        let context = connection.context();
+        let look_into = |name| context.foreign_entry(name, DEFAULT_SCHEMA, "_");
         let down = Vec::from_iter(names.iter().filter(|it| look_into(it).is_err()).cloned());
         lock(&EVER_DOWN).extend(down.clone());
         Ok(down)

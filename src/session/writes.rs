@@ -6,8 +6,8 @@
 
 use super::call::Session;
 use crate::collection::{Collector, Executor, Recorder, Scratch, Step, Wanted, expect_rows};
-use crate::error::{Result, bail};
-use crate::ffi::{Row, version};
+use crate::error::Result;
+use crate::ffi::{Row, is_duckdb_1};
 use crate::native::open_collector;
 use crate::sql::{Column, Query, Statement, TableName};
 
@@ -32,7 +32,7 @@ impl Executor for Session {
                 Ok(rows)
             }
             Step::Refuse(example, error) => match self.ask(&example.limit(1))? {
-                Some(row) => Err(error(row.text(0).unwrap_or_default())),
+                Some(row) => Err(error(row.str(0))),
                 None => Ok(0),
             },
         }
@@ -88,10 +88,11 @@ impl Session {
     }
 
     pub(super) fn count_changes(&self, statement: &Statement) -> Result<u64> {
-        let is_faulty = version().starts_with("v1.");
+        let is_faulty = is_duckdb_1();
         let is_new_pin =
             (statement.pins()).is_some_and(|it| self.transaction.borrow_mut().pinned.insert(it));
         let changed = || self.send(&statement.to_string())?.rows_changed();
+        let transaction = || self.transaction.borrow_mut();
         let (table, rows) = match statement {
             Statement::PinRowids(_) if !is_new_pin => return Ok(0),
             Statement::PinRowids(_) => return changed().map(|_| 0),
@@ -109,26 +110,14 @@ impl Session {
                 if table.database != "temp" {
                     self.forget_memo();
                 }
-                self.transaction
-                    .borrow_mut()
-                    .deleted_from
-                    .remove(&folded(table));
+                transaction().deleted_from.remove(&folded(table));
                 // DuckDB runs a PIVOT as several statements, and the count of the last is lost.
                 (table, changed()?.map_or_else(|| self.count(table), Ok)?)
             }
             // An insert that returns rows runs on one thread.
-            Statement::Insert(table, ..)
-                if self
-                    .transaction
-                    .borrow()
-                    .left_empty
-                    .contains(&folded(table)) =>
-            {
-                (
-                    table,
-                    self.send(&format!("{statement} RETURNING true"))?
-                        .count_rows()?,
-                )
+            Statement::Insert(table, ..) if transaction().left_empty.contains(&folded(table)) => {
+                let returning = format!("{statement} RETURNING true");
+                (table, self.send(&returning)?.count_rows()?)
             }
             Statement::Insert(table, ..) => (table, changed()?.unwrap_or(0)),
         };
@@ -140,11 +129,8 @@ impl Session {
 
     /// Whether this transaction can still add a column to `table`.
     pub fn can_alter(&self, table: &TableName) -> bool {
-        !self
-            .transaction
-            .borrow()
-            .deleted_from
-            .contains(&folded(table))
+        let deleted_from = &self.transaction.borrow().deleted_from;
+        !deleted_from.contains(&folded(table))
     }
 }
 

@@ -2,9 +2,9 @@
 
 use super::status::{Source, Status};
 use crate::collection::Freshness;
-use crate::error::{Cause, Result};
+use crate::error::{Result, unless_refused};
 use crate::ir::{self, Expr, Moment, Moved, Tick};
-use crate::session::{Row, Session};
+use crate::session::Session;
 use crate::sql::{Column, Query, list, literal};
 use crate::store::SourceRecord;
 
@@ -36,7 +36,7 @@ impl<'a> Clock<'a> {
         if !terms.is_empty() {
             let row = session.query_row(&format!("SELECT {}", list(items)))?;
             for (at, (name, _)) in terms.iter().enumerate() {
-                let [value, ty] = [0, 1].map(|next| row.text(2 * at + next).unwrap_or_default());
+                let [value, ty] = [0, 1].map(|next| row.str(2 * at + next));
                 let value = match row.int(2 * at) {
                     Some(micros) => format!("({})", Freshness(micros).sql()),
                     None => format!("CAST({} AS {ty})", literal(value)),
@@ -62,29 +62,17 @@ impl<'a> Clock<'a> {
                  {old} IS NULL OR {new} IS NULL, typeof({new})"
             )
         });
-        let row = match self.session.probe_query(&format!("SELECT {}", list(items))) {
-            Err(error) if !matches!(error.cause, Cause::Value | Cause::Statement) => {
-                return Err(error);
-            }
-            Err(_) if readings.len() > 1 => {
-                let each = readings
-                    .chunks(1)
-                    .map(|reading| self.moved(reading, before));
-                return Ok(each.collect::<Result<Vec<_>>>()?.concat());
-            }
-            result => result.ok().and_then(|mut rows| rows.pop()),
-        };
+        let select = format!("SELECT {}", list(items));
+        let row = unless_refused(self.session.probe_query(&select))?.and_then(|mut it| it.pop());
+        if row.is_none() && readings.len() > 1 {
+            let each = readings.chunks(1).map(|it| self.moved(it, before));
+            return Ok(each.collect::<Result<Vec<_>>>()?.concat());
+        }
         let is_gregorian = (self.session.settings().get("Calendar"))
             .is_none_or(|calendar| calendar.eq_ignore_ascii_case("gregorian"));
         let moved = readings.iter().enumerate().filter_map(|(at, reading)| {
-            let is = |next| {
-                row.as_ref()
-                    .is_none_or(|row: &Row| row.bool(3 * at + next) != Some(false))
-            };
-            let ty = row
-                .as_ref()
-                .and_then(|row| row.text(3 * at + 2))
-                .unwrap_or_default();
+            let is = |next| row.iter().all(|row| row.bool(3 * at + next) != Some(false));
+            let ty = row.as_ref().map_or("", |row| row.str(3 * at + 2));
             let is_temporal = ["DATE", "TIMESTAMP", "TIMESTAMP WITH TIME ZONE"].contains(&ty);
             is(0).then(|| Moved {
                 reading: reading.clone(),

@@ -68,11 +68,7 @@ impl Pending {
         let readers = Readers {
             positions: readings.iter().map(|it| it.0.clone()).collect(),
             has_others: readings.len() > mirror.readings(view).len(),
-            narrowest: readings
-                .iter()
-                .map(|it| it.1.len())
-                .min()
-                .unwrap_or(usize::MAX),
+            narrowest: readings.iter().fold(usize::MAX, |n, it| n.min(it.1.len())),
         };
         let namesakes = (0..)
             .zip(&plan.symbols.sources)
@@ -84,54 +80,33 @@ impl Pending {
                 && find(&held, &column.name).is_some()
                 && (!access.will_write || readings.iter().any(|it| it.1.contains(&column.name)))
         };
-        let wanted = source
-            .columns
-            .iter()
-            .filter(|it| read.contains(it) || is_kept(it));
-        let wanted = Vec::from_iter(wanted.cloned());
+        let mut wanted = source.columns.clone();
+        wanted.retain(|it| read.contains(it) || is_kept(it));
         drop(catalog);
 
         let is_ours = |table: &TableName| *table == hidden(&table.database, &table.name);
-        let is_steady = source
-            .table
-            .as_ref()
-            .map_or(Ok(false), |it| session.is_native(&it.database))?;
+        let table = source.table.as_ref();
+        let is_steady = table.map_or(Ok(false), |it| session.is_native(&it.database))?;
         // Any other source is read in all columns or in none.
-        let blocks = source
-            .table
-            .as_ref()
-            .filter(|_| is_steady && find(&source.columns, "rowid").is_none());
-        let own = Vec::from_iter(
-            wanted
-                .iter()
-                .filter(|it| blocks.is_none() || read.contains(it))
-                .cloned(),
-        );
+        let blocks = table.filter(|_| is_steady && find(&source.columns, "rowid").is_none());
+        let mut own = wanted.clone();
+        own.retain(|it| blocks.is_none() || read.contains(it));
         // A generated column may read the clock or a macro.
-        let is_plain =
-            |table| Ok(!is_ours(table) && session.shape(table)?.is_some_and(|it| !it.has_defaults));
+        let shape = blocks.map_or(Ok(None), |it| session.shape(it))?;
+        let watched = blocks.filter(|it| !is_ours(it) && shape.is_some_and(|it| !it.has_defaults));
+        let checked = sources.checked.borrow().get(&mirror.id).cloned();
         let mut pending = Self {
             relation: source.relation.clone(),
             label: source.label.clone(),
-            checked: sources
-                .checked
-                .borrow()
-                .get(&mirror.id)
-                .map_or(vec![], |it| it.0.clone()),
+            checked: checked.unwrap_or_default().0,
             catch_up: CatchUp::of(mirror),
             is_steady,
-            may_read_trickles: source.may_hide_tables() || source.table.iter().any(is_ours),
-            watched: blocks
-                .map(is_plain)
-                .transpose()?
-                .and_then(|is: bool| blocks.filter(|_| is).cloned()),
+            may_read_trickles: source.may_hide_tables() || table.is_some_and(is_ours),
+            watched: watched.cloned(),
         };
         let (mirror, checked) = (&pending.catch_up.mirror, &mut pending.checked);
         for columns in [&held, &own] {
-            if let Some(table) = pending
-                .watched
-                .as_ref()
-                .filter(|_| checked.is_empty() && !access.rereads)
+            if let Some(table) = watched.filter(|_| checked.is_empty() && !access.rereads)
                 && session.still_holds(table, is_current(mirror, columns))?
             {
                 checked.clone_from(columns);
@@ -143,14 +118,8 @@ impl Pending {
         // A block is found by one statement and read by another.
         if let Some(table) = blocks.filter(|_| access.will_write) {
             let is_home = table.database.eq_ignore_ascii_case(database);
-            session.pin_rowids(
-                &if is_home {
-                    hidden(database, "catalog")
-                } else {
-                    table.clone()
-                },
-                database,
-            )?;
+            let catalog = hidden(database, "catalog");
+            session.pin_rowids(if is_home { &catalog } else { table }, database)?;
         }
         let parts = parts_of(session, source, blocks.is_some(), &wanted)?;
         // Another version may read other values from the same files.
@@ -177,10 +146,8 @@ impl Pending {
         if let Some(table) = &self.watched {
             session.note_fact(table, is_current(&mirror, &self.checked), false)?;
         }
-        let (position, checked) = (
-            mirror.position(),
-            (self.checked.clone(), self.may_read_trickles),
-        );
+        let position = mirror.position();
+        let checked = (self.checked.clone(), self.may_read_trickles);
         sources
             .checked
             .borrow_mut()
@@ -236,29 +203,24 @@ impl Source for Mirrored<'_> {
 
     fn change_since(&self, read: &[&SourceRecord]) -> Result<Status> {
         let (label, catch_up) = (&self.whole.source.label, &self.pending.catch_up);
-        Ok(
-            match read
-                .iter()
-                .find_map(|it| it.position_in(&catch_up.mirror.id))
-            {
-                None if self.whole.is_as_in(read)? => Status::Unchanged,
-                None => Status::Replaced(format!("{label} had no mirror to be compared with")),
-                Some(then) => Status::of(catch_up.changes_since(then, &self.columns), |why| {
-                    Status::Replaced(format!("source {label}: {why}"))
-                }),
-            },
-        )
+        let id = &catch_up.mirror.id;
+        Ok(match read.iter().find_map(|it| it.position_in(id)) {
+            None if self.whole.is_as_in(read)? => Status::Unchanged,
+            None => Status::Replaced(format!("{label} had no mirror to be compared with")),
+            Some(then) => Status::of(catch_up.changes_since(then, &self.columns), |why| {
+                Status::Replaced(format!("source {label}: {why}"))
+            }),
+        })
     }
 }
 
 /// DuckDB shows a generated column's expression as a default, inside a cast.
 fn may_have_generated_columns(session: &Session, table: &TableName) -> Result<bool> {
-    let found = session.query(&sql!(
-        "SELECT 1 FROM pragma_table_info({}) WHERE dflt_value LIKE 'CAST(%' \
-         AND NOT (type = 'BOOLEAN' AND dflt_value LIKE 'CAST(''_'' AS %') LIMIT 1",
+    session.has_rows(sql!(
+        " pragma_table_info({}) WHERE dflt_value LIKE 'CAST(%' \
+         AND NOT (type = 'BOOLEAN' AND dflt_value LIKE 'CAST(''_'' AS %')",
         literal(&table.to_string())
-    ))?;
-    Ok(!found.is_empty())
+    ))
 }
 
 impl Sources<'_> {
@@ -278,12 +240,7 @@ impl Sources<'_> {
             None => session.settings().relative_to(database).digest(),
         };
         let own_name = format!("{name} {settings}");
-        let is_named = |name: &str| {
-            catalog
-                .mirrors()
-                .iter()
-                .find(|mirror| mirror.source == name)
-        };
+        let is_named = |name: &str| catalog.mirrors().iter().find(|it| it.source == name);
         let is_shared = match &source.table {
             Some(table) if is_named(&own_name).is_none() => {
                 is_named(&name).is_some_and(|mirror| mirror.settings == settings)

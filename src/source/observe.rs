@@ -9,7 +9,7 @@ use super::placed::Placed;
 use super::sources::Sources;
 use super::status::{Source, Status};
 use super::trickle::Logged;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::ir::{Origin, Pace, SourceId};
 use crate::physical::Plan;
 use crate::sql::Query;
@@ -29,11 +29,8 @@ pub struct Observation {
 impl Observation {
     /// How many rows the sources have in all, as far as that is known.
     pub fn rows(&self) -> u64 {
-        self.records
-            .iter()
-            .flat_map(|it| &it.position)
-            .map(|it| it.rows)
-            .sum()
+        let positions = self.records.iter().flat_map(|it| &it.position);
+        positions.map(|it| it.rows).sum()
     }
 
     pub fn is_idle(&self) -> bool {
@@ -76,17 +73,11 @@ impl Sources<'_> {
         self.session.take_test_clock()?;
         self.session.lap_if_long("compile the view");
         let (mut observed, sources) = (Observation::default(), &plan.symbols.sources);
-        let records = view
-            .iter()
-            .flat_map(|it| &it.view)
-            .flat_map(|it| &it.sources);
+        let records = view.into_iter().flat_map(Trickle::sources);
         for (at, planned) in sources.iter().enumerate() {
-            let known = planned
-                .table
-                .as_ref()
-                .map(|table| self.catalogs.live(table));
-            let known = known.transpose()?.flatten();
-            let elsewhere = planned.table.as_ref().map(|table| table.database.clone());
+            let (session, table) = (self.session, planned.table.as_ref());
+            let known = table.map_or(Ok(None), |table| self.catalogs.live(table))?;
+            let elsewhere = table.map(|table| table.database.clone());
             let mut record = SourceRecord {
                 id: known.as_ref().map(|(trickle, _)| trickle.id.clone()),
                 database: elsewhere.filter(|own| !own.eq_ignore_ascii_case(database)),
@@ -102,44 +93,37 @@ impl Sources<'_> {
             };
             let columns = plan.columns_read(SourceId(at));
             let source: Box<dyn Source> = match known {
-                _ if planned.origin == Origin::Clock => Box::new(Clock::read(
-                    self.session,
-                    planned,
-                    plan.symbols.readings(&plan.root),
-                )?),
+                _ if planned.origin == Origin::Clock => {
+                    let readings = plan.symbols.readings(&plan.root);
+                    Box::new(Clock::read(session, planned, readings)?)
+                }
                 Some((_, Health::Altered(how))) => Box::new(Compared {
                     alteration: Some(how),
                     ..whole
                 }),
-                Some((trickle, _)) => Placed::if_needed(
-                    Logged {
-                        session: self.session,
+                Some((trickle, _)) => {
+                    let logged = Logged {
+                        session,
                         trickle,
                         columns,
-                    },
-                    whole,
-                ),
+                    };
+                    Placed::if_needed(logged, whole)
+                }
                 None if is_worth_mirroring(plan, planned) => {
                     // A query may name one source in two ways.
                     let pending = &mut observed.pending;
                     if pending.iter().all(|it| it.relation != planned.relation) {
-                        let found = Pending::find(&whole, plan, view, access);
-                        pending.push(
-                            found
-                                .map_err(|it| it.about(format!("source {}", planned.label)))?
-                                .into(),
-                        );
+                        let about_it = |it: Error| it.about(format!("source {}", planned.label));
+                        let found = Pending::find(&whole, plan, view, access).map_err(about_it)?;
+                        pending.push(found.into());
                     }
                     let pending = pending.iter().find(|it| it.relation == planned.relation);
-                    let pending = pending.expect("it was just put there").clone();
-                    Placed::if_needed(
-                        Mirrored {
-                            whole: whole.clone(),
-                            pending,
-                            columns,
-                        },
-                        whole,
-                    )
+                    let mirrored = Mirrored {
+                        whole: whole.clone(),
+                        pending: pending.expect("it was just put there").clone(),
+                        columns,
+                    };
+                    Placed::if_needed(mirrored, whole)
                 }
                 None => Box::new(whole),
             };
@@ -151,7 +135,7 @@ impl Sources<'_> {
             read.retain(|it| is_comparable && (now == 1 || it.database == record.database));
             source.record(&mut record)?;
             observed.statuses.push(source.change_since(&read)?);
-            (self.session).lap_if_long(format_args!("find the change to {}", planned.label));
+            session.lap_if_long(format_args!("find the change to {}", planned.label));
             observed.states.push(source.state());
             observed.records.push(record);
         }

@@ -15,7 +15,7 @@ pub(super) struct Logged<'a> {
 
 impl Source for Logged<'_> {
     fn state(&self) -> Query {
-        self.trickle.table().rows()
+        self.trickle.state()
     }
 
     fn record(&self, record: &mut SourceRecord) -> Result<()> {

@@ -24,6 +24,11 @@ impl Column {
         ident(&self.name)
     }
 
+    /// `value` as a select item with this column's name.
+    pub fn item(&self, value: impl std::fmt::Display) -> String {
+        format!("{value} AS {}", self.quoted())
+    }
+
     /// DuckDB versions differ in which field names they quote.
     pub fn has_type_of(&self, other: &Self) -> bool {
         self.ty == other.ty || self.ty.replace('"', "") == other.ty.replace('"', "")

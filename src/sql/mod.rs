@@ -9,6 +9,8 @@ pub mod zset;
 
 use std::fmt;
 
+use crate::error::Result;
+
 pub use column::Column;
 pub use column_stats::ColumnStats;
 pub(crate) use query::query;
@@ -90,6 +92,15 @@ pub fn names(columns: &[Column]) -> String {
     list(columns.iter().map(Column::quoted))
 }
 
+/// Their names for a message.
+pub fn labels(columns: &[Column]) -> String {
+    list(columns.iter().map(|column| &column.name))
+}
+
+pub fn row_count(rows: u64) -> String {
+    format!("{rows} {}", if rows == 1 { "row" } else { "rows" })
+}
+
 /// The full name of a table, view or macro. Displays as quoted SQL.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct TableName {
@@ -99,13 +110,33 @@ pub struct TableName {
 }
 
 impl TableName {
+    pub fn new(
+        database: impl Into<String>,
+        schema: impl Into<String>,
+        name: impl Into<String>,
+    ) -> Self {
+        Self {
+            database: database.into(),
+            schema: schema.into(),
+            name: name.into(),
+        }
+    }
+
+    /// Whether DuckDB takes the two for one.
+    pub fn is(&self, other: &Self) -> bool {
+        self.name.eq_ignore_ascii_case(&other.name)
+            && self.schema.eq_ignore_ascii_case(&other.schema)
+            && self.database.eq_ignore_ascii_case(&other.database)
+    }
+
+    /// Another name in its schema.
+    pub fn sibling(&self, name: impl Into<String>) -> Self {
+        Self::new(&self.database, &self.schema, name)
+    }
+
     /// A temp table of ours.
     pub fn temp(number: u64) -> Self {
-        Self {
-            database: "temp".into(),
-            schema: "main".into(),
-            name: format!("{RESERVED_PREFIX}{number}"),
-        }
+        Self::new("temp", "main", format!("{RESERVED_PREFIX}{number}"))
     }
 
     /// The condition that keeps `duckdb_tables()` and the like to its database. Without one, a
@@ -124,12 +155,8 @@ impl TableName {
 
 impl fmt::Display for TableName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.database == "temp"
-            && self
-                .name
-                .strip_prefix(RESERVED_PREFIX)
-                .is_some_and(|it| it.parse::<u64>().is_ok())
-        {
+        let number = self.name.strip_prefix(RESERVED_PREFIX);
+        if self.database == "temp" && number.is_some_and(|it| it.parse::<u64>().is_ok()) {
             return write!(f, "temp.main.{}", self.name);
         }
         let parts = [&self.database, &self.schema, &self.name];
@@ -160,6 +187,31 @@ pub fn find<'a>(columns: &'a [Column], name: &str) -> Option<&'a Column> {
 pub fn named(columns: &[Column], names: &[String]) -> Vec<Column> {
     let column = |name: &String| find(columns, name).cloned();
     names.iter().filter_map(column).collect()
+}
+
+/// The same for the names that a user gave as `option`, each of which must be there.
+pub fn pick(option: &str, names: &[String], columns: &[Column]) -> Result<Vec<Column>> {
+    let mut picked = vec![];
+    for name in names {
+        let Some(column) = find(columns, name) else {
+            let hint = name
+                .contains(',')
+                .then_some("; write several as a list, like ['a', 'b']");
+            let (known, hint) = (labels(columns), hint.unwrap_or_default());
+            bail!("the {option} column {name} is not among its columns ({known}){hint}");
+        };
+        if picked.contains(column) {
+            bail!("{option} names the column {name} twice");
+        }
+        picked.push(column.clone());
+    }
+    Ok(picked)
+}
+
+/// Whether two keys have the same columns, in any order and letter case.
+pub fn same_names(left: &[String], right: &[String]) -> bool {
+    let is_left = |name: &String| left.iter().any(|it| it.eq_ignore_ascii_case(name));
+    left.len() == right.len() && right.iter().all(is_left)
 }
 
 /// Whether the names, their letter case, the types and the order all agree.

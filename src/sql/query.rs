@@ -214,14 +214,8 @@ impl Query {
             }
             Node::Union(parts, by_name) => {
                 let parts = parts.iter().map(|part| format!("({})", part.sql()));
-                join(
-                    parts,
-                    if *by_name {
-                        " UNION ALL BY NAME "
-                    } else {
-                        " UNION ALL "
-                    },
-                )
+                let by_name = if *by_name { "BY NAME " } else { "" };
+                join(parts, &format!(" UNION ALL {by_name}"))
             }
             _ => format!("SELECT * FROM {self}"),
         }

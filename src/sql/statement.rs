@@ -72,11 +72,8 @@ impl Display for Statement {
             }
             Self::Delete(table, None, test) => write!(f, "DELETE FROM {table} AS t WHERE {test}"),
             Self::Delete(table, Some(rows), on) => {
-                write!(
-                    f,
-                    "DELETE FROM {table} AS t USING {} WHERE {on}",
-                    rows.alias("d")
-                )
+                let rows = rows.alias("d");
+                write!(f, "DELETE FROM {table} AS t USING {rows} WHERE {on}")
             }
             Self::PinRowids(table) => write!(f, "DELETE FROM {table} WHERE false"),
             Self::Other(text) => f.write_str(text),

@@ -6,11 +6,7 @@ use super::{Column, Query, WEIGHT, all, list, names};
 /// The expressions to group by so that only identical rows fall together.
 pub fn identity(columns: &[Column]) -> Vec<String> {
     let spellings = columns.iter().filter_map(|c| c.spelling(&c.quoted()));
-    columns
-        .iter()
-        .map(Column::quoted)
-        .chain(spellings)
-        .collect()
+    Vec::from_iter(columns.iter().map(Column::quoted).chain(spellings))
 }
 
 /// The [`identity`] of `compared` for a window's `PARTITION BY`. `columns` has their stored types.
@@ -31,10 +27,8 @@ impl Query {
     /// too low over an outer join. It would then take every sum for 0. `| 0` has no known range.
     pub fn consolidated_with(&self, columns: &[Column], more: &str) -> Self {
         let sum = sql!("sum({WEIGHT} | 0)");
-        let items = format!(
-            "{}, CAST({sum} AS BIGINT) AS {WEIGHT}{more}",
-            names(columns)
-        );
+        let names = names(columns);
+        let items = format!("{names}, CAST({sum} AS BIGINT) AS {WEIGHT}{more}");
         self.group_by(list(identity(columns)), items)
             .having(format!("{sum} <> 0"))
     }
@@ -53,10 +47,8 @@ impl Query {
 
     /// The rows of a plain relation, each with `weight`.
     pub fn weighted(&self, columns: &[Column], weight: i64) -> Self {
-        self.select(format!(
-            "{}, CAST({weight} AS BIGINT) AS {WEIGHT}",
-            names(columns)
-        ))
+        let names = names(columns);
+        self.select(format!("{names}, CAST({weight} AS BIGINT) AS {WEIGHT}"))
     }
 
     /// A Z-set with its signs flipped.
@@ -85,10 +77,8 @@ impl Query {
 
     /// The consolidated change that turns the plain relation `old` into this one.
     pub fn minus(&self, old: &Self, columns: &[Column]) -> Self {
-        Self::sum(
-            columns,
-            [self.weighted(columns, 1), old.weighted(columns, -1)],
-        )
+        let terms = [self.weighted(columns, 1), old.weighted(columns, -1)];
+        Self::sum(columns, terms)
     }
 }
 
@@ -107,21 +97,15 @@ pub fn same_key(key: &[Column], left: &str, right: &str) -> String {
 
 /// Whether the aliases `left` and `right` hold identical values in `columns`.
 pub fn same_row(columns: &[Column], left: &str, right: &str) -> String {
-    all([
-        same_key(columns, left, right),
-        same_spelling(columns, left, right),
-    ])
+    all([same_key, same_spelling].map(|same| same(columns, left, right)))
 }
 
 /// Whether values that SQL calls equal are also stored alike.
 pub fn same_spelling(columns: &[Column], left: &str, right: &str) -> String {
     let spellings = columns.iter().filter_map(|column| {
         let spelling = |side| column.spelling(&format!("{side}.{}", column.quoted()));
-        Some(format!(
-            "{} IS NOT DISTINCT FROM {}",
-            spelling(left)?,
-            spelling(right)?
-        ))
+        let (left, right) = (spelling(left)?, spelling(right)?);
+        Some(format!("{left} IS NOT DISTINCT FROM {right}"))
     });
     all(spellings)
 }

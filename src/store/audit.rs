@@ -61,23 +61,15 @@ impl Trickle {
         let mut listed = BTreeMap::new();
         for (at, trickle) in trickles.iter().enumerate() {
             healths.push(trickle.check(session)?);
-            let last = trickle.last_audit(session);
-            if healths[at] != Health::Intact
-                || last.is_some_and(|it| it.transaction == session.transaction_id())
-            {
+            if healths[at] != Health::Intact || trickle.current_audit(session).is_some() {
                 continue;
             }
-            if let Some(last) = last
+            let last = trickle.last_audit(session);
+            if let Some(mut last) = last
                 && session.still_holds(&trickle.table(), trickle.fact())?
             {
-                let transaction = session.transaction_id();
-                trickle.remember(
-                    session,
-                    Audit {
-                        transaction,
-                        ..last
-                    },
-                );
+                last.transaction = session.transaction_id();
+                trickle.remember(session, last);
                 continue;
             }
             let auditor = Auditor::new(session, trickle, last)?;
@@ -86,10 +78,8 @@ impl Trickle {
                 listed.insert(&trickle.database, session.tables(&trickle.database)?);
             }
             let mut tables = listed.get(&trickle.database).into_iter().flatten();
-            let rowids = tables
-                .find(|it| it.table == trickle.table())
-                .map(|it| it.rowids);
-            match auditor.signs_of_edits(rowids) {
+            let listed = tables.find(|it| it.table == trickle.table());
+            match auditor.signs_of_edits(listed.map(|it| it.rowids)) {
                 Some(test) => quick.push((at, auditor, test)),
                 None => slow.push((at, auditor)),
             }
@@ -143,8 +133,12 @@ impl Trickle {
     /// Whether its rows are sure to have kept their freshness since the write `sequence`. Its
     /// checksum leaves that out.
     pub(super) fn is_unedited_since(&self, session: &Session, sequence: u64) -> bool {
-        self.last_audit(session)
-            .is_some_and(|it| it.transaction == session.transaction_id() && it.read_at <= sequence)
+        (self.current_audit(session)).is_some_and(|it| it.read_at <= sequence)
+    }
+
+    fn current_audit(&self, session: &Session) -> Option<Audit> {
+        let last = self.last_audit(session);
+        last.filter(|it| it.transaction == session.transaction_id())
     }
 
     fn audit_key(&self, session: &Session) -> (u64, String, String) {
@@ -186,31 +180,25 @@ impl Trickle {
     /// Gives the record what this transaction has learnt of the table's row groups. After a write,
     /// it returns a query that is true if the table has as many rows as the record says.
     pub(super) fn close_audit(&mut self, session: &Session, was: Written) -> Result<Option<Query>> {
-        let audit = self
-            .last_audit(session)
-            .filter(|it| it.transaction == session.transaction_id());
+        let audit = self.current_audit(session);
         if audit.is_some() {
             session.note_fact(&self.table(), self.fact(), true)?;
         }
         if audit.is_some() || was != Written::Not {
             self.sealed = audit.and_then(|it| it.sealed);
         }
-        let rows = self.table().rows();
+        let rows = self.state();
         // Sealed row groups that lose rows have another checksum.
-        if let Some((audit, sealed)) = audit.zip(self.sealed).filter(|_| was.may_have_deleted()) {
+        if let Some((mut audit, sealed)) = audit.zip(self.sealed).filter(|_| was.may_have_deleted())
+        {
             let rest = rows.filter(format!("rowid >= {}", sealed.prefix.rowids));
             let rest = session.ask(&rest.select(self.checksum_sql()))?;
             self.sealed = rest.map(|row| Sealed {
                 checksum: self.checksum.minus(Checksum::read(&row, 0)),
                 ..sealed
             });
-            self.remember(
-                session,
-                Audit {
-                    sealed: self.sealed,
-                    ..audit
-                },
-            );
+            audit.sealed = self.sealed;
+            self.remember(session, audit);
         }
         Ok(match was {
             Written::Not => None,

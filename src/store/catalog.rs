@@ -17,8 +17,8 @@ use super::vacuum::vacuum;
 use super::{Health, Mirror, Report, Trickle, identity, import, settle};
 use crate::cache::Cache;
 use crate::collection::{Freshness, Position, expect_rows};
-use crate::error::{Error, Result, bail};
-use crate::session::Session;
+use crate::error::Result;
+use crate::session::{Row, Session};
 use crate::sql::{Query, Statement, TableName, fill, ident, list, literal};
 
 const FORMAT: i64 = 3;
@@ -70,7 +70,7 @@ impl Catalog {
     /// Call it inside the transaction that will use it.
     pub fn load(session: &Session, database: &str) -> Result<Self> {
         let table = hidden(database, "catalog");
-        let exists = session.is_native(database)? && session.kind_of(&table)?.is_some();
+        let exists = session.is_native(database)? && session.exists(&table)?;
         let mut rows = match exists {
             true => session.query(&sql!(
                 "SELECT #1, #2, #3, #4, (FROM duckdb_connection_count()) \
@@ -78,10 +78,8 @@ impl Catalog {
             ))?,
             false => Vec::new(),
         };
-        if let Some(row) = rows
-            .iter()
-            .find(|row| !matches!(row.int(0), Some(1..=FORMAT)))
-        {
+        let is_newer = |row: &&Row| !matches!(row.int(0), Some(1..=FORMAT));
+        if let Some(row) = rows.iter().find(is_newer) {
             bail!(
                 "the Trickles in {database} are stored in format {}, and this duckstring reads \
                  up to format {FORMAT}; upgrade the extension",
@@ -92,7 +90,7 @@ impl Catalog {
         rows.sort_by_key(|row| row.int(1));
         let (mut changes, mut mirrors) = (BTreeMap::<&str, Vec<&str>>::new(), BTreeMap::new());
         for row in &rows {
-            let text = |column| row.text(column).unwrap_or_default();
+            let text = |column| row.str(column);
             if text(2).starts_with(MIRROR) {
                 mirrors.insert(text(2), text(3));
             } else {
@@ -100,15 +98,12 @@ impl Catalog {
             }
         }
         let is_crowded = changes.values().flatten().count() > SPARE_ROWS + 4 * changes.len();
-        let damaged = |error| Error::new(format!("the catalog of {database} is damaged: {error}"));
+        let damaged = |error| error!("the catalog of {database} is damaged: {error}");
         let (mut stored, mut trickles) = (BTreeMap::new(), Vec::new());
         for (id, changes) in changes {
             let (fields, trickle) = read_record(database, id, &changes).map_err(damaged)?;
             stored.insert(id.into(), fields);
-            trickles.push(Trickle {
-                database: database.into(),
-                ..trickle
-            });
+            trickles.push(trickle);
         }
         let last_serial = rows.last().and_then(|row| row.int(1)).unwrap_or(0);
         let is_format_1 = rows.iter().any(|row| row.int(0) == Some(1));
@@ -118,16 +113,12 @@ impl Catalog {
         let needs_upgrade = was_foreign || rows.iter().any(|row| row.int(0) != Some(FORMAT));
         // An export may change a value in a source and its mirror alike, and so hide that from a
         // view. One of format 2 may lack rows. So none outlives an import or an upgrade.
-        let mirrors = mirrors.into_values().filter(|_| !needs_upgrade);
-        let mirrors = mirrors.map(|record| {
-            serde_json::from_str(record).map(|it| Mirror {
-                database: database.into(),
-                ..it
-            })
-        });
-        let mirrors = mirrors
-            .collect::<serde_json::Result<Vec<_>>>()
-            .map_err(damaged)?;
+        let mut kept = Vec::new();
+        for record in mirrors.into_values().filter(|_| !needs_upgrade) {
+            let mut mirror: Mirror = serde_json::from_str(record).map_err(damaged)?;
+            mirror.database = database.into();
+            kept.push(mirror);
+        }
         let after_latest = trickles.iter().map(|trickle| trickle.latest_f().next());
         Ok(Self {
             database: database.into(),
@@ -136,8 +127,8 @@ impl Catalog {
             needs_upgrade,
             is_outdated: false,
             is_crowded,
-            stored_mirrors: mirrors.clone(),
-            mirrors,
+            stored_mirrors: kept.clone(),
+            mirrors: kept,
             next_f: after_latest.fold(Freshness::now(), Freshness::max),
             trickles,
             stored,
@@ -190,8 +181,7 @@ impl Catalog {
     /// The views of this database that read the Trickle `id` directly.
     pub fn dependants(&self, id: &str) -> Vec<&Trickle> {
         let reads = |trickle: &&Trickle| {
-            let mut sources = trickle.view.iter().flat_map(|view| &view.sources);
-            sources.any(|source| {
+            trickle.sources().iter().any(|source| {
                 source.database.is_none() && self.successor(source).is_some_and(|it| it.id == id)
             })
         };
@@ -215,20 +205,20 @@ impl Catalog {
              WHERE id = {} AND run IS NOT NULL ORDER BY serial DESC LIMIT {RUNS_KEPT}",
             literal(id)
         ))?;
-        let report = |row: &crate::session::Row| serde_json::from_str(row.text(0)?).ok();
+        let report = |row: &Row| serde_json::from_str(row.text(0)?).ok();
         Ok(rows.iter().rev().filter_map(report).collect())
     }
 
     /// Fails while the dbt package lists models that a run may have left with only some rows.
     pub fn refuse_cut_down_inputs(&self, session: &Session) -> Result<()> {
         let table = hidden(&self.database, "cut_down");
-        if session.kind_of(&table)?.is_some() {
+        if session.exists(&table)? {
             let models =
-                session.query(&format!("SELECT DISTINCT model FROM {table} ORDER BY 1"))?;
+                session.texts(&format!("SELECT DISTINCT model FROM {table} ORDER BY 1"))?;
             bail!(
                 "a dbt run under --empty or --sample has not ended, and may have cut down {}; \
                  build those with dbt run first, or DROP TABLE {table}",
-                list(models.iter().filter_map(|row| row.text(0)))
+                list(models)
             );
         }
         Ok(())
@@ -277,21 +267,13 @@ impl Catalog {
         }
         // Names may have been swapped, so all are freed before any is taken.
         let mut renamed = Vec::new();
-        for trickle in self
-            .trickles
-            .iter_mut()
-            .filter(|it| it.former_name.is_some())
-        {
+        let is_renamed = |it: &&mut Trickle| it.former_name.is_some();
+        for trickle in self.trickles.iter_mut().filter(is_renamed) {
             renamed.push((trickle.take_down_companions(session)?, trickle.clone()));
             trickle.former_name = None;
         }
         for (drops, trickle) in renamed {
-            let is_displaced = |it: &&Trickle| {
-                it.is_lost
-                    && self
-                        .get(&it.table())
-                        .is_some_and(|now| now.id == trickle.id)
-            };
+            let is_displaced = |it: &&Trickle| it.is_lost && it.table().is(&trickle.table());
             if let Some(displaced) = self.trickles.iter().find(is_displaced) {
                 self.remove(session, &displaced.id.clone())?;
             }
@@ -320,9 +302,8 @@ impl Catalog {
         match known {
             Some(known) => {
                 let before = std::mem::replace(known, trickle);
-                self.loaded
-                    .entry(before.id.clone())
-                    .or_insert(before.position());
+                let position = before.position();
+                self.loaded.entry(before.id).or_insert(position);
             }
             None => self.trickles.push(trickle),
         }
@@ -374,7 +355,7 @@ impl Catalog {
                     "({FORMAT}, {}, {}, {}, {}, {}, NULL)",
                     self.last_serial,
                     literal(id),
-                    json(&floor)?,
+                    json(&floor),
                     now.0.sql(),
                     now.1,
                 ));
@@ -389,12 +370,9 @@ impl Catalog {
         if self.trickles.iter().any(|it| it.former_name.is_some()) {
             self.settle(session)?;
         }
-        let unread = self
-            .mirrors
-            .iter()
-            .filter(|it| it.readings(&self.trickles).is_empty());
-        let unread = Vec::from_iter(unread.map(|it| it.id.clone()));
-        self.drop_mirrors(session, |it| unread.contains(&it.id))?;
+        let mut unread = self.mirrors.clone();
+        unread.retain(|it| it.readings(&self.trickles).is_empty());
+        self.drop_mirrors(session, |it| unread.contains(it))?;
         let mut checks = vec![];
         for trickle in &mut self.trickles {
             let was = match self.runs.iter().any(|(id, _)| *id == trickle.id) {
@@ -414,13 +392,13 @@ impl Catalog {
                 let (serial, id) = (self.last_serial, literal(&format!("{MIRROR}{}", mirror.id)));
                 rows.push(format!(
                     "({FORMAT}, {serial}, {id}, {}, NULL, NULL, NULL)",
-                    json(mirror)?
+                    json(mirror)
                 ));
             }
         }
         for trickle in &self.trickles {
             let runs = self.runs.iter().filter(|(id, _)| *id == trickle.id);
-            let mut runs: Vec<_> = runs.map(|(_, run)| json(run)).collect::<Result<_>>()?;
+            let mut runs: Vec<_> = runs.map(|(_, run)| json(run)).collect();
             if !runs.is_empty() && !self.was_foreign {
                 identity::note_written(session, trickle)?;
             }
@@ -438,7 +416,7 @@ impl Catalog {
                     "({FORMAT}, {}, {}, {}, {}, {}, {run})",
                     self.last_serial,
                     literal(&trickle.id),
-                    json(&changes)?,
+                    json(&changes),
                     trickle.floor_f.sql(),
                     trickle.trimmed,
                 ));
@@ -469,10 +447,8 @@ impl Catalog {
         let mut holds = true;
         for checks in others.chunks(TABLES_AT_ONCE) {
             let all = Query::union_all(checks.iter().map(|it| it.0.clone()));
-            holds &= session
-                .query_row(&all.select(sql!("bool_and(#1)")).sql())?
-                .bool(0)
-                == Some(true);
+            let all = all.select(sql!("bool_and(#1)")).sql();
+            holds &= session.query_row(&all)?.is_true(0);
         }
         if !holds || self.insert(session, &rows, &last.to_string())? == 0 {
             for (_, table, expected) in checks {
@@ -489,12 +465,9 @@ impl Catalog {
             _ if session.is_recording() => Query::text("VALUES (…)"),
             _ => Query::text(format!("VALUES {}", list(rows))),
         };
-        let columns = "format, serial, id, changes, floor_f, trimmed, run".into();
-        session.execute(Statement::Insert(
-            hidden(&self.database, "catalog"),
-            Some(columns),
-            records.filter(condition),
-        ))
+        let columns = Some("format, serial, id, changes, floor_f, trimmed, run".into());
+        let table = hidden(&self.database, "catalog");
+        session.execute(Statement::Insert(table, columns, records.filter(condition)))
     }
 
     /// Empties the stored catalog, so that each record is written afresh.
@@ -537,6 +510,7 @@ fn read_record(database: &str, id: &str, changes: &[&str]) -> serde_json::Result
     let token = |(name, token): (&String, &Json)| {
         Some((name.strip_prefix(TOKEN)?.parse().ok()?, token.as_u64()?))
     };
+    trickle.database = database.into();
     trickle.progress.tokens = fields.iter().filter_map(token).collect();
     let record = (Arc::new(fields), trickle);
     READ.insert(key, (digest, record.clone()));
@@ -555,7 +529,6 @@ fn fields(trickle: &Trickle) -> Result<Fields> {
 }
 
 /// JSON as an SQL literal.
-fn json(value: &impl serde::Serialize) -> Result<String> {
-    let text = serde_json::to_string(value).map_err(|error| Error::new(error.to_string()))?;
-    Ok(literal(&text))
+fn json(value: &impl serde::Serialize) -> String {
+    literal(&serde_json::to_string(value).expect("a record has only text for keys"))
 }

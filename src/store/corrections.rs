@@ -40,7 +40,7 @@ pub struct ProvisionalLine {
     pub typed: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Correction {
     /// When the earliest of the rows was written.
     pub(super) since: Freshness,
@@ -65,16 +65,11 @@ impl Corrections {
 
     /// Those of the source `id` that `reader` has not passed on.
     pub(super) fn unseen_by(&self, reader: &Self, id: &str) -> Vec<Correction> {
-        let unseen = self
-            .count
-            .saturating_sub(*reader.seen.get(id).unwrap_or(&0));
+        let seen = reader.seen.get(id).unwrap_or(&0);
+        let unseen = self.count.saturating_sub(*seen);
         match self.recent.len().checked_sub(unseen) {
             Some(first) => self.recent[first..].to_vec(),
-            None => vec![Correction {
-                since: Freshness::default(),
-                key: vec![],
-                digests: vec![],
-            }],
+            None => vec![Correction::default()],
         }
     }
 

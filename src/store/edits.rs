@@ -9,10 +9,11 @@ use super::trickle::random;
 use super::window::as_compared;
 use super::{Catalog, Counts, Mode, Report, Strategy, Trickle};
 use crate::collection::{Checksum, Executor, Freshness, refuse_duplicate_keys};
-use crate::error::{Result, bail};
-use crate::session::{Lap, Session, duckdb_version};
+use crate::error::Result;
+use crate::session::is_duckdb_1;
+use crate::session::{Lap, Session};
 use crate::sql::{
-    Column, FRESHNESS, Join, Query, SEQUENCE, TableName, WEIGHT, find, ident, list, names, query,
+    Column, FRESHNESS, Join, Query, SEQUENCE, TableName, WEIGHT, find, list, names, query,
     same_columns, user_columns, zset,
 };
 
@@ -32,7 +33,7 @@ impl Catalog {
         let f = f.unwrap_or(self.next_f()).max(previous_f.next().next());
         trickle.progress.next_token = (random()? >> 1).max(1);
         let reason = trickle.adopt_edits(session, how, previous_f, f)?;
-        let unique = refuse_duplicate_keys(&trickle.table().rows(), &trickle.key_columns());
+        let unique = refuse_duplicate_keys(&trickle.state(), &trickle.key_columns());
         session.run_all(unique).map_err(|error| error.about(how))?;
         let report = Report {
             name: trickle.name.clone(),
@@ -61,7 +62,7 @@ impl Trickle {
         let (recorded, had_columns) = (self.checksum, self.columns.clone());
         let just_before = Freshness(f.0 - 1);
         let is_replaced = self.mode == Mode::Append && self.stamp_inserted_rows(session)?;
-        let has_log = self.mode == Mode::Append || session.kind_of(&self.log())?.is_some();
+        let has_log = self.mode == Mode::Append || session.exists(&self.log())?;
         self.adopt_columns(session, has_log)?;
         // Others see the table as it was until we commit, and cannot write one that we replaced.
         self.baseline = is_replaced.then(Baseline::default);
@@ -77,11 +78,8 @@ impl Trickle {
         }
         self.edits
             .retain(|edit| *edit > self.floor_f && *edit <= previous_f);
-        self.edits.push(if just_before > previous_f {
-            just_before
-        } else {
-            f
-        });
+        let is_between = just_before > previous_f;
+        self.edits.push(if is_between { just_before } else { f });
         self.create_readers(session, true)?;
         let is_logged = self.checksum.minus(logged) == recorded || self.is_unlogged;
         Ok(match has_log {
@@ -102,10 +100,7 @@ impl Trickle {
         }
         let (stamp, last) = (Freshness(last.0 - 1).sql(), last.sql());
         let is_unstamped = format!("{FRESHNESS} IS NULL OR {FRESHNESS} > {last}");
-        if session
-            .ask(&table.rows().filter(&is_unstamped).select(1).limit(1))?
-            .is_none()
-        {
+        if !session.has_rows(table.rows().filter(&is_unstamped))? {
             return Ok(false);
         }
         if !self.is_plain(session)? {
@@ -142,17 +137,12 @@ impl Trickle {
             for log in self.logs().iter().chain([&self.deletions()]) {
                 rename_columns(session, log, &self.columns, &columns)?;
             }
-            let names = self
-                .key
-                .iter_mut()
-                .chain(&mut self.cluster.by)
-                .chain(&mut self.feed.sequence_by);
-            for name in names {
-                let at = self
-                    .columns
-                    .iter()
-                    .position(|it| it.name.eq_ignore_ascii_case(name));
-                *name = at.map_or(name.clone(), |at| columns[at].name.clone());
+            let (by, sequence) = (&mut self.cluster.by, &mut self.feed.sequence_by);
+            for name in self.key.iter_mut().chain(by).chain(sequence) {
+                let mut pairs = self.columns.iter().zip(&columns);
+                if let Some((_, new)) = pairs.find(|it| it.0.name.eq_ignore_ascii_case(name)) {
+                    name.clone_from(&new.name);
+                }
             }
         }
         self.key.retain(|name| find(&columns, name).is_some());
@@ -174,7 +164,7 @@ impl Trickle {
     ) -> Result<Checksum> {
         let (table, log) = (self.table(), self.log());
         // A zero whose sign a checkpoint flipped would pass for an edit.
-        let columns = &match duckdb_version().starts_with("v1.") {
+        let columns = &match is_duckdb_1() {
             true => as_compared(self, &self.columns),
             false => self.columns.clone(),
         };
@@ -199,11 +189,8 @@ impl Trickle {
         let held = table.rows().against(Join::Semi, &history, &same);
         let excess = Query::sum(columns, [held.weighted(columns, 1), owed.negated(columns)]);
         // A bag may have had more copies from the start.
-        let edits = session.scratch(&if key.is_empty() {
-            excess.removed()
-        } else {
-            excess
-        })?;
+        let lacking = key.is_empty().then(|| excess.removed());
+        let edits = session.scratch(&lacking.unwrap_or(excess))?;
         // Only an edit to a row of this freshness is part of what a replay takes back.
         let (now, just_before) = (f.sql(), Freshness(f.0 - 1));
         session.execute(log.insert(&edits.alias("t").select(format!(
@@ -225,22 +212,16 @@ fn rename_columns(
     let Some(shape) = session.shape(table)? else {
         return Ok(());
     };
-    let pairs = from.iter().zip(to);
-    let pairs =
-        Vec::from_iter(pairs.filter(|(old, new)| {
-            old.name != new.name && find(&shape.columns, &old.name).is_some()
-        }));
-    // Two may have traded names.
-    let passing = |at: usize| ident(&format!("_duckstring_{at}"));
-    let away = pairs
-        .iter()
-        .enumerate()
-        .map(|(at, (old, _))| (old.quoted(), passing(at)));
-    let back = pairs
-        .iter()
-        .enumerate()
-        .map(|(at, (_, new))| (passing(at), new.quoted()));
-    for (old, new) in away.chain(back) {
+    let (mut away, mut back) = (vec![], vec![]);
+    for (at, (old, new)) in from.iter().zip(to).enumerate() {
+        if old.name != new.name && find(&shape.columns, &old.name).is_some() {
+            // Two may have traded names.
+            let passing = format!("_duckstring_{at}");
+            away.push((old.quoted(), passing.clone()));
+            back.push((passing, new.quoted()));
+        }
+    }
+    for (old, new) in [away, back].concat() {
         session.execute(format!("ALTER TABLE {table} RENAME {old} TO {new}"))?;
     }
     Ok(())

@@ -33,15 +33,10 @@ impl Trickle {
         let pairs = held_in.iter().zip(&keys.columns);
         let matching = all(pairs
             .map(|(own, key)| format!("t.{} IS NOT DISTINCT FROM d.{}", ident(own), key.quoted())));
-        let doomed = self
-            .table()
-            .rows()
-            .against(Join::Semi, &keys.table, &matching);
+        let doomed = self.state().against(Join::Semi, &keys.table, &matching);
         let (removed, checksum) = session.measure(&doomed, &self.columns)?;
-        (self.rows, self.checksum) = (
-            self.rows.saturating_sub(removed),
-            self.checksum.minus(checksum),
-        );
+        self.rows = self.rows.saturating_sub(removed);
+        self.checksum = self.checksum.minus(checksum);
         for table in self.holders_of(session, held_in)? {
             session.execute(table.delete_matches(&keys.table, &matching))?;
         }
@@ -53,11 +48,8 @@ impl Trickle {
         let (table, columns) = (self.collection(), &self.columns);
         let lacking = |doomed: Query, rows| doomed.minus(rows, columns).expanded(columns);
         let doomed = derivable.iter().fold(table.rows.clone(), lacking);
-        let change = table.store(
-            session,
-            &doomed.weighted(columns, -1).consolidated(columns),
-            Checks::default(),
-        )?;
+        let doomed = doomed.weighted(columns, -1).consolidated(columns);
+        let change = table.store(session, &doomed, Checks::default())?;
         session.run_all(table.apply(&change))?;
         self.rows = self.rows.saturating_sub(change.summary.removed);
         self.checksum.add(change.summary.checksum);
@@ -111,18 +103,14 @@ impl Trickle {
         let own = list(pairs.map(|(own, key)| format!("{} AS {}", ident(own), key.quoted())));
         let holders = self.holders_of(session, held_in)?;
         let held = Query::union_all(holders.iter().map(|it| it.rows().select(&own)));
-        let (came, until) = (
-            "_duckstring_came",
-            root.erasure.map_or(root.f, |it| it.f).sql(),
-        );
+        let came = "_duckstring_came";
+        let until = root.erasure.map_or(root.f, |it| it.f).sql();
         let mut known = vec![
             window::versions(root, [came, "_duckstring_went"]).filter(format!("{came} <= {until}")),
         ];
-        known.extend(
-            session
-                .kind_of(&root.deletions())?
-                .map(|_| root.deletions().rows()),
-        );
+        if session.exists(&root.deletions())? {
+            known.push(root.deletions().rows());
+        }
         let known = Query::union_all(known.iter().map(|it| it.select(names(&columns))));
         let table = session.scratch(&query!("{held} EXCEPT {known}"))?;
         Ok(Keys { table, columns })
@@ -131,10 +119,7 @@ impl Trickle {
     /// Those of its tables that have the columns `held_in`.
     fn holders_of(&self, session: &Session, held_in: &[String]) -> Result<Vec<TableName>> {
         let mut holders = vec![];
-        for table in [self.table(), self.deletions()]
-            .into_iter()
-            .chain(self.logs())
-        {
+        for table in [vec![self.table(), self.deletions()], self.logs()].concat() {
             let columns = session.shape(&table)?.map(|shape| shape.columns);
             if columns.is_some_and(|all| held_in.iter().all(|own| find(&all, own).is_some())) {
                 holders.push(table);
@@ -169,7 +154,7 @@ impl Trickle {
 
     fn delete_changes(&self, session: &Session, condition: &str) -> Result<()> {
         for log in self.logs() {
-            if session.kind_of(&log)?.is_some() {
+            if session.exists(&log)? {
                 session.execute(log.delete(condition))?;
             }
         }
@@ -186,8 +171,8 @@ impl Trickle {
 
     /// Every version of every row that it still knows of.
     pub fn rows_ever_held(&self, session: &Session) -> Result<Query> {
-        let (columns, rows) = (&self.columns, self.table().rows());
-        if self.mode == Mode::Append || session.kind_of(&self.log())?.is_none() {
+        let (columns, rows) = (&self.columns, self.state());
+        if self.mode == Mode::Append || !session.exists(&self.log())? {
             return Ok(rows);
         }
         let gone = self.log().rows().negated(columns).expanded(columns);
@@ -200,11 +185,8 @@ impl Catalog {
     /// and the changes that mirrors still hold though every view has read them.
     pub fn erase_traces(&mut self, session: &Session, ids: &[String]) -> Result<()> {
         for mut mirror in self.mirrors().to_vec() {
-            let read = mirror
-                .readings(self.trickles())
-                .iter()
-                .map(|it| it.0.sequence)
-                .min();
+            let readings = mirror.readings(self.trickles());
+            let read = readings.iter().map(|it| it.0.sequence).min();
             if let Some(trim) = mirror.trim(read.unwrap_or(0))
                 && mirror.is_whole(session)?
             {

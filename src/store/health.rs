@@ -20,25 +20,21 @@ pub enum Health {
 impl Trickle {
     /// Looks at the catalog only, so it runs no SQL and does not notice edited rows.
     pub fn check(&self, session: &Session) -> Result<Health> {
-        let Some(shape) = session
-            .shape(&self.table())?
-            .filter(|shape| shape.is_marked && !self.is_lost)
-        else {
+        let shape = session.shape(&self.table())?;
+        let Some(shape) = shape.filter(|it| it.is_marked && !self.is_lost) else {
             return Ok(Health::Missing);
         };
         let unstamped = self.mode == Mode::Append && find(&shape.columns, FRESHNESS).is_none();
-        if unstamped || !same_columns(&user_columns(shape.columns), &self.columns) {
-            return Ok(Health::Altered("its columns were altered by hand".into()));
-        }
-        if self.mode == Mode::Merge && session.kind_of(&self.log())?.is_none() {
-            return Ok(Health::Altered("its changelog was dropped by hand".into()));
-        }
-        if self.doubt == Some(Invalidated::Rows) {
-            return Ok(Health::Altered(
-                "an export changed some of its values".into(),
-            ));
-        }
-        Ok(Health::Intact)
+        let how = if unstamped || !same_columns(&user_columns(shape.columns), &self.columns) {
+            "its columns were altered by hand"
+        } else if self.mode == Mode::Merge && !session.exists(&self.log())? {
+            "its changelog was dropped by hand"
+        } else if self.doubt == Some(Invalidated::Rows) {
+            "an export changed some of its values"
+        } else {
+            return Ok(Health::Intact);
+        };
+        Ok(Health::Altered(how.into()))
     }
 
     /// Notices any row edited by hand, by reading the whole table.
@@ -88,11 +84,11 @@ impl Trickle {
                 Health::Altered(how) => return Ok(Some(how)),
             }
         }
-        let repeated = duplicate_key(&self.table().rows(), &self.key_columns());
+        let repeated = duplicate_key(&self.state(), &self.key_columns());
         if !self.key.is_empty()
             && let Some(row) = session.ask(&repeated.limit(1))?
         {
-            let key = row.text(0).unwrap_or_default();
+            let key = row.str(0);
             return Ok(Some(format!("it has the duplicate key {key}")));
         }
         if self.mode == Mode::Merge {

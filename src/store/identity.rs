@@ -161,12 +161,11 @@ fn search(
 fn recognise(session: &Session, trickles: &[Trickle], tables: &mut [Marked]) -> Result<()> {
     let holds_rows_of = |table: &TableName, trickle: &Trickle| -> Result<bool> {
         let columns = session.columns(table)?;
-        Ok(
-            find(&columns, FRESHNESS).is_some() == (trickle.mode == Mode::Append)
-                && same_columns(&user_columns(columns), &trickle.columns)
-                && session.measure(&table.rows(), &trickle.columns)?
-                    == (trickle.rows, trickle.checksum),
-        )
+        let totals = (trickle.rows, trickle.checksum);
+        let is_stamped = find(&columns, FRESHNESS).is_some();
+        Ok(is_stamped == (trickle.mode == Mode::Append)
+            && same_columns(&user_columns(columns), &trickle.columns)
+            && session.measure(&table.rows(), &trickle.columns)? == totals)
     };
     let could_mislead = |table: &TableName, trickle: &Trickle| -> Result<bool> {
         let columns = user_columns(session.columns(table)?);

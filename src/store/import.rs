@@ -59,9 +59,8 @@ impl Trickle {
 pub(super) fn seal(session: &Session, database: &str) -> Result<()> {
     let [catalog, runs] = ["catalog", "runs"].map(|name| hidden(database, name).to_string());
     let values = [("catalog", &*catalog), ("runs", &*runs)];
-    session
-        .execute(fill(include_str!("../../sql/seal.sql"), &values))
-        .map(drop)
+    let seal = fill(include_str!("../../sql/seal.sql"), &values);
+    session.execute(seal).map(drop)
 }
 
 pub(super) fn assess(session: &Session, trickle: &Trickle) -> Result<Damage> {
@@ -77,21 +76,16 @@ pub(super) fn assess(session: &Session, trickle: &Trickle) -> Result<Damage> {
         "SELECT min(run) = '', hex(min(witness)) = '00FF' \
          FROM {runs} WHERE serial = 0"
     ))?;
-    let kept = [0, 1].map(|at| kept.bool(at) == Some(true));
+    let kept = [0, 1].map(|at| kept.is_true(at));
     let is_in_doubt = |table: &TableName| -> Result<bool> {
         let Some(shape) = session.shape(table)? else {
             return Ok(false);
         };
         let signs = shape.columns.iter().filter_map(|c| sign_of_loss(c, kept));
-        let sql = format!("SELECT 1 FROM {table} WHERE {} LIMIT 1", any(signs));
-        Ok(!session.query(&sql)?.is_empty())
+        session.has_rows(table.rows().filter(any(signs)))
     };
     damage.is_log_in_doubt = trickle.mode == Mode::Merge && is_in_doubt(&trickle.log())?;
-    let stages = trickle.view.iter().flat_map(|view| &view.stages);
-    for table in stages
-        .map(|stage| hidden(&trickle.database, stage))
-        .chain([trickle.surplus()])
-    {
+    for table in trickle.stages().into_iter().chain([trickle.surplus()]) {
         if is_in_doubt(&table)? {
             damage.doubt = Some(Invalidated::State);
         }

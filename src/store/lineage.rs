@@ -3,7 +3,6 @@
 //! The record holds the recent ones, so a reader that keeps up costs no statement.
 
 use super::Trickle;
-use super::names::hidden;
 use crate::error::Result;
 use crate::session::Session;
 use crate::sql::{TableName, list};
@@ -13,7 +12,7 @@ const RECENT: usize = 32;
 
 impl Trickle {
     pub(super) fn token_table(&self) -> TableName {
-        hidden(&self.database, &format!("tokens_{}", self.id))
+        self.hidden("tokens")
     }
 
     /// The token of the write `sequence`; 0 for one made in format 1.
@@ -22,7 +21,7 @@ impl Trickle {
             return Ok(*token);
         }
         let table = self.token_table();
-        if session.kind_of(&table)?.is_none() {
+        if !session.exists(&table)? {
             return Ok(0);
         }
         let sql = sql!("SELECT max(token) FROM {table} WHERE sequence = {sequence}");

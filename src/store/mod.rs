@@ -42,7 +42,7 @@ pub use mirror::{
 pub use names::hidden;
 pub use provenance::{Provenance, Reference, Root};
 pub use reader::{Reader, ReaderCall};
-pub use report::{Counts, Report, Strategy};
+pub use report::{Counts, Outcome, Report, Strategy};
 pub use takeover::OnExisting;
 pub use trickle::{Mode, Trickle, random_id};
 pub use writer::{Spec, Writer, refuse_unusable_name};

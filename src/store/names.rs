@@ -7,11 +7,7 @@ pub const SCHEMA: &str = "_duckstring";
 
 /// A table or view in the hidden schema.
 pub fn hidden(database: &str, name: &str) -> TableName {
-    TableName {
-        database: database.into(),
-        schema: SCHEMA.into(),
-        name: name.into(),
-    }
+    TableName::new(database, SCHEMA, name)
 }
 
 /// How a stored view or macro refers to `table`: with no database, since files get renamed.

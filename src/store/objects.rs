@@ -4,7 +4,7 @@ use super::identity::{mark, tag};
 use super::names::{hidden, portable};
 use super::window::History;
 use super::{Health, Mode, Trickle};
-use crate::error::{Result, bail};
+use crate::error::Result;
 use crate::session::{RelationKind, Session};
 use crate::sql::{
     Column, FRESHNESS, Query, SEQUENCE, TableName, WEIGHT, all, fill, ident, list, literal, names,
@@ -16,7 +16,7 @@ impl Trickle {
         ["files", "owners"].map(|kind| self.hidden(kind))
     }
 
-    fn hidden(&self, kind: &str) -> TableName {
+    pub(super) fn hidden(&self, kind: &str) -> TableName {
         hidden(&self.database, &format!("{kind}_{}", self.id))
     }
 
@@ -66,16 +66,12 @@ impl Trickle {
     /// The quoted names of its table's columns.
     pub(super) fn stored_names(&self) -> Vec<String> {
         let stamp = (self.mode == Mode::Append).then(|| FRESHNESS.into());
-        self.columns
-            .iter()
-            .map(Column::quoted)
-            .chain(stamp)
-            .collect()
+        Vec::from_iter(self.columns.iter().map(Column::quoted).chain(stamp))
     }
 
     pub(super) fn refuse_taken_companion(&self, session: &Session) -> Result<()> {
         let log = self.public_log();
-        if session.kind_of(&log)?.is_some() {
+        if session.exists(&log)? {
             bail!(
                 "it needs the name {}, which is taken; drop or rename that",
                 log.name
@@ -101,11 +97,8 @@ impl Trickle {
         };
         let stamps =
             format!("CAST(NULL AS BIGINT) AS {WEIGHT}, CAST(NULL AS TIMESTAMPTZ) AS {FRESHNESS}");
-        let rows = self
-            .table()
-            .rows()
-            .select(format!("{}, {stamps}{sequence}", names(&self.columns)));
-        self.fill_log(session, log, &rows.limit(0))
+        let items = format!("{}, {stamps}{sequence}", names(&self.columns));
+        self.fill_log(session, log, &self.state().select(items).limit(0))
     }
 
     /// Replaces a table of changes.
@@ -140,14 +133,9 @@ impl Trickle {
 
     /// Creates the views and the macro for the present columns.
     pub(super) fn create_readers(&self, session: &Session, replace_macro: bool) -> Result<()> {
-        let floor = fill(
-            include_str!("../../sql/floor.sql"),
-            &[("id", &literal(&self.id))],
-        );
-        let mut statements = vec![format!(
-            "CREATE OR REPLACE VIEW {} AS {floor}",
-            self.floor_view()
-        )];
+        let (id, floor_view) = (literal(&self.id), self.floor_view());
+        let floor = fill(include_str!("../../sql/floor.sql"), &[("id", &id)]);
+        let mut statements = vec![format!("CREATE OR REPLACE VIEW {floor_view} AS {floor}")];
         // No view outside it can refer to a schema that is named like its database.
         let is_namesake = self.schema.eq_ignore_ascii_case(&self.database);
         let (for_macro, for_view) = if is_namesake {
@@ -162,7 +150,7 @@ impl Trickle {
         };
         // An import creates macros before views, and views in any order. So the changelog reads only
         // tables, and the macro's first table is a parameter, which puts off binding its body.
-        let floor_view = portable(&self.floor_view());
+        let floor_view = portable(&floor_view);
         let checks = [
             self.is_own_table(&for_macro),
             self.is_own_database(is_namesake),
@@ -179,10 +167,8 @@ impl Trickle {
         if self.mode == Mode::Merge {
             let floor = format!("FROM ({floor}) WHERE {}", self.is_own_table(&for_view));
             let select = History::portable(self, &for_view).changelog(&floor);
-            statements.push(format!(
-                "CREATE OR REPLACE VIEW {} AS {select}",
-                self.public_log()
-            ));
+            let changelog = self.public_log();
+            statements.push(format!("CREATE OR REPLACE VIEW {changelog} AS {select}"));
         }
         // DuckDB may bind a macro's body on the path of the connection that creates it.
         let settings = session.settings();
@@ -206,33 +192,17 @@ impl Trickle {
             session.drop_relation(&self.public_log())?;
         }
         self.drop_window_macro(session)?;
-        let hidden = [
-            self.rows_view(),
-            self.floor_view(),
-            self.log(),
-            self.surplus(),
-        ];
-        hidden
-            .iter()
-            .try_for_each(|name| session.drop_relation(name))
+        let hidden = ["rows", "floor", "log", "surplus"].map(|kind| self.hidden(kind));
+        hidden.iter().try_for_each(|it| session.drop_relation(it))
     }
 
     /// Leaves alone a table that someone has put in its place.
     pub(super) fn drop_objects(&self, session: &Session) -> Result<()> {
         let has_table = self.check(session)? != Health::Missing;
         self.drop_companions(session)?;
-        session.drop_relation(&self.token_table())?;
-        session.drop_relation(&self.deletions())?;
-        session.drop_relation(&self.erased_keys())?;
-        for table in self.file_tables() {
-            session.drop_relation(&table)?;
-        }
-        for stage in self.view.iter().flat_map(|view| &view.stages) {
-            session.drop_relation(&hidden(&self.database, stage))?;
-        }
-        if has_table {
-            session.drop_relation(&self.table())?;
-        }
-        Ok(())
+        let mut tables = vec![self.token_table(), self.deletions(), self.erased_keys()];
+        tables.extend(self.file_tables().into_iter().chain(self.stages()));
+        tables.extend(has_table.then(|| self.table()));
+        tables.iter().try_for_each(|it| session.drop_relation(it))
     }
 }

@@ -41,18 +41,16 @@ impl Trickle {
 
     /// Call it only if its history leads here from `then`.
     pub fn change_since(&self, then: &Position, columns: &[Column]) -> Change {
-        let (now, later, is_keyed) = (
-            self.position(),
-            self.written_since(then),
-            !self.key.is_empty(),
-        );
+        let now = self.position();
+        let later = self.written_since(then);
+        let is_keyed = !self.key.is_empty();
         if self.mode == Mode::Merge {
             return Change::between(then, &now, later.zset(columns), is_keyed);
         }
+        let names = names(columns);
         Change {
             rows: later.select(format!(
-                "{}, CAST(1 AS BIGINT) AS {WEIGHT}, {FRESHNESS}",
-                names(columns)
+                "{names}, CAST(1 AS BIGINT) AS {WEIGHT}, {FRESHNESS}"
             )),
             inserts_only: true,
             consolidated: is_keyed,
@@ -63,16 +61,11 @@ impl Trickle {
     }
 
     fn written_since(&self, then: &Position) -> Query {
-        match self.mode {
-            Mode::Merge => self
-                .log()
-                .rows()
-                .filter(format!("{SEQUENCE} > {}", then.sequence)),
-            Mode::Append => self
-                .table()
-                .rows()
-                .filter(format!("{FRESHNESS} > {}", then.f.sql())),
-        }
+        let (table, column, last) = match self.mode {
+            Mode::Merge => (self.log(), SEQUENCE, then.sequence.to_string()),
+            Mode::Append => (self.table(), FRESHNESS, then.f.sql()),
+        };
+        table.rows().filter(format!("{column} > {last}"))
     }
 
     /// Whether an append Trickle's rows after `then` are not as many as were written since.
@@ -83,11 +76,9 @@ impl Trickle {
 
     /// Whether its state at `f` is still the one that it had at `then`.
     pub fn was_at(&self, session: &Session, then: &Position, f: Freshness) -> Result<bool> {
-        let replayed = self
-            .written_since(then)
-            .filter(format!("{FRESHNESS} <= {}", f.sql()));
+        let is_replayed = format!("{FRESHNESS} <= {}", f.sql());
         Ok(match self.changes_since(session, then, &self.columns)? {
-            Changes::Delta(_) => session.count(replayed)? == 0,
+            Changes::Delta(_) => !session.has_rows(self.written_since(then).filter(is_replayed))?,
             other => other == Changes::None,
         })
     }

@@ -47,6 +47,9 @@ impl Counts {
     }
 }
 
+/// The strategy and the reason to report.
+pub type Outcome = (Strategy, Option<String>);
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report {
     pub name: String,

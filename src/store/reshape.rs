@@ -9,11 +9,8 @@ use crate::sql::{Column, Query, TableName, find, is_reserved, list};
 impl Trickle {
     /// Writes the table anew with these `columns`, whatever that loses.
     pub(super) fn reshape_table(&self, session: &Session, columns: &[Column]) -> Result<()> {
-        let cast = if self.view.is_some() && self.mode == Mode::Merge {
-            "TRY_CAST"
-        } else {
-            "CAST"
-        };
+        let is_derived = self.view.is_some() && self.mode == Mode::Merge;
+        let cast = if is_derived { "TRY_CAST" } else { "CAST" };
         let select = recast(session, &self.table(), columns, cast)?;
         self.exclude_writers(session)?;
         rewrite(session, &self.table(), &select)?;
@@ -23,12 +20,9 @@ impl Trickle {
     /// Gives its logs the columns that its record has.
     pub(super) fn reshape_logs(&self, session: &Session) -> Result<()> {
         for log in self.logs() {
-            if session.kind_of(&log)?.is_some() {
-                self.fill_log(
-                    session,
-                    &log,
-                    &recast(session, &log, &self.columns, "TRY_CAST")?,
-                )?;
+            if session.exists(&log)? {
+                let rows = recast(session, &log, &self.columns, "TRY_CAST")?;
+                self.fill_log(session, &log, &rows)?;
             }
         }
         Ok(())
@@ -51,9 +45,7 @@ pub(super) fn recast(
             Some(old) => format!("{} AS {name}", old.cast(cast, &name, column)),
         }
     });
-    let reserved = stored
-        .iter()
-        .filter(|c| is_reserved(&c.name))
-        .map(Column::quoted);
-    Ok(table.rows().select(list(values.chain(reserved))))
+    let reserved = stored.iter().filter(|c| is_reserved(&c.name));
+    let items = values.chain(reserved.map(Column::quoted));
+    Ok(table.rows().select(list(items)))
 }

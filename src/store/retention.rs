@@ -12,17 +12,12 @@ impl Trickle {
         if self.retention == Retention::default() {
             return Ok(());
         }
-        let (log, sequence) = match self.mode {
-            Mode::Merge => (self.log(), SEQUENCE),
-            Mode::Append if self.dropped_f.is_some() => (self.droplog(), "0"),
-            Mode::Append => return Ok(()),
-        };
         // What is kept for views from before the floor goes with the run at the floor.
-        let f = sql!("greatest({FRESHNESS}, {})", self.floor_f.sql());
-        let f = if self.mode == Mode::Merge {
-            &f
-        } else {
-            FRESHNESS
+        let floored = sql!("greatest({FRESHNESS}, {})", self.floor_f.sql());
+        let (log, f, sequence) = match self.mode {
+            Mode::Merge => (self.log(), &*floored, SEQUENCE),
+            Mode::Append if self.dropped_f.is_some() => (self.droplog(), FRESHNESS, "0"),
+            Mode::Append => return Ok(()),
         };
         let mut entries = format!("SELECT {f} AS f, {sequence} AS sequence FROM {log}");
         if self.mode == Mode::Merge && !self.trimmed {
@@ -30,9 +25,8 @@ impl Trickle {
         }
         let now = self.f.sql();
         let Retention { time, runs } = &self.retention;
-        let too_old = time
-            .iter()
-            .map(|time| format!("f < {now} - CAST({} AS INTERVAL)", literal(time)));
+        let time = time.iter().map(|time| literal(time));
+        let too_old = time.map(|time| format!("f < {now} - CAST({time} AS INTERVAL)"));
         let too_many = runs.iter().map(|runs| format!("age > {runs}"));
         let last = session.query_row(&sql!(
             "SELECT max(f), max(sequence) FROM (SELECT f, \

@@ -3,7 +3,7 @@
 use super::Trickle;
 use super::fields::Baseline;
 use crate::collection::{Checksum, Executor, expect_rows};
-use crate::error::{Result, bail};
+use crate::error::Result;
 use crate::session::Session;
 use crate::sql::{Column, Query, TableName, find, ident, list, literal};
 
@@ -22,10 +22,8 @@ pub(super) const LOCK: &str = "_duckstring_lock";
 
 /// Replaces a table, keeping its comment and those of the columns that stay. Returns its rows.
 pub(super) fn rewrite(session: &Session, table: &TableName, rows: &Query) -> Result<u64> {
-    let commented = format!(
-        "WHERE {} AND comment IS NOT NULL",
-        table.matches("table_name")
-    );
+    let its = table.matches("table_name");
+    let commented = format!("WHERE {its} AND comment IS NOT NULL");
     let comments = session.query(&sql!(
         "SELECT comment, CAST(NULL AS VARCHAR) FROM duckdb_tables() {commented} \
              UNION ALL SELECT comment, column_name FROM duckdb_columns() {commented}"
@@ -38,7 +36,7 @@ pub(super) fn rewrite(session: &Session, table: &TableName, rows: &Query) -> Res
             Some(Some(column)) => format!("COLUMN {table}.{}", column.quoted()),
             Some(None) => continue,
         };
-        let comment = literal(row.text(0).unwrap_or_default());
+        let comment = literal(row.str(0));
         session.execute(format!("COMMENT ON {subject} IS {comment}"))?;
     }
     Ok(rows)
@@ -101,7 +99,7 @@ impl Trickle {
     /// Writes its table anew, in its order and if possible without the rows that were deleted.
     pub(super) fn compact(&mut self, session: &Session) -> Result<()> {
         let is_safe = self.view.is_some() || session.can_alter(&self.table());
-        let rows = self.table().rows().select(list(self.stored_names()));
+        let rows = self.state().select(list(self.stored_names()));
         let written = match is_safe && self.is_plain(session)? {
             true => {
                 self.exclude_writers(session)?;
@@ -113,11 +111,8 @@ impl Trickle {
     }
 
     pub(super) fn is_plain(&self, session: &Session) -> Result<bool> {
-        let plain = session.query(&sql!(
-            "SELECT 1 FROM duckdb_tables() WHERE {} AND {IS_PLAIN}",
-            session.listing_of("table", &self.table())?
-        ))?;
-        Ok(!plain.is_empty())
+        let its = session.listing_of("table", &self.table())?;
+        session.has_rows(sql!("duckdb_tables() WHERE {its} AND {IS_PLAIN}"))
     }
 
     /// Makes `rows` all of its table's rows, and returns how many they are. That may read the

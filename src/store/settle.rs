@@ -7,7 +7,7 @@ use super::{Health, Mode, Trickle};
 use crate::collection::{Executor, Scratch};
 use crate::error::Result;
 use crate::session::{RelationKind, Session};
-use crate::sql::{TableName, literal};
+use crate::sql::TableName;
 
 /// Writes what earlier formats lack and what an export leaves out.
 pub(super) fn upgrade(session: &Session, database: &str, trickles: &[Trickle]) -> Result<()> {
@@ -33,14 +33,9 @@ pub(super) fn upgrade(session: &Session, database: &str, trickles: &[Trickle]) -
 
 impl Trickle {
     fn as_formerly(&self) -> Self {
-        let name = self
-            .former_name
-            .clone()
-            .unwrap_or_else(|| self.name.clone());
-        Self {
-            name,
-            ..self.clone()
-        }
+        let mut former = self.clone();
+        former.name = self.former_name.clone().unwrap_or(former.name);
+        former
     }
 
     /// Frees the names of a renamed Trickle's companions, which the user may have renamed too.
@@ -83,13 +78,7 @@ impl Trickle {
 }
 
 fn is_changelog(session: &Session, view: &TableName) -> Result<bool> {
-    let sql = sql!(
-        "SELECT 1 FROM duckdb_views() WHERE contains(sql, '_duckstring.log_') \
-         AND database_name = {} AND schema_name = {} AND lower(view_name) = \
-         lower({})",
-        literal(&view.database),
-        literal(&view.schema),
-        literal(&view.name),
-    );
-    Ok(session.kind_of(view)? == Some(RelationKind::View) && !session.query(&sql)?.is_empty())
+    let its = session.listing_of("view", view)?;
+    let found = sql!("duckdb_views() WHERE contains(sql, '_duckstring.log_') AND {its}");
+    Ok(session.kind_of(view)? == Some(RelationKind::View) && session.has_rows(found)?)
 }

@@ -41,11 +41,8 @@ impl Storage {
         if let Some(known) = KNOWN.get(&(session.instance(), oid)) {
             return Ok(known);
         }
-        let row = session.query_row(&sql!(
-            "SELECT path FROM duckdb_databases() \
-             WHERE lower(database_name) = lower({})",
-            literal(database)
-        ))?;
+        let its = hidden(database, "catalog").in_database();
+        let path = session.text(&sql!("SELECT path FROM duckdb_databases() WHERE {its}"))?;
         // `pragma_database_size` would open every attached database, also one that is down.
         let in_file = |path: &str| {
             let file = OpenFile::find(path)?;
@@ -56,10 +53,7 @@ impl Storage {
                 block_bytes,
             })
         };
-        let storage = match row.text(0) {
-            Some(path) => in_file(path).unwrap_or(Self::Unknown),
-            None => Self::Memory,
-        };
+        let storage = path.map_or(Self::Memory, |it| in_file(&it).unwrap_or(Self::Unknown));
         KNOWN.insert((session.instance(), oid), storage.clone());
         Ok(storage)
     }
@@ -147,7 +141,7 @@ impl Storage {
                     None => return Ok(prefixes),
                 }
             }
-            digest.update(group.text(2).unwrap_or_default().as_bytes());
+            digest.update(group.str(2).as_bytes());
             rowids += group.count(1);
             let digest = digest.digest();
             prefixes.push(Prefix { rowids, digest });

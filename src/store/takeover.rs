@@ -1,7 +1,7 @@
 //! Frees a name that a table, a view or another Trickle has.
 
 use super::{Catalog, Trickle};
-use crate::error::{Result, bail};
+use crate::error::Result;
 use crate::session::{RelationKind, Session};
 use crate::sql::TableName;
 
@@ -35,7 +35,7 @@ impl Catalog {
         let Some(kind) = session.kind_of(table)?.filter(|_| !goes_on) else {
             return Ok(None);
         };
-        let is_it = |it: TableName| it.to_string().eq_ignore_ascii_case(&table.to_string());
+        let is_it = |it: TableName| it.is(table);
         if !session.intended_name(given)?.is_some_and(is_it) {
             bail!(
                 "it would replace {table}, which is not first on the search path; \

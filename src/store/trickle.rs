@@ -8,12 +8,14 @@ use serde::{Deserialize, Serialize};
 use super::Provenance;
 use super::corrections::Corrections;
 use super::fields::{
-    Baseline, Cluster, Erasure, Feed, FollowRecord, Invalidated, Retention, Sealed, ViewRecord,
+    Baseline, Cluster, Erasure, Feed, FollowRecord, Invalidated, Retention, Sealed, SourceRecord,
+    ViewRecord,
 };
+use super::names::hidden;
 use super::provenance::Reference;
 use crate::collection::{Checksum, Collection, Freshness, Progress};
-use crate::error::{Error, Result};
-use crate::sql::{Column, TableName, named};
+use crate::error::Result;
+use crate::sql::{Column, Query, TableName, named};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -107,13 +109,25 @@ impl Trickle {
         self.table_named(&self.name)
     }
 
+    /// Its rows as they stand.
+    pub fn state(&self) -> Query {
+        self.table().rows()
+    }
+
+    /// What a view read at its last run.
+    pub fn sources(&self) -> &[SourceRecord] {
+        self.view.as_ref().map_or(&[], |view| &view.sources)
+    }
+
+    /// The tables of a view's stages.
+    pub fn stages(&self) -> Vec<TableName> {
+        let names = self.view.iter().flat_map(|view| &view.stages);
+        names.map(|name| hidden(&self.database, name)).collect()
+    }
+
     /// Another name in its schema.
     pub(super) fn table_named(&self, name: &str) -> TableName {
-        TableName {
-            database: self.database.clone(),
-            schema: self.schema.clone(),
-            name: name.into(),
-        }
+        TableName::new(&self.database, &self.schema, name)
     }
 
     /// That of its last run, or of an edit by hand that a view has taken in since.
@@ -154,5 +168,5 @@ pub fn random_id() -> Result<String> {
 }
 
 pub(super) fn random() -> Result<u64> {
-    getrandom::u64().map_err(|error| Error::new(format!("no random numbers: {error}")))
+    getrandom::u64().map_err(|error| error!("no random numbers: {error}"))
 }

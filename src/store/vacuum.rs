@@ -20,12 +20,8 @@ pub(super) fn vacuum(session: &Session, database: &str, trickles: &mut [Trickle]
         literal(database)
     ))?;
     for row in large {
-        let text = |column| row.text(column).unwrap_or_default().to_string();
-        let table = TableName {
-            database: database.into(),
-            schema: text(0),
-            name: text(1),
-        };
+        let text = |column| row.str(column).to_string();
+        let table = TableName::new(database, text(0), text(1));
         let is_sparse = |live: u64| row.count(2) > 2 * live;
         if table.schema == SCHEMA {
             if is_sparse(session.count(&table)?) {

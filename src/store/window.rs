@@ -6,8 +6,8 @@
 use super::names::portable;
 use super::{Mode, Trickle};
 use crate::collection::Freshness;
-use crate::error::{Result, bail};
-use crate::session::duckdb_version;
+use crate::error::Result;
+use crate::session::is_duckdb_1;
 use crate::sql::{Column, FRESHNESS, Join, Query, WEIGHT, fill, ident, list, names, query, zset};
 
 /// Whether a window is the whole state rather than a change.
@@ -45,13 +45,10 @@ pub fn window(
         Shape::ZSet => return Ok(change),
         Shape::Upserts => (change.expanded(columns), 1, since.is_none()),
         Shape::Deletes if key.is_empty() => (change.negated(columns).expanded(columns), -1, false),
-        Shape::Deletes => (
-            change
-                .group_by(&key, &key)
-                .having(sql!("sum({WEIGHT}) < 0")),
-            -1,
-            false,
-        ),
+        Shape::Deletes => {
+            let keys = change.group_by(&key, &key);
+            (keys.having(sql!("sum({WEIGHT}) < 0")), -1, false)
+        }
     };
     Ok(rows.select(format!(
         "*, CAST({weight} AS BIGINT) AS {WEIGHT}, {is_full} AS {FULL}"
@@ -68,16 +65,14 @@ pub fn as_of(trickle: &Trickle, f: Freshness) -> Result<Query> {
 pub fn versions(trickle: &Trickle, named: [&str; 2]) -> Query {
     let history = History::direct(trickle);
     let [from, to] = named.map(ident);
-    history.versions().select(format!(
-        "{}, came AS {from}, went AS {to}",
-        history.user_names()
-    ))
+    let items = format!("{}, came AS {from}, went AS {to}", history.user_names());
+    history.versions().select(items)
 }
 
 /// `columns`, to compare a table with its log. DuckDB 1.5's checkpoint may flip the sign of a zero
 /// in either, so there, and wherever a key keeps rows apart, a float goes by SQL's equality.
 pub(super) fn as_compared(trickle: &Trickle, columns: &[Column]) -> Vec<Column> {
-    let is_tolerant = !trickle.key.is_empty() || duckdb_version().starts_with("v1.");
+    let is_tolerant = !trickle.key.is_empty() || is_duckdb_1();
     let compared = |column: &Column| match is_tolerant && column.holds_floats() {
         true => Column::new(&column.name, "ANY"),
         false => column.clone(),
@@ -97,16 +92,13 @@ pub(super) struct History<'a> {
 
 impl<'a> History<'a> {
     pub fn direct(trickle: &'a Trickle) -> Self {
-        Self::over(trickle, trickle.table().rows(), trickle.log().rows())
+        Self::over(trickle, trickle.state(), trickle.log().rows())
     }
 
     /// For a stored view or macro, which reads the table as `rows`.
     pub fn portable(trickle: &'a Trickle, rows: &str) -> Self {
-        Self::over(
-            trickle,
-            Query::relation(rows),
-            Query::relation(portable(&trickle.log())),
-        )
+        let log = Query::relation(portable(&trickle.log()));
+        Self::over(trickle, Query::relation(rows), log)
     }
 
     fn over(trickle: &'a Trickle, table: Query, log: Query) -> Self {
@@ -133,9 +125,7 @@ impl<'a> History<'a> {
     /// When rows changed in a way that the log may not tell: by an erasure, or by hand.
     fn gaps(&self) -> impl Iterator<Item = Freshness> {
         let erasure = self.trickle.erasure.map(|it| it.f);
-        erasure
-            .into_iter()
-            .chain(self.trickle.edits.iter().copied())
+        erasure.into_iter().chain(self.trickle.edits.clone())
     }
 
     fn user_names(&self) -> String {
@@ -174,10 +164,8 @@ impl<'a> History<'a> {
     pub fn state(&self, until: &str) -> Query {
         let names = names(&self.columns);
         if self.trickle.mode == Mode::Append {
-            return self
-                .rows
-                .filter(format!("{FRESHNESS} <= {until}"))
-                .select(names);
+            let rows = self.rows.filter(format!("{FRESHNESS} <= {until}"));
+            return rows.select(names);
         }
         let later = self.after(until).consolidated(&self.columns);
         Query::union_all([
@@ -235,15 +223,10 @@ impl<'a> History<'a> {
             format!("{}, nth", list(zset::identity(&self.columns))),
             sql!("{names}, min({FRESHNESS}) FILTER (comes), min({FRESHNESS}) FILTER (NOT comes)"),
         );
-        let all = Query::union_all([
-            self.touched(Join::Anti, &later).select(since(&floor)),
-            changed,
-        ]);
-        query!(
-            "WITH later AS {} {}",
-            self.after(&floor).consolidated(&self.stamped()),
-            all.sql()
-        )
+        let unchanged = self.touched(Join::Anti, &later).select(since(&floor));
+        let all = Query::union_all([unchanged, changed]).sql();
+        let later = self.after(&floor).consolidated(&self.stamped());
+        query!("WITH later AS {later} {all}")
     }
 
     fn stamped(&self) -> Vec<Column> {
@@ -266,10 +249,8 @@ impl<'a> History<'a> {
                 ("or_gap", &or_gap),
             ],
         );
-        let whole = self
-            .state(until)
-            .weighted(&self.columns, 1)
-            .filter(&is_full);
+        let whole = self.state(until).weighted(&self.columns, 1);
+        let whole = whole.filter(&is_full);
         let change = self.change(since, until).filter(format!("NOT {is_full}"));
         Query::union_all([self.shown(&whole, "true"), self.shown(&change, "false")]).sql()
     }
@@ -278,14 +259,10 @@ impl<'a> History<'a> {
     pub fn changelog(&self, select_floor: &str) -> String {
         let floor = "_duckstring_floor";
         let floor_f = format!("(SELECT floor_f FROM {floor})");
-        let first = self
-            .state(&floor_f)
-            .weighted(&self.columns, 1)
-            .filter(format!("(SELECT NOT trimmed FROM {floor})"));
-        let (later, names) = (
-            self.after(&floor_f).consolidated(&self.stamped()),
-            self.user_names(),
-        );
+        let first = self.state(&floor_f).weighted(&self.columns, 1);
+        let first = first.filter(format!("(SELECT NOT trimmed FROM {floor})"));
+        let later = self.after(&floor_f).consolidated(&self.stamped());
+        let names = self.user_names();
         let all = Query::union_all([
             first.select(format!("{names}, {WEIGHT}, {floor_f} AS {FRESHNESS}")),
             later.select(format!("{names}, {WEIGHT}, {FRESHNESS}")),

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::io::{self, read_to_string};
 
 use super::manifest::{self, Field, Manifest, Part};
-use crate::error::{Error, Result, bail};
+use crate::error::{Error, Result};
 use crate::files::{self, can_clash, is_remote};
 use crate::session::{File, Row, Session};
 use crate::sql::{Query, WEIGHT, list, literal, query};
@@ -36,10 +36,9 @@ impl<'a> Directory<'a> {
     ) -> Result<HashMap<String, T>> {
         let mut found = HashMap::new();
         for path in files::glob(self.session, &self.sources(files))? {
-            let name = path.rsplit(['/', '\\']).next().unwrap_or_default();
             match self.session.with_file(&path, &work) {
                 Err(error) if error.message.contains("(HTTP 404") => {}
-                outcome => drop(found.insert(name.into(), outcome?)),
+                outcome => drop(found.insert(file_name(&path), outcome?)),
             }
         }
         Ok(found)
@@ -81,11 +80,7 @@ impl<'a> Directory<'a> {
 
     /// The list of paths to give a reader, which would expand wildcards.
     fn sources<'f>(&self, files: impl IntoIterator<Item = &'f str>) -> String {
-        let exact = self
-            .path
-            .replace('[', "[[]")
-            .replace('*', "[*]")
-            .replace('?', "[?]");
+        let exact = files::escaped(self.path);
         let path = |file| literal(&format!("{exact}/{file}"));
         sql!("list_value({})", list(files.into_iter().map(path)))
     }
@@ -127,11 +122,8 @@ impl<'a> Directory<'a> {
             matches!(stem.split_once('-'), Some(("snapshot" | "changes", state))
                 if state.len() == 16 && state.chars().all(|c| c.is_ascii_hexdigit()))
         };
-        Ok(self
-            .sizes(["*.parquet"])?
-            .into_keys()
-            .filter(is_part)
-            .collect())
+        let files = self.sizes(["*.parquet"])?.into_keys();
+        Ok(files.filter(is_part).collect())
     }
 
     /// The sizes of those of `files` that exist. It reads none of their content.
@@ -139,18 +131,10 @@ impl<'a> Directory<'a> {
         if can_clash(self.path) {
             return self.each(files, |file| Ok(file.size()));
         }
-        let sql = sql!(
-            "SELECT filename, size FROM read_blob({})",
-            self.sources(files)
-        );
-        let rows = self.read(&sql)?;
-        let sizes = rows.iter().filter_map(|row| {
-            Some((
-                row.text(0)?.rsplit(['/', '\\']).next()?.into(),
-                row.count(1),
-            ))
-        });
-        Ok(sizes.collect())
+        let files = self.sources(files);
+        let rows = self.read(&sql!("SELECT filename, size FROM read_blob({files})"))?;
+        let size = |row: &Row| (file_name(row.str(0)), row.count(1));
+        Ok(rows.iter().map(size).collect())
     }
 
     /// Says which of `parts` is missing or has the wrong size, if any. With `by_listing`, a store
@@ -166,15 +150,12 @@ impl<'a> Directory<'a> {
                 None => self.sizes([file.as_str()])?.remove(file),
                 size => size.copied(),
             };
-            match size {
-                None => return Ok(Some(format!("the part {file} is missing"))),
-                Some(size) if size == *bytes => {}
-                Some(size) => {
-                    return Ok(Some(format!(
-                        "the part {file} has {size} bytes in place of {bytes}"
-                    )));
-                }
-            }
+            let fault = match size {
+                None => "is missing".into(),
+                Some(size) if size == *bytes => continue,
+                Some(size) => format!("has {size} bytes in place of {bytes}"),
+            };
+            return Ok(Some(format!("the part {file} {fault}")));
         }
         Ok(None)
     }
@@ -188,4 +169,8 @@ impl<'a> Directory<'a> {
             self.sources(parts.iter().map(|part| part.file.as_str()))
         )
     }
+}
+
+fn file_name(path: &str) -> String {
+    path.rsplit(['/', '\\']).next().unwrap_or(path).into()
 }

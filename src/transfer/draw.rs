@@ -10,12 +10,12 @@ use serde::{Deserialize, Serialize};
 use super::directory::Directory;
 use super::manifest::{self, Collations, Manifest, Part};
 use crate::collection::{Executor, Position};
-use crate::error::{Error, Result, bail};
+use crate::error::{Error, Result};
 use crate::inlet::Input;
 use crate::inlet::keyed::erased::ErasedKeys;
 use crate::session::{Session, parse_name};
-use crate::sql::{Query, TableName, names, same_columns};
-use crate::store::{Catalog, Mode, Report, Spec, Strategy, Trickle, Writer};
+use crate::sql::{Query, TableName, names, same_columns, same_names};
+use crate::store::{Catalog, Mode, Outcome, Report, Spec, Strategy, Trickle, Writer};
 
 /// DuckDB removes the old manifest just before it renames the new one, so a reader may find none.
 const MANIFEST_RETRIES: [Duration; 3] = [
@@ -71,12 +71,9 @@ pub fn follow<'a>(
     table: &TableName,
     spec: &Spec,
     whole: Option<&str>,
-) -> Result<(Writer<'a>, (Strategy, Option<String>))> {
+) -> Result<(Writer<'a>, Outcome)> {
     let manifest = &read_manifest(directory)?;
-    let is_published = |name: &String| manifest.key.iter().any(|k| k.eq_ignore_ascii_case(name));
-    if !spec.key.is_empty()
-        && (spec.key.len() != manifest.key.len() || !spec.key.iter().all(is_published))
-    {
+    if !spec.key.is_empty() && !same_names(&spec.key, &manifest.key) {
         bail!("pk differs from the one that was published; leave pk out");
     }
     let mut writer = open(session, catalog, table, manifest, spec)?;
@@ -134,7 +131,7 @@ struct Draw<'a> {
 }
 
 impl Draw<'_> {
-    fn run(&self, writer: &mut Writer) -> Result<(Strategy, Option<String>)> {
+    fn run(&self, writer: &mut Writer) -> Result<Outcome> {
         let owes_erasure = !writer.is_new() && self.owes_erasure(writer.trickle());
         let erased = ErasedKeys::of(self.session, writer.trickle())?;
         let (strategy, mut reason) = self.land(writer, &erased)?;
@@ -169,7 +166,7 @@ impl Draw<'_> {
         }
     }
 
-    fn land(&self, writer: &mut Writer, erased: &ErasedKeys) -> Result<(Strategy, Option<String>)> {
+    fn land(&self, writer: &mut Writer, erased: &ErasedKeys) -> Result<Outcome> {
         if writer.is_new() {
             self.replace(writer, erased)?;
             return Ok((Strategy::Initial, None));
@@ -177,10 +174,8 @@ impl Draw<'_> {
         let local = writer.trickle();
         let bookmark = Bookmark::deserialize(&local.bookmark);
         let is_taken_over = self.takes_over && bookmark.is_err();
-        if let Some(reason) = self
-            .whole
-            .or(is_taken_over.then_some("it was not drawn before"))
-        {
+        let taken_over = is_taken_over.then_some("it was not drawn before");
+        if let Some(reason) = self.whole.or(taken_over) {
             self.replace(writer, erased)?;
             return Ok((Strategy::Full, Some(reason.into())));
         }
@@ -201,9 +196,8 @@ impl Draw<'_> {
             // Only the whole state can then be checked against the manifest.
             Some(_) if !erased.is_empty() => "it keeps erased keys out",
             Some(parts) => {
-                return self
-                    .apply(writer, parts)
-                    .map(|()| (Strategy::Incremental, None));
+                self.apply(writer, parts)?;
+                return Ok((Strategy::Incremental, None));
             }
         };
         self.replace(writer, erased)?;
@@ -229,9 +223,8 @@ impl Draw<'_> {
             if self.session.measure(&published.relation, &columns)?.1 != self.manifest.checksum {
                 return Err(self.damaged());
             }
-            state = erased
-                .keep_out(self.session, writer, published)?
-                .select(&columns);
+            let kept = erased.keep_out(self.session, writer, published)?;
+            state = kept.select(&columns);
         }
         state = self.manifest.collated(&state);
         let bookmark = Bookmark::deserialize(&writer.trickle().bookmark).ok();
@@ -240,11 +233,8 @@ impl Draw<'_> {
             return writer.rebuild(&state, columns, "its collations changed");
         }
         let stored = &writer.trickle().columns;
-        if !writer.is_new()
-            && columns
-                .get(..stored.len())
-                .is_some_and(|kept| same_columns(kept, stored))
-        {
+        let kept = columns.get(..stored.len());
+        if !writer.is_new() && kept.is_some_and(|kept| same_columns(kept, stored)) {
             writer.evolve(columns.clone())?;
         }
         let local = writer.trickle();
@@ -256,11 +246,8 @@ impl Draw<'_> {
         if change.summary.removed == 0 {
             writer.apply(&change)
         } else {
-            writer.rebuild(
-                &state,
-                columns,
-                "its publisher replaced rows that were already drawn",
-            )
+            let reason = "its publisher replaced rows that were already drawn";
+            writer.rebuild(&state, columns, reason)
         }
     }
 
@@ -288,8 +275,8 @@ impl Draw<'_> {
 
     fn damaged(&self) -> Error {
         let path = self.directory.path;
-        Error::new(format!(
+        error!(
             "the parts in {path} do not add up to what was published, so one is damaged; {REMEDY}"
-        ))
+        )
     }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::types::carrier;
 use crate::collection::{Checksum, Position};
-use crate::error::{Error, Result, bail};
+use crate::error::Result;
 use crate::sql::{Column, Query, find, ident, is_reserved, join, list};
 use crate::store::{Corrections, Erasure, Mode};
 
@@ -79,28 +79,20 @@ impl Field {
     }
 
     pub fn encoded(&self) -> String {
-        format!(
-            "CAST({0} AS {1}) AS {0}",
-            self.column.quoted(),
-            self.written_as
-        )
+        let (name, carrier) = (self.column.quoted(), &self.written_as);
+        format!("CAST({name} AS {carrier}) AS {name}")
     }
 
     pub fn decoded(&self) -> String {
-        let (name, ty) = (self.column.quoted(), &self.column.ty);
-        format!(
-            "CAST(CAST({name} AS {}) AS {ty}) AS {name}",
-            self.written_as
-        )
+        let (name, ty, carrier) = (self.column.quoted(), &self.column.ty, &self.written_as);
+        format!("CAST(CAST({name} AS {carrier}) AS {ty}) AS {name}")
     }
 }
 
 impl Manifest {
     pub fn parse(text: &str) -> Result<Self> {
         let damaged = |cause: &dyn std::fmt::Display| {
-            Error::new(format!(
-                "{FILE} is damaged ({cause}); restore it, or remove it and publish again"
-            ))
+            error!("{FILE} is damaged ({cause}); restore it, or remove it and publish again")
         };
         let json: serde_json::Value =
             serde_json::from_str(text).map_err(|error| damaged(&error))?;
@@ -138,10 +130,8 @@ impl Manifest {
         if let Some(part) = self.parts().find(|part| !is_part_name(&part.file)) {
             bail!("{} is not the name of a part", part.file);
         }
-        let linked = self
-            .changes
-            .windows(2)
-            .all(|pair| pair[1].from.as_ref() == Some(&pair[0].to));
+        let mut pairs = self.changes.windows(2);
+        let linked = pairs.all(|pair| pair[1].from.as_ref() == Some(&pair[0].to));
         if !linked || self.changes_after(&self.snapshot.to).is_none() {
             bail!("its parts do not follow one another");
         }
@@ -149,10 +139,7 @@ impl Manifest {
     }
 
     pub fn user_columns(&self) -> Vec<Column> {
-        self.columns
-            .iter()
-            .map(|field| field.column.clone())
-            .collect()
+        self.columns.iter().map(|it| it.column.clone()).collect()
     }
 
     /// The user columns of `rows`, under their collations.
@@ -184,11 +171,8 @@ impl Manifest {
         if state == self.state() {
             return Some(&[]);
         }
-        let first = self
-            .changes
-            .iter()
-            .position(|part| part.from.as_deref() == Some(state))?;
-        Some(&self.changes[first..])
+        let is_next = |part: &Part| part.from.as_deref() == Some(state);
+        Some(&self.changes[self.changes.iter().position(is_next)?..])
     }
 
     pub fn changes_after_snapshot(&self) -> &[Part] {

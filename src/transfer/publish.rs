@@ -6,7 +6,7 @@
 use super::directory::Directory;
 use super::manifest::{self, Collations, Field, Manifest, Part};
 use crate::collection::{Changes, Checksum, Executor};
-use crate::error::{Result, bail};
+use crate::error::Result;
 use crate::session::Session;
 use crate::sql::{FRESHNESS, Query, WEIGHT, list, same_columns};
 use crate::store::{Erasure, Health, Mode, Strategy, Trickle, random_id};
@@ -35,18 +35,14 @@ pub fn publish(
     // Taking a writer's turn keeps two publishes from both continuing the same manifest.
     session.write(|| {
         let trickle = find()?;
-        let fields = trickle
-            .columns
-            .iter()
-            .map(Field::of)
-            .collect::<Result<_>>()?;
+        let fields: Result<_> = trickle.columns.iter().map(Field::of).collect();
         let old = directory.manifest_text()?;
         let old = old.map(|text| Manifest::parse(&text)).transpose()?;
         let publisher = Publisher {
             session,
             directory,
             trickle: &trickle,
-            fields,
+            fields: fields?,
             erasure: old.as_ref().and_then(|old| old.erasure),
         };
         let published = match old {
@@ -82,10 +78,8 @@ impl Publisher<'_> {
         if self.owes_erasure() {
             return self.restart(Some("rows were erased from it".into()));
         }
-        if let Some(fault) = self
-            .directory
-            .broken_part(&Vec::from_iter(old.parts()), true)?
-        {
+        let parts = Vec::from_iter(old.parts());
+        if let Some(fault) = self.directory.broken_part(&parts, true)? {
             return self.restart(Some(fault));
         }
         let same_shape =
@@ -118,9 +112,7 @@ impl Publisher<'_> {
         (part.from, part.previous_f) = (Some(old.state().into()), Some(old.f.clone()));
         let mut parts = vec![part.clone()];
         let recent = [old.changes_after_snapshot(), &parts].concat();
-        let recent_rows = recent
-            .iter()
-            .fold(0, |rows, part| part.rows.saturating_add(rows));
+        let recent_rows = recent.iter().map(|it| it.rows).fold(0, u64::saturating_add);
         if recent.len() > MAX_PARTS || recent_rows > 2 * self.trickle.rows + SPARE_ROWS {
             let snapshot = self.snapshot(&state)?;
             parts.push(snapshot.clone());
@@ -157,13 +149,9 @@ impl Publisher<'_> {
             }
             self.commit(snapshot.clone(), Vec::new(), self.trickle.erasure)?;
         }
-        let strategy = if reason.is_some() {
-            Strategy::Full
-        } else {
-            Strategy::Initial
-        };
+        let strategy = reason.as_ref().map(|_| Strategy::Full);
         Ok(Published {
-            strategy,
+            strategy: strategy.unwrap_or(Strategy::Initial),
             reason,
             parts: vec![snapshot],
         })
@@ -174,10 +162,8 @@ impl Publisher<'_> {
     }
 
     fn whole(&self) -> Query {
-        self.trickle
-            .table()
-            .rows()
-            .select(format!("*, CAST(1 AS BIGINT) AS {WEIGHT}"))
+        let items = format!("*, CAST(1 AS BIGINT) AS {WEIGHT}");
+        self.trickle.state().select(items)
     }
 
     fn snapshot(&self, state: &str) -> Result<Part> {
@@ -229,10 +215,8 @@ impl Publisher<'_> {
             bytes,
         };
         let written = self.directory.rows(&self.fields, &[&part]);
-        Ok((
-            part,
-            self.session.checksum(&written, &self.trickle.columns)?,
-        ))
+        let checksum = self.session.checksum(&written, &self.trickle.columns)?;
+        Ok((part, checksum))
     }
 
     fn collations(&self) -> Result<Collations> {

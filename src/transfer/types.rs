@@ -2,7 +2,7 @@
 //!
 //! A manifest's types end up in SQL. Parsing them here is also what proves that they are types.
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 const MAX_DEPTH: usize = 200;
 
@@ -22,7 +22,7 @@ const AS_TEXT: [&str; 8] = [
 pub fn carrier(ty: &str) -> Result<String> {
     let mut parser = Parser { rest: ty };
     let carrier = parser.carrier(0).filter(|_| parser.rest.is_empty());
-    carrier.ok_or_else(|| Error::new(format!("{ty:.100} is not a type that can be transferred")))
+    carrier.ok_or_else(|| error!("{ty:.100} is not a type that can be transferred"))
 }
 
 struct Parser<'a> {
@@ -55,12 +55,8 @@ impl<'a> Parser<'a> {
                 if self.eat("(") {
                     self.items(|parser| parser.quoted('\'').or_else(|| parser.digits()))?;
                 }
-                if as_text {
-                    "VARCHAR"
-                } else {
-                    self.since(start)
-                }
-                .into()
+                let ty = self.since(start);
+                if as_text { "VARCHAR" } else { ty }.into()
             }
         };
         while self.eat("[") {
@@ -105,10 +101,8 @@ impl<'a> Parser<'a> {
     }
 
     fn eat(&mut self, text: &str) -> bool {
-        self.rest
-            .strip_prefix(text)
-            .map(|rest| self.rest = rest)
-            .is_some()
+        let rest = self.rest.strip_prefix(text);
+        rest.map(|rest| self.rest = rest).is_some()
     }
 
     fn since(&self, start: &'a str) -> &'a str {

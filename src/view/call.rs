@@ -1,13 +1,13 @@
 //! A call that defines or refreshes views: one transaction, begun again if a view must take
 //! another way.
 
-use super::definition::{Definition, Options, Record, RunOptions};
+use super::definition::{Definition, Options, RunOptions};
 use super::dependants::refuse_reading_itself;
 use super::order::Order;
 use super::profile::commit_key;
 use super::retry::Failures;
 use super::run::Runner;
-use crate::error::{Result, bail};
+use crate::error::Result;
 use crate::follow;
 use crate::session::Session;
 use crate::store::{Catalog, Report, Trickle};
@@ -26,15 +26,7 @@ pub fn define(
         let mut catalog = runner.sources.catalogs.of(&table.database)?;
         let replaced = catalog.vacate(session, name, &table, run.on_existing, is_view)?;
         drop(catalog);
-        let mut definition = Definition {
-            query: write_query()?,
-            options: options.clone(),
-            settings: session.settings(),
-            fallback: None,
-            sizes: vec![],
-            builtins: Default::default(),
-            accepted: String::new(),
-        };
+        let mut definition = Definition::new(&write_query()?, options, session.settings());
         let known = runner.sources.catalogs.live(&table)?;
         let known = known.and_then(|(known, _)| Definition::of(&known).ok());
         if let Some(known) = known.filter(|known| known.query == definition.query) {
@@ -58,8 +50,8 @@ pub fn follow(
     source: &str,
     options: &follow::Options,
     own: &RunOptions,
-    run: &RunOptions,
 ) -> Result<Vec<Report>> {
+    let run = &own.shared();
     transaction(session, run, &|runner| {
         let table = session.resolve_target(name)?;
         let definition = follow::Definition {
@@ -87,7 +79,7 @@ pub fn refresh(
             runner.sources.catalogs.adopt(catalog);
             runner.sources.catalogs.examine_with_sources(&view)?;
             if view.follows.is_none() {
-                Record::of(&view)?;
+                Definition::of(&view)?;
             } else if runner.sources.catalogs.live(&view.table())?.is_none() {
                 bail!("its table was dropped or replaced; call trickle_follow again");
             }

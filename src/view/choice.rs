@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use super::compile::Compiled;
 use super::cost::{Costs, Run};
-use super::definition::{Definition, Record, StrategyOption};
+use super::definition::{Definition, StrategyOption};
 use super::weigh::{Way, weigh};
 use crate::collection::Change;
 use crate::delta::{Hints, Work};
@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::ir::SourceId;
 use crate::source::{Access, Observation, Sources, Status};
 use crate::sql::{WEIGHT, large};
-use crate::store::{Catalogs, Health, Mode, Trickle, hidden};
+use crate::store::{Catalogs, Health, Mode, Trickle};
 
 /// On fewer rows, a time says more of the machine than of the view.
 const WORTH_ESTIMATING: u64 = 250_000;
@@ -45,7 +45,7 @@ pub struct Situation<'a> {
     catalogs: &'a Catalogs<'a>,
     definition: &'a Definition,
     compiled: &'a Compiled,
-    last: Option<(&'a Trickle, &'a str, Record)>,
+    last: Option<(&'a Trickle, Definition)>,
     pub observed: Observation,
     pub costs: Costs,
 }
@@ -60,20 +60,16 @@ impl<'a> Situation<'a> {
         view: Option<&'a Trickle>,
         access: Access,
     ) -> Result<Self> {
-        let last = view
-            .map(|view| Record::of(view).map(|(query, record)| (view, query, record)))
-            .transpose()?;
+        let last = view.zip(view.map(Definition::of).transpose()?);
         let observed = sources.observe(&compiled.plan, database, view, access)?;
-        let costs = view.and_then(|view| Some(&view.view.as_ref()?.costs));
+        let costs = view.and_then(|view| Costs::deserialize(&view.view.as_ref()?.costs).ok());
         Ok(Self {
             catalogs: &sources.catalogs,
             definition,
             compiled,
             last,
             observed,
-            costs: costs
-                .and_then(|costs| Costs::deserialize(costs).ok())
-                .unwrap_or_default(),
+            costs: costs.unwrap_or_default(),
         })
     }
 
@@ -97,10 +93,8 @@ impl<'a> Situation<'a> {
             changes.push(match status {
                 Status::Replaced(reason) | Status::Severed(reason) | Status::Altered(reason) => {
                     let obstacle = plan.obstacles().find(|_| plan.is_recomputed_whole());
-                    return Ok(Choice::whole(
-                        Work::Refill,
-                        obstacle.map_or(reason.clone(), |it| it.reason),
-                    ));
+                    let reason = obstacle.map_or(reason.clone(), |it| it.reason);
+                    return Ok(Choice::whole(Work::Refill, reason));
                 }
                 Status::Ticked(moved) => {
                     tick = Some(moved.clone());
@@ -134,10 +128,11 @@ impl<'a> Situation<'a> {
             Some(reason) => (Way::Recompute, Some(reason)),
             None => (Way::Maintain(Default::default()), None),
         };
+        let writes = self.last.as_ref().map_or(0, |it| it.0.position().sequence);
         let mut hints = Hints {
             changed_rows,
             stage_rows: self.costs.stage_rows(plan, self.observed.rows()),
-            is_due_for_upkeep: self.own_writes().is_multiple_of(large(UPKEEP_EVERY).max(1)),
+            is_due_for_upkeep: writes.is_multiple_of(large(UPKEEP_EVERY).max(1)),
             ..Hints::default()
         };
         let work = match way {
@@ -162,19 +157,13 @@ impl<'a> Situation<'a> {
             && self.costs.fits(&self.compiled.plan, self.observed.rows())
     }
 
-    fn own_writes(&self) -> u64 {
-        self.last
-            .as_ref()
-            .map_or(0, |(view, ..)| view.position().sequence)
-    }
-
     /// Why what the last run stored says nothing about this one.
     pub fn why_state_is_void(&self) -> Result<Option<String>> {
-        let Some((view, query, state)) = &self.last else {
+        let Some((view, state)) = &self.last else {
             return Ok(None);
         };
         let (was, is) = (&state.options, &self.definition.options);
-        if *query != self.definition.query || (was.mode, &was.pk) != (is.mode, &is.pk) {
+        if state.query != self.definition.query || (was.mode, &was.pk) != (is.mode, &is.pk) {
             return Ok(Some("the definition changed".into()));
         }
         if is.mode == Mode::Append
@@ -194,27 +183,16 @@ impl<'a> Situation<'a> {
                 _ => {}
             }
         }
-        let fallen_back = self
-            .definition
-            .fallback
-            .clone()
-            .filter(|_| state.fallback.is_none());
-        let changed = self
-            .compiled
-            .signature
-            .change_from(&state.signature)
-            .map(String::from);
+        let fallen_back = self.definition.fallback.clone();
+        let fallen_back = fallen_back.filter(|_| state.fallback.is_none());
+        let changed = self.compiled.signature.change_from(&state.signature);
+        let changed = changed.map(String::from);
         let reason = altered.or(fallen_back).or(changed).or(severed);
         if let Some(reason) = reason.or_else(|| view.why_state_is_in_doubt()) {
             return Ok(Some(reason));
         }
-        for stage in view.view.iter().flat_map(|record| &record.stages) {
-            if self
-                .catalogs
-                .session
-                .kind_of(&hidden(&view.database, stage))?
-                .is_none()
-            {
+        for stage in view.stages() {
+            if !self.catalogs.session.exists(&stage)? {
                 return Ok(Some("its state was dropped by hand".into()));
             }
         }
@@ -227,10 +205,8 @@ impl<'a> Situation<'a> {
         delta: &Change,
         share: &mut f64,
     ) -> Result<Option<String>> {
-        let (plan, source) = (
-            &self.compiled.plan,
-            &self.compiled.plan.symbols.sources[at.0],
-        );
+        let plan = &self.compiled.plan;
+        let source = &self.compiled.plan.symbols.sources[at.0];
         let p = self.definition.options.p.of(source);
         let is_over = |share: f64| p < 1.0 && share > p;
         // Over several runs the same rows may have changed again and again.
@@ -243,12 +219,8 @@ impl<'a> Situation<'a> {
                 / delta.out_of.max(1) as f64;
         }
         let percent = (100.0 * *share).min(100.0);
-        Ok(is_over(*share).then(|| {
-            format!(
-                "{percent:.0}% of {} changed, more than p = {p}",
-                source.label
-            )
-        }))
+        let label = &source.label;
+        Ok(is_over(*share).then(|| format!("{percent:.0}% of {label} changed, more than p = {p}")))
     }
 
     /// An append view that drops conflicts unlogged only ever takes in new keys. A change that
@@ -263,17 +235,11 @@ impl<'a> Situation<'a> {
         {
             return Ok(false);
         }
-        let Some(deciding) = self
-            .compiled
-            .plan
-            .columns_deciding(self.definition.key(&self.compiled.key), source)
-        else {
+        let key = self.definition.key(&self.compiled.key);
+        let Some(deciding) = self.compiled.plan.columns_deciding(key, source) else {
             return Ok(false);
         };
-        Ok(self
-            .catalogs
-            .session
-            .count(delta.rows.consolidated(&deciding))?
-            == 0)
+        let net = delta.rows.consolidated(&deciding);
+        Ok(!self.catalogs.session.has_rows(net)?)
     }
 }

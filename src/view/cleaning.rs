@@ -10,7 +10,7 @@ use super::run::Runner;
 use super::tables::tables;
 use crate::collection::Freshness;
 use crate::delta;
-use crate::error::{Result, bail};
+use crate::error::Result;
 use crate::ir::{MatchKind, Op, Rel};
 use crate::sql::{Column, Query, find, join};
 use crate::store::{Catalogs, Keys, Mode, Provenance, Reference, Root, Trickle};
@@ -222,12 +222,9 @@ fn derivable(
         return Ok(queries);
     }
     let mut versions = vec![];
-    for source in &plan.symbols.sources {
-        let known = source
-            .table
-            .as_ref()
-            .map(|it| runner.sources.catalogs.intact(it));
-        versions.push(match known.transpose()?.flatten() {
+    let trickles = runner.sources.catalogs.intact_sources(plan)?;
+    for (source, trickle) in plan.symbols.sources.iter().zip(trickles) {
+        versions.push(match trickle {
             Some(trickle) => trickle.rows_ever_held(session)?,
             None => Query::relation(&source.relation),
         });

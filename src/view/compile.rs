@@ -46,10 +46,8 @@ static PLANS: Cache<Key, Arc<Compiled>> = Cache::new(512);
 
 /// Puts the definition's settings in force and returns its plan.
 pub fn compiled(catalogs: &Catalogs, definition: &Definition) -> Result<Arc<Compiled>> {
-    let (session, catalog) = (
-        catalogs.session,
-        Lookup::new(catalogs, &definition.builtins),
-    );
+    let session = catalogs.session;
+    let catalog = Lookup::new(catalogs, &definition.builtins);
     session.apply(&definition.settings)?;
     let as_written = match definition.options.strategy {
         StrategyOption::Full => Some("strategy is 'full'".into()),
@@ -86,10 +84,8 @@ fn compile(
         let mut sizes = Sizes::new(answers);
         let mut plan = optimize(plan, &mut sizes)?;
         hide_bounds_from_zoned_casts(catalog, &mut plan)?;
-        Ok((
-            physical::Plan::cut(plan, columns.into(), equals_query),
-            sizes.open,
-        ))
+        let stages = physical::Plan::cut(plan, columns.into(), equals_query);
+        Ok((stages, sizes.open))
     };
     let bound = |plan: &ir::Plan, columns: &[Column], answers: &[bool]| {
         let (stages, question) = cut(plan.clone(), columns, answers)?;
@@ -167,20 +163,15 @@ fn trials_digest(catalog: &dyn Catalog, plan: &physical::Plan) -> String {
 /// Has DuckDB bind our rewriting, which must give the types that the plan expects.
 fn try_binding(catalog: &dyn Catalog, plan: &physical::Plan) -> Result<()> {
     for trials in delta::trials(plan).chunks(TRIALS_AT_ONCE) {
-        let found = catalog.probe(&format!(
-            "SELECT * FROM {}",
-            list(trials.iter().map(|(sql, _)| sql))
-        ))?;
-        let found = found.ok_or_else(|| {
-            no_rule("DuckDB does not accept the form in which it would be maintained")
-        })?;
+        let relations = list(trials.iter().map(|(sql, _)| sql));
+        let Some(found) = catalog.probe(&format!("SELECT * FROM {relations}"))? else {
+            bail_no_rule!("DuckDB does not accept the form in which it would be maintained");
+        };
         let stored = |column: &Column| Column::new("", ir::stored_type(&column.ty));
         let expected = Vec::from_iter(trials.iter().flat_map(|(_, columns)| *columns));
         let is_alike = |(a, b): (&&Column, &Column)| stored(a).has_type_of(&stored(b));
         if expected.len() != found.len() || !expected.iter().zip(&found).all(is_alike) {
-            return Err(no_rule(
-                "the form in which it would be maintained has other types",
-            ));
+            bail_no_rule!("the form in which it would be maintained has other types");
         }
     }
     Ok(())

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ir::{Op, Rel};
+use crate::ir::Rel;
 use crate::physical::Plan;
 
 /// Another way is taken only if it saves this much, and a third.
@@ -71,27 +71,19 @@ pub struct Estimate {
 
 impl Run<'_> {
     fn rel(&self, part: usize) -> &Rel {
-        self.plan
-            .stages
-            .get(part)
-            .map_or(&self.plan.root, |it| &it.rel)
+        let stage = self.plan.stages.get(part);
+        stage.map_or(&self.plan.root, |it| &it.rel)
     }
 
     fn is_view(&self, part: usize) -> bool {
-        self.plan
-            .stages
-            .get(part)
-            .is_none_or(|it| it.state.is_in_view)
+        let stage = self.plan.stages.get(part);
+        stage.is_none_or(|it| it.state.is_in_view)
     }
 
     /// The source of a part that changed most, and its share.
     fn change(&self, part: usize) -> Option<(usize, f64)> {
         let graph = self.rel(part).graph();
-        let sources = graph.iter().flat_map(|rel| match &rel.op {
-            Op::Scan { source, .. } => std::slice::from_ref(source),
-            Op::Opaque { sources, .. } => sources,
-            _ => &[],
-        });
+        let sources = graph.iter().flat_map(|rel| rel.op.sources());
         let shares = sources.map(|source| (source.0, self.shares[source.0].min(1.0)));
         shares
             .filter(|(_, share)| *share > 0.0)
@@ -194,22 +186,14 @@ impl Costs {
                 let is_compared = run.is_logged || !run.is_view(at);
                 let expected = part.recompute(change.map_or(0.0, |it| it.1), is_compared);
                 let ratio = ms / expected.max(1.0);
-                part.correction = Some(
-                    part.correction
-                        .map_or(ratio, |it| (f64::from(it) + ratio) / 2.0)
-                        as f32,
-                );
+                let last = part.correction.map_or(ratio, f64::from);
+                part.correction = Some(((last + ratio) / 2.0) as f32);
             } else if let Some((source, share)) = change {
                 let mut line = part.line(source, run.is_logged && run.is_view(at));
+                let (least, slope) = (f64::from(line.least), f64::from(line.slope));
                 match share < SMALL_SHARE {
-                    true => {
-                        line.least =
-                            blend(line.least, (ms - f64::from(line.slope) * share).max(0.0))
-                    }
-                    false => {
-                        line.slope =
-                            blend(line.slope, (ms - f64::from(line.least)).max(0.0) / share)
-                    }
+                    true => line.least = blend(line.least, (ms - slope * share).max(0.0)),
+                    false => line.slope = blend(line.slope, (ms - least).max(0.0) / share),
                 }
                 part.maintained.insert(source, line);
             }

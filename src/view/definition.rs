@@ -6,12 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use super::signature::Signature;
 use crate::collection::Freshness;
-use crate::error::{Error, Result, bail};
+use crate::error::Result;
 use crate::ir::Source;
 use crate::lookup::Builtins;
 use crate::session::Settings;
-use crate::sql::list;
-use crate::store::{Mode, OnExisting, Retention, Trickle};
+use crate::sql::{TableName, list};
+use crate::store::{Mode, OnExisting, Retention, Spec, Trickle};
 
 const DEFAULT_SHARE: f64 = 0.3;
 
@@ -40,13 +40,13 @@ impl Default for Threshold {
 }
 
 fn is_called(source: &Source, name: &str) -> bool {
-    let qualified = source
+    let qualified = |it: &TableName| format!("{}.{}", it.schema, it.name);
+    let mut names = source
         .table
         .iter()
-        .map(|table| format!("{}.{}", table.schema, table.name));
-    qualified
-        .chain([source.label.clone()])
-        .any(|own| own.eq_ignore_ascii_case(name))
+        .map(qualified)
+        .chain([source.label.clone()]);
+    names.any(|own| own.eq_ignore_ascii_case(name))
 }
 
 impl Threshold {
@@ -61,10 +61,9 @@ impl Threshold {
     }
 
     pub fn check(&self, sources: &[Source]) -> Result<()> {
+        let is_unknown = |name: &&String| !sources.iter().any(|it| is_called(it, name));
         if let Self::PerSource(shares) = self
-            && let Some(name) = shares
-                .keys()
-                .find(|name| !sources.iter().any(|source| is_called(source, name)))
+            && let Some(name) = shares.keys().find(is_unknown)
         {
             bail!(
                 "p names {name}, which is not among its sources ({})",
@@ -75,7 +74,7 @@ impl Threshold {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Options {
     /// Empty to infer one.
     pub pk: Vec<String>,
@@ -97,33 +96,48 @@ impl Options {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Definition {
+    /// The record keeps it apart.
+    #[serde(skip)]
     pub query: String,
     pub options: Options,
-    /// With every database named.
+    /// With every database named, but for the view's own while it is stored.
     pub settings: Settings,
     /// Why it runs as it is written, after our rewriting of it failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub fallback: Option<String>,
     /// The answers to what the passes asked about the data.
     pub sizes: Vec<bool>,
     pub builtins: Builtins,
     /// A digest of the rewriting that DuckDB was last seen to accept.
     pub accepted: String,
+    /// That of its last run.
+    pub signature: Signature,
 }
 
 impl Definition {
-    pub fn of(view: &Trickle) -> Result<Self> {
-        let (query, state) = Record::of(view)?;
-        Ok(Self {
+    pub fn new(query: &str, options: &Options, settings: Settings) -> Self {
+        Self {
             query: query.into(),
-            options: state.options,
-            settings: state.settings.absolute(&view.database),
-            fallback: state.fallback,
-            sizes: state.sizes,
-            builtins: state.builtins,
-            accepted: state.accepted,
-        })
+            options: options.clone(),
+            settings,
+            ..Self::default()
+        }
+    }
+
+    /// As its last run left it.
+    pub fn of(view: &Trickle) -> Result<Self> {
+        let Some(record) = &view.view else {
+            bail!("it is {}, not a view", view.kind());
+        };
+        let mut stored = Self::deserialize(&record.state)
+            .map_err(|error| error!("its stored definition is damaged: {error}"))?;
+        stored.query.clone_from(&record.definition);
+        stored.settings = stored.settings.absolute(&view.database);
+        stored.signature.settings = stored.settings.clone();
+        Ok(stored)
     }
 
     /// The key that was given, or else the one that the query implies.
@@ -136,35 +150,6 @@ impl Definition {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Record {
-    pub options: Options,
-    pub settings: Settings,
-    pub signature: Signature,
-
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub fallback: Option<String>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub sizes: Vec<bool>,
-    #[serde(default)]
-    pub builtins: Builtins,
-    #[serde(default)]
-    pub accepted: String,
-}
-
-impl Record {
-    /// A view's query and record.
-    pub fn of(view: &Trickle) -> Result<(&str, Self)> {
-        let Some(record) = &view.view else {
-            bail!("it is {}, not a view", view.kind());
-        };
-        let mut state = Self::deserialize(&record.state)
-            .map_err(|error| Error::new(format!("its stored definition is damaged: {error}")))?;
-        state.signature.settings = state.settings.clone();
-        Ok((&record.definition, state))
-    }
-}
-
 /// The arguments that hold for one call only.
 #[derive(Clone, Default)]
 pub struct RunOptions {
@@ -173,4 +158,24 @@ pub struct RunOptions {
     pub cluster_by: Option<Vec<String>>,
     pub strategy: Option<StrategyOption>,
     pub on_existing: OnExisting,
+}
+
+impl RunOptions {
+    pub fn of(spec: Spec, strategy: Option<StrategyOption>) -> Self {
+        Self {
+            f: spec.f,
+            retention: spec.retention,
+            cluster_by: spec.cluster_by,
+            strategy,
+            on_existing: spec.on_existing,
+        }
+    }
+
+    /// For the other Trickles that its call runs.
+    pub fn shared(&self) -> Self {
+        Self {
+            f: self.f,
+            ..Self::default()
+        }
+    }
 }

@@ -20,8 +20,10 @@ pub fn dependants(catalogs: &Catalogs, first: &Trickle) -> Result<Vec<Trickle>> 
     while let Some(read) = found.get(next) {
         // Another Trickle may have taken the name of one that lost its table.
         let table = read.table();
-        let holder = catalogs.of(&table.database)?.get(&table).cloned();
-        if holder.is_some_and(|it| it.id == read.id) {
+        if catalogs
+            .recorded(&table)?
+            .is_some_and(|it| it.id == read.id)
+        {
             let direct = readers.extract_if(.., |(sources, _)| sources.contains(&table));
             found.extend(direct.map(|(_, reader)| reader));
         }

@@ -9,7 +9,7 @@ use super::dependants::holders;
 use super::order::Order;
 use super::provenance::{keeps_rows, recorded};
 use super::run::Runner;
-use crate::error::{Result, bail};
+use crate::error::Result;
 use crate::inlet;
 use crate::session::Session;
 use crate::store::{
@@ -78,14 +78,8 @@ fn erase_from_inlet(
     trickle: &Trickle,
 ) -> Result<Option<Keys>> {
     let (session, catalogs) = (runner.sources.session, &runner.sources.catalogs);
-    let (table, mode, key) = (trickle.table(), trickle.mode, trickle.key.clone());
-    let mut catalog = catalogs.of(&table.database)?;
-    let spec = Spec {
-        mode,
-        key,
-        ..spec.clone()
-    };
-    let mut writer = Writer::open(session, &mut catalog, table, spec)?;
+    let mut catalog = catalogs.of(&trickle.database)?;
+    let mut writer = Writer::reopen(session, &mut catalog, trickle, spec.clone())?;
     let keys = Keys {
         table: inlet::keys_to_erase(session, &mut writer, source)?,
         columns: writer.key()?,

@@ -15,7 +15,7 @@ use crate::ir::{Notation, Origin, Outline, Source, SourceId, Tick};
 use crate::physical::Plan;
 use crate::session::Session;
 use crate::source::{Access, Sources, Status, is_worth_mirroring};
-use crate::sql::{list, same_columns};
+use crate::sql::{labels, list, row_count, same_columns};
 use crate::store::{Mode, Trickle, Writer};
 
 const PLACED: &str = "each refresh reads it whole, to see whether its rows moved";
@@ -40,11 +40,8 @@ pub fn explain(session: &Session, view: &Trickle, detail: Detail) -> Result<Vec<
     while let Some(view) = views.get(next).cloned() {
         next += 1;
         if let Some(follows) = &view.follows {
-            let kind = view.kind();
-            blocks.push(vec![format!(
-                "{}: {kind} that follows {}",
-                view.name, follows.source
-            )]);
+            let (name, kind, source) = (&view.name, view.kind(), &follows.source);
+            blocks.push(vec![format!("{name}: {kind} that follows {source}")]);
             if detail.profile {
                 blocks.push(profile(catalogs, &view)?);
             }
@@ -52,19 +49,7 @@ pub fn explain(session: &Session, view: &Trickle, detail: Detail) -> Result<Vec<
         }
         let definition = Definition::of(&view)?;
         let compiled = compiled(catalogs, &definition)?;
-        let trickle = |source: &Source| {
-            source
-                .table
-                .as_ref()
-                .map_or(Ok(None), |table| catalogs.intact(table))
-        };
-        let sources = compiled
-            .plan
-            .symbols
-            .sources
-            .iter()
-            .map(trickle)
-            .collect::<Result<Vec<_>>>()?;
+        let sources = catalogs.intact_sources(&compiled.plan)?;
         let key = if view.key.is_empty() {
             "no key".into()
         } else {
@@ -72,30 +57,19 @@ pub fn explain(session: &Session, view: &Trickle, detail: Detail) -> Result<Vec<
         };
         let title = format!("{}: {} view, {key}", view.name, view.mode.as_str());
         let plan = &compiled.plan;
-        let described = plan
-            .symbols
-            .sources
-            .iter()
-            .zip(&sources)
-            .map(|(source, trickle)| match trickle {
-                Some(trickle) => {
-                    let note = source.placement.matters(true).then(|| PLACED.into());
-                    Ok((trickle.kind().into(), note))
-                }
-                None => describe(&known, plan, source, &view.database),
+        let mut described = vec![];
+        for (source, trickle) in plan.symbols.sources.iter().zip(&sources) {
+            let note = source.placement.matters(true).then(|| PLACED.into());
+            described.push(match trickle {
+                Some(trickle) => (trickle.kind().into(), note),
+                None => describe(&known, plan, source, &view.database)?,
             });
-        blocks.push(tree::lines(
-            title,
-            plan,
-            &described.collect::<Result<Vec<_>>>()?,
-        ));
+        }
+        blocks.push(tree::lines(title, plan, &described));
         if detail.plan {
             let mut logical = Outline::new(&compiled.logical.symbols, Notation::Labelled);
-            logical.section(
-                "Logical plan",
-                &logical.columns(&compiled.logical.outputs),
-                &compiled.logical.root,
-            );
+            let outputs = logical.columns(&compiled.logical.outputs);
+            logical.section("Logical plan", &outputs, &compiled.logical.root);
             blocks.extend([logical.lines, compiled.plan.outline(Notation::Labelled)]);
         }
         if detail.sql {
@@ -142,12 +116,8 @@ fn describe(
             0 => String::new(),
             bytes => format!(", {:.1} MB on disk", bytes as f64 / 1e6),
         };
-        let unit = if mirror.rows == 1 { "row" } else { "rows" };
-        let names = list(columns.iter().map(|column| &column.name));
-        format!(
-            "{how} compared with a mirror of {names} ({} {unit}{size})",
-            mirror.rows
-        )
+        let (names, rows) = (labels(columns), row_count(mirror.rows));
+        format!("{how} compared with a mirror of {names} ({rows}{size})")
     };
     Ok((kind.into(), Some(note)))
 }
@@ -173,21 +143,12 @@ fn steps(
     let statements = session.record(|| {
         let mut observed = sources.observe(plan, &view.database, Some(view), access)?;
         let (mut changes, mut tick) = (vec![], None);
-        for (at, (source, status)) in plan
-            .symbols
-            .sources
-            .iter()
-            .zip(&observed.statuses)
-            .enumerate()
-        {
-            let trickle = source
-                .table
-                .as_ref()
-                .map_or(Ok(None), |it| sources.catalogs.intact(it))?;
-            tick = tick
-                .or((source.origin == Origin::Clock)
-                    .then(|| Tick::of_all(&plan.symbols, &plan.root)));
-            changes.push(match (trickle, status) {
+        let trickles = sources.catalogs.intact_sources(plan)?;
+        for (at, trickle) in trickles.into_iter().enumerate() {
+            if plan.symbols.sources[at].origin == Origin::Clock {
+                tick = Some(Tick::of_all(&plan.symbols, &plan.root));
+            }
+            changes.push(match (trickle, &observed.statuses[at]) {
                 (Some(trickle), _) => Some(Change {
                     inserts_only: trickle.mode == Mode::Append,
                     consolidated: false,
@@ -216,18 +177,12 @@ fn steps(
             costs: Default::default(),
         };
         let mut catalog = sources.catalogs.of(&view.database)?;
-        let mut writer = Writer::new(
-            session,
-            &mut catalog,
-            view.clone(),
-            job.spec(&RunOptions::default()),
-        )?;
+        let spec = job.spec(&RunOptions::default());
+        let mut writer = Writer::new(session, &mut catalog, view.clone(), spec)?;
         let (strategy, reason) = job.execute(session, &mut writer)?;
-        writer.finish(strategy, reason, Some(job.record(view)?))?;
+        writer.finish(strategy, reason, Some(job.record(view)))?;
         catalog.flush(session)
     })?;
-    Ok([heading.into()]
-        .into_iter()
-        .chain(statements.into_iter().map(|it| it + ";"))
-        .collect())
+    let statements = statements.into_iter().map(|it| it + ";");
+    Ok([heading.into()].into_iter().chain(statements).collect())
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use super::reads::Reads;
 use crate::collection::Freshness;
-use crate::error::{Result, bail};
+use crate::error::Result;
 use crate::lookup::scanned;
 use crate::source::Sources;
 use crate::sql::{TableName, all, join, literal};

@@ -75,23 +75,13 @@ fn lag(
     definition: &Definition,
     compiled: &Compiled,
 ) -> Result<Lag> {
-    let situation = Situation::new(
-        sources,
-        definition,
-        compiled,
-        &view.database,
-        Some(view),
-        Access::default(),
-    )?;
-    Ok(
-        if situation.observed.has_news() || situation.why_state_is_void()?.is_some() {
-            Lag::Stale
-        } else if situation.observed.is_idle() {
-            Lag::None
-        } else {
-            Lag::TimeOfDay
-        },
-    )
+    let (database, access) = (&view.database, Access::default());
+    let now = Situation::new(sources, definition, compiled, database, Some(view), access)?;
+    Ok(match now.observed.is_idle() {
+        _ if now.observed.has_news() || now.why_state_is_void()?.is_some() => Lag::Stale,
+        true => Lag::None,
+        false => Lag::TimeOfDay,
+    })
 }
 
 /// The verdict on a view whose table matches its history.
@@ -108,19 +98,16 @@ pub fn against_recompute(session: &Session, view: &Trickle) -> Result<(bool, Str
     } else if view.mode == Mode::Append && !definition.options.fail_on_conflict {
         "it drops conflicting changes"
     } else {
-        let rows = Query::text(&compiled.whole).minus(&view.table().rows(), &view.columns);
+        let rows = Query::text(&compiled.whole).minus(&view.state(), &view.columns);
         let difference = session.scratch(&rows)?;
-        return Ok(
-            match session.count(beyond_rounding(&view.columns, &difference))? {
-                0 => (true, "the table matches its history and a recompute".into()),
-                rows => (false, format!("{rows} rows differ from a recompute")),
-            },
-        );
+        let differing = beyond_rounding(&view.columns, &difference);
+        return Ok(match session.count(differing)? {
+            0 => (true, "the table matches its history and a recompute".into()),
+            rows => (false, format!("{rows} rows differ from a recompute")),
+        });
     };
-    Ok((
-        true,
-        format!("the table matches its history; {excuse}, so it was not compared with a recompute"),
-    ))
+    let detail = format!("{excuse}, so it was not compared with a recompute");
+    Ok((true, format!("the table matches its history; {detail}")))
 }
 
 /// The rows of a difference that are left once those that differ only by the rounding of
@@ -128,13 +115,8 @@ pub fn against_recompute(session: &Session, view: &Trickle) -> Result<(bool, Str
 fn beyond_rounding(columns: &[Column], difference: &Query) -> Query {
     let (floats, exact): (Vec<Column>, Vec<Column>) =
         columns.iter().cloned().partition(Column::is_float);
-    let order = clause(
-        "ORDER BY",
-        &floats
-            .iter()
-            .map(|c| format!("TRY_CAST({} AS FLOAT)", c.quoted()))
-            .collect::<Vec<_>>(),
-    );
+    let rounded = |c: &Column| format!("TRY_CAST({} AS FLOAT)", c.quoted());
+    let order = clause("ORDER BY", &Vec::from_iter(floats.iter().map(rounded)));
     let partition = clause("PARTITION BY", &zset::identity(&exact));
     let side = |rows: &Query| {
         let number = sql!("*, row_number() OVER ({partition} {order}) AS _duckstring_n");
@@ -142,24 +124,18 @@ fn beyond_rounding(columns: &[Column], difference: &Query) -> Query {
     };
     let close = floats.iter().map(|column| {
         let tolerance = if column.ty == "FLOAT" { "1e-6" } else { "1e-9" };
-        let (a, b) = (
-            format!("t.{}", column.quoted()),
-            format!("d.{}", column.quoted()),
-        );
+        let a = format!("t.{}", column.quoted());
+        let b = format!("d.{}", column.quoted());
         sql!(
             "{a} IS NOT DISTINCT FROM {b} OR (isfinite({a} - {b}) \
              AND abs({a} - {b}) <= {tolerance} * \
              greatest(abs({a}), abs({b}), 1e-3))"
         )
     });
-    let on = format!(
-        "t._duckstring_n = d._duckstring_n AND {}",
-        zset::same_row(&exact, "t", "d")
-    );
+    let (same, close) = (zset::same_row(&exact, "t", "d"), all(close));
+    let on = format!("t._duckstring_n = d._duckstring_n AND {same}");
     let pairs = side(difference).against(Join::Full, &side(&difference.negated(columns)), on);
-    let is_apart = format!(
-        "t._duckstring_n IS NULL OR d._duckstring_n IS NULL OR ({}) IS NOT TRUE",
-        all(close)
-    );
+    let is_apart =
+        format!("t._duckstring_n IS NULL OR d._duckstring_n IS NULL OR ({close}) IS NOT TRUE");
     pairs.filter(is_apart).select(1)
 }

@@ -2,20 +2,22 @@
 
 use std::sync::Arc;
 
+use serde_json::json;
+
 use super::choice::Choice;
 use super::compile::Compiled;
 use super::cost::{Costs, Run, StepTime};
-use super::definition::{Definition, Record, RunOptions, StrategyOption};
+use super::definition::{Definition, RunOptions, StrategyOption};
 use super::output::ViewOutput;
 use super::sizing::{LARGE_ROWS, resize};
 use super::tables::{state_tables, tables};
 use crate::delta::{self, Notes, Work};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::physical::Plan;
 use crate::session::Session;
 use crate::source::Observation;
 use crate::sql::{join, large};
-use crate::store::{Catalogs, Spec, Strategy, Trickle, ViewRecord, Writer};
+use crate::store::{Catalogs, Outcome, Spec, Strategy, Trickle, ViewRecord, Writer};
 
 pub struct Job {
     pub definition: Definition,
@@ -55,11 +57,7 @@ impl Job {
     }
 
     pub fn spec(&self, run: &RunOptions) -> Spec {
-        let Self {
-            definition,
-            compiled,
-            ..
-        } = self;
+        let (definition, compiled) = (&self.definition, &self.compiled);
         let (options, key) = (&definition.options, definition.key(&compiled.key));
         Spec {
             mode: options.mode,
@@ -79,11 +77,7 @@ impl Job {
     }
 
     /// Returns the strategy and the reason to report.
-    pub fn execute(
-        &mut self,
-        session: &Session,
-        writer: &mut Writer,
-    ) -> Result<(Strategy, Option<String>)> {
+    pub fn execute(&mut self, session: &Session, writer: &mut Writer) -> Result<Outcome> {
         let (plan, Some(work)) = (&self.compiled.plan, &self.choice.work) else {
             return Ok((Strategy::Skipped, None));
         };
@@ -106,14 +100,8 @@ impl Job {
             writer,
             times: vec![],
         };
-        let notes = delta::refresh(
-            plan,
-            &tables,
-            work,
-            &self.choice.hints,
-            session,
-            &mut output,
-        )?;
+        let hints = &self.choice.hints;
+        let notes = delta::refresh(plan, &tables, work, hints, session, &mut output)?;
         let reason = self.choice.reason.take();
         let outcome = match is_maintained {
             true => reported(plan, notes, reason),
@@ -145,39 +133,30 @@ impl Job {
     }
 
     /// What the next run of `view` goes by.
-    pub fn record(self, view: &Trickle) -> Result<ViewRecord> {
-        let (definition, compiled) = (self.definition, self.compiled);
+    pub fn record(self, view: &Trickle) -> ViewRecord {
+        let (mut definition, compiled) = (self.definition, self.compiled);
         let settings = definition
             .settings
             .completed_by(&compiled.signature.settings);
+        definition.settings = settings.relative_to(&view.database);
+        definition.signature = compiled.signature.clone();
+        definition.builtins = compiled.builtins.clone();
+        definition.accepted = compiled.accepted.clone();
         // A view that asks to be incremental falls back only for a call that allows it.
-        let may_fall_back = definition.options.strategy != StrategyOption::Incremental;
-        let record = Record {
-            options: definition.options,
-            settings: settings.relative_to(&view.database),
-            signature: compiled.signature.clone(),
-
-            sizes: definition.sizes,
-            builtins: compiled.builtins.clone(),
-            accepted: compiled.accepted.clone(),
-            fallback: definition.fallback.filter(|_| may_fall_back),
-        };
-        Ok(ViewRecord {
+        let is_strict = definition.options.strategy == StrategyOption::Incremental;
+        definition.fallback.take_if(|_| is_strict);
+        ViewRecord {
+            state: json!(definition),
             definition: definition.query,
             sources: self.observed.records,
             stages: state_tables(&compiled.plan, view),
-            state: json(record)?,
-            costs: json(self.costs)?,
-        })
+            costs: json!(self.costs),
+        }
     }
 }
 
-fn json(value: impl serde::Serialize) -> Result<serde_json::Value> {
-    serde_json::to_value(value).map_err(|error| Error::new(error.to_string()))
-}
-
 /// How a run that took in changes is reported.
-fn reported(plan: &Plan, notes: Notes, why: Option<String>) -> (Strategy, Option<String>) {
+fn reported(plan: &Plan, notes: Notes, why: Option<String>) -> Outcome {
     let (strategy, reasons) = match notes.recomputed.is_empty() {
         true => (Strategy::Incremental, notes.reread),
         false if plan.is_recomputed_whole() => (Strategy::Full, notes.recomputed),

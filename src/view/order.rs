@@ -4,7 +4,7 @@
 use super::cleaning::Erasing;
 use super::definition::{Definition, RunOptions};
 use super::reads::Reads;
-use super::run::{Runner, cycle};
+use super::run::{Runner, cycle, refuse_cycle};
 use super::turn::Turn;
 use crate::error::{Error, Result};
 use crate::follow;
@@ -91,12 +91,7 @@ impl<'r, 'a> Order<'r, 'a> {
     /// Runs a view under a new definition, on its sources as they stand.
     pub fn define(&mut self, table: &TableName, definition: Definition) -> Result<()> {
         let reads = Reads::of_view(self.catalogs(), &definition)?;
-        let (itself, mut seen) = (std::slice::from_ref(table), vec![]);
-        for source in &reads.indirect {
-            if let Some(chain) = self.catalogs().chain_to(itself, source, &mut seen)? {
-                return Err(cycle(itself.iter().chain(&chain)));
-            }
-        }
+        refuse_cycle(self.catalogs(), table, reads.indirect.iter())?;
         self.take_turn(table, &reads, |turn| turn.run_view(definition))
     }
 

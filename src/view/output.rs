@@ -31,17 +31,11 @@ impl Output for ViewOutput<'_, '_> {
     }
 
     fn did(&mut self, part: usize, what: &str, rows: Option<u64>) -> Result<()> {
-        let place = self
-            .plan
-            .stages
-            .get(part)
-            .map_or("last step".into(), |it| format!("stage {}", it.id));
+        let stage = self.plan.stages.get(part);
+        let place = stage.map_or("last step".into(), |it| format!("stage {}", it.id));
         let lap = self.session.lap(format!("{place}, {what}"), rows);
-        self.times.push(StepTime {
-            part,
-            rows,
-            micros: lap.micros,
-        });
+        let micros = lap.micros;
+        self.times.push(StepTime { part, rows, micros });
         (self.session).log(|| format!("{}: {lap}", self.writer.trickle().name))
     }
 }

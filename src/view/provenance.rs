@@ -9,7 +9,7 @@ use crate::collection::Freshness;
 use crate::error::Result;
 use crate::follow::{self, Origin};
 use crate::frontend::parse::parenthesised;
-use crate::ir::{Columns, Source, Trace};
+use crate::ir::{Source, Trace};
 use crate::sql::TableName;
 use crate::store::{Catalogs, Health, Mode, Provenance, Reference, Root, Trickle};
 
@@ -85,7 +85,7 @@ fn reads_if_valid(catalogs: &Catalogs, reader: &Trickle) -> Option<Reads> {
 pub fn current(catalogs: &Catalogs, reads: &Reads, database: &str) -> Result<Provenance> {
     let (mut provenance, mut offers) = (Provenance::default(), vec![]);
     for table in reads.trickles() {
-        let Some(upstream) = catalogs.of(&table.database)?.get(table).cloned() else {
+        let Some(upstream) = catalogs.recorded(table)? else {
             continue;
         };
         provenance.reads.push(upstream.reference(database));
@@ -95,14 +95,11 @@ pub fn current(catalogs: &Catalogs, reads: &Reads, database: &str) -> Result<Pro
         }
     }
     for (_, first) in &offers {
-        if provenance
-            .roots
-            .iter()
-            .any(|it| it.trickle == first.trickle)
-        {
+        let is_same = |it: &Root| it.trickle == first.trickle;
+        if provenance.roots.iter().any(is_same) {
             continue;
         }
-        let ways = Vec::from_iter(offers.iter().filter(|it| it.1.trickle == first.trickle));
+        let ways = Vec::from_iter(offers.iter().filter(|it| is_same(&it.1)));
         // An erasure may have come by one way and not yet by another, through another database.
         let erasures = BTreeSet::from_iter(ways.iter().map(|it| it.1.erasure));
         let lags = erasures.len() as u64 - 1;
@@ -163,15 +160,7 @@ fn shown_in(reads: &Reads, ways: &[&(&TableName, Root)]) -> Option<Vec<String>> 
         let way = ways.iter().find(|it| source.table.as_ref() == Some(it.0));
         (way.and_then(|it| it.1.shown_in.clone())).map_or(Trace::Apart, Trace::Shown)
     };
-    let sources = Vec::from_iter(plan.symbols.sources.iter().map(of_source));
-    let Trace::Shown(key) = plan.symbols.trace(&plan.root, &sources) else {
-        return None;
-    };
-    let name = |copies: &Columns| {
-        let at = plan.outputs.iter().position(|col| copies.contains(col))?;
-        Some(plan.columns[at].name.clone())
-    };
-    key.iter().map(name).collect()
+    plan.shown_in(&Vec::from_iter(plan.symbols.sources.iter().map(of_source)))
 }
 
 /// Adds to `now`, the provenance of a run of `reader` at `f`, what is left in it from `before`.

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use super::compile::{Compiled, compiled};
-use super::definition::{Definition, Options, StrategyOption, Threshold};
+use super::definition::{Definition, Options};
 use crate::error::{Result, or_no_rule};
 use crate::follow::{self, Origin};
 use crate::frontend::parse::select_tree;
@@ -14,7 +14,7 @@ use crate::ir::Op;
 use crate::lookup::scanned;
 use crate::session::Session;
 use crate::sql::TableName;
-use crate::store::{Catalogs, Mode, ReaderCall, Trickle};
+use crate::store::{Catalogs, ReaderCall, Trickle};
 
 #[derive(Default)]
 pub struct Reads {
@@ -48,7 +48,9 @@ impl Reads {
         match &origin {
             Origin::Table(table) => reads.add_named(catalogs, table)?,
             Origin::Query { select, .. } => {
-                reads = Self::of_view(catalogs, &as_view(follower, select))?
+                // The compiler says what a query reads.
+                let view = Definition::new(select, &Options::default(), follower.settings.clone());
+                reads = Self::of_view(catalogs, &view)?
             }
             Origin::Files(_) | Origin::Published(_) => {}
         }
@@ -146,26 +148,4 @@ fn pivot_lists(session: &Session, query: &str) -> Result<Vec<String>> {
         lists.extend(scoped.into_iter().find(binds));
     }
     Ok(lists)
-}
-
-/// A follower's query as a view, so that the compiler says what it reads.
-fn as_view(follower: &follow::Definition, select: &str) -> Definition {
-    Definition {
-        query: select.into(),
-        options: Options {
-            pk: vec![],
-            mode: Mode::Merge,
-            strategy: StrategyOption::Auto,
-            p: Threshold::default(),
-            fail_on_conflict: true,
-            log_drops: true,
-            is_p_given: false,
-            is_unlogged: false,
-        },
-        settings: follower.settings.clone(),
-        fallback: None,
-        sizes: vec![],
-        builtins: Default::default(),
-        accepted: String::new(),
-    }
 }

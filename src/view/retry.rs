@@ -39,22 +39,15 @@ pub fn note_failure(
     error: Error,
 ) -> Error {
     let failed = match job.choice.work {
-        _ if job.compiled.is_as_written
-            || !matches!(error.cause, Cause::Value | Cause::Statement) =>
-        {
-            return error;
-        }
+        _ if job.compiled.is_as_written || !error.is_refusal() => return error,
         Some(Work::Maintain(..)) => Failed::Maintaining,
         _ => Failed::Computing,
     };
     if strategy == StrategyOption::Incremental {
         let hint = "if the query runs by itself, strategy := 'auto' recomputes it";
-        return Error::new(format!("{}; {hint}", error.message));
+        return error!("{}; {hint}", error.message);
     }
-    failures.push((
-        table.clone(),
-        failed,
-        error.message.lines().next().unwrap_or_default().into(),
-    ));
+    let message = error.message.lines().next().unwrap_or_default();
+    failures.push((table.clone(), failed, message.into()));
     error
 }

@@ -7,13 +7,13 @@ use super::compile::{Compiled, compiled};
 use super::definition::{Definition, RunOptions, StrategyOption};
 use super::job::Job;
 use super::retry::{Failed, Failures, note_failure, note_unread};
-use crate::error::{Error, Result, bail};
+use crate::error::{Error, Result};
 use crate::inlet::Corrected;
 use crate::physical::Plan;
 use crate::session::Session;
 use crate::source::{Access, Sources};
-use crate::sql::{TableName, find, join, list};
-use crate::store::{CORRECTED, Report, Trickle, Writer, refuse_unusable_name};
+use crate::sql::{TableName, join, pick};
+use crate::store::{CORRECTED, Catalogs, Report, Trickle, Writer, refuse_unusable_name};
 
 pub struct Runner<'a> {
     pub sources: Sources<'a>,
@@ -88,7 +88,7 @@ impl<'a> Runner<'a> {
         let (strategy, reason) = done.map_err(note)?;
 
         self.sources.written(table, job.choice.work.is_some());
-        let record = job.record(writer.trickle())?;
+        let record = job.record(writer.trickle());
         let report = writer.finish(strategy, reason, Some(record))?;
         session.log(|| {
             let (strategy, ms) = (report.strategy.as_str(), report.elapsed.as_secs_f64() * 1e3);
@@ -156,10 +156,8 @@ impl<'a> Runner<'a> {
     }
 
     fn failure(&self, table: &TableName, failed: Failed) -> Option<&String> {
-        let found = self
-            .failures
-            .iter()
-            .find(|(view, what, _)| view == table && *what == failed);
+        let mut failures = self.failures.iter();
+        let found = failures.find(|(view, what, _)| view == table && *what == failed);
         found.map(|(.., message)| message)
     }
 
@@ -172,33 +170,35 @@ impl<'a> Runner<'a> {
     ) -> Result<()> {
         let options = &definition.options;
         options.p.check(&plan.symbols.sources)?;
-        if let Some(missing) = options
-            .pk
-            .iter()
-            .find(|name| find(&plan.columns, name).is_none())
-        {
-            let columns = list(plan.columns.iter().map(|column| &column.name));
-            bail!("the pk column {missing} is not among its columns ({columns})");
-        }
+        pick("pk", &options.pk, &plan.columns)?;
         if let (StrategyOption::Incremental, Some(obstacle)) = (strategy, plan.obstacles().next()) {
             bail!(
                 "it cannot be maintained incrementally: {}; strategy := 'auto' recomputes that part",
                 obstacle.reason
             );
         }
-        let (itself, mut seen) = (std::slice::from_ref(table), vec![]);
-        for source in plan.source_tables() {
-            if let Some(chain) = self.sources.catalogs.chain_to(itself, source, &mut seen)? {
-                return Err(cycle(itself.iter().chain(&chain)));
-            }
-        }
-        Ok(())
+        refuse_cycle(&self.sources.catalogs, table, plan.source_tables())
     }
 }
 
+/// Fails if one of `sources` was last made from `view`.
+pub fn refuse_cycle<'t>(
+    catalogs: &Catalogs,
+    view: &TableName,
+    sources: impl Iterator<Item = &'t TableName>,
+) -> Result<()> {
+    let mut seen = vec![];
+    for source in sources {
+        if let Some(chain) = catalogs.chain_to(view, source, &mut seen)? {
+            return Err(cycle([view].into_iter().chain(&chain)));
+        }
+    }
+    Ok(())
+}
+
 pub fn cycle<'t>(views: impl Iterator<Item = &'t TableName>) -> Error {
-    Error::new(format!(
+    error!(
         "the views would form a cycle: {}; a view cannot read its own result",
         join(views.map(|view| &view.name), " reads ")
-    ))
+    )
 }

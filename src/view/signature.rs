@@ -42,10 +42,8 @@ impl Signature {
         catalog: &dyn Catalog,
         settings: Settings,
     ) -> Result<Self> {
-        let has_tables = plan
-            .stages
-            .iter()
-            .any(|stage| !stage.state.is_in_view || stage.state.tail.is_some());
+        let mut states = plan.stages.iter().map(|stage| &stage.state);
+        let has_tables = states.any(|it| !it.is_in_view || it.tail.is_some());
         let layout = has_tables.then(|| digest(&format!("{:?}", plan.outline(Notation::Exact))));
         let types = Some(assumptions.types()).filter(|types| *types != json!([]));
         Ok(Self {

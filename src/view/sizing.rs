@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::compile::{Compiled, compiled};
 use super::definition::Definition;
 use crate::delta;
-use crate::error::{Cause, Result};
+use crate::error::{Result, unless_refused};
 use crate::optimize::{GroupSize, Question};
 use crate::session::Session;
 use crate::sql::{digest, is_all_large};
@@ -33,12 +33,10 @@ pub fn resize(catalogs: &Catalogs, definition: &mut Definition) -> Result<Arc<Co
 fn measure(session: &Session, compiled: &Compiled, question: &Question) -> Result<bool> {
     let sql = delta::sample(&compiled.plan, &question.rel, &question.keys, SAMPLE_ROWS).sql();
     // It may fail on a row that the query leaves out, and that must not end the transaction.
-    let row = match session.probe_query(&sql) {
-        Ok(mut rows) => rows.remove(0),
-        Err(error) if matches!(error.cause, Cause::Value | Cause::Statement) => return Ok(false),
-        Err(error) => return Err(error),
+    let Some(found) = unless_refused(session.probe_query(&sql))? else {
+        return Ok(false);
     };
-    let (rows, groups) = (row.count(0), row.count(1));
+    let (rows, groups) = (found[0].count(0), found[0].count(1));
     let is_so = match question.size {
         GroupSize::AtLeast(size) => rows >= size * groups,
         GroupSize::Under(size) => rows < size * groups,

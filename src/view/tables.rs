@@ -12,14 +12,8 @@ fn stage_tables(view: &Trickle, stage: &Stage) -> [String; 2] {
 pub fn tables(plan: &Plan, view: &Trickle, sources: Vec<Query>) -> Tables {
     let of_stage = |stage: &Stage| {
         let [rows, tail] = stage_tables(view, stage).map(|name| hidden(&view.database, &name));
-        [
-            if stage.state.is_in_view {
-                view.table()
-            } else {
-                rows
-            },
-            tail,
-        ]
+        let own = stage.state.is_in_view.then(|| view.table());
+        [own.unwrap_or(rows), tail]
     };
     Tables {
         sources,
@@ -33,7 +27,5 @@ pub fn state_tables(plan: &Plan, view: &Trickle) -> Vec<String> {
         let exists = [!stage.state.is_in_view, stage.state.tail.is_some()];
         stage_tables(view, stage).into_iter().zip(exists)
     });
-    tables
-        .filter_map(|(name, exists)| exists.then_some(name))
-        .collect()
+    tables.filter(|it| it.1).map(|(name, _)| name).collect()
 }

@@ -14,18 +14,13 @@ const NAMED_ACCUMULATORS: usize = 3;
 /// An expression without the parentheses around it.
 fn unwrapped(text: &str) -> &str {
     let stays_open = |inner: &&str| {
-        let step = |open: usize, c| {
-            if c == ')' {
-                open.checked_sub(1)
-            } else {
-                Some(open + usize::from(c == '('))
-            }
+        let step = |open: usize, c| match c {
+            ')' => open.checked_sub(1),
+            _ => Some(open + usize::from(c == '(')),
         };
         inner.chars().try_fold(0, step).is_some()
     };
-    let inner = text
-        .strip_prefix('(')
-        .and_then(|rest| rest.strip_suffix(')'));
+    let inner = text.strip_prefix('(').and_then(|it| it.strip_suffix(')'));
     inner.filter(stays_open).unwrap_or(text)
 }
 
@@ -78,11 +73,8 @@ fn recomputed(obstacle: &Obstacle) -> String {
 
 impl Tree<'_> {
     fn labels(&self, columns: impl IntoIterator<Item = Col>) -> String {
-        list(
-            columns
-                .into_iter()
-                .map(|col| unwrapped(self.plan.symbols.label(col))),
-        )
+        let label = |col| unwrapped(self.plan.symbols.label(col));
+        list(columns.into_iter().map(label))
     }
 
     fn on(&self, conditions: &[Expr]) -> String {
@@ -130,19 +122,15 @@ impl Tree<'_> {
                 let (kind, note) = &self.sources[source.0];
                 let is_first = !self.described.contains(source);
                 self.described.push(*source);
-                (
-                    format!("{}: {kind}", label(source.0)),
-                    note.as_deref().filter(|_| is_first),
-                )
+                let note = note.as_deref().filter(|_| is_first);
+                (format!("{}: {kind}", label(source.0)), note)
             }
             Op::Opaque { sources, .. } => (
                 format!("Query over {}", list(sources.iter().map(|id| label(id.0)))),
                 None,
             ),
             Op::Map(computed) => {
-                let new = computed
-                    .iter()
-                    .filter(|(_, expr)| expr.as_column().is_none());
+                let new = computed.iter().filter(|it| it.1.as_column().is_none());
                 match self.labels(new.map(|(col, _)| *col)) {
                     labels if labels.is_empty() => return self.nodes(rel.input()),
                     labels => (format!("Compute {labels}"), None),
@@ -165,10 +153,8 @@ impl Tree<'_> {
                     MatchKind::Single(_) => "Scalar subquery",
                     MatchKind::Asof { .. } => "ASOF join",
                 };
-                (
-                    joined(kind, conditions),
-                    Some("rejoins the changed keys; no state"),
-                )
+                let note = "rejoins the changed keys; no state";
+                (joined(kind, conditions), Some(note))
             }
             Op::Unit(_) => ("One row".into(), None),
             op => unreachable!("the passes leave no {op:?} outside a stage"),
@@ -176,11 +162,7 @@ impl Tree<'_> {
         let is_timed = rel.op.reads_clock() && rel.op.swept_by(&|_| true).is_empty();
         let note =
             note.or(is_timed.then_some("when the clock moves, reads the rows that it affects"));
-        let children = rel
-            .inputs
-            .iter()
-            .flat_map(|input| self.nodes(input))
-            .collect();
+        let children = rel.inputs.iter().flat_map(|it| self.nodes(it)).collect();
         vec![Node {
             title,
             notes: Vec::from_iter(note.map(Into::into)),
@@ -270,14 +252,8 @@ impl Tree<'_> {
     }
 
     fn print(&mut self, node: &Node, first: &str, rest: &str) {
-        let under = format!(
-            "{rest}{}",
-            if node.children.is_empty() {
-                "  "
-            } else {
-                "│ "
-            }
-        );
+        let stem = if node.children.is_empty() { ' ' } else { '│' };
+        let under = format!("{rest}{stem} ");
         self.wrap(&node.title, first, &format!("{under}  "));
         for note in &node.notes {
             self.wrap(note, &format!("{under}· "), &format!("{under}  "));

@@ -130,12 +130,10 @@ impl<'t, 'a> Turn<'t, 'a> {
             None => pull.run(&mut catalog, table, origin, &self.reads.tables)?,
             Some(known) => {
                 let spec = Spec {
-                    mode: known.mode,
-                    key: known.key.clone(),
                     f,
                     ..Spec::default()
                 };
-                let writer = Writer::open(session, &mut catalog, table.clone(), spec)?;
+                let writer = Writer::reopen(session, &mut catalog, known, spec)?;
                 writer.finish(Strategy::Incremental, None, None)?
             }
         };

@@ -1,14 +1,15 @@
 //! `GROUP BY` in all its forms, and aggregate calls.
 
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::Lowering;
 use super::bind::{Names, columns_in, has_aggregate};
 use super::modifiers::ordinal;
-use super::placement::order_taken_by;
+use super::placement::{ignores_order, inherited_order, order_taken_by};
 use super::scope::Scope;
 use super::select::Clauses;
-use crate::error::{Error, Result, no_rule};
+use crate::error::{Result, no_rule};
 use crate::frontend::ast;
 use crate::ir::{AggregateCall, CallParts, Col, Expr, Op, Rel, unique};
 use crate::sql::{list, literal};
@@ -32,14 +33,6 @@ struct Needs {
     partial_keys: Vec<Col>,
 }
 
-/// Whether an aggregate's result is the same, or as valid, for any order of its rows.
-pub fn ignores_order(function: &str) -> bool {
-    const STEMS: &str = "approx_ arg_m argm avg bit bool_ corr count covar_ entropy favg fsum \
-        histogram kahan_sum kurtosis mad max mean median min product quantile regr_ sem skewness \
-        stddev sum var";
-    STEMS.split(' ').any(|stem| function.starts_with(stem))
-}
-
 /// The aggregates in `node` that depend on the order in which their rows come.
 fn order_takers(node: &Value) -> Vec<&Value> {
     let (function, children) = (ast::function_name(node), ast::children(node));
@@ -53,11 +46,8 @@ fn order_takers(node: &Value) -> Vec<&Value> {
     unsorted.flat_map(order_takers).collect()
 }
 
-/// Stored rows have no order, so none can be handed on from a subquery.
-pub fn inherited_order(taker: &str) -> Error {
-    no_rule(format!(
-        "{taker} takes its order from a subquery; give it an ORDER BY of its own"
-    ))
+fn column_of(keys: &[(&Value, Col)], node: &Value) -> Option<Col> {
+    keys.iter().find(|it| ast::same(it.0, node)).map(|it| it.1)
 }
 
 impl Lowering<'_> {
@@ -69,12 +59,7 @@ impl Lowering<'_> {
                     && !ast::contains_class(expr, "WINDOW")
                     && !columns_in(expr).is_empty()
             };
-            let keys: Vec<Value> = items
-                .iter()
-                .map(|item| &item.expr)
-                .filter(is_key)
-                .cloned()
-                .collect();
+            let keys = Vec::from_iter(items.iter().map(|it| &it.expr).filter(is_key).cloned());
             let is_doubtful = |expr: &Value| {
                 // Whether a bare `current_date` is a key matters only where there is no other.
                 let is_volatile = ast::descendants(expr).iter().any(|node| {
@@ -85,9 +70,9 @@ impl Lowering<'_> {
             if items.iter().any(|item| is_doubtful(&item.expr))
                 || (keys.is_empty() && !items.iter().any(|item| has_aggregate(&item.expr)))
             {
-                return Err(no_rule(
-                    "GROUP BY ALL over a subquery or a non-deterministic value has no delta rule",
-                ));
+                bail_no_rule!(
+                    "GROUP BY ALL over a subquery or a non-deterministic value has no delta rule"
+                );
             }
             return Ok(Grouping {
                 sets: vec![(0..keys.len()).collect()],
@@ -101,28 +86,13 @@ impl Lowering<'_> {
                 None => self.bound(written, names)?,
             });
         }
-        let positions = |set: &Value| {
-            set.as_array()
-                .into_iter()
-                .flatten()
-                .filter_map(Value::as_u64)
-                .map(|at| at as usize)
-                .collect()
-        };
-        let sets: Vec<Vec<usize>> = ast::items(node, "group_sets")
-            .iter()
-            .map(positions)
-            .collect();
+        let sets: Vec<Vec<usize>> = Vec::deserialize(&node["group_sets"]).unwrap_or_default();
         if sets.len() > MAX_GROUPING_SETS {
-            return Err(no_rule(format!(
-                "more than {MAX_GROUPING_SETS} grouping sets have no delta rule"
-            )));
+            bail_no_rule!("more than {MAX_GROUPING_SETS} grouping sets have no delta rule");
         }
         // DuckDB takes them for one.
         if keys.is_empty() && sets.len() > 1 {
-            return Err(no_rule(
-                "grouping sets that are all empty have no delta rule",
-            ));
+            bail_no_rule!("grouping sets that are all empty have no delta rule");
         }
         Ok(Grouping { keys, sets })
     }
@@ -143,10 +113,7 @@ impl Lowering<'_> {
         }
         let mut keys: Vec<(&Value, Col)> = vec![];
         for key in &grouping.keys {
-            let known = keys
-                .iter()
-                .find(|(known, _)| ast::same(known, key))
-                .map(|(_, col)| *col);
+            let known = column_of(&keys, key);
             let mut col = known.map_or_else(|| self.column_for(rel, scope, key), Ok)?;
             // An expression may equal another key that an inner query computed.
             if known.is_none() && keys.iter().any(|(_, taken)| *taken == col) {
@@ -209,18 +176,12 @@ impl Lowering<'_> {
         keys: &[(&Value, Col)],
         needs: &mut Needs,
     ) -> Result<()> {
-        let key = |node: &Value| {
-            keys.iter()
-                .find(|(key, _)| ast::same(key, node))
-                .map(|(_, col)| *col)
-        };
+        let key = |node: &Value| column_of(keys, node);
         let col = if let Some(col) = key(node).filter(|_| ast::class(node) != "CONSTANT") {
             col
         } else if key(node).is_some_and(|col| needs.partial_keys.contains(&col)) {
             // DuckDB takes it for the key in most places, but not in all.
-            return Err(no_rule(
-                "a constant that is also a key of grouping sets has no delta rule",
-            ));
+            bail_no_rule!("a constant that is also a key of grouping sets has no delta rule");
         } else if ast::kind(node) == "GROUPING_FUNCTION" {
             let asked: Option<Vec<Col>> = ast::children(node).into_iter().map(key).collect();
             let col = self.symbols.new_column("grouping()", "BIGINT");
@@ -230,9 +191,9 @@ impl Lowering<'_> {
             needs.groupings.push((col, asked));
             col
         } else if !ast::is_aggregate(node) {
-            return ast::children_mut(node)
-                .into_iter()
-                .try_for_each(|child| self.refer_to_groups(child, rel, scope, keys, needs));
+            return ast::try_each_child(node, |child| {
+                self.refer_to_groups(child, rel, scope, keys, needs)
+            });
         } else if let Some((_, call)) = needs.calls.iter().find(|(known, _)| ast::same(known, node))
         {
             call.output
@@ -264,13 +225,9 @@ impl Lowering<'_> {
         let (names, arguments): (Vec<_>, Vec<_>) = ast::named_arguments(&node).into_iter().unzip();
         let arguments = arguments.into_iter().map(|argument| self.print(argument));
         let arguments = arguments.collect::<Result<Vec<_>>>()?;
-        let mut types = self
-            .types_of(&Vec::from_iter(
-                [&whole]
-                    .into_iter()
-                    .chain(arguments.iter().filter(|a| a.is_constant())),
-            ))?
-            .into_iter();
+        let mut exprs = vec![&whole];
+        exprs.extend(arguments.iter().filter(|it| it.is_constant()));
+        let mut types = self.types_of(&exprs)?.into_iter();
         let mut next_type = || types.next().expect("each expression has a type");
         let output = match function.as_str() {
             "count_star" if node["filter"].is_null() => {

@@ -92,11 +92,7 @@ impl Lowering<'_> {
             "COLUMN_REF" => self.resolve_name(node, names)?,
             "POSITIONAL_REFERENCE" => {
                 let position = node["index"].as_u64().unwrap_or_default().saturating_sub(1);
-                let mut written = names
-                    .scope
-                    .fields
-                    .iter()
-                    .filter(|field| !field.table.is_empty());
+                let mut written = names.scope.fields.iter().filter(|it| !it.table.is_empty());
                 let field = written
                     .nth(position as usize)
                     .ok_or_else(|| no_rule("a #position is not understood"))?;
@@ -105,13 +101,11 @@ impl Lowering<'_> {
             "FUNCTION" => return self.bind_call(node, names),
             // Outside its SQL view, the name of a user's type may mean another.
             "CAST" if !self.lookups.views.is_empty() && self.has_foreign_type(node)? => {
-                return Err(no_rule("an SQL view casts to a type of its own schema"));
+                bail_no_rule!("an SQL view casts to a type of its own schema");
             }
-            "STAR" => return Err(no_rule("this use of * has no delta rule")),
+            "STAR" => bail_no_rule!("this use of * has no delta rule"),
             _ => {
-                return ast::children_mut(node)
-                    .into_iter()
-                    .try_for_each(|child| self.bind(child, names));
+                return ast::try_each_child(node, |child| self.bind(child, names));
             }
         };
         ast::replace(node, resolved);
@@ -252,13 +246,8 @@ impl Lowering<'_> {
         if fields.is_empty() {
             return Ok(value);
         }
-        self.wrapped(
-            &format!(
-                "(hole).{}",
-                join(fields.iter().map(|field| ident(field)), ".")
-            ),
-            &value,
-        )
+        let path = join(fields.iter().map(|field| ident(field)), ".");
+        self.wrapped(&format!("(hole).{path}"), &value)
     }
 
     /// Parses `template` and puts `value` where it has a column.
@@ -291,9 +280,7 @@ impl Lowering<'_> {
             ast::unchain(call, ast::column_named(&qualifier));
         }
         if inspects_its_argument(call) {
-            return Err(no_rule(format!(
-                "{name}() depends on how the query is written"
-            )));
+            bail_no_rule!("{name}() depends on how the query is written");
         }
         ast::name_fields(call);
         let function = self.lookups.function(call)?;
@@ -323,9 +310,7 @@ impl Lowering<'_> {
                 self.flag_ambient(call, &function, &format!("{name}()"))
             }
             Function::Aggregate if names.scope.are_all_outer(&columns_in(call)) => {
-                return Err(no_rule(
-                    "an aggregate of outer columns inside a subquery has no delta rule",
-                ));
+                bail_no_rule!("an aggregate of outer columns inside a subquery has no delta rule");
             }
             Function::Aggregate => call["aggregate"] = json!(true),
             // Outside its SQL view, the name of a user's macro may mean another.

@@ -36,13 +36,8 @@ fn factor(conjunct: Value) -> Vec<Value> {
         .iter_mut()
         .for_each(|branch| branch.retain(|term| !common.contains(term)));
     if branches.iter().all(|branch| !branch.is_empty()) {
-        common.push(ast::conjunction(
-            OR,
-            branches
-                .into_iter()
-                .map(|branch| ast::conjunction(AND, branch))
-                .collect(),
-        ));
+        let branches = branches.into_iter().map(|it| ast::conjunction(AND, it));
+        common.push(ast::conjunction(OR, branches.collect()));
     }
     common
 }

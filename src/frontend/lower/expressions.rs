@@ -67,7 +67,7 @@ impl Lowering<'_> {
         let columns =
             self.describe_over(&list(exprs), exprs.iter().flat_map(|expr| expr.columns()))?;
         if columns.len() != exprs.len() {
-            return Err(no_rule("unnest of a struct has no delta rule"));
+            bail_no_rule!("unnest of a struct has no delta rule");
         }
         let null = Expr::null(NULL_TYPE);
         let ty = |(expr, column): (&&Expr, Column)| {

@@ -5,8 +5,7 @@ use serde_json::Value;
 use super::Lowering;
 use super::bind::Names;
 use super::conditions::conjuncts;
-use super::scope::{Field, Outer, Scope};
-use super::tables::aliased;
+use super::scope::{Field, Outer, Scope, aliased};
 use crate::error::{Result, no_rule};
 use crate::frontend::ast;
 use crate::ir::{Comparison, Expr, Kind, MatchKind, Op, Rel, formula};
@@ -26,7 +25,7 @@ impl Lowering<'_> {
         let (mut left, left_scope) = self.table(&join["left"], outer)?;
         let (how, form) = (ast::text(join, "join_type"), ast::text(join, "ref_type"));
         if !matches!(form, "REGULAR" | "CROSS" | "NATURAL" | "ASOF") {
-            return Err(no_rule(format!("a {form} join has no delta rule")));
+            bail_no_rule!("a {form} join has no delta rule");
         }
         if is_lateral_call(&join["right"], &left_scope) {
             return self.expand(join, left, left_scope);
@@ -95,9 +94,7 @@ impl Lowering<'_> {
     ) -> Result<()> {
         if ast::class(node) != "SUBQUERY" {
             let [a, b] = sides;
-            return ast::children_mut(node)
-                .into_iter()
-                .try_for_each(|child| self.attach_to_a_side([a, b], scope, child));
+            return ast::try_each_child(node, |child| self.attach_to_a_side([a, b], scope, child));
         }
         let [a, b] = sides;
         for (side, other) in [(a.clone(), b.clone()), (b.clone(), a.clone())] {
@@ -171,16 +168,12 @@ impl Lowering<'_> {
             || !GENERATORS.contains(&name.as_str())
             || self.lookups.user_macro(&table["function"])?.is_some()
         {
-            return Err(no_rule(format!(
-                "this lateral use of {name} has no delta rule"
-            )));
+            bail_no_rule!("this lateral use of {name} has no delta rule");
         }
         let mut arguments = vec![];
         for (parameter, argument) in ast::named_arguments(&table["function"]) {
             if !parameter.is_empty() {
-                return Err(no_rule(format!(
-                    "a lateral {name} with options has no delta rule"
-                )));
+                bail_no_rule!("a lateral {name} with options has no delta rule");
             }
             let argument = self.bound(argument, &Names::new(&scope, &[]))?;
             arguments.push(self.print(&argument)?);
@@ -209,9 +202,7 @@ impl Lowering<'_> {
             let condition = self.bound(&join["condition"], &Names::new(&scope, &[]))?;
             self.restrict(&mut rel, &scope, conjuncts(&condition))?;
         } else if how == "LEFT" && !is_true(&self.print(&join["condition"])?) {
-            return Err(no_rule(
-                "a left lateral join with a condition has no delta rule",
-            ));
+            bail_no_rule!("a left lateral join with a condition has no delta rule");
         }
         Ok((rel, scope))
     }
@@ -240,7 +231,7 @@ fn match_join(left: Rel, right: Rel, on: Vec<Expr>, how: &str, is_asof: bool) ->
         ("FULL" | "OUTER", false) => return Ok(left.matched(MatchKind::Full, &right, on)),
         ("SEMI", false) => MatchKind::Semi,
         ("ANTI", false) => MatchKind::Anti,
-        _ => return Err(no_rule("this form of ASOF join has no delta rule")),
+        _ => bail_no_rule!("this form of ASOF join has no delta rule"),
     };
     Ok(joined(Some(kind), left, right, on))
 }

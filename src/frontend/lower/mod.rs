@@ -14,6 +14,7 @@ mod macros;
 mod modifiers;
 mod opaque;
 mod placement;
+mod reads;
 mod scope;
 mod select;
 mod set_operation;
@@ -23,18 +24,18 @@ mod tables;
 mod window;
 
 pub use files::reader_of;
+pub use reads::Reads;
 
 use std::cell::RefCell;
 use std::rc::Rc;
 
 use serde_json::Value;
 
-pub use opaque::Reads;
-
 use self::scope::Outer;
 use super::catalog::Lookups;
-use super::{Catalog, Parser, ast};
-use crate::error::{Cause, Result, bail, no_rule, or_no_rule};
+use super::parse::Parser;
+use super::{Catalog, ast};
+use crate::error::{Cause, Result, no_rule, or_no_rule};
 use crate::ir::{Col, Plan, Rel, Symbols};
 
 /// Says whether the plan of a part of the query has a rule.
@@ -129,9 +130,7 @@ impl<'a> Lowering<'a> {
         })?;
         let is_outer = |col: &Col| outer.as_ref().is_some_and(|scope| scope.reaches(*col));
         if !query.rel.outer.iter().all(is_outer) {
-            return Err(no_rule(
-                "a column is used where this form of grouping has no delta rule",
-            ));
+            bail_no_rule!("a column is used where this form of grouping has no delta rule");
         }
         if let Some(check) = self.check.filter(|_| query.rel.outer.is_empty()) {
             check(self.plan(&query))?;

@@ -4,10 +4,10 @@
 use serde_json::Value;
 
 use super::Lowering;
-use super::aggregate::inherited_order;
 use super::bind::{Item, Names};
+use super::placement::inherited_order;
 use super::scope::same_name;
-use crate::error::{Result, no_rule, or_no_rule};
+use crate::error::{Result, or_no_rule};
 use crate::frontend::ast;
 use crate::ir::{Col, Expr, Op, Ordering, Rel, unique};
 
@@ -40,9 +40,9 @@ impl Modifiers {
         };
         if self.is_distinct {
             if columns.len() > self.width {
-                return Err(no_rule(
-                    "DISTINCT ordered by something that is not selected has no delta rule",
-                ));
+                bail_no_rule!(
+                    "DISTINCT ordered by something that is not selected has no delta rule"
+                );
             }
             rel = rel.distinct(columns);
         }
@@ -108,14 +108,12 @@ impl Lowering<'_> {
                     found.limit = self.row_count(&modifier["limit"], names)?;
                     found.offset = self.row_count(&modifier["offset"], names)?.unwrap_or(0);
                 }
-                _ => return Err(no_rule("a LIMIT in percent has no delta rule")),
+                _ => bail_no_rule!("a LIMIT in percent has no delta rule"),
             }
         }
         let is_cut = found.limit.is_some() || found.offset > 0;
         if is_cut && order.is_empty() {
-            return Err(no_rule(
-                "a LIMIT without ORDER BY depends on the order of storage",
-            ));
+            bail_no_rule!("a LIMIT without ORDER BY depends on the order of storage");
         }
         if names.scope.is_ordered && order.is_empty() && !found.distinct_on.is_empty() {
             return Err(inherited_order("DISTINCT ON"));
@@ -141,7 +139,7 @@ impl Lowering<'_> {
         }
         let bound = self.bound(node, names)?;
         let Some(count) = or_no_rule(self.print(&bound))?.filter(Expr::is_constant) else {
-            return Err(no_rule("a LIMIT that is not a constant has no delta rule"));
+            bail_no_rule!("a LIMIT that is not a constant has no delta rule");
         };
         let row = self
             .catalog

@@ -1,11 +1,10 @@
 //! Queries with no delta rule: printed whole, with a list of everything they read.
 
-use std::collections::BTreeSet;
-
 use serde_json::{Value, json};
 
 use super::joins::GENERATORS;
 use super::placement::{order_taken_by, virtual_columns_in};
+use super::reads::Reads;
 use super::scope::same_name;
 use super::{Lowering, Query, mentions, tables};
 use crate::error::{Result, no_rule, or_no_rule};
@@ -13,31 +12,8 @@ use crate::frontend::catalog::ambient_keyword;
 use crate::frontend::first_rows::guard_first_rows;
 use crate::frontend::parse::{parse_definition, parse_expression, render_query};
 use crate::frontend::{Answer, Function, Macro, Question, ast};
-use crate::ir::{Obstacle, Op, Pace, Rel, RowOrder, SourceId};
+use crate::ir::{Obstacle, Op, Pace, Rel};
 use crate::sql::{Column, FRESHNESS};
-
-/// What a query depends on.
-#[derive(Default)]
-pub struct Reads {
-    pub sources: BTreeSet<SourceId>,
-    /// Something in it that may answer differently on the next run.
-    pub volatile: Option<String>,
-    /// Whether it reads the date, and so has the clock among its sources.
-    pub is_dated: bool,
-    /// Whether the tree was changed to keep `_duckstring_f` out of `*`.
-    pub is_rewritten: bool,
-    /// Whether it has a `COLLATE`.
-    pub collates: bool,
-    /// Whether it has an `ORDER BY`.
-    orders: bool,
-    hide_freshness: bool,
-    ctes: Vec<String>,
-    /// The overloads of each macro that it reaches.
-    pub macros: Vec<Vec<Macro>>,
-    /// The names in it that may mean a virtual column.
-    pub virtual_columns: BTreeSet<&'static str>,
-    pub row_order: RowOrder,
-}
 
 impl Lowering<'_> {
     pub(super) fn opaque(&mut self, node: &Value, reason: &str) -> Result<Query> {
@@ -229,9 +205,9 @@ impl Lowering<'_> {
         } else if !GENERATORS.contains(&ast::function_name(&table["function"]).as_str()) {
             self.walk_external(table, reads)?;
         }
-        ast::children_mut(&mut table["function"])
-            .into_iter()
-            .try_for_each(|argument| self.walk(argument, reads))
+        ast::try_each_child(&mut table["function"], |argument| {
+            self.walk(argument, reads)
+        })
     }
 
     fn walk_external(&mut self, table: &Value, reads: &mut Reads) -> Result<()> {

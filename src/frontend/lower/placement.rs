@@ -2,10 +2,9 @@
 
 use serde_json::Value;
 
-use super::aggregate::ignores_order;
 use super::scope::{Scope, same_name};
 use super::{Lowering, Reads};
-use crate::error::Result;
+use crate::error::{Error, Result, no_rule};
 use crate::frontend::ast;
 use crate::ir::{MatchKind, Op, Origin, Rel, RowOrder, SourceId};
 use crate::sql::find;
@@ -85,12 +84,7 @@ impl Lowering<'_> {
                 continue;
             }
             seen.push(rel.id());
-            let sources = match &rel.op {
-                Op::Scan { source, .. } => std::slice::from_ref(source),
-                Op::Opaque { sources, .. } => sources,
-                _ => &[],
-            };
-            for source in sources {
+            for source in rel.op.sources() {
                 let known = &mut self.symbols.sources[source.0].placement.maintained;
                 *known = order.max(*known);
             }
@@ -152,4 +146,19 @@ impl Lowering<'_> {
         let select = format!("SELECT {name} FROM {}", source.reference());
         Ok(self.catalog.probe(&select)?.is_some())
     }
+}
+
+/// Whether an aggregate's result is the same, or as valid, for any order of its rows.
+pub fn ignores_order(function: &str) -> bool {
+    const STEMS: &str = "approx_ arg_m argm avg bit bool_ corr count covar_ entropy favg fsum \
+        histogram kahan_sum kurtosis mad max mean median min product quantile regr_ sem skewness \
+        stddev sum var";
+    STEMS.split(' ').any(|stem| function.starts_with(stem))
+}
+
+/// Stored rows have no order, so none can be handed on from a subquery.
+pub fn inherited_order(taker: &str) -> Error {
+    no_rule(format!(
+        "{taker} takes its order from a subquery; give it an ORDER BY of its own"
+    ))
 }

@@ -2,6 +2,9 @@
 
 use std::rc::Rc;
 
+use serde_json::Value;
+
+use crate::frontend::ast;
 use crate::ir::{Col, SourceId};
 use crate::sql::is_reserved;
 
@@ -121,4 +124,22 @@ impl Scope {
             .flat_map(|scope| &scope.fields)
             .any(|field| field.col == col)
     }
+}
+
+/// The fields of a table whose own name is `name`, under any aliases that the reference gives.
+pub fn aliased(table: &Value, name: Vec<String>, mut outputs: Vec<(String, Col)>) -> Vec<Field> {
+    rename(&mut outputs, ast::strings(table, "column_name_alias"));
+    let name = match ast::text(table, "alias") {
+        "" if name.is_empty() => vec!["unnamed_subquery".into()],
+        "" => name,
+        alias => vec![alias.into()],
+    };
+    Scope::of(name, outputs).fields
+}
+
+pub(super) fn rename(outputs: &mut [(String, Col)], names: Vec<String>) {
+    outputs
+        .iter_mut()
+        .zip(names)
+        .for_each(|(output, name)| output.0 = name);
 }

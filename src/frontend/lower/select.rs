@@ -8,7 +8,7 @@ use super::modifiers::Modifiers;
 use super::placement::order_taken_by;
 use super::scope::{Outer, Scope};
 use super::{Lowering, Query};
-use crate::error::{Result, no_rule};
+use crate::error::Result;
 use crate::frontend::ast;
 use crate::ir::{Cardinality, Col, Op, Rel};
 
@@ -41,7 +41,7 @@ fn unnests_outer_values(rel: &Rel) -> bool {
 impl Lowering<'_> {
     pub(super) fn select(&mut self, node: &Value, outer: &Outer) -> Result<Query> {
         if !node["sample"].is_null() {
-            return Err(no_rule("a sample is not deterministic"));
+            bail_no_rule!("a sample is not deterministic");
         }
         let (mut rel, mut scope) = self.table(&node["from_table"], outer)?;
         let hands_on_order = scope.is_ordered;

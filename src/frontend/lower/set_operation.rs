@@ -5,10 +5,10 @@ use serde_json::Value;
 use super::bind::{Item, Names};
 use super::scope::{Outer, Scope, same_name};
 use super::{Lowering, Query};
-use crate::error::{Result, no_rule};
+use crate::error::Result;
 use crate::frontend::ast;
 use crate::ir::{Col, Expr, NULL_TYPE, Op, Rel, stored_type};
-use crate::sql::{join, list};
+use crate::sql::{Column, join, list};
 
 /// For each operand, its column for each output; none where `BY NAME` finds no such name.
 type Layout = Vec<Vec<Option<Col>>>;
@@ -36,7 +36,7 @@ impl Lowering<'_> {
                 let combined = sides.reduce(|left, right| Rel::new(op.clone(), vec![left, right]));
                 combined.expect("a set operation has operands")
             }
-            _ => return Err(no_rule("this set operation has no delta rule")),
+            _ => bail_no_rule!("this set operation has no delta rule"),
         };
         let outputs: Vec<(String, Col)> = names.into_iter().zip(columns).collect();
         let scope = Scope::of(vec![], outputs.clone());
@@ -72,11 +72,8 @@ impl Lowering<'_> {
                 common.ty = NULL_TYPE.into();
             }
         }
-        Ok(names
-            .iter()
-            .zip(types)
-            .map(|(name, common)| self.symbols.new_column(name, &common.ty))
-            .collect())
+        let column = |(name, common): (&String, Column)| self.symbols.new_column(name, &common.ty);
+        Ok(names.iter().zip(types).map(column).collect())
     }
 
     fn conformed(&self, rel: &Rel, own: &[Option<Col>], columns: &[Col]) -> Rel {
@@ -103,38 +100,21 @@ fn flattened(node: &Value) -> Vec<&Value> {
             && ast::items(operand, "modifiers").is_empty()
             && ast::ctes(operand).is_empty()
     };
-    ast::operands(node)
-        .into_iter()
-        .flat_map(|operand| {
-            if is_chained(operand) {
-                flattened(operand)
-            } else {
-                vec![operand]
-            }
-        })
-        .collect()
+    let expanded = |operand| match is_chained(operand) {
+        true => flattened(operand),
+        false => vec![operand],
+    };
+    ast::operands(node).into_iter().flat_map(expanded).collect()
 }
 
 fn align(operands: &[Query], by_name: bool) -> Result<(Vec<String>, Layout)> {
-    let mut names: Vec<String> = operands[0]
-        .outputs
-        .iter()
-        .map(|(name, _)| name.clone())
-        .collect();
+    let mut names = Vec::from_iter(operands[0].outputs.iter().map(|it| it.0.clone()));
     if !by_name {
-        if operands
-            .iter()
-            .any(|operand| operand.outputs.len() != names.len())
-        {
-            return Err(no_rule("the sides of a set operation differ in width"));
+        if operands.iter().any(|it| it.outputs.len() != names.len()) {
+            bail_no_rule!("the sides of a set operation differ in width");
         }
-        return Ok((
-            names,
-            operands
-                .iter()
-                .map(|operand| operand.columns().into_iter().map(Some).collect())
-                .collect(),
-        ));
+        let columns = |it: &Query| it.columns().into_iter().map(Some).collect();
+        return Ok((names, operands.iter().map(columns).collect()));
     }
     for (name, _) in operands.iter().flat_map(|operand| &operand.outputs) {
         if !names.iter().any(|known| same_name(known, name)) {
@@ -142,15 +122,10 @@ fn align(operands: &[Query], by_name: bool) -> Result<(Vec<String>, Layout)> {
         }
     }
     let find = |operand: &Query, name: &str| {
-        operand
-            .outputs
-            .iter()
-            .find(|(own, _)| same_name(own, name))
-            .map(|(_, col)| *col)
+        let found = operand.outputs.iter().find(|it| same_name(&it.0, name));
+        found.map(|(_, col)| *col)
     };
-    let layout = operands
-        .iter()
-        .map(|operand| names.iter().map(|name| find(operand, name)).collect())
-        .collect();
+    let columns = |operand| names.iter().map(|name| find(operand, name)).collect();
+    let layout = operands.iter().map(columns).collect();
     Ok((names, layout))
 }

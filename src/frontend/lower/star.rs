@@ -110,9 +110,7 @@ impl Lowering<'_> {
                 }
             }
         }
-        ast::children_mut(node)
-            .into_iter()
-            .try_for_each(|child| self.unpack(child, scope))
+        ast::try_each_child(node, |child| self.unpack(child, scope))
     }
 
     /// Each field of a bound struct, as in `value.*`.
@@ -125,20 +123,15 @@ impl Lowering<'_> {
         let fields = self.catalog.probe(&probe)?;
         let fields = fields.ok_or_else(|| no_rule("this use of * has no delta rule"))?;
         let field = |column: Column| {
-            Ok((
-                column.name.clone(),
-                self.extract(value.clone(), &[column.name])?,
-            ))
+            let field = self.extract(value.clone(), std::slice::from_ref(&column.name))?;
+            Ok((column.name, field))
         };
         fields.into_iter().map(field).collect()
     }
 
     fn star_columns(&mut self, star: &Value, scope: &Scope) -> Result<Vec<(String, Value)>> {
-        let qualifier: Vec<String> = Some(ast::text(star, "relation_name"))
-            .filter(|name| !name.is_empty())
-            .map(String::from)
-            .into_iter()
-            .collect();
+        let relation = ast::text(star, "relation_name");
+        let qualifier = Vec::from_iter((!relation.is_empty()).then(|| relation.to_string()));
         let mut fields = vec![];
         for field in scope.starred(&qualifier) {
             fields.push((field.clone(), self.reference(field.col)?));
@@ -156,21 +149,16 @@ impl Lowering<'_> {
             let members = self.struct_fields(&ast::column(col))?.into_iter();
             fields = members.map(|(name, value)| (field(name), value)).collect();
         }
-        let renamed = ast::items(star, "rename_list")
-            .iter()
-            .map(|entry| &entry["key"]);
+        let entries = |key| ast::items(star, key).iter();
+        let renamed = entries("rename_list").map(|entry| &entry["key"]);
         let is_shared = |entry: &Value| {
             scope.fields.iter().any(|field| {
                 field.needs_qualifier && same_name(&field.name, ast::text(entry, "column"))
             })
         };
-        if renamed
-            .chain(ast::items(star, "qualified_exclude_list"))
-            .any(is_shared)
-        {
-            return Err(no_rule(
-                "a qualified EXCLUDE or a RENAME of a USING column has no delta rule",
-            ));
+        let mut qualified = renamed.chain(entries("qualified_exclude_list"));
+        if qualified.any(is_shared) {
+            bail_no_rule!("a qualified EXCLUDE or a RENAME of a USING column has no delta rule");
         }
         let mut columns = vec![];
         for (field, value) in fields {
@@ -182,15 +170,9 @@ impl Lowering<'_> {
                         && (table.is_empty() || field.is_under(&[table.into()]))
                 }
             };
-            let entry = |key| {
-                ast::items(star, key)
-                    .iter()
-                    .find(|entry| is_named(&entry["key"]))
-            };
-            if ["exclude_list", "qualified_exclude_list"]
-                .iter()
-                .any(|key| ast::items(star, key).iter().any(is_named))
-            {
+            let entry = |key| entries(key).find(|entry| is_named(&entry["key"]));
+            let mut excluded = entries("exclude_list").chain(entries("qualified_exclude_list"));
+            if excluded.any(is_named) {
                 continue;
             }
             let name =
@@ -219,15 +201,9 @@ impl Lowering<'_> {
                 .cloned()
                 .ok_or_else(unsupported)
         };
-        let probe = format!(
-            "SELECT {} FROM (SELECT {})",
-            render_expression(self.parser, selector)?,
-            list(
-                columns
-                    .iter()
-                    .map(|(name, _)| format!("0 AS {}", ident(name)))
-            ),
-        );
+        let selector = render_expression(self.parser, selector)?;
+        let zeros = list(columns.iter().map(|it| format!("0 AS {}", ident(&it.0))));
+        let probe = format!("SELECT {selector} FROM (SELECT {zeros})");
         let selected = self.catalog.probe(&probe)?.ok_or_else(unsupported)?;
         selected.iter().map(|column| named(&column.name)).collect()
     }

@@ -24,24 +24,18 @@ impl Lowering<'_> {
         node: &mut Value,
     ) -> Result<()> {
         if ast::class(node) != "SUBQUERY" {
-            return ast::children_mut(node)
-                .into_iter()
-                .try_for_each(|child| self.attach_subqueries(rel, scope, child));
+            return ast::try_each_child(node, |child| self.attach_subqueries(rel, scope, child));
         }
         let col = match ast::text(node, "subquery_type") {
             "SCALAR" => self.attach_scalar(rel, scope, node)?,
             "EXISTS" => {
                 let mark = self.symbols.new_column("found", "BOOLEAN");
-                attach(
-                    rel,
-                    MatchKind::Exists(mark),
-                    self.subquery(scope, node)?,
-                    vec![],
-                );
+                let query = self.subquery(scope, node)?;
+                attach(rel, MatchKind::Exists(mark), query, vec![]);
                 mark
             }
             "ANY" => self.attach_any(rel, scope, node)?,
-            _ => return Err(no_rule("this kind of subquery has no delta rule")),
+            _ => bail_no_rule!("this kind of subquery has no delta rule"),
         };
         ast::replace(node, self.reference(col)?);
         Ok(())
@@ -89,9 +83,7 @@ impl Lowering<'_> {
     fn attach_scalar(&mut self, rel: &mut Rel, scope: &Scope, node: &Value) -> Result<Col> {
         let query = self.subquery(scope, node)?;
         let [value] = query.columns()[..] else {
-            return Err(no_rule(
-                "a subquery of several columns has no delta rule here",
-            ));
+            bail_no_rule!("a subquery of several columns has no delta rule here");
         };
         let refuses_several = self
             .catalog
@@ -99,9 +91,7 @@ impl Lowering<'_> {
         if query.rel.cardinality() == Cardinality::Any
             && refuses_several.as_deref() == Some("false")
         {
-            return Err(no_rule(
-                "a scalar subquery that may give any of several rows has no delta rule",
-            ));
+            bail_no_rule!("a scalar subquery that may give any of several rows has no delta rule");
         }
         attach(rel, MatchKind::Single(value), query, vec![]);
         Ok(value)
@@ -110,14 +100,10 @@ impl Lowering<'_> {
     fn attach_any(&mut self, rel: &mut Rel, scope: &Scope, node: &Value) -> Result<Col> {
         let (query, how, pairs) = self.compared_subquery(rel, scope, node)?;
         let Ok([(value, column)]) = <[_; 1]>::try_from(pairs) else {
-            return Err(no_rule(
-                "IN over several columns has a delta rule only as a conjunct of WHERE",
-            ));
+            bail_no_rule!("IN over several columns has a delta rule only as a conjunct of WHERE");
         };
         if self.symbols.column(column).is_nested() {
-            return Err(no_rule(
-                "IN over nested values has a delta rule only as a conjunct of WHERE",
-            ));
+            bail_no_rule!("IN over nested values has a delta rule only as a conjunct of WHERE");
         }
         let label = format!(
             "{} {how} any {}",
@@ -125,17 +111,13 @@ impl Lowering<'_> {
             self.symbols.label(column)
         );
         let output = self.symbols.new_column(&label, "BOOLEAN");
-        attach(
-            rel,
-            MatchKind::Any {
-                output,
-                value,
-                how,
-                column,
-            },
-            query,
-            vec![],
-        );
+        let kind = MatchKind::Any {
+            output,
+            value,
+            how,
+            column,
+        };
+        attach(rel, kind, query, vec![]);
         Ok(output)
     }
 

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::joins::{GENERATORS, is_lateral_call};
-use super::scope::{Field, Outer, Scope, same_name};
+use super::scope::{Outer, Scope, aliased, rename, same_name};
 use super::{Lowering, Query, Reads};
 use crate::error::{Result, no_rule};
 use crate::frontend::parse::{parse_definition, render_query};
@@ -16,15 +16,13 @@ impl Lowering<'_> {
     pub(super) fn table(&mut self, table: &Value, outer: &Outer) -> Result<(Rel, Scope)> {
         self.count_expansion()?;
         if !table["sample"].is_null() {
-            return Err(no_rule("a sample is not deterministic"));
+            bail_no_rule!("a sample is not deterministic");
         }
-        let (mut name, mut scope) = (
-            vec![],
-            Scope {
-                outer: outer.clone(),
-                ..Scope::default()
-            },
-        );
+        let mut name = vec![];
+        let mut scope = Scope {
+            outer: outer.clone(),
+            ..Scope::default()
+        };
         let query = match ast::kind(table) {
             "JOIN" => return self.join(table, outer),
             "EMPTY" => Query::new(self.one_row(), vec![]),
@@ -36,10 +34,8 @@ impl Lowering<'_> {
             "TABLE_FUNCTION" => {
                 name.push(ast::function_name(&table["function"]));
                 if GENERATORS.contains(&name[0].as_str()) && is_lateral_call(table, &scope) {
-                    let (join, unit) = (
-                        json!({"join_type": "INNER", "right": table}),
-                        self.one_row(),
-                    );
+                    let join = json!({"join_type": "INNER", "right": table});
+                    let unit = self.one_row();
                     return self.expand(&join, unit, scope);
                 }
                 self.table_function(table)?
@@ -48,7 +44,7 @@ impl Lowering<'_> {
             "PIVOT" => {
                 self.or_recomputed(Err(no_rule("PIVOT and UNPIVOT have no delta rule")), table)?
             }
-            _ => return Err(no_rule("this kind of table has no delta rule")),
+            _ => bail_no_rule!("this kind of table has no delta rule"),
         };
         if let Op::Scan { source, .. } = query.rel.op {
             scope.sources.push(source);
@@ -92,13 +88,7 @@ impl Lowering<'_> {
         if !table["at_clause"].is_null() {
             return self.external(table);
         }
-        let path = |found: &TableName| {
-            vec![
-                found.database.clone(),
-                found.schema.clone(),
-                found.name.clone(),
-            ]
-        };
+        let path = |it: &TableName| vec![it.database.clone(), it.schema.clone(), it.name.clone()];
         match self.lookups.relation(table)? {
             Answer::Table(found) => {
                 *name = path(&found.name);
@@ -169,10 +159,10 @@ impl Lowering<'_> {
         }
         // The text is DuckDB's print of the view, which can lose the type of a literal.
         if !self.has_types(&query, &declared) {
-            return Err(no_rule(format!(
+            bail_no_rule!(
                 "the text of the SQL view {} does not give its types back",
                 name.name
-            )));
+            );
         }
         rename(
             &mut query.outputs,
@@ -206,28 +196,21 @@ impl Lowering<'_> {
         let mut operands = json!([table["values"], ast::arguments(&table["function"])]);
         let varies = |reads: Reads| reads.volatile.is_some() || reads.is_dated;
         if ast::objects(&operands).iter().any(is_involved) || varies(self.reads(&mut operands)?) {
-            return self.or_recomputed(
-                Err(no_rule(
-                    "a table function or VALUES list has a subquery or a volatile argument",
-                )),
-                table,
-            );
+            let reason = "a table function or VALUES list has a subquery or a volatile argument";
+            return self.or_recomputed(Err(no_rule(reason)), table);
         }
         let source = self.external_source(table)?;
         Ok(self.scan(source))
     }
 
     pub(super) fn external_source(&mut self, table: &Value) -> Result<SourceId> {
-        let relation = format!(
-            "({})",
-            render_query(self.parser, &ast::select_all(unaliased(table)))?
-        );
+        let select = render_query(self.parser, &ast::select_all(unaliased(table)))?;
         let label = match ast::kind(table) {
             "BASE_TABLE" => ast::table_path(table).join("."),
             "TABLE_FUNCTION" => format!("{}(…)", ast::function_name(&table["function"])),
             _ => "VALUES".into(),
         };
-        self.relation_source(relation, label, Some(table))
+        self.relation_source(format!("({select})"), label, Some(table))
     }
 
     /// `table` is what `relation` selects all of, if that is known.
@@ -242,7 +225,7 @@ impl Lowering<'_> {
             None => Question::Columns(relation.clone()),
         };
         let Answer::Shape(columns) = self.lookups.ask(question)? else {
-            return Err(no_rule("a table function depends on the rest of the query"));
+            bail_no_rule!("a table function depends on the rest of the query");
         };
         let origin = table
             .map(|table| self.origin(table, &columns))
@@ -289,27 +272,9 @@ impl Lowering<'_> {
     }
 
     pub(super) fn new_outputs(&mut self, columns: Vec<Column>) -> Vec<(String, Col)> {
-        columns
-            .into_iter()
-            .map(|column| {
-                (
-                    column.name.clone(),
-                    self.symbols.new_column(&column.name, &column.ty),
-                )
-            })
-            .collect()
+        let output = |Column { name, ty }| (name.clone(), self.symbols.new_column(&name, &ty));
+        columns.into_iter().map(output).collect()
     }
-}
-
-/// The fields of a table whose own name is `name`, under any aliases that the reference gives.
-pub fn aliased(table: &Value, name: Vec<String>, mut outputs: Vec<(String, Col)>) -> Vec<Field> {
-    rename(&mut outputs, ast::strings(table, "column_name_alias"));
-    let name = match ast::text(table, "alias") {
-        "" if name.is_empty() => vec!["unnamed_subquery".into()],
-        "" => name,
-        alias => vec![alias.into()],
-    };
-    Scope::of(name, outputs).fields
 }
 
 pub fn unaliased(table: &Value) -> Value {
@@ -321,11 +286,4 @@ pub fn unaliased(table: &Value) -> Value {
         table["column_name_alias"] = json!([]);
     }
     table
-}
-
-fn rename(outputs: &mut [(String, Col)], names: Vec<String>) {
-    outputs
-        .iter_mut()
-        .zip(names)
-        .for_each(|(output, name)| output.0 = name);
 }

@@ -3,12 +3,11 @@
 use serde_json::Value;
 
 use super::Lowering;
-use super::aggregate::{ignores_order, inherited_order};
 use super::modifiers::ordering;
-use super::placement::order_taken_by;
+use super::placement::{ignores_order, inherited_order, order_taken_by};
 use super::scope::Scope;
 use super::select::Clauses;
-use crate::error::{Result, no_rule};
+use crate::error::Result;
 use crate::frontend::ast;
 use crate::ir::{Col, Expr, Extent, Frame, Kind, Modifiers, Op, Ordering, Rel, WindowCall, unique};
 use crate::sql::{BUILT_IN, ident};
@@ -66,16 +65,14 @@ impl Lowering<'_> {
         partitions: &mut Partitions,
     ) -> Result<()> {
         if ast::class(node) != "WINDOW" {
-            return ast::children_mut(node)
-                .into_iter()
-                .try_for_each(|child| self.extract_windows(child, rel, scope, partitions));
+            return ast::try_each_child(node, |child| {
+                self.extract_windows(child, rel, scope, partitions)
+            });
         }
         // In DuckDB 1.5 the other kinds are not in the catalog, so ruling out a macro is slow.
         let is_named = matches!(ast::kind(node), "WINDOW_AGGREGATE" | "WINDOW_FUNCTION");
         if is_named && self.lookups.user_macro(node)?.is_some() {
-            return Err(no_rule(
-                "a macro used as a window function has no delta rule",
-            ));
+            bail_no_rule!("a macro used as a window function has no delta rule");
         }
         let mut keys = vec![];
         for key in ast::items(node, "partitions") {
@@ -127,10 +124,8 @@ impl Lowering<'_> {
         } else {
             ""
         };
-        let (mut head, mut arguments) = (
-            Pieces::new(format!("{BUILT_IN}{}({distinct}", ident(&function))),
-            vec![],
-        );
+        let mut head = Pieces::new(format!("{BUILT_IN}{}({distinct}", ident(&function)));
+        let mut arguments = vec![];
         for (name, argument) in ast::named_arguments(node) {
             head.text(if arguments.is_empty() { "" } else { ", " });
             if !name.is_empty() {

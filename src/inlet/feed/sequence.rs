@@ -3,7 +3,7 @@
 //! Text sorts as it is meant only at one length, so ISO timestamps are ranked by their instant and
 //! other text of two lengths is refused.
 
-use crate::error::{Result, bail};
+use crate::error::Result;
 use crate::session::Session;
 use crate::sql::{Column, Query, literal, names, shown};
 
@@ -66,10 +66,8 @@ pub fn refuse_unordered_text(
         let value = format!("CAST({} AS VARCHAR)", column.quoted());
         let length = sql!("length({value})");
         let other = sql!("max({value}) FILTER ({} IS NULL)", instant(&value));
-        let (shortest, longest) = (
-            sql!("arg_min({value}, {length})"),
-            sql!("arg_max({value}, {length})"),
-        );
+        let shortest = sql!("arg_min({value}, {length})");
+        let longest = sql!("arg_max({value}, {length})");
         let rows = session.query(&sql!(
             "SELECT {}, {other}, {shortest}, {longest} FROM {events} AS e GROUP BY {} \
              HAVING min({length}) < max({length}) AND {other} IS NOT NULL \

@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::collection::Executor;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::inlet::Input;
 use crate::inlet::feed::DELETES;
 use crate::inlet::schema::fits;
@@ -94,12 +94,10 @@ impl ErasedKeys {
     /// Runs no statement for a Trickle that has none.
     pub fn of(session: &Session, trickle: &Trickle) -> Result<Self> {
         let (table, mut schemes) = (trickle.erased_keys(), vec![]);
-        if trickle.follows.is_some() && session.kind_of(&table)?.is_some() {
-            for row in session.query(&format!("SELECT DISTINCT scheme FROM {table}"))? {
-                let scheme = serde_json::from_str(row.text(0).unwrap_or_default());
-                schemes.push(scheme.map_err(|error| {
-                    Error::new(format!("its record of erased keys is damaged: {error}"))
-                })?);
+        if trickle.follows.is_some() && session.exists(&table)? {
+            let damaged = |error| error!("its record of erased keys is damaged: {error}");
+            for scheme in session.texts(&format!("SELECT DISTINCT scheme FROM {table}"))? {
+                schemes.push(serde_json::from_str(&scheme).map_err(damaged)?);
             }
         }
         Ok(Self {
@@ -154,15 +152,11 @@ impl ErasedKeys {
         const ERASED: &str = "_duckstring_is_erased";
         let (is_erased, relation) = (self.condition(&input.columns), &input.relation);
         let rows = session.scratch(&relation.select(format!("*, {is_erased} AS {ERASED}")))?;
-        writer.count_dropped(
-            session.count(rows.filter(ERASED).filter(brings_a_row(&input.columns)))?,
-        );
-        Ok(Input {
-            relation: rows
-                .filter(format!("NOT {ERASED}"))
-                .select(format!("* EXCLUDE ({ERASED})")),
-            ..input
-        })
+        let dropped = rows.filter(ERASED).filter(brings_a_row(&input.columns));
+        writer.count_dropped(session.count(dropped)?);
+        let kept = rows.filter(format!("NOT {ERASED}"));
+        let relation = kept.select(format!("* EXCLUDE ({ERASED})"));
+        Ok(Input { relation, ..input })
     }
 
     /// Forgets the keys for which `input` brings a row.

@@ -2,7 +2,7 @@
 
 use super::reading::{COMMA, DECORATED, Field, GROUPED, POINT, Reading, Syntax, readings};
 use crate::error::{Error, Result};
-use crate::inlet::schema::{is_number, is_temporal};
+use crate::inlet::input::{is_number, is_temporal};
 use crate::native::compiled_pattern;
 use crate::session::Session;
 use crate::sql::{any, literal};
@@ -115,15 +115,8 @@ struct Texts<'a> {
 
 impl<'a> Texts<'a> {
     fn of(session: &'a Session, field: &'a Field) -> Result<Self> {
-        let rows = session.query(&format!(
-            "FROM {} WHERE v IS NOT NULL LIMIT 100",
-            field.values
-        ))?;
-        let sample = rows
-            .iter()
-            .filter_map(|row| row.text(0))
-            .map(Into::into)
-            .collect();
+        let values = &field.values;
+        let sample = session.texts(&format!("FROM {values} WHERE v IS NOT NULL LIMIT 100"))?;
         Ok(Self {
             session,
             field,
@@ -133,11 +126,8 @@ impl<'a> Texts<'a> {
 
     fn sampled_matches(&self, pattern: &str) -> Result<usize> {
         let pattern = compiled_pattern(pattern)?;
-        Ok(self
-            .sample
-            .iter()
-            .filter(|it| pattern.is_match(it.as_bytes()))
-            .count())
+        let matches = |it: &&String| pattern.is_match(it.as_bytes());
+        Ok(self.sample.iter().filter(matches).count())
     }
 
     /// What keeps a new column of figures from having a type, such as a total or a currency sign.
@@ -170,15 +160,9 @@ impl<'a> Texts<'a> {
         if condition == "false" {
             return Ok(None);
         }
-        let sql = format!(
-            "FROM {} WHERE v IS NOT NULL AND ({condition}) LIMIT 1",
-            self.field.values
-        );
-        Ok(self
-            .session
-            .query(&sql)?
-            .first()
-            .and_then(|row| Some(row.text(0)?.into())))
+        let values = &self.field.values;
+        let sql = format!("FROM {values} WHERE v IS NOT NULL AND ({condition}) LIMIT 1");
+        self.session.text(&sql)
     }
 
     /// The first reading that fits every text, and then the first in each other style.
@@ -225,26 +209,22 @@ impl<'a> Texts<'a> {
             false if !self.field.is_json() => "nullstr",
             _ => "a cast",
         };
-        Ok(Error::new(format!(
+        Ok(error!(
             "the column {} is stored as {stored}{style}, and the value '{value:.100}' \
              does not fit; correct it, give the source as FROM {}(…) with {option}, or take its \
              type with on_schema_change := 'replace'",
             self.field.name,
             self.field.reader()
-        )))
+        ))
     }
 
     fn refusal(&self, value: &str, cause: &str, option: &str) -> Error {
-        let (name, reader) = (&self.field.name, self.field.reader());
-        let types = if self.field.is_json() {
-            "columns"
-        } else {
-            "types"
-        };
-        Error::new(format!(
+        let (field, name, reader) = (self.field, &self.field.name, self.field.reader());
+        let types = if field.is_json() { "columns" } else { "types" };
+        error!(
             "the value '{value}' in the column {name} {cause}; give the source as \
              FROM {reader}(…) with {option}, or keep it as text with {types} = {{{}: 'VARCHAR'}}",
             literal(name)
-        ))
+        )
     }
 }

@@ -2,8 +2,9 @@
 
 use super::layout::Layout;
 use super::{Load, Syntax};
-use crate::error::{Result, bail};
-use crate::inlet::schema::has_values;
+use crate::error::Result;
+use crate::inlet::input::has_values;
+use crate::session::Row;
 use crate::session::Session;
 use crate::sql::{Column, Query, all, any, find, join, list, literal, query};
 use crate::store::Writer;
@@ -16,9 +17,7 @@ const OR_GIVE: &str = "correct it, or give the source as FROM read_csv(…) with
 pub fn is_csv(path: &str) -> bool {
     let path = path.to_ascii_lowercase();
     let path = path.trim_end_matches(".gz").trim_end_matches(".zst");
-    [".csv", ".tsv", ".txt"]
-        .iter()
-        .any(|end| path.ends_with(end))
+    matches!(path.rsplit_once('.'), Some((_, "csv" | "tsv" | "txt")))
 }
 
 pub fn read(load: &mut Load, writer: &Writer) -> Result<()> {
@@ -27,8 +26,8 @@ pub fn read(load: &mut Load, writer: &Writer) -> Result<()> {
         let layout = match load.layouts.get(file) {
             Some(known) => Some(known.clone()),
             None => {
-                let head = session.query(&format!("{} LIMIT {HEAD_LINES}", lines(file)))?;
-                Layout::of(&join(head.iter().filter_map(|line| line.text(0)), "\n"))
+                let head = session.texts(&format!("{} LIMIT {HEAD_LINES}", lines(file)))?;
+                Layout::of(&join(head, "\n"))
             }
         };
         layout
@@ -47,10 +46,7 @@ pub fn read(load: &mut Load, writer: &Writer) -> Result<()> {
         for text in texts.iter_mut().skip(1).filter(|_| layout.is_spaced) {
             *text = sql!("nullif(regexp_replace({text}, '^ ', ''), '')");
         }
-        let values = texts
-            .iter()
-            .zip(columns)
-            .map(|(text, c)| format!("{text} AS {}", c.quoted()));
+        let values = texts.iter().zip(columns).map(|(text, c)| c.item(text));
         let values = list(values.chain(folders.iter().map(Column::quoted)));
         // A filter slows the reader, and the strict one takes spaces only for a lone column.
         let mut kept = Vec::from_iter(texts[1..].iter().map(|text| format!("{text} IS NOT NULL")));
@@ -69,10 +65,8 @@ pub fn read(load: &mut Load, writer: &Writer) -> Result<()> {
         session.execute(load.rows.delete(is_empty))?;
     }
 
-    let syntax = match layouts()
-        .map(|layout| layout.separator)
-        .max_by_key(|it| *it == ';')
-    {
+    let separators = layouts().map(|layout| layout.separator);
+    let syntax = match separators.max_by_key(|it| *it == ';') {
         Some(';') => Syntax::Semicolons,
         Some(',') => Syntax::Commas,
         _ => Syntax::Tabs,
@@ -93,11 +87,8 @@ pub fn read(load: &mut Load, writer: &Writer) -> Result<()> {
         }
         load.add_column(&column.name, syntax);
     }
-    match writer
-        .wanted_key()
-        .iter()
-        .find(|name| find(&columns, name).is_none())
-    {
+    let mut key = writer.wanted_key().iter();
+    match key.find(|name| find(&columns, name).is_none()) {
         Some(name) => bail!("the pk column {name} is not among the file's columns {advice}"),
         None => Ok(()),
     }
@@ -118,11 +109,8 @@ fn lines(file: &str) -> String {
 fn leniency(session: &Session, file: &str, layout: &Layout) -> Result<&'static str> {
     // Past a title or header whose line ends are mixed, the strict reader finds nothing.
     let count = sql!("SELECT count(*) FROM {}", layout.reader(file, ""));
-    if layout.skip == 0
-        && session
-            .probe_query(&count)
-            .is_ok_and(|it| it[0].count(0) > 0)
-    {
+    let has_rows = |rows: Vec<Row>| rows[0].count(0) > 0;
+    if layout.skip == 0 && session.probe_query(&count).is_ok_and(has_rows) {
         return Ok("");
     }
     refuse_damage(session, file, layout).map(|()| LENIENT)
@@ -169,6 +157,6 @@ fn refuse_damage(session: &Session, file: &str, layout: &Layout) -> Result<()> {
         "line {} of {file} ({}) has another number of fields than the header{or_quote}; \
          {OR_GIVE} {option}",
         row.count(0),
-        row.text(1).unwrap_or_default()
+        row.str(1)
     )
 }

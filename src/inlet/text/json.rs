@@ -5,11 +5,12 @@ use std::collections::HashSet;
 use indexmap::IndexMap;
 use serde::Deserialize;
 
-use super::reading::{is_duckdb_1, keeps_digits};
+use super::reading::keeps_digits;
 use super::{Field, Load, Syntax};
 use crate::collection::Executor;
-use crate::error::{Error, Result, bail};
-use crate::sql::{Column, Query, find, ident, join, list, literal, query};
+use crate::error::Result;
+use crate::session::is_duckdb_1;
+use crate::sql::{Column, Query, find, ident, list, literal, query};
 use crate::store::Writer;
 
 /// As in DuckDB, an object is a map if it has more keys than this, or holds under a tenth of them.
@@ -68,12 +69,8 @@ pub fn read(load: &mut Load, writer: &Writer, is_part: bool) -> Result<()> {
     let has = |keys: &IndexMap<String, _>, c: &Column| {
         keys.keys().any(|k| k.eq_ignore_ascii_case(&c.name))
     };
-    for column in writer
-        .trickle()
-        .columns
-        .iter()
-        .filter(|_| is_part || records.rows == 0)
-    {
+    let stored = writer.trickle().columns.iter();
+    for column in stored.filter(|_| is_part || records.rows == 0) {
         if !has(&keys, column) && find(&folders, &column.name).is_none() {
             keys.insert(column.name.clone(), Shape::Leaf("NULL".into()));
         }
@@ -107,12 +104,8 @@ pub fn read(load: &mut Load, writer: &Writer, is_part: bool) -> Result<()> {
         lambda v: CASE WHEN {is_rounded} THEN '"' || v || '"' ELSE v END), 'string_agg', '') END"#
     );
     // A folder may be called `v`.
-    let folders = join(
-        folders
-            .iter()
-            .map(|it| format!(", {0} := {0}", it.quoted())),
-        "",
-    );
+    let folder = |it: &Column| format!(", {0} := {0}", it.quoted());
+    let folders = String::from_iter(folders.iter().map(folder));
     let select = query!(
         "SELECT json_transform({record}, to_json({})) AS _duckstring_record, \
          unnest(folders) FROM (SELECT CAST({exact} AS JSON) AS v, \
@@ -142,23 +135,15 @@ fn renamed(load: &Load, shape: &Shape, sample: &str) -> Result<String> {
     };
     let mut columns = IndexMap::<String, (String, String)>::new();
     for (at, key) in keys.keys().enumerate() {
-        let (mut name, mut repeats) = (
-            if key.is_empty() {
-                format!("C{at}")
-            } else {
-                key.clone()
-            },
-            0,
-        );
+        let mut name = if key.is_empty() {
+            format!("C{at}")
+        } else {
+            key.clone()
+        };
+        let (mut repeats, value) = (0, member(key));
+        let clash = |it: &str| sql!("bool_or(coalesce({it}) IS NOT NULL AND {value} IS NOT NULL)");
         while let Some((_, other)) = columns.get(&name.to_ascii_lowercase())
-            && holds(
-                load,
-                sample,
-                &sql!(
-                    "bool_or(coalesce({other}) IS NOT NULL AND {} IS NOT NULL)",
-                    member(key)
-                ),
-            )?
+            && holds(load, sample, &clash(other))?
         {
             repeats += 1;
             name = format!("{key}_{repeats}");
@@ -177,7 +162,7 @@ fn renamed(load: &Load, shape: &Shape, sample: &str) -> Result<String> {
 /// Whether the aggregate `condition` holds over the JSON values `v` of `sample`, less the nulls.
 fn holds(load: &Load, sample: &str, condition: &str) -> Result<bool> {
     let sql = sql!("SELECT {condition} FROM {sample} WHERE json_type(v) <> 'NULL'");
-    Ok(load.session.query_row(&sql)?.bool(0) == Some(true))
+    Ok(load.session.query_row(&sql)?.is_true(0))
 }
 
 /// A place in the records. `values` and `sample` are relations of its text and of its JSON, as `v`.
@@ -208,18 +193,10 @@ fn fields(
     at: &Place,
     stored: &[Column],
 ) -> Result<(String, Vec<(String, String)>)> {
-    if holds(
-        load,
-        &at.sample,
-        qualified!(
-            "bool_or(len(json_keys(v)) \
-         > list_unique(json_keys(v)))"
-        ),
-    )? {
-        bail!(
-            "an object has one key twice (among {}); correct it",
-            list(keys.keys())
-        );
+    let repeats_a_key = qualified!("bool_or(len(json_keys(v)) > list_unique(json_keys(v)))");
+    if holds(load, &at.sample, repeats_a_key)? {
+        let keys = list(keys.keys());
+        bail!("an object has one key twice (among {keys}); correct it");
     }
     let (mut types, mut values) = (Vec::new(), Vec::new());
     for (key, shape) in keys {
@@ -230,12 +207,8 @@ fn fields(
             format!("{}.{key}", at.name)
         };
         let inner = at.within(name, of(&at.text), &of("v"), &member(key));
-        let (ty, value) = value(
-            load,
-            shape,
-            inner,
-            find(stored, key).map(|column| &*column.ty),
-        )?;
+        let stored = find(stored, key).map(|column| &*column.ty);
+        let (ty, value) = value(load, shape, inner, stored)?;
         types.push(format!("{} {ty}", ident(key)));
         values.push((key.clone(), value));
     }
@@ -269,34 +242,25 @@ fn value(
             } else {
                 "VARCHAR"
             };
-            Ok((
-                "VARCHAR".into(),
-                format!("CAST(NULL AS {})", ty.unwrap_or(blank)),
-            ))
+            let null = format!("CAST(NULL AS {})", ty.unwrap_or(blank));
+            Ok(("VARCHAR".into(), null))
         }
         Shape::Leaf(kind) if kind == "JSON" && !is_scalar => {
+            let object = ty.filter(|ty| !ty.ends_with(']'));
             match holds(qualified!("bool_and(json_extract(v, '$') = '{}')"))? {
-                true => as_is(
-                    ty.filter(|ty| !ty.ends_with(']'))
-                        .unwrap_or("MAP(VARCHAR, JSON)"),
-                ),
+                true => as_is(object.unwrap_or("MAP(VARCHAR, JSON)")),
                 false => as_is("JSON"),
             }
         }
         Shape::List([item]) if !is_scalar => {
-            let inner = at.within(
+            let (name, all) = (
                 at.name.clone() + "[]",
-                "v".into(),
-                qualified!("unnest(v)"),
                 qualified!("unnest(json_extract(v, '$[*]'))"),
             );
+            let inner = at.within(name, "v".into(), qualified!("unnest(v)"), all);
             let stored = ty.and_then(|ty| Some(ty.strip_suffix(']')?.rsplit_once('[')?.0));
-            let (ty, value) = value(
-                load,
-                item,
-                inner,
-                stored.or((**item == null).then_some("JSON")),
-            )?;
+            let stored = stored.or((**item == null).then_some("JSON"));
+            let (ty, value) = value(load, item, inner, stored)?;
             Ok((ty + "[]", sql!("list_transform({text}, lambda v: {value})")))
         }
         Shape::Object(keys) if !is_scalar => {
@@ -312,51 +276,32 @@ fn value(
                     None => Vec::new(),
                 };
                 let (ty, values) = fields(load, keys, &at, &stored)?;
-                let values = list(
-                    values
-                        .iter()
-                        .map(|(key, value)| format!("{} := {value}", ident(key))),
-                );
-                return Ok((
-                    ty,
-                    sql!("CASE WHEN {text} IS NOT NULL THEN struct_pack({values}) END"),
-                ));
+                let pair = |(key, value): &(String, String)| format!("{} := {value}", ident(key));
+                let values = list(values.iter().map(pair));
+                let value = sql!("CASE WHEN {text} IS NOT NULL THEN struct_pack({values}) END");
+                return Ok((ty, value));
             }
             let all = qualified!("unnest(json_extract(v, '$.*'))");
-            let inner = at.within(
-                at.name.clone() + ".*",
-                "v".into(),
-                qualified!("unnest(map_values(v))"),
-                all,
-            );
+            let name = at.name.clone() + ".*";
+            let inner = at.within(name, "v".into(), qualified!("unnest(map_values(v))"), all);
             let (ty, value) = value(load, &shape_of(load, &inner.sample)?, inner, map_of)?;
             let values = sql!("list_transform(map_values({text}), lambda v: {value})");
-            Ok((
-                format!("MAP(VARCHAR, {ty})"),
-                sql!("map(map_keys({text}), {values})"),
-            ))
+            let map = sql!("map(map_keys({text}), {values})");
+            Ok((format!("MAP(VARCHAR, {ty})"), map))
         }
         _ => {
-            let is_quoted =
-                matches!(shape, Shape::Leaf(kind) if kind == "VARCHAR" || kind == "JSON");
-            let syntax = if is_quoted {
-                Syntax::JsonString
-            } else {
-                Syntax::JsonLiteral
+            let syntax = match shape {
+                Shape::Leaf(kind) if kind == "VARCHAR" || kind == "JSON" => Syntax::JsonString,
+                _ => Syntax::JsonLiteral,
             };
-            let Place {
-                name, text, values, ..
-            } = at;
-            Ok((
-                "VARCHAR".into(),
-                load.add(Field {
-                    name,
-                    text,
-                    values,
-                    syntax,
-                    stored,
-                }),
-            ))
+            let field = Field {
+                name: at.name,
+                text: at.text,
+                values: at.values,
+                syntax,
+                stored,
+            };
+            Ok(("VARCHAR".into(), load.add(field)))
         }
     }
 }
@@ -368,6 +313,6 @@ fn shape_of(load: &Load, sample: &str) -> Result<Shape> {
          '[' || coalesce(string_agg(v, ',' ORDER BY n), '') || ']'), 0) \
          FROM (SELECT v, row_number() OVER () AS n FROM {sample})"
     ))?;
-    serde_json::from_str(row.text(0).unwrap_or_default())
-        .map_err(|error| Error::new(format!("the records cannot be read as columns: {error}")))
+    serde_json::from_str(row.str(0))
+        .map_err(|error| error!("the records cannot be read as columns: {error}"))
 }

@@ -95,11 +95,8 @@ fn head(mut file: &File, size: u64) -> io::Result<String> {
     file.take(size.min(HEAD_BYTES)).read_to_end(&mut bytes)?;
     let text = String::from_utf8_lossy(bytes.strip_prefix(BOM).unwrap_or(&bytes));
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    let lines = text.lines().take(HEAD_LINES);
-    Ok(join(
-        lines.map(|it| if it.is_empty() { " " } else { it }),
-        "\n",
-    ))
+    let lines = text.lines().map(|it| if it.is_empty() { " " } else { it });
+    Ok(join(lines.take(HEAD_LINES), "\n"))
 }
 
 fn line_start(mut file: &File) -> io::Result<u64> {

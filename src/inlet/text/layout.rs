@@ -32,26 +32,19 @@ impl Layout {
         let quote = if is_quoted { '\'' } else { '"' };
         let goes_on = |rest: &str| rest.starts_with(|c| !",;\t|\n\"".contains(c));
         let is_escaped = head.split("\\\"").skip(1).any(goes_on);
+        let escape = if is_escaped { '\\' } else { quote };
         // The separator is the one that gives the largest share of rows one number of fields.
         let split = |separator: char| {
-            let text = head.replace(
-                &format!("{separator} {quote}"),
-                &format!("{separator}{quote}"),
-            );
-            let mut reader = ReaderBuilder::new();
-            reader.has_headers(false).flexible(true).quote(quote as u8);
-            reader
-                .delimiter(separator as u8)
-                .escape(is_escaped.then_some(b'\\'));
-            let rows = reader.from_reader(text.as_bytes()).into_records().flatten();
+            let spaced = format!("{separator} {quote}");
+            let text = head.replace(&spaced, &format!("{separator}{quote}"));
+            let rows = records(text.as_bytes(), separator, quote, escape);
+            let rows = rows.into_records().flatten();
             let rows = Vec::from_iter(rows.filter(|row| !row.as_slice().trim().is_empty()));
             let agreeing =
                 |rows: &[StringRecord], width| rows.iter().filter(|row| row.len() == width).count();
             let later = &rows[rows.len() / 2..];
-            let (_, width) = later
-                .iter()
-                .map(|row| (agreeing(later, row.len()), row.len()))
-                .max()?;
+            let widths = later.iter().map(StringRecord::len);
+            let width = widths.max_by_key(|width| (agreeing(later, *width), *width))?;
             let share = 1000 * agreeing(&rows, width) / rows.len();
             Some(((width > 1, share, width), separator, rows))
         };
@@ -74,7 +67,7 @@ impl Layout {
             is_spaced: filled.clone().next().is_some()
                 && filled.all(|field| field.starts_with(' ')),
             quote,
-            escape: if is_escaped { '\\' } else { quote },
+            escape,
             skip: line(top),
             has_header: is_header(&rows[top..]) != Some(false),
             columns: Vec::new(),
@@ -94,13 +87,7 @@ impl Layout {
     }
 
     pub fn records<R: Read>(&self, text: R) -> Reader<R> {
-        let mut reader = ReaderBuilder::new();
-        reader.has_headers(false).flexible(true);
-        reader
-            .delimiter(self.separator as u8)
-            .quote(self.quote as u8);
-        reader.escape((self.escape != self.quote).then_some(self.escape as u8));
-        reader.from_reader(text)
+        records(text, self.separator, self.quote, self.escape)
     }
 
     /// As DuckDB names them.
@@ -148,10 +135,7 @@ fn is_header(rows: &[StringRecord]) -> Option<bool> {
                 && text.chars().all(|c| "0123456789+-.,:/ TZe".contains(c))
                 && !text.trim().starts_with(char::is_alphabetic)
     };
-    let named = rows[0]
-        .iter()
-        .enumerate()
-        .filter(|(_, name)| !name.is_empty());
+    let named = rows[0].iter().enumerate().filter(|it| !it.1.is_empty());
     let verdicts = named.filter_map(|(at, name)| {
         let below = rows[1..].iter().filter_map(|row| row.get(at));
         let is_typed = below.filter(|text| !text.is_empty()).map(is_value).min();
@@ -160,4 +144,12 @@ fn is_header(rows: &[StringRecord]) -> Option<bool> {
             .then(|| !is_value(name))
     });
     verdicts.max()
+}
+
+fn records<R: Read>(text: R, separator: char, quote: char, escape: char) -> Reader<R> {
+    let mut reader = ReaderBuilder::new();
+    reader.has_headers(false).flexible(true);
+    reader.delimiter(separator as u8).quote(quote as u8);
+    reader.escape((escape != quote).then_some(escape as u8));
+    reader.from_reader(text)
 }

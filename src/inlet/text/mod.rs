@@ -11,9 +11,8 @@ use std::collections::HashMap;
 
 use self::layout::Layout;
 use self::reading::{Field, Syntax};
-use super::schema::has_values;
-use super::source::{FILE, Input};
-use crate::error::{Error, Result, bail};
+use super::input::{FILE, Input, has_values};
+use crate::error::{Error, Result};
 use crate::files::{TextReader, exactly, is_glob, refuse_cut_off};
 use crate::frontend::reader_of;
 use crate::session::Session;
@@ -120,14 +119,11 @@ pub fn open(
     .map_err(explained)?;
     let values = choice::values(session, &load.fields, writer, misfit)?;
     let columns = load.columns.iter().map(|(name, value)| {
-        let pieces =
-            value
-                .split('\0')
-                .enumerate()
-                .map(|(at, piece)| match piece.parse::<usize>() {
-                    Ok(field) if at % 2 == 1 => &values[field],
-                    _ => piece,
-                });
+        let pieces = value.split('\0').enumerate();
+        let pieces = pieces.map(|(at, piece)| match piece.parse::<usize>() {
+            Ok(field) if at % 2 == 1 => &values[field],
+            _ => piece,
+        });
         format!("{} AS {}", join(pieces, ""), ident(name))
     });
     Input::of(session, load.rows.rows().select(list(columns)))
@@ -135,17 +131,12 @@ pub fn open(
 
 /// DuckDB's message about an encoding goes on to list every option.
 fn explained(error: Error) -> Error {
-    let named = |start| {
-        error
-            .message
-            .lines()
-            .find_map(|line| line.split_once(start))
-    };
+    let named = |start| error.message.lines().find_map(|it| it.split_once(start));
     match named("file = ").zip(named("on Line: ")) {
-        Some(((_, file), (_, line))) if error.message.contains("not utf-8") => Error::new(format!(
+        Some(((_, file), (_, line))) if error.message.contains("not utf-8") => error!(
             "line {line} of {file} is not UTF-8; save it so, or give the source as \
              FROM read_csv(…) with encoding"
-        )),
+        ),
         _ => error,
     }
 }

@@ -1,7 +1,7 @@
 //! The ways to read a text as a value of another type, each of which loses nothing.
 
-use crate::inlet::schema::{is_number, is_temporal};
-use crate::session::duckdb_version;
+use crate::inlet::input::{is_number, is_temporal};
+use crate::session::is_duckdb_1;
 use crate::sql::{Column, list, literal};
 
 /// A column of a file, or a leaf within one.
@@ -21,9 +21,8 @@ impl Field {
 
     /// Whether it is stored as a number that can have a fraction.
     pub fn has_fractions(&self) -> bool {
-        self.stored
-            .as_ref()
-            .is_some_and(|column| column.is_number() && !column.is_integer())
+        let mut stored = self.stored.iter();
+        stored.any(|column| column.is_number() && !column.is_integer())
     }
 
     pub fn reader(&self) -> &str {
@@ -124,12 +123,8 @@ impl Reading {
     }
 }
 
-/// Where DuckDB's own readers differ between versions, the types here follow them.
-pub fn is_duckdb_1() -> bool {
-    duckdb_version().starts_with("v1.")
-}
-
-/// The readings that `field` may have, the preferred first.
+/// The readings that `field` may have, the preferred first. Where DuckDB's own readers differ
+/// between versions, the types here follow them.
 pub fn readings(field: &Field, stored: Option<&Column>) -> Vec<Reading> {
     let boolean = |words| {
         Reading::new("BOOLEAN", "", words, &sql!("CAST(trim({TEXT}) AS BOOLEAN)"))
@@ -150,11 +145,8 @@ pub fn readings(field: &Field, stored: Option<&Column>) -> Vec<Reading> {
         }
         None => {
             all.push(boolean("(?i)true|false"));
-            all.extend(
-                numbers(syntax, None)
-                    .into_iter()
-                    .chain(moments(syntax, None)),
-            );
+            all.extend(numbers(syntax, None));
+            all.extend(moments(syntax, None));
         }
     }
     all.sort_by_key(|reading| stored.is_none_or(|column| column.ty != reading.ty));
@@ -199,11 +191,9 @@ fn numbers(syntax: Syntax, stored: Option<&Column>) -> Vec<Reading> {
     }
     // Too many digits for any of those; an IP address or a phone number.
     all.push(Reading::cast("VARCHAR", r"-?\d+(\.\d+)?"));
-    all.extend(
-        stored
-            .is_none()
-            .then(|| Reading::cast("VARCHAR", r"\d{1,3}([. ]\d{3}){2,}")),
-    );
+    if stored.is_none() {
+        all.push(Reading::cast("VARCHAR", r"\d{1,3}([. ]\d{3}){2,}"));
+    }
     for &(style, mark, other) in styles {
         let gap = format!("([{other} ]|\u{a0}|\u{202f})");
         let pattern = format!(r"({WHOLE}|-?[1-9]\d{{0,2}}({gap}\d{{3}})+)({mark}\d+)?");
@@ -228,21 +218,13 @@ fn moments(syntax: Syntax, stored: Option<&Column>) -> Vec<Reading> {
         && stored.map_or(is_duckdb_1(), |column| column.ty == "TIMESTAMP")
     {
         let utc = &sql!("make_timestamp(epoch_us(TRY_CAST({TEXT} AS TIMESTAMPTZ)))");
-        all.push(Reading::new(
-            "TIMESTAMP",
-            "",
-            &format!("{ISO_DAY}[ T]{CLOCK}{ZONE}"),
-            utc,
-        ));
+        let pattern = format!("{ISO_DAY}[ T]{CLOCK}{ZONE}");
+        all.push(Reading::new("TIMESTAMP", "", &pattern, utc));
     }
-    all.push(Reading::cast(
-        "TIMESTAMP WITH TIME ZONE",
-        &format!("{ISO_DAY}([ T]{CLOCK}{ZONE}?)?"),
-    ));
-    all.push(Reading::cast(
-        "VARCHAR",
-        &format!("{ISO_DAY}[ T]{FINE_CLOCK}{ZONE}"),
-    ));
+    let zoned = format!("{ISO_DAY}([ T]{CLOCK}{ZONE}?)?");
+    all.push(Reading::cast("TIMESTAMP WITH TIME ZONE", &zoned));
+    let too_fine = format!("{ISO_DAY}[ T]{FINE_CLOCK}{ZONE}");
+    all.push(Reading::cast("VARCHAR", &too_fine));
     // A JSON string like 10-11-12 is more likely a code.
     let short = match syntax == Syntax::JsonString && stored.is_none() {
         true => r"|\d\d?/\d\d?/\d\d",
@@ -266,11 +248,7 @@ fn moments(syntax: Syntax, stored: Option<&Column>) -> Vec<Reading> {
             ),
             ("year first", short.into(), "%y/%m/%d"),
         ] {
-            let clocks = || {
-                CLOCKS
-                    .split(',')
-                    .take(if ty == "DATE" { 1 } else { usize::MAX })
-            };
+            let clocks = || CLOCKS.split(',').filter(|it| ty != "DATE" || it.is_empty());
             let formats = formats.split_whitespace().chain(PLAIN_DAYS.split(' '));
             let formats =
                 list(formats.flat_map(|day| clocks().map(move |clock| format!("'{day}{clock}'"))));

@@ -7,7 +7,7 @@ use crate::collection::Executor;
 use crate::error::Result;
 use crate::native::BLOCK_BITS;
 use crate::session::Session;
-use crate::sql::{Column, Query, large, list, names};
+use crate::sql::{Column, Query, large, names};
 
 const ROWID: &str = "_duckstring_rowid";
 /// Fewer rows are scanned again in less time than it takes to store some.
@@ -41,21 +41,13 @@ impl<'a> Blocks<'a> {
     }
 
     /// The rows of some blocks, to be read twice. A scan skips the rest only by ranges.
-    fn some(
-        &self,
-        Selection {
-            parts,
-            ranges,
-            out_of,
-        }: Selection,
-    ) -> Result<Query> {
+    fn some(&self, wanted: Selection) -> Result<Query> {
+        let (parts, ranges) = (wanted.parts, wanted.ranges);
         let rowids = ranges
             .iter()
             .map(|(first, last)| (first << BLOCK_BITS, (last + 1) << BLOCK_BITS));
-        let within = |(low, high)| {
-            self.rows
-                .filter(format!("{ROWID} >= {low} AND {ROWID} < {high}"))
-        };
+        let is_within = |(low, high)| format!("{ROWID} >= {low} AND {ROWID} < {high}");
+        let within = |range| self.rows.filter(is_within(range));
         let near = match ranges {
             [] => self.rows.clone(),
             _ => Query::union_all(rowids.clone().map(within)),
@@ -63,7 +55,7 @@ impl<'a> Blocks<'a> {
         let rows = near.filter(format!("{ROWID} >> {BLOCK_BITS} IN {parts}"));
         let scanned = match self.session.skips_by_rowid() && !ranges.is_empty() {
             true => rowids.map(|(low, high)| high.abs_diff(low)).sum(),
-            false => out_of,
+            false => wanted.out_of,
         };
         match scanned > large(WORTH_STORING) {
             true => Ok(self.session.scratch(&rows)?.query()),
@@ -74,19 +66,16 @@ impl<'a> Blocks<'a> {
 
 /// Each block of `rows`, with a digest of each of the named sets of columns.
 fn summed(rows: &Query, sets: &[(String, String)]) -> Query {
-    let pieces = sets
-        .iter()
-        .map(|(name, columns)| format!("_duckstring_block_digest({ROWID}, {columns}) AS {name}"));
-    let sums = sets
-        .iter()
-        .map(|(name, _)| format!("_duckstring_checksum({name}, 1) AS {name}"));
-    let pieces = rows
-        .select(format!("{ROWID}, {}", list(pieces)))
-        .filter(format!("{} <> 0", sets[0].0));
-    pieces.group_by(
-        "part",
-        format!("{ROWID} >> {BLOCK_BITS} AS part, {}", list(sums)),
-    )
+    let (mut pieces, mut sums) = (
+        ROWID.to_string(),
+        format!("{ROWID} >> {BLOCK_BITS} AS part"),
+    );
+    for (name, columns) in sets {
+        pieces += &format!(", _duckstring_block_digest({ROWID}, {columns}) AS {name}");
+        sums += &format!(", _duckstring_checksum({name}, 1) AS {name}");
+    }
+    let pieces = rows.select(pieces).filter(format!("{} <> 0", sets[0].0));
+    pieces.group_by("part", sums)
 }
 
 impl Parts for Blocks<'_> {
@@ -97,11 +86,9 @@ impl Parts for Blocks<'_> {
     fn read(&self, wanted: Option<Selection>) -> Result<Reading> {
         let rows = wanted.map_or(Ok(self.rows.clone()), |wanted| self.some(wanted))?;
         let each = self.columns.iter().map(|it| (it.quoted(), it.quoted()));
+        let names = names(&self.columns);
         Ok(Reading {
-            rows: rows.select(format!(
-                "{}, {ROWID} >> {BLOCK_BITS} AS {PART}",
-                names(&self.columns)
-            )),
+            rows: rows.select(format!("{names}, {ROWID} >> {BLOCK_BITS} AS {PART}")),
             digests: summed(&rows, &Vec::from_iter(each)),
         })
     }

@@ -67,14 +67,10 @@ impl CatchUp {
         readers: &Readers,
     ) -> Result<()> {
         let (mirror, columns) = (&self.mirror, self.mirror.columns.clone());
-        let (table, parts) = (
-            mirror.table("parts"),
-            self.changed_parts(session, source, checked)?,
-        );
-        let (kept, present) = (
-            parts.size - parts.summary.added,
-            parts.size - parts.summary.removed,
-        );
+        let table = mirror.table("parts");
+        let parts = self.changed_parts(session, source, checked)?;
+        let kept = parts.size - parts.summary.added;
+        let present = parts.size - parts.summary.removed;
         if parts.size == 0 {
             return Ok(());
         } else if source.are_blocks() && kept > FEW_PARTS && kept > session.count(&table)? / 2 {
@@ -98,10 +94,8 @@ impl CatchUp {
             Some(new) if kept == 0 => new.weighted(&rows.columns, 1),
             new => rows.within(&is_changed(PART)).diff_with_slots(new),
         };
-        let moves = StoredChange {
-            has_slots: true,
-            ..summed(session, &moves, Column::new(PART, ""))?
-        };
+        let mut moves = summed(session, &moves, Column::new(PART, ""))?;
+        moves.has_slots = true;
         let is_in_place = kept == parts.size && present == parts.size;
         let changed = match &reading {
             Some(reading) if is_in_place && readers.narrowest < columns.len() => {
@@ -110,27 +104,21 @@ impl CatchUp {
             _ => columns.clone(),
         };
 
-        self.steps.extend(
-            source
-                .refuse_unfinished(&moves.rows)
-                .filter(|_| moves.size > 0),
-        );
-        self.steps.extend(
-            (kept > 0).then(|| Step::Counted(vec![table.delete(is_changed("part"))], kept)),
-        );
+        let refusal = source
+            .refuse_unfinished(&moves.rows)
+            .filter(|_| moves.size > 0);
+        let forget =
+            (kept > 0).then(|| Step::Counted(vec![table.delete(is_changed("part"))], kept));
+        let note = reading.map(|it| Step::Counted(vec![table.insert(&it.digests)], present));
         self.steps
-            .extend(reading.map(|it| Step::Counted(vec![table.insert(&it.digests)], present)));
+            .extend([refusal, forget, note].into_iter().flatten());
         self.steps.extend(rows.apply(&moves));
         // A row that has only moved to another part is no change.
-        let net = match moves.summary.added.min(moves.summary.removed) > 0 && parts.size > 1 {
-            true => summed(
-                session,
-                &moves.rows.consolidated(&rows.columns[..columns.len()]),
-                stored(&columns[0]),
-            )?,
-            false => moves,
-        };
-        self.take(net, &columns, &changed, readers);
+        if moves.summary.added.min(moves.summary.removed) > 0 && parts.size > 1 {
+            let net = moves.rows.consolidated(&rows.columns[..columns.len()]);
+            moves = summed(session, &net, stored(&columns[0]))?;
+        }
+        self.take(moves, &columns, &changed, readers);
         Ok(())
     }
 
@@ -143,29 +131,18 @@ impl CatchUp {
         checked: &[Column],
     ) -> Result<StoredChange> {
         let checked = Vec::from_iter(checked.iter().map(stored));
-        let known = self.mirror.table("parts").rows();
-        let known = known.select(format!(
-            "part, _duckstring_blend({}) AS digest",
-            names(&checked)
-        ));
-        let pairs = source
-            .digests(&checked)
-            .against(Join::Full, &known, "t.part = d.part");
-        let parts = pairs
-            .filter("(t.digest = d.digest) IS NOT TRUE")
-            .select(format!(
-                "coalesce(t.part, d.part) AS part, \
+        let blended = format!("part, _duckstring_blend({}) AS digest", names(&checked));
+        let known = self.mirror.table("parts").rows().select(blended);
+        let pairs = (source.digests(&checked)).against(Join::Full, &known, "t.part = d.part");
+        let differing = pairs.filter("(t.digest = d.digest) IS NOT TRUE");
+        let parts = differing.select(format!(
+            "coalesce(t.part, d.part) AS part, \
              CASE WHEN d.part IS NULL THEN 1 WHEN t.part IS NULL THEN -1 ELSE 0 END AS {WEIGHT}"
-            ));
-        let part = Column::new("part", if source.are_blocks() { "BIGINT" } else { "" });
-        StoredChange::of(
-            session,
-            &parts,
-            Wanted {
-                ranges: true,
-                ..Wanted::of(&[part])
-            },
-        )
+        ));
+        let ty = if source.are_blocks() { "BIGINT" } else { "" };
+        let mut wanted = Wanted::of(&[Column::new("part", ty)]);
+        wanted.ranges = true;
+        StoredChange::of(session, &parts, wanted)
     }
 
     /// Those that may differ in any of the parts that were read.
@@ -176,14 +153,9 @@ impl CatchUp {
             .digests
             .against(Join::Inner, &known, "t.part = d.part");
         let row = session.ask(&pairs.select(list(columns.iter().map(is_same))))?;
-        let differs =
-            |(at, _): &(usize, &Column)| row.iter().all(|row| row.bool(*at) != Some(true));
-        Ok(columns
-            .iter()
-            .enumerate()
-            .filter(differs)
-            .map(|it| it.1.clone())
-            .collect())
+        let differs = |at: &usize| row.iter().all(|row| !row.is_true(*at));
+        let changed = (0..columns.len()).filter(differs);
+        Ok(changed.map(|at| columns[at].clone()).collect())
     }
 
     /// Has its tables made afresh for these `columns`, and finds what differs in those that stay. It
@@ -196,10 +168,8 @@ impl CatchUp {
         readers: &Readers,
     ) -> Result<()> {
         let mirror = &mut self.mirror;
-        let ([table, parts, log], before) = (
-            mirror.tables(),
-            std::mem::replace(&mut mirror.columns, columns.into()),
-        );
+        let [table, parts, log] = mirror.tables();
+        let before = std::mem::replace(&mut mirror.columns, columns.into());
         let kept = Vec::from_iter(before.iter().filter(|it| columns.contains(it)).cloned());
         let (old, new) = (mirror.collection(&kept), mirror.collection(columns));
         let Reading { mut rows, digests } = source.read(None)?;
@@ -212,14 +182,10 @@ impl CatchUp {
             let stamps = format!("CAST(0 AS BIGINT) AS {WEIGHT}, CAST(0 AS BIGINT) AS {SEQUENCE}");
             let empty = new
                 .rows
-                .select(format!("{}, {stamps}", names(&new.columns)))
-                .limit(0);
-            let unread = log
-                .rows()
-                .select(format!("{}, {WEIGHT}, {SEQUENCE}", names(&old.columns)));
-            let rows = [empty]
-                .into_iter()
-                .chain((!kept.is_empty()).then_some(unread));
+                .select(format!("{}, {stamps}", names(&new.columns)));
+            let unread = format!("{}, {WEIGHT}, {SEQUENCE}", names(&old.columns));
+            let mut rows = vec![empty.limit(0)];
+            rows.extend((!kept.is_empty()).then(|| log.rows().select(unread)));
             self.steps
                 .push(log.create(&Query::union_by_name(rows)).into());
             // Whoever read a column that is new may have done so before it last changed.
@@ -227,12 +193,8 @@ impl CatchUp {
         }
         (mirror.reader, self.is_reload) = (duckdb_version(), true);
         if let Some(first) = old.columns.first() {
-            self.take(
-                summed(session, &old.diff(&rows), first.clone())?,
-                &kept,
-                &kept,
-                readers,
-            );
+            let change = summed(session, &old.diff(&rows), first.clone())?;
+            self.take(change, &kept, &kept, readers);
         }
         Ok(())
     }
@@ -240,35 +202,22 @@ impl CatchUp {
     /// Accounts for a change that has `columns`, and logs it for the readers that need that.
     fn take(
         &mut self,
-        change: StoredChange,
+        mut change: StoredChange,
         columns: &[Column],
         changed: &[Column],
         readers: &Readers,
     ) {
-        let (mirror, Summary { added, removed, .. }) = (&mut self.mirror, change.summary);
+        let (mirror, Summary { added, removed, .. }) = (&mut self.mirror, change.summary.clone());
         if change.size == 0 {
             return;
         }
         let now = mirror.position();
         let is_near = |then: &&Position| now.touched_since(then) <= now.rows + SPARE_LOG_ROWS;
-        let read = readers
-            .positions
-            .iter()
-            .filter(is_near)
-            .map(|it| it.sequence)
-            .min();
-        self.steps
-            .extend(mirror.trim(read.unwrap_or(now.sequence)).map(Step::Write));
-        let updated = added.min(removed);
-        (mirror.progress).advance(
-            now.f,
-            &Summary {
-                added,
-                removed,
-                updated,
-                ..Summary::default()
-            },
-        );
+        let near = readers.positions.iter().filter(is_near);
+        let read = near.map(|it| it.sequence).min().unwrap_or(now.sequence);
+        self.steps.extend(mirror.trim(read).map(Step::Write));
+        change.summary.updated = added.min(removed);
+        mirror.progress.advance(now.f, &change.summary);
         mirror.rows = (now.rows + added).saturating_sub(removed);
         let sequence = mirror.progress.sequence;
         mirror
@@ -287,12 +236,10 @@ impl CatchUp {
     /// [`Self::apply`].
     pub fn changes_since(&self, then: &Position, columns: &[Column]) -> Changes {
         let (mirror, since) = (&self.mirror, self.since);
+        let is_read = |it: &Column| mirror.changed.get(&it.name) <= Some(&then.sequence);
         if mirror.progress.has_reshaped(then, columns) {
             return Changes::Unreadable("its mirror had other columns".into());
-        } else if columns
-            .iter()
-            .all(|it| mirror.changed.get(&it.name) <= Some(&then.sequence))
-        {
+        } else if columns.iter().all(is_read) {
             return Changes::None;
         } else if let Some(reason) = mirror.progress.why_unreadable(then) {
             return Changes::Unreadable(reason.into());
@@ -300,12 +247,8 @@ impl CatchUp {
         let unread = format!("{SEQUENCE} > {} AND {SEQUENCE} <= {since}", then.sequence);
         let logged = (then.sequence < since).then(|| mirror.table("changes").rows().filter(unread));
         let items = format!("{}, {WEIGHT}", as_given(columns));
-        let rows = Query::union_all(
-            logged
-                .iter()
-                .chain(&self.change)
-                .map(|it| it.select(&items)),
-        );
+        let parts = logged.iter().chain(&self.change);
+        let rows = Query::union_all(parts.map(|it| it.select(&items)));
         Changes::Delta(Change::between(then, &mirror.position(), rows, false))
     }
 

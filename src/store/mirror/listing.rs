@@ -2,7 +2,7 @@
 
 use super::parts::{PART, Parts, Reading, Selection, as_stored, stored};
 use crate::collection::{Executor, Scratch, Step};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::files::{self, Listed, TextReader, exactly, refuse_cut_off, unaliased};
 use crate::ir::{Files, Shared};
 use crate::session::{Session, Value};
@@ -33,9 +33,7 @@ pub fn list_files(session: &Session, files: &[Listed]) -> Result<Scratch> {
 pub fn refuse_emptied(listed: &Query, rows: &Query) -> Step {
     let emptied = listed.filter(format!("size = 0 AND part IN {}", rows.select(PART)));
     Step::Refuse(emptied.select("filename"), |file| {
-        Error::new(format!(
-            "{file} had rows and is empty now; finish writing it, or delete it"
-        ))
+        error!("{file} had rows and is empty now; finish writing it, or delete it")
     })
 }
 
@@ -121,10 +119,8 @@ impl<'a> Listing<'a> {
 
     /// The rows of the files `names`, with the column `filename`.
     fn rows_of(&self, names: &[&str]) -> Result<Query> {
-        let (reader, aliases) = (
-            &self.files.reader,
-            files::uncached(self.session, names.to_vec())?,
-        );
+        let reader = &self.files.reader;
+        let aliases = files::uncached(self.session, names.to_vec())?;
         let path = |name| aliases.get(name).map_or(name, String::as_str);
         let wanted = list(names.iter().map(|name| literal(path(name))));
         let read = |reader| Query::relation(reader).filter(format!("filename IN ({wanted})"));
@@ -132,14 +128,9 @@ impl<'a> Listing<'a> {
             return Ok(read(reader));
         }
         let all = list(self.names.iter().map(|name| exactly(path(name))));
-        let reader = reader.replacen(
-            &format!("({}", self.files.paths),
-            &sql!("(list_value({all})"),
-            1,
-        );
-        Ok(read(&reader)
-            .select("*")
-            .select(format!("* REPLACE ({} AS filename)", unaliased("filename"))))
+        let given = format!("({}", self.files.paths);
+        let rows = read(&reader.replacen(&given, &sql!("(list_value({all})"), 1)).select("*");
+        Ok(rows.select(format!("* REPLACE ({} AS filename)", unaliased("filename"))))
     }
 }
 

@@ -45,17 +45,9 @@ pub fn stored(column: &Column) -> Column {
 }
 
 pub fn as_stored(columns: &[Column]) -> String {
-    list(
-        columns
-            .iter()
-            .map(|it| format!("{} AS {}", it.quoted(), stored(it).quoted())),
-    )
+    list(columns.iter().map(|it| stored(it).item(it.quoted())))
 }
 
 pub fn as_given(columns: &[Column]) -> String {
-    list(
-        columns
-            .iter()
-            .map(|it| format!("{} AS {}", stored(it).quoted(), it.quoted())),
-    )
+    list(columns.iter().map(|it| it.item(stored(it).quoted())))
 }

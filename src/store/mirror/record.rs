@@ -56,10 +56,7 @@ impl Mirror {
         &self,
         views: impl IntoIterator<Item = &'t Trickle>,
     ) -> Vec<(&'t Position, &'t [String])> {
-        let sources = views
-            .into_iter()
-            .flat_map(|it| &it.view)
-            .flat_map(|it| &it.sources);
+        let sources = views.into_iter().flat_map(Trickle::sources);
         let reading = |it: &'t SourceRecord| Some((it.position_in(&self.id)?, &it.columns[..]));
         sources.filter_map(reading).collect()
     }
@@ -76,16 +73,11 @@ impl Mirror {
     /// Its rows in these of the source's `columns`, to take in its latest write.
     pub(super) fn collection(&self, columns: &[Column]) -> Collection {
         let stamp = format!("{} AS {SEQUENCE}", self.progress.sequence);
+        let columns = Vec::from_iter(columns.iter().map(stored));
+        let table = self.table("changes");
         Collection {
-            log: Some(Log {
-                table: self.table("changes"),
-                stamp,
-            }),
-            ..Collection::new(
-                &self.table("mirror"),
-                &Vec::from_iter(columns.iter().map(stored)),
-                &[],
-            )
+            log: Some(Log { table, stamp }),
+            ..Collection::new(&self.table("mirror"), &columns, &[])
         }
     }
 
@@ -95,10 +87,8 @@ impl Mirror {
             .bar(read, "more rows have changed than it has");
         let (trimmed, last) = self.logged;
         self.logged.0 = trimmed.max(read);
-        (trimmed < read.min(last)).then(|| {
-            self.table("changes")
-                .delete(format!("{SEQUENCE} <= {read}"))
-        })
+        let is_read = format!("{SEQUENCE} <= {read}");
+        (trimmed < read.min(last)).then(|| self.table("changes").delete(is_read))
     }
 
     /// Whether all its tables are there.

@@ -25,11 +25,8 @@ impl Writer<'_> {
         let in_batch = |same| format!("EXISTS {}", batch.alias("d").filter(same));
         let differing = |explained: &str| {
             let is_repeated = in_batch(zset::same_row(&columns, "t", "d"));
-            let rows = base
-                .rows
-                .alias("t")
-                .filter(explained)
-                .filter(format!("NOT {is_repeated}"));
+            let rows = base.rows.alias("t").filter(explained);
+            let rows = rows.filter(format!("NOT {is_repeated}"));
             rows.weighted(&columns, -1)
         };
         let has_rival = in_batch(zset::same_key(&base.key, "t", "d"));
@@ -42,9 +39,8 @@ impl Writer<'_> {
         let (session, base) = (self.session, self.base()?);
         if base.key.is_empty() && !self.rewrites() {
             if session.execute(self.stamping(batch))? > 0 {
-                self.account(&Summary::of_new_rows(
-                    session.measure(&self.this_run()?.rows, columns)?,
-                ));
+                let totals = session.measure(&self.this_run()?.rows, columns)?;
+                self.account(&Summary::of_new_rows(totals));
             }
             return Ok(());
         }
@@ -53,14 +49,10 @@ impl Writer<'_> {
         if base.key.is_empty() || session.ask(&base.known_keys(&batch).limit(1))?.is_none() {
             return self.accept(&batch);
         }
-        let pairs = base
-            .rows
-            .against(Join::Inner, &batch.rows, base.matching(&batch.summary));
-        self.reject(
-            &pairs
-                .filter(format!("NOT ({})", zset::same_row(columns, "t", "d")))
-                .select("d.*"),
-        )?;
+        let same_key = base.matching(&batch.summary);
+        let pairs = base.rows.against(Join::Inner, &batch.rows, same_key);
+        let differs = format!("NOT ({})", zset::same_row(columns, "t", "d"));
+        self.reject(&pairs.filter(differs).select("d.*"))?;
         self.accept(&self.acceptable(&batch)?)
     }
 
@@ -133,10 +125,8 @@ impl Writer<'_> {
         self.session.run_all(base.refuse_repeated_keys(change))?;
         let fresh = self.acceptable(change)?;
         if fresh.size < change.size || already_dropped.is_some() {
-            let taken = [fresh.rows.clone()].into_iter().chain(already_dropped);
-            let rest = [change.rows.zset(columns)]
-                .into_iter()
-                .chain(taken.map(|it| it.negated(columns)));
+            let mut rest = vec![change.rows.zset(columns), fresh.rows.negated(columns)];
+            rest.extend(already_dropped.map(|it| it.negated(columns)));
             self.reject(&Query::sum(columns, rest))?;
         }
         self.accept(&fresh)
@@ -149,14 +139,11 @@ impl Writer<'_> {
             let stored = base.rows.alias("t").filter(base.matching(&change.summary));
             rows = rows.alias("d").filter(format!("NOT EXISTS {stored}"));
         }
-        base.store(
-            self.session,
-            &rows,
-            Checks {
-                inserts_only: true,
-                ..Checks::default()
-            },
-        )
+        let checks = Checks {
+            inserts_only: true,
+            ..Checks::default()
+        };
+        base.store(self.session, &rows, checks)
     }
 
     /// Makes these the rows of this freshness.
@@ -171,11 +158,8 @@ impl Writer<'_> {
             }
             return Ok(());
         }
-        let difference = table.store(
-            session,
-            &self.this_run()?.without_key().diff(&rows),
-            Checks::KEYS,
-        )?;
+        let difference = self.this_run()?.without_key().diff(&rows);
+        let difference = table.store(session, &difference, Checks::KEYS)?;
         if difference.size > 0 {
             session.run_all(vec![table.table.delete(self.at_this_f()).into(), insert])?;
             self.account(&difference.summary);
@@ -187,20 +171,12 @@ impl Writer<'_> {
     /// Fails on the Z-set `conflicts`, or drops it.
     fn reject(&mut self, conflicts: &Query) -> Result<()> {
         let (session, table) = (self.session, self.table()?);
-        let StoredChange {
-            rows,
-            size,
-            summary,
-            ..
-        } = table.store(session, conflicts, Checks::KEYS)?;
-        if size == 0 {
+        let conflicts = table.store(session, conflicts, Checks::KEYS)?;
+        let (rows, summary, is_bag) = (conflicts.rows, conflicts.summary, table.key.is_empty());
+        if conflicts.size == 0 {
             return Ok(());
         } else if self.spec.fail_on_conflict {
-            let named = if table.key.is_empty() {
-                &table.columns
-            } else {
-                &table.key
-            };
+            let named = if is_bag { &table.columns } else { &table.key };
             let example = rows.alias("d").select(shown(named, "d")).order_by(1);
             return session.run(Step::Refuse(example, conflict)).map(drop);
         }
@@ -208,16 +184,14 @@ impl Writer<'_> {
         self.counts.dropped += summary.added + summary.removed - summary.updated;
         trickle.dropped_f = Some(trickle.f);
         let mut logs = Vec::from_iter(self.spec.log_drops.then(|| trickle.droplog()));
-        if table.key.is_empty() {
+        if is_bag {
             if !std::mem::replace(&mut trickle.has_surplus, true) {
                 trickle.create_log(session, &trickle.surplus())?;
             }
             logs.push(trickle.surplus());
         }
-        let stamped = rows.select(format!("*, {} AS {FRESHNESS}", trickle.f.sql()));
-        session.run_all(Vec::from_iter(
-            logs.iter().map(|log| log.insert(&stamped).into()),
-        ))
+        let stamped = rows.select(format!("*, {}", trickle.f.stamp()));
+        session.run_all(logs.iter().map(|log| log.insert(&stamped).into()).collect())
     }
 
     /// Where a view's dropped changes are kept, if it has any and they are.
@@ -241,10 +215,13 @@ impl Writer<'_> {
     }
 
     fn stamping(&self, rows: &Query) -> Statement {
-        let (names, f) = (names(&self.trickle.columns), self.trickle.f.sql());
         self.trickle
             .table()
-            .insert(&rows.select(format!("{names}, {f} AS {FRESHNESS}")))
+            .insert(&self.stamped(rows, &self.trickle.columns))
+    }
+
+    pub(super) fn stamped(&self, rows: &Query, columns: &[Column]) -> Query {
+        rows.select(format!("{}, {}", names(columns), self.trickle.f.stamp()))
     }
 
     /// Whether an earlier call has appended rows at this freshness.
@@ -270,8 +247,8 @@ impl Writer<'_> {
 }
 
 fn conflict(row: &str) -> Error {
-    Error::new(format!(
+    error!(
         "conflict on {row}: the row is already written, and an append Trickle never changes or \
          removes one; fail_on_conflict := false drops such changes"
-    ))
+    )
 }

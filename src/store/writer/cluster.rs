@@ -2,8 +2,8 @@
 //! again once they are a fair part of it.
 
 use super::Writer;
-use crate::error::{Result, bail};
-use crate::sql::{Column, find, large, list};
+use crate::error::Result;
+use crate::sql::{Column, large, named, pick};
 
 /// DuckDB skips whole row groups, of this many rows.
 const ROW_GROUP: u64 = 122_880;
@@ -15,21 +15,11 @@ impl Writer<'_> {
     /// remembered column that is gone is forgotten.
     pub(super) fn take_cluster(&mut self, columns: &[Column]) -> Result<bool> {
         let (given, cluster) = (&self.spec.cluster_by, &mut self.trickle.cluster);
-        let mut spelt = vec![];
-        for name in given.as_ref().unwrap_or(&cluster.by) {
-            match find(columns, name) {
-                Some(column) if spelt.contains(&column.name) => {
-                    bail!("cluster_by names the column {name} twice")
-                }
-                Some(column) => spelt.push(column.name.clone()),
-                None if given.is_none() => {}
-                None => bail!(
-                    "the cluster_by column {name} is not among its columns ({}); \
-                     write several as a list, like ['a', 'b']",
-                    list(columns.iter().map(|column| &column.name))
-                ),
-            }
-        }
+        let order = match given {
+            Some(given) => pick("cluster_by", given, columns)?,
+            None => named(columns, &cluster.by),
+        };
+        let spelt = Vec::from_iter(order.into_iter().map(|it| it.name));
         let is_new = !cluster.by.starts_with(&spelt);
         cluster.by = spelt;
         Ok(is_new)

@@ -9,7 +9,7 @@ use crate::collection::{Checks, Executor, Freshness, Scratch};
 use crate::error::Result;
 use crate::session::Session;
 use crate::sql::{
-    Column, FRESHNESS, Query, WEIGHT, any, find, list, literal, named, names, query, zset,
+    Column, FRESHNESS, Join, Query, WEIGHT, any, find, list, literal, named, names, query, zset,
 };
 use crate::store::corrections::{CORRECTED, Correction, Corrections, ProvisionalLine};
 use crate::store::{Mode, Trickle};
@@ -35,10 +35,9 @@ impl Trickle {
         let mut lines = std::mem::take(&mut self.corrections.lines);
         if let Some(is_provisional) = has_key_of(self, &lines, "d") {
             let table = self.table();
-            let rows = session.query(&format!(
-                "SELECT {key} FROM {table} AS d WHERE {is_provisional}"
-            ))?;
-            lines.retain(|line| rows.iter().any(|row| row.text(0) == line.key.as_deref()));
+            let keys = format!("SELECT {key} FROM {table} AS d WHERE {is_provisional}");
+            let keys = session.texts(&keys)?;
+            lines.retain(|line| line.key.as_ref().is_some_and(|it| keys.contains(it)));
         }
         let own = &mut self.corrections;
         own.recent = own.recent.drain(..).map(|it| it.shown_in(vec![])).collect();
@@ -81,10 +80,7 @@ impl Writer<'_> {
             return Ok(());
         };
         let (session, table) = (self.session, self.trickle.table());
-        let exists = |condition: String| -> Result<bool> {
-            let sql = format!("SELECT 1 FROM {table} AS t WHERE {condition} LIMIT 1");
-            Ok(!session.query(&sql)?.is_empty())
-        };
+        let exists = |condition| session.has_rows(table.rows().alias("t").filter(condition));
         let (mut columns, mut released) = (self.trickle.columns.clone(), Vec::new());
         let is_alone = !exists(format!("NOT {is_theirs}"))?;
         for column in &mut columns {
@@ -95,10 +91,8 @@ impl Writer<'_> {
                 && !exists(format!("{has_value} AND NOT {is_theirs}"))?
                 && exists(has_value)?
             {
-                released.push(std::mem::replace(
-                    column,
-                    Column::new(&column.name, "VARCHAR"),
-                ));
+                released.push(column.clone());
+                column.ty = "VARCHAR".into();
             }
         }
         if released.is_empty() {
@@ -113,12 +107,10 @@ impl Writer<'_> {
         self.measure()?;
         self.evolve(columns)?;
         if is_alone {
-            let keys = session.query(&format!(
-                "SELECT {} FROM {table} AS t",
-                self.key_digest("t")
-            ))?;
-            for (line, row) in lines.iter_mut().filter(|it| it.key.is_some()).zip(keys) {
-                line.key = row.text(0).map(String::from);
+            let keys = table.rows().alias("t").select(self.key_digest("t"));
+            let keyed = lines.iter_mut().filter(|it| it.key.is_some());
+            for (line, key) in keyed.zip(session.texts(&keys.sql())?) {
+                line.key = Some(key);
             }
         }
         Ok(())
@@ -159,14 +151,10 @@ impl Writer<'_> {
         if taken_back.rows == 0 || self.trickle.key.is_empty() {
             return Ok(());
         }
-        let again = self.session.query_row(&sql!(
-            "SELECT count(*) FROM {} AS d SEMI JOIN {} AS t ON {}",
-            taken_back.name,
-            self.trickle.table(),
-            zset::same_key(&self.trickle.key_columns(), "t", "d")
-        ))?;
-        let counts = &mut self.counts;
-        let again = again.count(0).min(counts.inserted).min(counts.deleted);
+        let same = zset::same_key(&self.trickle.key_columns(), "t", "d");
+        let again = taken_back.against(Join::Semi, &self.trickle.state(), same);
+        let (again, counts) = (self.session.count(again)?, &mut self.counts);
+        let again = again.min(counts.inserted).min(counts.deleted);
         counts.inserted -= again;
         counts.deleted -= again;
         counts.updated += again;
@@ -241,10 +229,8 @@ impl Writer<'_> {
         let traced = due.iter().filter(|(it, _)| !it.key.is_empty());
         let traced = traced.map(|(it, _)| {
             let digests = list(it.digests.iter().map(|it| literal(it)));
-            format!(
-                "{} IN ({digests})",
-                digest(&named(&self.trickle.columns, &it.key), "t")
-            )
+            let key = digest(&named(&self.trickle.columns, &it.key), "t");
+            format!("{key} IN ({digests})")
         });
         let since = due.iter().filter(|it| it.1).map(|(it, _)| it.since).min();
         let recent = since.map(|f| format!("(t.{FRESHNESS} >= {} AND {is_suspect})", f.sql()));

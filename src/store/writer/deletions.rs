@@ -6,7 +6,7 @@
 use super::Writer;
 use crate::error::Result;
 use crate::session::Session;
-use crate::sql::{Column, FRESHNESS, Query, TableName, find, names, same_columns, user_columns};
+use crate::sql::{Column, Query, TableName, find, same_columns, user_columns};
 use crate::store::Trickle;
 use crate::store::fields::Feed;
 use crate::store::reshape::recast;
@@ -34,26 +34,19 @@ impl Writer<'_> {
     /// `identity` is the key's columns and the sequence's, and `rows` has them.
     pub fn remember_deletions(&self, identity: &[Column], rows: &Query) -> Result<()> {
         let table = self.trickle.deletions();
-        let stamped = format!(
-            "{}, {} AS {FRESHNESS}",
-            names(identity),
-            self.trickle.f.sql()
-        );
         if self.deletions(identity)?.is_none() {
-            self.session
-                .execute(table.create(&self.trickle.table().rows().select(&stamped).limit(0)))?;
+            let empty = self.stamped(&self.trickle.state(), identity).limit(0);
+            self.session.execute(table.create(&empty))?;
         }
-        self.session
-            .execute(table.insert(&rows.select(stamped)))
-            .map(drop)
+        let insert = table.insert(&self.stamped(rows, identity));
+        self.session.execute(insert).map(drop)
     }
 
     /// In a replay, forgets what the earlier calls at this freshness remembered.
     pub fn take_back_deletions(&self) -> Result<()> {
         if self.is_replay() && self.deletion_columns()?.is_some() {
-            let (table, f) = (self.trickle.deletions(), self.trickle.f.sql());
-            self.session
-                .execute(table.delete(format!("{FRESHNESS} = {f}")))?;
+            let table = self.trickle.deletions();
+            self.session.execute(table.delete(self.at_this_f()))?;
         }
         Ok(())
     }
@@ -96,7 +89,7 @@ impl Trickle {
 
     fn deletion_columns(&self, session: &Session) -> Result<Option<Vec<Column>>> {
         let table = self.deletions();
-        if self.feed.sequence_by.is_empty() || session.kind_of(&table)?.is_none() {
+        if self.feed.sequence_by.is_empty() || !session.exists(&table)? {
             return Ok(None);
         }
         Ok(Some(user_columns(session.columns(&table)?)))

@@ -6,7 +6,7 @@
 use super::Writer;
 use crate::collection::{Checks, Collection, Executor, Freshness, Scratch};
 use crate::error::Result;
-use crate::sql::{Column, FRESHNESS, Query, SEQUENCE, WEIGHT, names};
+use crate::sql::{Column, Query, SEQUENCE, WEIGHT, names};
 use crate::store::{Mode, Trickle};
 
 /// A Trickle as it was before its columns changed.
@@ -29,8 +29,8 @@ impl Writer<'_> {
             || record.is_unlogged
             || [record.mode, self.spec.mode] != [Mode::Merge; 2]
             || self.catalog.dependants(&record.id).is_empty()
-            || session.kind_of(&record.log())?.is_none()
-            || session.measure(&record.table().rows(), &record.columns)?.1 != record.checksum
+            || !session.exists(&record.log())?
+            || session.measure(&record.state(), &record.columns)?.1 != record.checksum
         {
             return Ok(None);
         }
@@ -51,29 +51,19 @@ impl Writer<'_> {
         let Some(former) = former else {
             return Ok(());
         };
-        if session.collations(&table)? != former.collations || session.kind_of(&log)?.is_none() {
+        if session.collations(&table)? != former.collations || !session.exists(&log)? {
             return Ok(());
         }
         let change = table.rows().minus(&former.rows, &former.kept);
-        let change = Collection::new(&table, &former.kept, &trickle.key).store(
-            session,
-            &change,
-            Checks::KEYS,
-        )?;
-        trickle.progress = former.record.progress;
-        trickle
-            .progress
-            .reshape(&former.record.columns, &trickle.columns);
-        trickle.progress.advance(trickle.f, &change.summary);
-        let change = change
-            .rows
-            .select(format!("*, {}", trickle.progress.sequence));
-        let stamped = format!(
-            "*, {} AS {FRESHNESS}",
-            Freshness(trickle.floor_f.0 - 1).sql()
-        );
-        session
-            .execute(log.insert(&Query::union_all([former.log.query(), change]).select(stamped)))
-            .map(drop)
+        let kept = Collection::new(&table, &former.kept, &trickle.key);
+        let change = kept.store(session, &change, Checks::KEYS)?;
+        let mut progress = former.record.progress;
+        progress.reshape(&former.record.columns, &trickle.columns);
+        progress.advance(trickle.f, &change.summary);
+        let change = change.rows.select(format!("*, {}", progress.sequence));
+        trickle.progress = progress;
+        let stamped = format!("*, {}", Freshness(trickle.floor_f.0 - 1).stamp());
+        let rows = Query::union_all([former.log.query(), change]).select(stamped);
+        session.execute(log.insert(&rows)).map(drop)
     }
 }

@@ -53,10 +53,8 @@ impl Writer<'_> {
         if size == 0 {
             return Ok(());
         }
-        let mut rows = log.rows().filter(format!(
-            "{SEQUENCE} = {}",
-            self.trickle.progress.sequence + 1
-        ));
+        let sequence = self.trickle.progress.sequence + 1;
+        let mut rows = log.rows().filter(format!("{SEQUENCE} = {sequence}"));
         // The limit tells DuckDB which side of a join is the small one.
         if size < WORTH_REPLACING {
             rows = rows.limit(size);
@@ -100,10 +98,8 @@ impl Writer<'_> {
     fn merge_state_as_bag(&mut self, state: &Query) -> Result<()> {
         let table = self.table()?;
         let bag = table.without_key();
-        self.merge_change(
-            &bag,
-            &table.store(self.session, &bag.diff(state), Checks::KEYS)?,
-        )?;
+        let change = table.store(self.session, &bag.diff(state), Checks::KEYS)?;
+        self.merge_change(&bag, &change)?;
         self.settle_key()
     }
 
@@ -123,19 +119,14 @@ impl Writer<'_> {
         let (summary, mut rows) = (&change.summary, table.added_rows(change));
         self.session.run_all(table.refuse_repeated_keys(change))?;
         if summary.removed != self.trickle.rows {
-            let staying =
-                table
-                    .rows
-                    .against(Join::Anti, &change.rows.removed(), table.matching(summary));
+            let (gone, same) = (change.rows.removed(), table.matching(summary));
+            let staying = table.rows.against(Join::Anti, &gone, same);
             rows = Query::union_all([staying.select(names(&table.columns)), rows]);
         }
         let expected = self.trickle.rows + summary.added - summary.removed;
         self.is_sorted = true;
-        expect_rows(
-            &table.table,
-            self.trickle.refill(self.session, &rows)?,
-            expected,
-        )
+        let written = self.trickle.refill(self.session, &rows)?;
+        expect_rows(&table.table, written, expected)
     }
 
     /// Empties the log when the view stops keeping one.

@@ -16,13 +16,12 @@ pub use spec::{Spec, refuse_unusable_name};
 
 use self::spec::{new_record, refuse_mismatch, spell_key};
 use super::fields::{FollowRecord, ViewRecord};
-use super::names::hidden;
 use super::trickle::random;
 use super::{Catalog, Counts, Health, Mode, Report, Strategy, Trickle};
 use crate::collection::{
     Checks, Collection, Executor, Freshness, Log, StoredChange, Summary, refuse_duplicate_keys,
 };
-use crate::error::{Result, bail};
+use crate::error::Result;
 use crate::session::{Lap, Session};
 use crate::sql::{Column, FRESHNESS, Query, SEQUENCE, TableName, named, names, same_columns};
 
@@ -57,9 +56,8 @@ impl<'a> Writer<'a> {
         let f = spec.f.unwrap_or(catalog.next_f());
         catalog.settle(session)?;
         let known = catalog.get(&table).cloned();
-        let health = known
-            .as_ref()
-            .map_or(Ok(Health::Missing), |t| t.health(session))?;
+        let health = known.as_ref().map(|it| it.health(session)).transpose()?;
+        let health = health.unwrap_or(Health::Missing);
         let trickle = match known {
             Some(trickle) if health != Health::Missing => {
                 refuse_mismatch(&trickle, &spec, f)?;
@@ -86,6 +84,17 @@ impl<'a> Writer<'a> {
         }
         writer.take_logging()?;
         Ok(writer)
+    }
+
+    /// [`Self::open`] for an inlet's Trickle, in the mode and under the key that it has.
+    pub fn reopen(
+        session: &'a Session,
+        catalog: &'a mut Catalog,
+        trickle: &Trickle,
+        mut spec: Spec,
+    ) -> Result<Self> {
+        (spec.mode, spec.key) = (trickle.mode, trickle.key.clone());
+        Self::open(session, catalog, trickle.table(), spec)
     }
 
     /// A run of `trickle` as its record has it, with no check of its table.
@@ -278,10 +287,10 @@ impl<'a> Writer<'a> {
             bail!("its first run wrote nothing");
         }
         if let Some(view) = view {
-            let old = self.trickle.view.iter().flat_map(|old| &old.stages);
-            for stage in old.filter(|stage| !view.stages.contains(stage)) {
-                self.session
-                    .drop_relation(&hidden(&self.trickle.database, stage))?;
+            for stage in self.trickle.stages() {
+                if !view.stages.contains(&stage.name) {
+                    self.session.drop_relation(&stage)?;
+                }
             }
             (self.trickle.view, self.trickle.doubt) = (Some(view.into()), None);
         }
@@ -296,7 +305,9 @@ impl<'a> Writer<'a> {
         let reasons = reasons.chain(self.remarks);
         let reason = reasons.reduce(|first, second| format!("{first}; {second}"));
 
-        let laps = self.session.take_laps();
+        let mut steps = self.session.take_laps();
+        let elapsed = Lap::total(&steps);
+        steps.retain(|_| self.trickle.is_refreshed());
         let report = Report {
             name: self.trickle.name.clone(),
             strategy: self.previous_f.map_or(Strategy::Initial, |_| strategy),
@@ -304,12 +315,8 @@ impl<'a> Writer<'a> {
             counts: self.counts,
             previous_f: self.previous_f,
             f: self.trickle.f,
-            elapsed: Lap::total(&laps),
-            steps: if self.trickle.is_refreshed() {
-                laps
-            } else {
-                vec![]
-            },
+            elapsed,
+            steps,
         };
         self.catalog
             .record(self.session, self.trickle, report.clone())?;
@@ -341,15 +348,9 @@ impl<'a> Writer<'a> {
             });
         }
         if table.key.iter().any(Column::is_text) {
-            let own = session
-                .shape(&self.trickle.table())?
-                .and_then(|it| it.collations);
-            let default = session
-                .settings()
-                .get("default_collation")
-                .map(String::from);
-            table.may_collate =
-                own != Some(String::new()) || default.is_some_and(|it| !it.is_empty());
+            let own = session.shape(&table.table)?.and_then(|it| it.collations);
+            let has_default = session.settings().get("default_collation") > Some("");
+            table.may_collate = own != Some(String::new()) || has_default;
         }
         Ok(table)
     }
@@ -378,9 +379,8 @@ impl<'a> Writer<'a> {
     /// Takes the number of rows and their checksum from the table.
     fn measure(&mut self) -> Result<()> {
         let trickle = &mut self.trickle;
-        (trickle.rows, trickle.checksum) = self
-            .session
-            .measure(&trickle.table().rows(), &trickle.columns)?;
+        let totals = self.session.measure(&trickle.state(), &trickle.columns)?;
+        (trickle.rows, trickle.checksum) = totals;
         Ok(())
     }
 

@@ -2,11 +2,9 @@
 
 use super::{Writer, spell_key};
 use crate::collection::{COLUMNS_CHANGED, Executor, Summary, expect_rows};
-use crate::error::{Result, bail};
+use crate::error::Result;
 use crate::session::RelationKind;
-use crate::sql::{
-    Column, FRESHNESS, Query, find, list, literal, names, same_columns, user_columns,
-};
+use crate::sql::{Column, Query, find, list, literal, names, same_columns, user_columns};
 use crate::store::Mode;
 use crate::store::fields::Baseline;
 use crate::store::rewrite::{rewrite, sorted};
@@ -22,11 +20,7 @@ impl Writer<'_> {
         self.trickle.key = spell_key(&self.spec.key, &columns)?;
         let rows = match self.spec.mode {
             Mode::Merge => rows.clone(),
-            Mode::Append => rows.select(format!(
-                "{}, {} AS {FRESHNESS}",
-                names(&columns),
-                self.trickle.f.sql()
-            )),
+            Mode::Append => self.stamped(rows, &columns),
         };
         self.take_cluster(&columns)?;
         let (session, table) = (self.session, self.trickle.table());
@@ -55,13 +49,11 @@ impl Writer<'_> {
         self.counts.deleted += std::mem::take(&mut trickle.rows);
         self.key_in_doubt = !self.spec.key_is_proven;
         self.settle_key()?;
-        self.account(&Summary::of_new_rows(
-            session.measure(&table.rows(), &self.trickle.columns)?,
-        ));
+        let totals = session.measure(&table.rows(), &self.trickle.columns)?;
+        self.account(&Summary::of_new_rows(totals));
         expect_rows(&table, self.trickle.rows, written)?;
         if self.spec.mode == Mode::Append {
-            self.trickle
-                .create_log(self.session, &self.trickle.droplog())?;
+            self.trickle.create_log(session, &self.trickle.droplog())?;
         }
         self.reshape_deletions()?;
         self.restart_history(COLUMNS_CHANGED)?;
@@ -89,10 +81,8 @@ impl Writer<'_> {
         if same_columns(&columns, &self.trickle.columns) {
             return Ok(());
         }
-        let table = self.trickle.table();
-        self.trickle
-            .progress
-            .reshape(&self.trickle.columns, &columns);
+        let (table, trickle) = (self.trickle.table(), &mut self.trickle);
+        trickle.progress.reshape(&trickle.columns, &columns);
         for column in &columns {
             let (name, ty) = (column.quoted(), &column.ty);
             match find(&self.trickle.columns, &column.name) {
@@ -113,7 +103,7 @@ impl Writer<'_> {
     fn widen(&self, stored: &Column, wider: &Column) -> Result<()> {
         let (table, name) = (self.trickle.table(), stored.quoted());
         let its = table.matches("table_name");
-        let indexes = self.session.query(&sql!(
+        let indexes = self.session.texts(&sql!(
             "SELECT 'the index ' || index_name FROM duckdb_indexes() WHERE {its} \
              UNION ALL SELECT constraint_text FROM duckdb_constraints() WHERE {its} \
              AND constraint_type = 'PRIMARY KEY' AND \
@@ -121,24 +111,16 @@ impl Writer<'_> {
             literal(&stored.name)
         ))?;
         let value = stored.cast("CAST", &name, wider);
-        let alter = format!(
-            "ALTER TABLE {table} ALTER {name} TYPE {} USING {value}",
-            wider.ty
-        );
+        let (was, ty) = (&stored.ty, &wider.ty);
+        let alter = format!("ALTER TABLE {table} ALTER {name} TYPE {ty} USING {value}");
+        let is_in_the_way = |cause: &str| cause.contains("depend") || cause.contains("constraint");
         match self.session.execute(alter) {
-            Err(error)
-                if !indexes.is_empty()
-                    && ["depend", "constraint"]
-                        .iter()
-                        .any(|word| error.message.contains(word)) =>
-            {
+            Err(error) if !indexes.is_empty() && is_in_the_way(&error.message) => {
                 bail!(
-                    "the column {} must be widened from {} to {}, which DuckDB refuses under {}; drop \
+                    "the column {} must be widened from {was} to {ty}, which DuckDB refuses under {}; drop \
                  that, call again and create it anew, or cast the source",
                     stored.name,
-                    stored.ty,
-                    wider.ty,
-                    list(indexes.iter().filter_map(|row| row.text(0)))
+                    list(indexes)
                 )
             }
             result => result.map(drop),
@@ -151,10 +133,9 @@ impl Writer<'_> {
             return Ok(());
         }
         let former = self.former(&columns)?;
-        self.trickle
-            .progress
-            .reshape(&self.trickle.columns, &columns);
-        self.trickle.reshape_table(self.session, &columns)?;
+        let trickle = &mut self.trickle;
+        trickle.progress.reshape(&trickle.columns, &columns);
+        trickle.reshape_table(self.session, &columns)?;
         self.take_columns()?;
         self.reshape_deletions()?;
         self.key_in_doubt = true;
@@ -169,7 +150,7 @@ impl Writer<'_> {
     pub fn values_ever_held(&self) -> Result<Query> {
         let trickle = &self.trickle;
         if trickle.mode == Mode::Append {
-            return Ok(trickle.table().rows());
+            return Ok(trickle.state());
         }
         let held =
             [trickle.table(), trickle.log()].map(|it| it.rows().select(names(&trickle.columns)));

@@ -12,7 +12,7 @@ impl Writer<'_> {
     pub fn replayed_change(&self) -> Option<Query> {
         let trickle = &self.trickle;
         if self.replays_creation() {
-            return Some(trickle.table().rows().weighted(&trickle.columns, 1));
+            return Some(trickle.state().weighted(&trickle.columns, 1));
         }
         let logged = trickle.log().rows().filter(self.at_this_f());
         self.is_replay().then(|| logged.zset(&trickle.columns))
@@ -20,7 +20,7 @@ impl Writer<'_> {
 
     /// A merge Trickle's state before any call at this freshness.
     pub fn state_before(&self) -> Query {
-        let rows = self.trickle.table().rows();
+        let rows = self.trickle.state();
         if self.replays_creation() {
             return rows.limit(0);
         } else if !self.is_replay() {
@@ -40,16 +40,9 @@ impl Writer<'_> {
                 vec![table.table.insert(&rows).into()],
             )
         } else if let Some(change) = self.replayed_change() {
-            let redo = table.store(
-                session,
-                &change.consolidated(&table.columns),
-                Checks::default(),
-            )?;
-            let undo = table.store(
-                session,
-                &redo.rows.negated(&table.columns),
-                Checks::default(),
-            )?;
+            let store = |rows: Query| table.store(session, &rows, Checks::default());
+            let redo = store(change.consolidated(&table.columns))?;
+            let undo = store(redo.rows.negated(&table.columns))?;
             (table.apply(&undo), table.apply(&redo))
         } else {
             return work();

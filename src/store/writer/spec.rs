@@ -1,9 +1,9 @@
 //! What a caller asks of a writer, and what is refused.
 
 use crate::collection::Freshness;
-use crate::error::{Result, bail};
+use crate::error::Result;
 use crate::session::{RelationKind, Session};
-use crate::sql::{Column, TableName, find, list};
+use crate::sql::{Column, TableName, pick};
 use crate::store::fields::Retention;
 use crate::store::names::SCHEMA;
 use crate::store::{Mode, OnExisting, Trickle, random_id};
@@ -55,23 +55,8 @@ impl Default for Spec {
 }
 
 pub(super) fn spell_key(key: &[String], columns: &[Column]) -> Result<Vec<String>> {
-    let mut spelt = Vec::new();
-    for name in key {
-        let Some(column) = find(columns, name) else {
-            let known = list(columns.iter().map(|column| &column.name));
-            let hint = if name.contains(',') {
-                "; write several as a list, like ['a', 'b']"
-            } else {
-                ""
-            };
-            bail!("the pk column {name} is not among its columns ({known}){hint}");
-        };
-        if spelt.contains(&column.name) {
-            bail!("pk names the column {name} twice");
-        }
-        spelt.push(column.name.clone());
-    }
-    Ok(spelt)
+    let key = pick("pk", key, columns)?;
+    Ok(key.into_iter().map(|it| it.name).collect())
 }
 
 pub(super) fn new_record(table: TableName, spec: &Spec, f: Freshness) -> Result<Trickle> {

@@ -2,7 +2,7 @@
 
 use super::Writer;
 use crate::error::Result;
-use crate::sql::{SEQUENCE, WEIGHT, zset};
+use crate::sql::{SEQUENCE, WEIGHT, row_count, zset};
 use crate::store::Mode;
 
 impl Writer<'_> {
@@ -38,12 +38,12 @@ impl Writer<'_> {
             ))?;
             (sums.count(0), sums.count(1))
         };
-        let rows = |count| format!("{count} {}", if count == 1 { "row" } else { "rows" });
+        let (came, went) = (row_count(added), row_count(removed));
         let what = match (added, removed) {
             (0, 0) => return Ok(None),
-            (_, 0) => format!("added {}", rows(added)),
-            (0, _) => format!("removed {}", rows(removed)),
-            _ => format!("added {} and removed {}", rows(added), rows(removed)),
+            (_, 0) => format!("added {came}"),
+            (0, _) => format!("removed {went}"),
+            _ => format!("added {came} and removed {went}"),
         };
         Ok(Some(format!(
             "this replay undid an earlier call at the same f, which had {what}"

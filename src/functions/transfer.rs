@@ -1,11 +1,22 @@
-//! `trickle_publish`.
+//! `trickle_publish` and `trickle_draw`.
 
-use super::options::Parameters;
-use super::target;
-use crate::error::{Result, bail};
-use crate::session::{Arguments, Body, Row, Session, TableFunction, Type, Value};
+use super::options::{RUN, warned_rows, writer};
+use super::{options, target};
+use crate::error::Result;
+use crate::session::Parameters;
+use crate::session::{Arguments, Row, Session, TableFunction, Type, Value};
 use crate::store::Health;
 use crate::transfer::{self, Directory};
+
+const DIRECTORY: Parameters = &[("name", Type::Text), ("directory", Type::Text)];
+
+pub fn publish() -> TableFunction {
+    TableFunction::rows("trickle_publish", DIRECTORY, &[], COLUMNS, run_publish)
+}
+
+pub fn draw() -> TableFunction {
+    writer("trickle_draw", DIRECTORY, &[RUN], run_draw)
+}
 
 const COLUMNS: Parameters = &[
     ("name", Type::Text),
@@ -17,20 +28,8 @@ const COLUMNS: Parameters = &[
     ("f", Type::Timestamp),
 ];
 
-pub fn function() -> TableFunction {
-    TableFunction {
-        name: "trickle_publish",
-        positional: &[("name", Type::Text), ("directory", Type::Text)],
-        named: Vec::new(),
-        body: Body::Rows {
-            columns: COLUMNS,
-            run,
-        },
-    }
-}
-
-fn run(session: &Session, arguments: &Arguments) -> Result<Vec<Row>> {
-    let name = arguments.required_text("name")?;
+fn run_publish(session: &Session, arguments: &Arguments) -> Result<Vec<Row>> {
+    let name = arguments.name()?;
     let directory = Directory::new(session, arguments.required_text("directory")?)?;
     take_in_edits(session, name)?;
     let find = || Ok(target::intact(session, name)?.1);
@@ -66,4 +65,12 @@ fn take_in_edits(session: &Session, name: &str) -> Result<()> {
             .and_then(|()| catalog.flush(session))
             .map_err(|error| error.about(format!("{how}, which could not be taken in")))
     })
+}
+
+fn run_draw(session: &Session, arguments: &Arguments) -> Result<Vec<Row>> {
+    let name = arguments.name()?;
+    let directory = Directory::new(session, arguments.required_text("directory")?)?;
+    let spec = options::spec(session, arguments)?;
+    let report = transfer::draw(session, &directory, name, &spec)?;
+    Ok(warned_rows(session, [report]))
 }
