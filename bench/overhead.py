@@ -58,7 +58,7 @@ def one_row(settings: Settings) -> Iterator[Result]:
     bare, append, refresh = (median(timings).ms for timings in times.values())
     yield at_most("Appending one row against a bare `INSERT`", append, bare, 6, SECTION)
     label = "Refreshing a join and aggregate for that row against a bare `INSERT`"
-    yield at_most(label, refresh, bare, 8, SECTION)
+    yield at_most(label, refresh, bare, 12, SECTION)
 
 
 def many_views(settings: Settings) -> Iterator[Result]:

@@ -73,8 +73,8 @@ impl Catalog {
         let exists = session.is_native(database)? && session.exists(&table)?;
         let mut rows = match exists {
             true => session.query(&sql!(
-                "SELECT #1, #2, #3, #4, (FROM duckdb_connection_count()) \
-                 FROM {table} WHERE {OPERATORS_HOLD}"
+                "SELECT #1, #2, #3, #4, open FROM {table}, duckdb_connection_count() AS c(open) \
+                 WHERE {OPERATORS_HOLD}"
             ))?,
             false => Vec::new(),
         };
