@@ -169,7 +169,8 @@ def test_empty_and_sample_leave_trickles_and_their_history_alone(shop):
     shop.model("state", f"{every} where misspelt", materialized="trickle_merge", unique_key="id")
     assert "misspelt" in shop.build("--empty", "--full-refresh", succeeds=False)["state"]
     shop.model("state", every, materialized="trickle_merge", unique_key="id")
-    assert [it.message for it in shop.dbt("retry")][0] == "skipped: left as it is under --empty"
+    retried = [it.message for it in shop.dbt("retry") if it.node.resource_type == "model"]
+    assert retried[0] == "skipped: left as it is under --empty"
     assert shop.sql(listing) == before
 
     shop.sql(CHANGE)
@@ -204,5 +205,6 @@ def test_unit_tests_retry_defer_and_docs(shop):
     deferred = ("run", "--select", "totals", "--defer", "--state", "production")
     shop.dbt(*deferred)
     shop.sql(f"{CHANGE}; CALL trickle_upsert('latest', 'raw.orders')")
-    assert shop.dbt(*deferred)[0].message.startswith("incremental")
+    messages = {it.node.name: it.message for it in shop.dbt(*deferred)}
+    assert messages["totals"].startswith("incremental")
     shop.assert_same_rows("FROM mine.totals", expected)

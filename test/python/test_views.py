@@ -1,10 +1,9 @@
 """Views over every type, over long histories, and as trickle_explain shows them."""
 
 import random
-
-import duckdb
 import re
 
+import duckdb
 import pytest
 from support import CLI, EXTENSION, assert_same_rows, call, literal, run
 
