@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from . import bounds, clock, files, marts, outside, overhead, peer, shop, workloads
+from . import bounds, clock, events, files, lake, marts, outside, overhead, peer, shop, workloads
 from .measure import Result, Settings
 from .tpcds import tpcds
 from .tpch import tpch
@@ -23,6 +23,9 @@ GROUPS: dict[Group, list[str]] = {
     outside.plain_table: ["plain-table"],
     outside.glob: ["plain-glob"],
     outside.mirror_beyond_memory: ["plain-beyond-memory"],
+    events.cheap_views: list(events.CASES),
+    lake.hive_folders: ["lake-hive"],
+    lake.many_files: ["lake-many-files"],
     clock.rolling_window: ["clock"],
     files.csv_load: ["csv-load"],
     marts.dbt_project: ["dbt"],
@@ -37,7 +40,7 @@ GROUPS: dict[Group, list[str]] = {
     overhead.many_views: ["fixed-views"],
     overhead.scalar_subqueries: ["fixed-subqueries"],
     overhead.many_groups: ["fixed-groups"],
-    tpch: ["tpch-scattered", "tpch-ends"],
+    tpch: ["tpch-scattered", "tpch-plain", "tpch-ends"],
     tpcds: ["tpcds"],
     peer.dbsp: ["dbsp"],
 }

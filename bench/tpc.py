@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from .measure import Bound, Comparison, Result, Timing, WrongResult, literal, median, timed
+from .measure import Bound, Result, WrongResult, literal, median, timed
+from .rule import REFRESHES, Runs
 from .sides import Duckstring
 from .tpch_data import Query
 
@@ -18,36 +18,36 @@ def compare_queries(
     section: str,
     queries: list[Query],
     change: Callable[[int], object],
-    mean: float,
-    worst: float,
+    mean: float | None,
 ) -> Iterator[Result]:
-    """`change` writes the sources for a round. `mean` and `worst` are the targets."""
-    timings: dict[tuple[str, str], list[Timing]] = defaultdict(list)
+    """`change` writes the sources for a round. `mean` is the target for the speed-ups."""
+    runs = {query.name: Runs() for query in queries}
     for query in queries:
-        if query.setup:
-            side.con.execute(query.setup)
-        side.call(f"trickle_view('{query.name}', {literal(query.select)})")
+        side.con.execute(query.setup or "SELECT 1")
     side.con.execute("CHECKPOINT")
-    for number in range(side.settings.rounds):
-        change(number)
+    for number in range(1 + REFRESHES):
+        if number:
+            change(number - 1)
         for query in queries:
-            refresh = partial(side.call, f"trickle_refresh(name := '{query.name}')")
-            timings[query.name, "duckstring"].append(timed(refresh))
-        for query in queries:
+            define = f"trickle_view('{query.name}', {literal(query.select)})"
+            call = f"trickle_refresh(name := '{query.name}')" if number else define
+            runs[query.name].ours.append(timed(partial(side.call, call)))
+        # Every third round is enough for a median, and has the last.
+        for query in queries if number % 3 == 0 else []:
             rebuild = f"CREATE OR REPLACE TABLE recomputed AS {query.select}"
-            timings[query.name, "recompute"].append(timed(partial(side.con.execute, rebuild)))
+            runs[query.name].rebuilds.append(timed(partial(side.con.execute, rebuild)))
             check_rows(side, query)
 
-    speedups = []
-    for query in queries:
-        medians = {name: median(timings[query.name, name]) for name in ("duckstring", "recompute")}
-        if medians["duckstring"].strategy != "skipped":
-            speedups.append(medians["recompute"].ms / medians["duckstring"].ms)
-            yield Comparison(section, query.name.upper(), medians, {"recompute": worst})
-    if speedups:
+    changed = {name: it for name, it in runs.items() if median(it.judged()).strategy != "skipped"}
+    for name, it in changed.items():
+        yield it.bound(section, name.upper())
+    if changed:
+        speedups = [it.rebuild() / median(it.judged()).ms for it in changed.values()]
         found = statistics.geometric_mean(speedups)
-        label = f"Geometric mean of the {len(speedups)} queries that read a changed table"
-        yield Bound(section, label, f"{found:.2f}×", f"at least {mean:g}×", found >= mean)
+        label = f"Speed-up of the {len(speedups)} queries that read a changed table, geometric mean"
+        measured = f"{found:.2f}×, from {min(speedups):.2f}× to {max(speedups):.1f}×"
+        target = (f"at least {mean:g}×", found >= mean) if mean else ("", None)
+        yield Bound(section, label, measured, *target)
 
 
 def check_rows(side: Duckstring, query: Query) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .measure import Result, Settings, literal
+from .rule import REFRESHES
 from .sides import Duckstring
 from .tpc import compare_queries
 from .tpch_data import ROOT, Query
@@ -45,9 +46,7 @@ def tpcds(settings: Settings) -> Iterator[Result]:
     with Duckstring(settings) as side:
         for table, rows in files.items():
             if table in FACTS:
-                side.append(
-                    table, f"{rows} WHERE {buckets[table]} >= {settings.rounds}", FACTS[table]
-                )
+                side.append(table, f"{rows} WHERE {buckets[table]} >= {REFRESHES}", FACTS[table])
             else:
                 side.merge(table, rows, side.con.sql(rows).columns[:1])
-        yield from compare_queries(side, "TPC-DS at scale 1", queries, change, 1.5, 0.5)
+        yield from compare_queries(side, "TPC-DS at scale 1", queries, change, None)

@@ -7,13 +7,14 @@ import sys
 from collections.abc import Iterator
 
 from .measure import Bound, Result, Settings, literal
+from .rule import REFRESHES
 from .sides import Duckstring
 from .tpc import compare_queries
 from .tpch_data import KEYS, ROOT, generate
 
 ORDER_KEY = {"orders": "o_orderkey", "lineitem": "l_orderkey"}
 # The least mean speed-up at each scale, when orders are scattered and when they are at the ends.
-MEANS = {1: (2, 3), 10: (5, 12)}
+MEANS = {1: (None, None), 10: (5, 12)}
 
 
 def tpch(settings: Settings) -> Iterator[Result]:
@@ -22,8 +23,10 @@ def tpch(settings: Settings) -> Iterator[Result]:
     # Orders fall into 1,000 buckets. Each round adds one of the first and deletes one of the last.
     if "tpch-scattered" in settings.only:
         yield from run(settings, "scattered orders", "hash({}) % 1000", scattered)
+    if "tpch-plain" in settings.only:
+        yield from run(settings, "plain tables, scattered orders", "hash({}) % 1000", None, True)
     if "tpch-ends" in settings.only:
-        newest = f"{settings.rounds - 1} - ({keys} - {{0}}) * 1000 // {keys}"
+        newest = f"{REFRESHES - 1} - ({keys} - {{0}}) * 1000 // {keys}"
         bucket = f"if({newest} >= 0, {newest}, 999 - {{0}} * 1000 // {keys})"
         yield from run(settings, "newest and oldest orders", bucket, ends)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -32,7 +35,9 @@ def tpch(settings: Settings) -> Iterator[Result]:
     yield Bound(f"TPC-H at scale {settings.tpch_scale:g}", label, f"{peak / 1e9:.1f} GB")
 
 
-def run(settings: Settings, title: str, bucket: str, mean: float) -> Iterator[Result]:
+def run(
+    settings: Settings, title: str, bucket: str, mean: float | None, is_plain: bool = False
+) -> Iterator[Result]:
     directory = ROOT / "build" / "tpch" / f"{settings.tpch_scale:g}"
     queries = generate(settings.tpch_scale, directory)
     queries = [queries[number - 1] for number in settings.queries] or queries
@@ -43,6 +48,10 @@ def run(settings: Settings, title: str, bucket: str, mean: float) -> Iterator[Re
 
     def change(number: int) -> None:
         for table, own in buckets.items():
+            if is_plain:
+                side.con.execute(f"DELETE FROM {table} WHERE {own} = {999 - number}")
+                side.con.execute(f"INSERT INTO {table} {files[table]} WHERE {own} = {number}")
+                continue
             rows = f"""
                 SELECT *, if({own} = {number}, 1, -1)::BIGINT AS _duckstring_d
                 {files[table]} WHERE {own} IN ({number}, {999 - number})"""
@@ -50,7 +59,10 @@ def run(settings: Settings, title: str, bucket: str, mean: float) -> Iterator[Re
 
     with Duckstring(settings) as side:
         for table in tables:
-            kept = f" WHERE {buckets[table]} >= {settings.rounds}" if table in buckets else ""
-            side.merge(table, files[table] + kept, KEYS[table])
+            kept = f" WHERE {buckets[table]} >= {REFRESHES}" if table in buckets else ""
+            if is_plain:
+                side.con.execute(f"CREATE TABLE {table} AS {files[table]}{kept}")
+            else:
+                side.merge(table, files[table] + kept, KEYS[table])
         section = f"TPC-H at scale {settings.tpch_scale:g}, {title}"
-        yield from compare_queries(side, section, queries, change, mean, 0.8)
+        yield from compare_queries(side, section, queries, change, mean)

@@ -12,7 +12,7 @@ from .sides import Change, Recompute, Reference, Side, sides
 
 SWEEP_SHARES = (0.00001, 0.0001, 0.001, 0.01, 0.1, 0.25, 1.0)
 # The least speed-up at a share, with a changelog and without.
-LOGGED = {0.1: 1.0, 1.0: 0.25}
+LOGGED = {0.1: 1.0, 1.0: 0.3}
 UNLOGGED = {0.1: 1.0, 0.25: 0.75, 1.0: 0.75}
 
 

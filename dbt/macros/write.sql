@@ -8,6 +8,12 @@
   {% set mode = 'append' if writer == 'trickle_append' else options.get('mode') or 'merge' %}
   {% set same_kind = stored and stored.is_view == (writer == 'trickle_view') and stored.mode == mode %}
 
+  {# A model has a history only if it asks for one, or has had one so far. #}
+  {% if writer == 'trickle_view' and options.changelog is none %}
+    {% set is_bounded = options.retain_t is not none or options.retain_n is not none %}
+    {% do options.update(changelog=mode == 'append' or is_bounded or (stored is not none and stored.changelog)) %}
+  {% endif %}
+
   {% if not should_full_refresh() %}
     {% set keeps_rows = same_kind or writer in duckstring.batch_materializations() %}
     {% set has_history = 'append' in [mode, stored and stored.mode] or duckstring.asks_is_incremental() %}
@@ -41,6 +47,7 @@
     select
       definition is not null as is_view,
       mode,
+      changelog,
       coalesce(array_to_string(pk, ','), '') as key
     from trickle_tables(name := {{ duckstring.literal(relation.render()) }}, check_stale := false)
   {% endset %}

@@ -99,24 +99,28 @@ impl Collection {
     }
 
     pub fn wanted(&self, checks: Checks) -> Wanted {
-        let by_key = checks.keys && self.has_exact_key();
-        let key = self.key.iter().filter(|_| by_key);
-        let key = key.filter_map(|part| self.columns.iter().position(|it| it == part));
+        let key = self.exact_key().filter(|_| checks.keys);
         Wanted {
             checksum: true,
-            pairs: (by_key || checks.netting).then(|| key.collect()),
+            pairs: key.or(checks.netting.then(Vec::new)),
             inserts_only: checks.inserts_only,
             ..Wanted::of(&self.columns)
         }
     }
 
-    /// Whether it has a key whose values are equal in SQL only if they are stored alike.
-    fn has_exact_key(&self) -> bool {
+    /// The positions of its key's columns, if it has one whose values are equal in SQL only if they are stored alike.
+    pub fn exact_key(&self) -> Option<Vec<usize>> {
         let is_exact = |part: &Column| match part.is_text() {
             true => !self.may_collate,
             false => part.spelling("").is_none(),
         };
-        !self.key.is_empty() && self.key.iter().all(is_exact)
+        let position = |part| {
+            self.columns
+                .iter()
+                .position(|it| it == part && is_exact(it))
+        };
+        let key: Vec<_> = self.key.iter().map(position).collect::<Option<_>>()?;
+        (!key.is_empty()).then_some(key)
     }
 
     /// `by_key` finds `updated` and repeated keys, by reading `rows` if the totals do not tell.
@@ -127,7 +131,7 @@ impl Collection {
         totals: Totals,
         by_key: bool,
     ) -> Result<Summary> {
-        let pairs = totals.pairs.filter(|_| self.has_exact_key());
+        let pairs = totals.pairs.filter(|_| self.exact_key().is_some());
         let mut summary = Summary::of_totals(&self.columns, totals)?;
         if !by_key || self.key.is_empty() || summary.added == 0 {
             return Ok(summary);

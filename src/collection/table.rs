@@ -120,8 +120,13 @@ impl Collection {
     }
 
     pub fn apply(&self, change: &StoredChange) -> Vec<Step> {
+        self.apply_with(change, self.retract(change))
+    }
+
+    /// The same, by these steps that delete the rows of negative weight.
+    pub fn apply_with(&self, change: &StoredChange, retraction: Vec<Step>) -> Vec<Step> {
         let summary = &change.summary;
-        let mut steps = [self.refuse_repeated_keys(change), self.retract(change)].concat();
+        let mut steps = [self.refuse_repeated_keys(change), retraction].concat();
         if self.may_clash(summary) {
             steps.push(Step::Refuse(self.known_keys(change), duplicate_key_error));
         }

@@ -18,19 +18,24 @@ impl Refresh<'_> {
     /// Whether a reading in the operator's own expressions has moved.
     pub fn is_ticked(&self, rel: &Rel) -> bool {
         let reaches = |tick: &Tick| rel.op.expressions().iter().any(|it| tick.reaches(it));
-        self.tick.is_some_and(reaches)
+        self.changes.tick.as_ref().is_some_and(reaches)
     }
 
     /// Whether the clock has moved in every row of some operator of `tree`.
     pub fn is_swept(&self, tree: &Rel) -> bool {
-        let moves = |reading: &Expr| self.tick.is_some_and(|it| it.moved(reading).is_some());
+        let moves = |reading: &Expr| {
+            self.changes
+                .tick
+                .iter()
+                .any(|it| it.moved(reading).is_some())
+        };
         tree.tree()
             .iter()
             .any(|rel| !rel.op.swept_by(&moves).is_empty())
     }
 
     pub fn across_tick(&mut self, rel: &Rel) -> Option<Delta> {
-        let (tick, input) = (self.tick?, rel.input());
+        let (tick, input) = (self.changes.tick.as_ref()?, rel.input());
         let change = self.stored_delta(input);
         let stayed = self.stayed(rel, tick, change.as_ref());
         let mut new = Vec::from_iter(change.iter().map(|it| it.rows.added()));

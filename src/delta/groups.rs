@@ -263,6 +263,7 @@ impl Refresh<'_> {
                 None => format!("_duckstring_exact_sum({x}, {n} * {WEIGHT})"),
                 Some(y) => format!("_duckstring_exact_dot({x}, {y}, {n} * {WEIGHT})"),
             }),
+            Accumulator::ExactTotal(x) => exact(format!("_duckstring_exact_total({x}, {WEIGHT})")),
             Accumulator::Xor(x) => sure(
                 sql!("bit_xor({x}) FILTER ({WEIGHT} % 2 <> 0)"),
                 sql!("coalesce(xor({kept}, {first}), {kept}, {first}, 0)"),

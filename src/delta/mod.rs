@@ -17,6 +17,7 @@ mod linear;
 mod matching;
 mod operators;
 mod partial_aggregate;
+mod parts;
 mod refold;
 mod refresh;
 mod resume;
@@ -29,4 +30,4 @@ mod work;
 
 pub use rows::{result, sample, trials};
 pub use stage::refresh;
-pub use work::{Hints, Notes, Output, Tables, Work};
+pub use work::{Changes, Hints, Notes, Output, Rewrite, Tables, Work};

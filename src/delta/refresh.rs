@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use super::key_filter::KeyFilter;
 use super::rows::RowQueries;
-use super::work::{Hints, Notes, Output};
-use crate::collection::{Change, Collection, Executor, Step, StoredChange, Summary, Wanted};
+use super::work::{Changes, Hints, Notes, Output};
+use crate::collection::{Collection, Executor, Step, StoredChange, Summary, Wanted};
 use crate::error::{Error, Result};
-use crate::ir::{Col, Comparison, Equality, Op, Origin, Rel, RelId, Tick};
+use crate::ir::{Col, Comparison, Equality, Op, Origin, Rel, RelId, SourceId};
 use crate::physical::{Stage, StageId};
 use crate::sql::{Column, ColumnStats, Query, Statement, WEIGHT, list};
 
@@ -60,8 +60,7 @@ impl Delta {
 /// empty, which ends each rule.
 pub(super) struct Refresh<'a> {
     pub rows: RowQueries<'a>,
-    pub sources: &'a [Option<Change>],
-    pub tick: Option<&'a Tick>,
+    pub changes: &'a Changes,
     pub hints: &'a Hints,
     pub executor: &'a dyn Executor,
     pub output: &'a mut dyn Output,
@@ -77,6 +76,8 @@ pub(super) struct Refresh<'a> {
 pub(super) struct Known {
     /// Under the column names of each stage's table.
     pub changes: HashMap<StageId, Delta>,
+    /// The stages that may have changed and have no change to show, each with the reason.
+    pub unknown: HashMap<StageId, String>,
     /// A tree may occur twice in a plan; its change is stored once.
     shared: HashMap<Query, Option<Delta>>,
     /// The changes to the joins that several stages read.
@@ -236,15 +237,34 @@ impl Refresh<'_> {
 
     /// Whether any source or stage that the tree of `rel` reads has changed.
     pub fn is_reached(&self, rel: &Rel) -> bool {
-        let has_changed = |at: usize| match self.rows.plan.symbols.sources[at].origin {
-            Origin::Clock => self.tick.is_some(),
-            _ => self.sources[at].is_some(),
+        rel.tree().into_iter().any(|node| self.has_changed(node))
+    }
+
+    /// The same for one operator of a tree.
+    pub fn has_changed(&self, node: &Rel) -> bool {
+        let has_rows = |id: &SourceId| match self.rows.plan.symbols.sources[id.0].origin {
+            Origin::Clock => self.changes.tick.is_some(),
+            _ => self.changes.sources[id.0].is_some(),
         };
-        rel.tree().into_iter().any(|node| match &node.op {
-            Op::Scan { source, .. } => has_changed(source.0),
-            Op::Opaque { sources, .. } => sources.iter().any(|id| has_changed(id.0)),
-            _ => self.change_to_stage(node).is_some() || self.is_ticked(node),
-        })
+        node.op.sources().iter().any(has_rows)
+            || self.why_unknown(node).is_some()
+            || self.change_to_stage(node).is_some()
+            || self.is_ticked(node)
+    }
+
+    /// Why a source or a stage that may have changed has no change to show.
+    pub fn why_unknown(&self, node: &Rel) -> Option<&String> {
+        let mut sources = node.op.sources().iter();
+        match self.rows.plan.stage_of(node) {
+            Some(stage) => self.known.unknown.get(&stage.id),
+            None => sources.find_map(|it| Some(&self.changes.rewrites.get(it)?.reason)),
+        }
+    }
+
+    /// Whether `node` is a stage with no table.
+    pub fn is_inlined(&self, node: &Rel) -> bool {
+        let stage = self.rows.plan.stage_of(node);
+        stage.is_some_and(|it| self.rows.tables.stateless.contains(&it.id.0))
     }
 
     pub fn change_to_stage(&self, rel: &Rel) -> Option<&Delta> {
@@ -268,7 +288,7 @@ impl Refresh<'_> {
     fn by_rule(&mut self, rel: &Rel) -> Option<Delta> {
         match &rel.op {
             Op::Unit(_) => None,
-            Op::Scan { source, .. } => self.scan(rel, self.sources[source.0].as_ref()?),
+            Op::Scan { source, .. } => self.scan(rel, self.changes.sources[source.0].as_ref()?),
             Op::Map(_) | Op::Filter(_) if self.is_ticked(rel) => self.across_tick(rel),
             Op::Map(_) | Op::Expand { .. } | Op::Filter(_) => self.row_by_row(rel),
             Op::Union => self.union(rel),
@@ -284,7 +304,7 @@ impl Refresh<'_> {
     pub fn stored_delta(&mut self, rel: &Rel) -> Option<Delta> {
         let delta = self.delta(rel)?;
         let is_scanned_as_is = match &rel.core().op {
-            Op::Scan { source, .. } if !rel.reads_clock() => self.sources[source.0]
+            Op::Scan { source, .. } if !rel.reads_clock() => self.changes.sources[source.0]
                 .as_ref()
                 .is_some_and(|it| !it.has_updates),
             _ => false,

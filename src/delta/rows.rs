@@ -170,6 +170,9 @@ impl<'a> RowQueries<'a> {
             (Op::Scan { source, .. }, _) => {
                 self.tables.sources[source.0].select(self.leaf_columns(rel))
             }
+            _ if self.tables.stateless.contains(&self.stage(rel).id.0) => self
+                .of_stage(self.stage(rel), &self.all(rel.input()))
+                .select(columns),
             _ => self
                 .table(self.stage(rel))
                 .rows()

@@ -3,7 +3,7 @@
 use super::refresh::{Delta, Refresh, sized};
 use super::resume::last_rows;
 use super::rows::RowQueries;
-use super::work::{Hints, Notes, Output, Tables, Work};
+use super::work::{Changes, Hints, Notes, Output, Tables, Work};
 use crate::collection::{Checks, Executor};
 use crate::error::{Error, Result};
 use crate::ir::{MatchKind, Obstacle, Op, Rel};
@@ -22,14 +22,13 @@ pub fn refresh(
     executor: &dyn Executor,
     output: &mut dyn Output,
 ) -> Result<Notes> {
-    let (sources, tick) = match work {
-        Work::Maintain(changes, tick) => (&changes[..], tick.as_ref()),
-        _ => (&[][..], None),
+    let changes = match work {
+        Work::Maintain(changes) => changes,
+        _ => &Changes::default(),
     };
     let mut refresh = Refresh {
         rows: RowQueries::new(plan, tables),
-        sources,
-        tick,
+        changes,
         hints,
         executor,
         output,
@@ -41,11 +40,14 @@ pub fn refresh(
     for stage in &plan.stages {
         match work {
             Work::Maintain(..) => refresh.maintain(stage),
+            Work::AsWritten(_) => {}
+            _ if tables.stateless.contains(&stage.id.0) => {}
             _ => refresh.build(stage, matches!(work, Work::Create)),
         }
         refresh.at += 1;
     }
     match work {
+        Work::AsWritten(rows) => refresh.write_rows(rows),
         _ if plan.stages.last().is_some_and(|it| it.state.is_in_view) => {}
         Work::Maintain(..) => refresh.maintain_result(),
         _ => refresh.write_rows(&refresh.rows.result()),
@@ -77,7 +79,9 @@ impl Refresh<'_> {
     }
 
     fn build(&mut self, stage: &Stage, is_new: bool) {
-        let is_new = is_new || self.hints.rows_of(stage) > large(WORTH_REPLACING);
+        let is_new = is_new
+            || self.rows.tables.missing.contains(&stage.id.0)
+            || self.hints.rows_of(stage) > large(WORTH_REPLACING);
         let rows = self.compute(stage, is_new);
         match stage.state.is_in_view {
             true => self.write_rows(&rows),
@@ -87,14 +91,18 @@ impl Refresh<'_> {
 
     /// Why the part in hand is to be recomputed, if it may have changed and has no rule or costs less so.
     fn due(&self, tree: &Rel, obstacle: Option<Obstacle>) -> Option<String> {
+        let nodes = tree.tree();
+        let unknown = nodes.iter().find_map(|it| self.why_unknown(it)).cloned();
+        let inlined = nodes.iter().any(|it| self.is_inlined(it)) && self.is_reached(tree);
+        let unknown = unknown.or(inlined.then(|| "a stage that it reads keeps no state".into()));
         match obstacle {
             Some(obstacle) if obstacle.pace.is_some() => {
-                self.is_swept(tree).then_some(obstacle.reason)
+                self.is_swept(tree).then_some(obstacle.reason).or(unknown)
             }
             Some(obstacle) if obstacle.volatile => Some(obstacle.reason),
             _ if !self.is_reached(tree) => None,
             Some(obstacle) => Some(obstacle.reason),
-            None => self.hints.recomputed.get(&self.at).cloned(),
+            None => unknown.or_else(|| self.hints.recomputed.get(&self.at).cloned()),
         }
     }
 
@@ -105,9 +113,28 @@ impl Refresh<'_> {
 
     fn maintain(&mut self, stage: &Stage) {
         let (id, input) = (stage.id, stage.rel.input());
-        let change = if let Some(reason) = self.due(input, stage.obstacle.clone()) {
+        let (due, tables) = (self.due(input, stage.obstacle.clone()), self.rows.tables);
+        let is_stateless = tables.stateless.contains(&id.0);
+        if is_stateless || tables.missing.contains(&id.0) {
+            let reason = match is_stateless {
+                true if due.is_none() && !self.is_reached(input) => return,
+                true => format!("stage {id} keeps no state"),
+                false => format!("stage {id} kept no state so far"),
+            };
+            let note = due.map(|it| format!("stage {id} was recomputed: {it}"));
+            self.notes.recomputed.extend(note.map(|it| (id.0, it)));
+            self.known.unknown.insert(id, reason);
+            if !is_stateless {
+                self.build(stage, true);
+            }
+            return;
+        }
+        let change = if let Some(change) = self.by_parts() {
+            self.note_parts(input);
+            self.apply(stage, "compute the changed parts again", change)
+        } else if let Some(reason) = due {
             let note = format!("stage {id} was recomputed: {reason}");
-            self.notes.recomputed.push(note);
+            self.notes.recomputed.insert(id.0, note);
             if stage.state.is_in_view {
                 return self.build(stage, false);
             }
@@ -125,6 +152,13 @@ impl Refresh<'_> {
             None
         };
         self.known.changes.extend(change.map(|it| (id, it)));
+    }
+
+    fn note_parts(&mut self, tree: &Rel) {
+        let reason = tree.tree().into_iter().find_map(|it| self.why_unknown(it));
+        let note = reason.map(|it| format!("{it}, and only those parts were computed again"));
+        let note = note.filter(|it| !self.notes.reread.contains(it));
+        self.notes.reread.extend(note);
     }
 
     fn by_its_rule(&mut self, stage: &Stage) -> Option<Delta> {
@@ -172,11 +206,17 @@ impl Refresh<'_> {
 
     fn maintain_result(&mut self) {
         let plan = self.rows.plan;
-        if let Some(reason) = self.due(&plan.root, plan.root.obstacle()) {
-            self.notes.recomputed.push(match plan.stages.is_empty() {
-                true => reason,
-                false => format!("the last step was recomputed: {reason}"),
-            });
+        if let Some(change) = self.by_parts() {
+            self.note_parts(&plan.root);
+            self.write_change("compute the changed parts again", change, true);
+        } else if let Some(reason) = self.due(&plan.root, plan.root.obstacle()) {
+            self.notes.recomputed.insert(
+                self.at,
+                match plan.stages.is_empty() {
+                    true => reason,
+                    false => format!("the last step was recomputed: {reason}"),
+                },
+            );
             self.write_rows(&self.rows.result());
         } else if self.is_reached(&plan.root)
             && let Some(change) = self.named_delta(&plan.root, &plan.outputs, &plan.columns)

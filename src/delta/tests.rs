@@ -58,9 +58,13 @@ fn steps(inserts_only: Option<bool>) -> Vec<String> {
     let tables = Tables {
         sources: ["t", "u"].map(Query::relation).into(),
         stages: vec![[1, 2].map(TableName::temp)],
+        ..Tables::default()
     };
     let plan = plan();
-    let work = Work::Maintain(vec![change, None], None);
+    let work = Work::Maintain(Changes {
+        sources: vec![change, None],
+        ..Changes::default()
+    });
     let recorder = Recorder::default();
     let mut view = View(
         &recorder,

@@ -1,21 +1,44 @@
 //! What a refresh is given: its work, hints about the data, its tables, and the view to write to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::collection::{Change, StoredChange};
 use crate::error::Result;
-use crate::ir::Tick;
+use crate::ir::{SourceId, Tick};
 use crate::physical::Stage;
 use crate::sql::{Query, TableName};
 
 #[derive(Clone, Debug)]
 pub enum Work {
-    /// Take in these changes, one for each source of the plan, and this move of the clock.
-    Maintain(Vec<Option<Change>>, Option<Tick>),
+    Maintain(Changes),
     /// Compute everything, into the stages' tables.
     Refill,
     /// Compute everything, into new tables.
     Create,
+    /// Make these the view's rows, and keep no state.
+    AsWritten(Query),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Changes {
+    /// One for each source of the plan.
+    pub sources: Vec<Option<Change>>,
+    pub rewrites: BTreeMap<SourceId, Rewrite>,
+    /// The move of the clock.
+    pub tick: Option<Tick>,
+}
+
+/// A change to a source whose old rows are gone.
+#[derive(Clone, Debug, Default)]
+pub struct Rewrite {
+    /// What happened, for the report.
+    pub reason: String,
+    /// The share of its rows that lie in changed parts.
+    pub share: f64,
+    /// Columns that tell its parts apart, each with an SQL list of its values in those that changed.
+    pub parts: Vec<(String, String)>,
+    /// The rows that those parts have now.
+    pub rows: Option<Query>,
 }
 
 /// What is known of the data. It changes which steps are taken, and never their result.
@@ -43,6 +66,12 @@ pub struct Tables {
     pub sources: Vec<Query>,
     /// For each stage, the table that holds its rows, which may be the view's, and its tail's name.
     pub stages: Vec<[TableName; 2]>,
+    /// The stages that are to have no table. What reads one computes it, and so is recomputed.
+    pub stateless: BTreeSet<usize>,
+    /// The stages that have had none so far.
+    pub missing: BTreeSet<usize>,
+    /// The view's table, if that holds just the rows of its query.
+    pub view: Option<TableName>,
 }
 
 /// Where a refresh's result goes.
@@ -59,8 +88,8 @@ pub trait Output {
 /// What a refresh has to report.
 #[derive(Default)]
 pub struct Notes {
-    /// What was recomputed in place of being maintained, and why.
-    pub recomputed: Vec<String>,
-    /// What was maintained, but at the cost of reading all its input.
+    /// Each stage that was recomputed in place of being maintained, and why. The last step follows.
+    pub recomputed: BTreeMap<usize, String>,
+    /// What was maintained, but at the cost of reading all its input or whole parts of it.
     pub reread: Vec<String>,
 }

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 /// All zeroes is a value of it, and it is not empty.
 pub unsafe trait Zeroable {}
 unsafe impl Zeroable for AtomicU32 {}
+unsafe impl Zeroable for AtomicU64 {}
 unsafe impl Zeroable for [AtomicU64; 3] {}
 
 /// At least one zero, on huge pages where there are any. `None` if memory is short.

@@ -26,6 +26,7 @@ const CLASHES: [&str; 5] = [
     "file_index=",
 ];
 
+#[derive(Clone)]
 pub struct Listed {
     pub name: String,
     pub size: Option<u64>,

@@ -3,14 +3,19 @@
 mod cache;
 mod cut_off;
 mod hidden;
+pub mod hive;
 mod list;
+mod listings;
 mod readers;
+mod set;
 
 pub use cache::{unaliased, uncached};
 pub use cut_off::{BOM, TextReader, first_byte, is_compressed, refuse_cut_off};
 pub use hidden::without_hidden;
 pub use list::{Listed, Local, can_clash, glob, is_remote, list};
+pub use listings::{Listings, digest_of};
 pub use readers::refuse_cut_off_in;
+pub use set::FileSet;
 
 use crate::sql::literal;
 

@@ -92,7 +92,7 @@ impl Pull<'_> {
         let compared = is_compared.then_some(writer.trickle().f);
         let compared = compared.or(Definition::last_compared(writer.trickle()));
         writer.set_follows(self.definition.record(&table.database, reads, compared));
-        writer.finish(strategy, reason, None)
+        writer.finish(strategy, reason)
     }
 
     fn through_inlet<'w>(

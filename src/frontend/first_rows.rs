@@ -31,7 +31,13 @@ pub fn guard_first_rows(catalog: &dyn Catalog, tree: &Value, relation: String) -
 
 fn takes_first_rows(node: &Value) -> bool {
     let is_limit = |modifier: &Value| ast::kind(modifier) == "LIMIT_MODIFIER";
+    // DuckDB skips so only where the rows come straight from a scan. The filter would slow the rest.
+    let is_grouped = !ast::items(node, "group_expressions").is_empty();
+    let is_joined =
+        ast::kind(&node["from_table"]) == "JOIN" && node["from_table"]["join_type"] == "INNER";
     ast::kind(node) == "SELECT_NODE"
+        && !is_grouped
+        && !is_joined
         && ast::is_ordered(node)
         && ast::items(node, "modifiers").iter().any(is_limit)
 }

@@ -23,6 +23,7 @@ const COLUMNS: Parameters = &[
     ("erased_f", Type::Timestamp),
     ("edited_f", Type::Timestamp),
     ("token", Type::Text),
+    ("changelog", Type::Bool),
 ];
 
 pub fn function() -> TableFunction {
@@ -84,5 +85,6 @@ fn row(trickle: &Trickle, stale: Option<bool>) -> Row {
         trickle.erasure.map(|it| it.f).into(),
         trickle.edits.last().copied().into(),
         serde_json::json!(trickle.position()).to_string().into(),
+        (!trickle.is_unlogged).into(),
     ])
 }

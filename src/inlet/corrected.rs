@@ -22,10 +22,10 @@ impl Corrected {
             Status::Changed(change) => change.inserts_only,
             other => matches!(other, Status::Unchanged),
         };
-        let shrunk = observed.statuses.iter().filter(|it| !only_grew(it)).count();
+        let shrunk = observed.statuses().filter(|it| !only_grew(it)).count();
         let mut corrected = Vec::new();
         for (at, source) in plan.symbols.sources.iter().enumerate() {
-            let (Some(table), Some(_)) = (&source.table, &observed.records[at].id) else {
+            let (Some(table), Some(_)) = (&source.table, &observed.looks[at].record.id) else {
                 continue;
             };
             let catalog = sources.catalogs.of(&table.database)?;

@@ -58,7 +58,7 @@ impl Request {
                 _ if self.listing == Listing::Trusted => (Strategy::Incremental, None),
                 outcome => outcome,
             };
-            let report = writer.finish(strategy, taken_over.or(reason), None)?;
+            let report = writer.finish(strategy, taken_over.or(reason))?;
             catalog.flush(session)?;
             Ok(report)
         })
@@ -88,7 +88,7 @@ impl Request {
         let mut writer = earlier.open(session, catalog, table.clone())?;
         let about_it = |error: Error| error.about("the table that it takes over");
         writer.take_over().map_err(about_it)?;
-        let report = writer.finish(Strategy::Initial, None, None)?;
+        let report = writer.finish(Strategy::Initial, None)?;
         let rows = report.counts.inserted;
         Ok(Some(format!("it took over a table of {rows} rows")))
     }

@@ -10,8 +10,9 @@ use crate::collection::Executor;
 use crate::error::Result;
 use crate::files;
 use crate::session::Session;
+use crate::sql::PART;
 use crate::sql::{Column, Query, digest, list, literal, names, query, user_columns};
-use crate::store::{Feed, PART, Writer, list_files, refuse_emptied};
+use crate::store::{Feed, Writer, list_files, refuse_emptied};
 
 /// One run over a path or glob.
 pub(super) struct Taking<'a> {

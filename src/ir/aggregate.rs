@@ -58,6 +58,8 @@ pub enum Accumulator {
         y: Option<Col>,
         n: Col,
     },
+    /// The exact sum of exact sums.
+    ExactTotal(Col),
     Xor(Col),
     /// `bit_and` when `all`, else `bit_or`.
     Bits {
@@ -93,6 +95,7 @@ impl Accumulator {
             Self::ExactDot(x, y) => formula!("_duckstring_exact_dot({x}, {y}, 1)", x, y),
             Self::Weighed { x, y: None, n } => call("_duckstring_exact_sum", &[x, n]),
             Self::Weighed { x, y: Some(y), n } => call("_duckstring_exact_dot", &[x, y, n]),
+            Self::ExactTotal(x) => formula!("_duckstring_exact_total({x}, 1)", x),
             Self::Xor(x) => call("bit_xor", &[x]),
             Self::Bits { all, of } => call(if all { "bit_and" } else { "bit_or" }, &[of]),
             Self::Extreme { greatest, of } => call(if greatest { "max" } else { "min" }, &[of]),
@@ -111,7 +114,7 @@ impl Accumulator {
     pub fn described(self) -> Expr {
         match self {
             Self::Sum(x) => Expr::call("sum", vec![x.into()]),
-            Self::ExactSum(x) => Expr::call("exact sum", vec![x.into()]),
+            Self::ExactSum(x) | Self::ExactTotal(x) => Expr::call("exact sum", vec![x.into()]),
             Self::ExactDot(x, y) => Expr::call("exact sum", vec![formula!("{x} * {y}", x, y)]),
             Self::Weighed { x, y, n } => {
                 let value = y.map_or(x.into(), |y| formula!("{x} * {y}", x, y));

@@ -192,6 +192,7 @@ impl Symbols {
             collations: String::new(),
             origin: Origin::Clock,
             placement: Default::default(),
+            parts: vec![],
         })
     }
 

@@ -7,6 +7,7 @@ use crate::sql::Column;
 pub fn scan(symbols: &mut Symbols, name: &str) -> (Rel, [Col; 2]) {
     let source = symbols.source(Source {
         placement: Default::default(),
+        parts: vec![],
         relation: name.into(),
         label: name.into(),
         table: None,

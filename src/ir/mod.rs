@@ -6,6 +6,7 @@ mod expr;
 #[cfg(test)]
 pub mod fixture;
 mod keys;
+mod lineage;
 mod op;
 mod outline;
 mod ranks;

@@ -22,6 +22,9 @@ pub struct Source {
     pub collations: String,
     pub origin: Origin,
     pub placement: Placement,
+    /// If it is read in place, the columns that tell its parts apart: those of its hive folders, and
+    /// [`crate::sql::PART`] where partial results are to be kept.
+    pub parts: Vec<String>,
 }
 
 impl Source {
@@ -98,6 +101,8 @@ pub struct Files {
     pub reader: String,
     pub shared: Shared,
     pub is_csv: bool,
+    /// False if its options may keep DuckDB from taking columns from the names of folders.
+    pub may_be_hive: bool,
     /// A digest of the macros that the reader's arguments call; empty if there are none.
     pub macros: String,
 }

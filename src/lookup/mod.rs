@@ -1,5 +1,6 @@
 //! Answers the frontend's questions from a session.
 
+mod bindings;
 mod builtins;
 mod parser;
 mod scanned;
@@ -9,9 +10,10 @@ use std::cell::RefCell;
 use crate::error::{Cause, Result, unless_refused};
 use crate::frontend::{Answer, Catalog, Function, Macro, Parser, Question, Table};
 use crate::session::{self, RelationKind, SearchPath, Session};
-use crate::sql::{Column, Query, TableName, ident, join};
+use crate::sql::{Column, Query, TableName, digest, ident, join};
 use crate::store::{Catalogs, Mode};
 
+pub use bindings::{Bindings, Described};
 pub use builtins::Builtins;
 pub use scanned::scanned;
 
@@ -24,6 +26,9 @@ pub struct Lookup<'a> {
     catalogs: &'a Catalogs<'a>,
     stored: &'a Builtins,
     used: RefCell<Builtins>,
+    /// The answers to give with no word to DuckDB, and all that were given.
+    remembered: Option<&'a Described>,
+    described: RefCell<Described>,
 }
 
 impl Catalog for Lookup<'_> {
@@ -73,11 +78,18 @@ impl Catalog for Lookup<'_> {
     }
 
     fn describe(&self, select: &str) -> Result<Vec<Column>> {
-        self.session.describe(&Query::text(select))
+        let columns = self.recalled(select, Option::is_some, || {
+            self.session.describe(&Query::text(select)).map(Some)
+        })?;
+        Ok(columns.unwrap_or_default())
     }
 
     fn probe(&self, select: &str) -> Result<Option<Vec<Column>>> {
-        unless_refused(self.session.probe(select))
+        self.recalled(
+            select,
+            |_| true,
+            || unless_refused(self.session.probe(select)),
+        )
     }
 
     fn evaluate(&self, select: &str) -> Result<Vec<Option<String>>> {
@@ -91,13 +103,40 @@ impl Catalog for Lookup<'_> {
 }
 
 impl<'a> Lookup<'a> {
-    pub fn new(catalogs: &'a Catalogs<'a>, stored: &'a Builtins) -> Self {
+    pub fn new(
+        catalogs: &'a Catalogs<'a>,
+        stored: &'a Builtins,
+        remembered: Option<&'a Described>,
+    ) -> Self {
         Self {
             session: catalogs.session,
             catalogs,
             stored,
             used: RefCell::new(Builtins::none()),
+            remembered,
+            described: RefCell::default(),
         }
+    }
+
+    pub fn described(&self) -> Described {
+        self.described.borrow().clone()
+    }
+
+    /// The remembered columns of `select` if they `serve`, or else those that `ask` finds.
+    fn recalled(
+        &self,
+        select: &str,
+        serve: impl Fn(&Option<Vec<Column>>) -> bool,
+        ask: impl FnOnce() -> Result<Option<Vec<Column>>>,
+    ) -> Result<Option<Vec<Column>>> {
+        let key = digest(select);
+        let remembered = self.remembered.and_then(|it| it.get(&key));
+        let columns = remembered
+            .filter(|it| serve(it))
+            .cloned()
+            .map_or_else(ask, Ok)?;
+        self.described.borrow_mut().insert(key, columns.clone());
+        Ok(columns)
     }
 
     pub fn builtins_used(&self) -> Builtins {

@@ -1,44 +1,54 @@
-//! A table's row fingerprints in memory, to compare a snapshot with. It is a hash join on 32 bytes
-//! a row, in three statements:
+//! A table's row fingerprints in memory, to compare a snapshot with. It is a hash join on 32 or 40
+//! bytes a row, in three statements:
 //!
-//! 1. `_duckstring_row_add(set, fingerprint, rowid)` over the table.
-//! 2. `_duckstring_row_take(set, fingerprint)` over the snapshot. It is false for a new row.
+//! 1. `_duckstring_row_add(set, rowid, value, …)` over the table.
+//! 2. `_duckstring_row_take(set, value, …)` over the snapshot. It is false for a new row.
 //! 3. `_duckstring_row_left(set, rowid)` over the table. It is true for a row that was not taken.
 //!
 //! A snapshot mostly has its rows in the table's order. So they are kept in that order, and one is
 //! looked up only if it is not the next.
 
 use std::ffi::CStr;
-use std::sync::OnceLock;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::{Mutex, OnceLock};
 
+use super::fingerprint::fingerprints;
 use super::handles::{Handle, Handles};
+use crate::collection::{Checksum, Summary};
 use crate::error::{Error, Result};
-use crate::ffi::{Output, Scalar, Type, Vector, prefetch, zeroed};
+use crate::ffi::{Output, Scalar, Type, Vector, lock, prefetch, zeroed};
 
 /// A slot is a row's rowid, or else [`TAKEN`], and the two halves of its fingerprint.
 type Slot = [AtomicU64; 3];
 const TAKEN: u64 = u64::MAX;
 /// How many rows ahead memory is fetched, so that cache misses overlap.
 const LOOKAHEAD: usize = 32;
+/// Each copy of a row is probed past the others, so the set gives up on more than this many.
+const MAX_COPIES: usize = 32;
 
 static OPEN: Handles<Slots> = Handles::new();
 
 pub struct RowSet(Handle<Slots>);
 
 impl RowSet {
-    /// `None` if a set of that many rows does not fit in `budget` bytes.
-    pub fn new(rows: u64, budget: u64) -> Option<Self> {
+    /// `None` if a set of that many rows does not fit in `budget` bytes. With the positions of a
+    /// `key` that is unique on both sides, it also counts the rows that were updated.
+    pub fn new(rows: u64, key: Vec<usize>, budget: u64) -> Option<Self> {
         let count = u32::try_from(rows + 16).ok()? as usize;
-        if (rows + 16) * 32 > budget {
+        if (rows + 16) * if key.is_empty() { 32 } else { 40 } > budget {
             return None;
         }
         let slots = Slots {
             slots: zeroed(count)?,
+            keys: zeroed(if key.is_empty() { 1 } else { count })?,
+            key,
             used: AtomicUsize::new(0),
             index: zeroed(2 * count)?,
             number_mask: u32::MAX >> (count as u32).leading_zeros(),
+            has_copies: AtomicBool::new(false),
+            is_crowded: AtomicBool::new(false),
+            sums: Mutex::default(),
             left: OnceLock::new(),
         };
         OPEN.open(slots).ok().map(Self)
@@ -49,64 +59,152 @@ impl RowSet {
         self.0.number
     }
 
-    /// How many rows were not taken. No row may be taken after this.
-    pub fn left(&self) -> usize {
-        self.0.left().len()
+    /// That of the rows that were added.
+    pub fn checksum(&self) -> Checksum {
+        Checksum(lock(&self.0.sums).stored)
+    }
+
+    pub fn has_copies(&self) -> bool {
+        self.0.has_copies.load(Relaxed)
+    }
+
+    /// Whether some row has too many copies, so that the set is of no use.
+    pub fn is_crowded(&self) -> bool {
+        self.0.is_crowded.load(Relaxed)
+    }
+
+    /// The change from the table to the snapshot. No row may be taken after this.
+    pub fn summary(&self) -> Summary {
+        let (sums, (left, removed)) = (lock(&self.0.sums), self.0.left());
+        Summary {
+            added: sums.new_rows,
+            removed: left.len() as u64,
+            updated: sums.updated.min(left.len() as u64),
+            checksum: Checksum(sums.new.wrapping_sub(*removed)),
+            ..Summary::default()
+        }
     }
 }
 
 struct Slots {
     slots: Box<[Slot]>,
+    /// The positions of the key's columns, and for each slot half the fingerprint of those.
+    key: Vec<usize>,
+    keys: Box<[AtomicU64]>,
     used: AtomicUsize,
-    /// A hash table. An entry is 0, or a slot's number plus one under more bits of its fingerprint.
+    /// A hash table, by the fingerprint of the key or else of the row. An entry is 0, or a slot's
+    /// number plus one under more bits of that fingerprint.
     index: Box<[AtomicU32]>,
     number_mask: u32,
-    left: OnceLock<Vec<u64>>,
+    has_copies: AtomicBool,
+    is_crowded: AtomicBool,
+    sums: Mutex<Sums>,
+    /// The rowids that were not taken, in order, and the checksum of their rows.
+    left: OnceLock<(Vec<u64>, u128)>,
 }
 
-fn halves(fingerprint: u128) -> [u64; 2] {
-    [fingerprint as u64, (fingerprint >> 64) as u64]
+#[derive(Default)]
+struct Sums {
+    /// The checksums of the table's rows, and of the snapshot's that it lacks.
+    stored: u128,
+    new: u128,
+    new_rows: u64,
+    updated: u64,
+}
+
+fn sum<'a>(fingerprints: impl Iterator<Item = &'a u128>) -> u128 {
+    fingerprints.fold(0, |sum, it| sum.wrapping_add(*it))
+}
+
+#[inline(always)]
+fn fingerprint_in([_, low, high]: &Slot) -> u128 {
+    u128::from(high.load(Relaxed)) << 64 | u128::from(low.load(Relaxed))
 }
 
 impl Slots {
+    /// What the rows are indexed by, unless that is their own fingerprints.
+    fn keys_of(&self, values: &[Vector], count: usize) -> Result<Option<Vec<u128>>> {
+        let key: Option<Vec<_>> = self.key.iter().map(|at| values.get(*at)).collect();
+        let key = key.ok_or_else(|| Error::new("these are not the columns of that set of rows"))?;
+        (!key.is_empty())
+            .then(|| fingerprints(&key, count))
+            .transpose()
+    }
+
     #[inline(always)]
-    fn home(&self, fingerprint: u128) -> usize {
-        (((fingerprint >> 64) * self.index.len() as u128) >> 64) as usize
+    fn home(&self, hash: u128) -> usize {
+        (((hash >> 64) * self.index.len() as u128) >> 64) as usize
     }
 
     /// The entries of the index in probing order.
     #[inline(always)]
-    fn probe(&self, fingerprint: u128) -> impl Iterator<Item = &AtomicU32> {
-        let (before, after) = self.index.split_at(self.home(fingerprint));
+    fn probe(&self, hash: u128) -> impl Iterator<Item = &AtomicU32> {
+        let (before, after) = self.index.split_at(self.home(hash));
         after.iter().chain(before)
     }
 
-    /// The numbers of the slots that may hold it.
+    /// The number of the slot that `entry` stands for, if that may have `hash`.
     #[inline(always)]
-    fn candidates(&self, fingerprint: u128) -> impl Iterator<Item = usize> {
-        let entries = self.probe(fingerprint).map(|entry| entry.load(Relaxed));
-        entries
-            .take_while(|entry| *entry != 0)
-            .filter(move |entry| (entry ^ fingerprint as u32) & !self.number_mask == 0)
-            .map(|entry| (entry & self.number_mask) as usize - 1)
+    fn candidate(&self, entry: u32, hash: u128) -> Option<usize> {
+        ((entry ^ hash as u32) & !self.number_mask == 0)
+            .then(|| (entry & self.number_mask) as usize - 1)
+    }
+
+    #[inline(always)]
+    fn candidates(&self, hash: u128) -> impl Iterator<Item = usize> {
+        let entries = self.probe(hash).map(|entry| entry.load(Relaxed));
+        let entries = entries.take_while(|entry| *entry != 0);
+        entries.filter_map(move |entry| self.candidate(entry, hash))
+    }
+
+    #[inline(always)]
+    fn enter(&self, number: usize, hash: u128) {
+        let (entry, mut copies) = (hash as u32 & !self.number_mask | (number + 1) as u32, 0);
+        for place in self.probe(hash) {
+            let other = match place.load(Acquire) {
+                0 => place
+                    .compare_exchange(0, entry, AcqRel, Acquire)
+                    .unwrap_or_else(|it| it),
+                other => other,
+            };
+            if other == 0 || copies > MAX_COPIES {
+                break;
+            }
+            let other = self.candidate(other, hash);
+            copies += usize::from(other.is_some_and(|it| fingerprint_in(&self.slots[it]) == hash));
+        }
+        if copies > 0 {
+            self.has_copies.store(true, Relaxed);
+            self.is_crowded.fetch_or(copies > MAX_COPIES, Relaxed);
+        }
     }
 
     #[inline(always)]
     fn take(&self, number: usize, fingerprint: u128) -> bool {
-        self.slots.get(number).is_some_and(|[state, low, high]| {
-            [low.load(Relaxed), high.load(Relaxed)] == halves(fingerprint)
-                && state.swap(TAKEN, Relaxed) != TAKEN
+        let slot = self.slots.get(number);
+        slot.is_some_and(|it| {
+            fingerprint_in(it) == fingerprint && it[0].swap(TAKEN, Relaxed) != TAKEN
         })
     }
 
-    /// The rowids that were not taken, in order.
-    fn left(&self) -> &[u64] {
+    #[inline(always)]
+    fn has_key(&self, number: usize, key: u128) -> bool {
+        (self.keys.get(number)).is_some_and(|it| it.load(Relaxed) == (key >> 32) as u64)
+    }
+
+    fn left(&self) -> &(Vec<u64>, u128) {
         self.left.get_or_init(|| {
-            let used = self.slots.iter().take(self.used.load(Relaxed));
-            let rowids = used.map(|[state, ..]| state.load(Relaxed));
-            let mut left = Vec::from_iter(rowids.filter(|rowid| *rowid != TAKEN));
-            left.sort_unstable();
-            left
+            let (mut left, mut checksum) = (vec![], 0u128);
+            for slot in self.slots.iter().take(self.used.load(Relaxed)) {
+                let rowid = slot[0].load(Relaxed);
+                if rowid != TAKEN {
+                    left.push(rowid);
+                    checksum = checksum.wrapping_add(fingerprint_in(slot));
+                }
+            }
+            // They come in long runs that are in order, which this sort makes use of.
+            left.sort();
+            (left, checksum)
         })
     }
 }
@@ -115,36 +213,45 @@ pub struct Add;
 
 impl Scalar for Add {
     const NAME: &CStr = c"_duckstring_row_add";
-    const PARAMETERS: &[Type] = &[Type::Int, Type::UHugeInt, Type::Int];
+    const PARAMETERS: &[Type] = &[Type::Int, Type::Int];
+    const REST: Option<Type> = Some(Type::Any);
     const RETURNS: Type = Type::Bool;
     const HAS_EFFECTS: bool = true;
 
     fn evaluate(arguments: &[Vector], output: &mut Output) -> Result<()> {
-        let slots = OPEN.named(&arguments[0])?;
-        let (count, fingerprints) = (output.rows(), &arguments[1]);
-        let fingerprint = |row| fingerprints.uhugeint(row).unwrap_or_default();
+        let (slots, count, values) = (OPEN.named(&arguments[0])?, output.rows(), &arguments[2..]);
+        let rows = fingerprints(&Vec::from_iter(values), count)?;
+        let keys = slots.keys_of(values, count)?;
         let first = slots.used.fetch_add(count, Relaxed);
         let own = slots.slots.get(first..first + count).ok_or_else(|| {
             Error::new("its table has more rows than were written; see trickle_verify")
         })?;
         for (row, slot) in own.iter().enumerate() {
-            let ([low, high], rowid) = (halves(fingerprint(row)), arguments[2].bigint(row));
-            for (word, value) in slot.iter().zip([rowid.unwrap_or(0) as u64, low, high]) {
+            let rowid = arguments[1].bigint(row).unwrap_or(0) as u64;
+            for (word, value) in
+                slot.iter()
+                    .zip([rowid, rows[row] as u64, (rows[row] >> 64) as u64])
+            {
                 word.store(value, Relaxed);
             }
+            output.set_bool(row, true);
         }
-        for row in 0..count {
-            if row + LOOKAHEAD < count {
-                prefetch(&slots.index[slots.home(fingerprint(row + LOOKAHEAD))]);
+        for (row, key) in keys.iter().flatten().enumerate() {
+            slots.keys[first + row].store((key >> 32) as u64, Relaxed);
+        }
+        let hashes = keys.as_ref().unwrap_or(&rows);
+        for (row, hash) in hashes
+            .iter()
+            .enumerate()
+            .filter(|_| !slots.is_crowded.load(Relaxed))
+        {
+            if let Some(soon) = hashes.get(row + LOOKAHEAD) {
+                prefetch(&slots.index[slots.home(*soon)]);
             }
-            let fingerprint = fingerprint(row);
-            let entry = fingerprint as u32 & !slots.number_mask | (first + row + 1) as u32;
-            let is_placed = slots.probe(fingerprint).any(|place| {
-                place.load(Relaxed) == 0
-                    && place.compare_exchange(0, entry, Relaxed, Relaxed).is_ok()
-            });
-            output.set_bool(row, is_placed);
+            slots.enter(first + row, *hash);
         }
+        let sums = &mut lock(&slots.sums);
+        sums.stored = sums.stored.wrapping_add(sum(rows.iter()));
         Ok(())
     }
 }
@@ -153,29 +260,42 @@ pub struct Take;
 
 impl Scalar for Take {
     const NAME: &CStr = c"_duckstring_row_take";
-    const PARAMETERS: &[Type] = &[Type::Int, Type::UHugeInt];
+    const PARAMETERS: &[Type] = &[Type::Int];
+    const REST: Option<Type> = Some(Type::Any);
     const RETURNS: Type = Type::Bool;
     const HAS_EFFECTS: bool = true;
 
     fn evaluate(arguments: &[Vector], output: &mut Output) -> Result<()> {
-        let slots = OPEN.named(&arguments[0])?;
-        let (count, fingerprints) = (output.rows(), &arguments[1]);
-        let fingerprint = |row| fingerprints.uhugeint(row).unwrap_or_default();
-        let (mut next, mut misses) = (0, 0);
-        for row in 0..count {
-            let wanted = fingerprint(row);
-            let mut taken = slots.take(next, wanted).then_some(next);
-            misses = if taken.is_some() { 0 } else { misses + 1 };
+        let (slots, count, values) = (OPEN.named(&arguments[0])?, output.rows(), &arguments[1..]);
+        let rows = fingerprints(&Vec::from_iter(values), count)?;
+        let keys = slots.keys_of(values, count)?;
+        let hashes = keys.as_ref().unwrap_or(&rows);
+        let (mut next, mut misses, mut new, mut updated) = (0, 0, vec![], 0);
+        for (row, (wanted, hash)) in rows.iter().zip(hashes).enumerate() {
+            // A slot with the row's key is its match, whether or not the rest is the same.
+            let mut is_kept = false;
+            let mut is_match = |number: &usize| {
+                is_kept = slots.take(*number, *wanted);
+                is_kept || (keys.is_some() && slots.has_key(*number, *hash))
+            };
+            let mut found = Some(next).filter(&mut is_match);
+            misses = if found.is_some() { 0 } else { misses + 1 };
             if misses > 2 && row + LOOKAHEAD < count {
-                prefetch(&slots.index[slots.home(fingerprint(row + LOOKAHEAD))]);
-                if let Some(soon) = slots.candidates(fingerprint(row + LOOKAHEAD / 2)).next() {
+                prefetch(&slots.index[slots.home(hashes[row + LOOKAHEAD])]);
+                if let Some(soon) = slots.candidates(hashes[row + LOOKAHEAD / 2]).next() {
                     prefetch(&slots.slots[soon]);
                 }
             }
-            taken = taken.or_else(|| slots.candidates(wanted).find(|it| slots.take(*it, wanted)));
-            next = taken.map_or(next, |number| number + 1);
-            output.set_bool(row, taken.is_some());
+            found = found.or_else(|| slots.candidates(*hash).find(&mut is_match));
+            next = found.map_or(next, |number| number + 1);
+            new.extend((!is_kept).then_some(*wanted));
+            updated += u64::from(!is_kept && found.is_some());
+            output.set_bool(row, is_kept);
         }
+        let sums = &mut lock(&slots.sums);
+        sums.new = sums.new.wrapping_add(sum(new.iter()));
+        sums.new_rows += new.len() as u64;
+        sums.updated += updated;
         Ok(())
     }
 }
@@ -189,16 +309,18 @@ impl Scalar for Left {
 
     fn evaluate(arguments: &[Vector], output: &mut Output) -> Result<()> {
         let slots = OPEN.named(&arguments[0])?;
-        let left = slots.left();
-        // A scan gives rowids in order, so most fall between the same two that are left.
-        let mut gap = 0..0;
+        let (left, _) = slots.left();
+        // A scan gives rowids in order, so most are, or lie before, the next one that is left.
+        let mut next = 0;
         for row in 0..output.rows() {
             let rowid = arguments[1].bigint(row).unwrap_or_default() as u64;
-            if !gap.contains(&rowid) {
-                let next = left.get(left.partition_point(|known| *known < rowid));
-                gap = rowid..next.copied().unwrap_or(u64::MAX);
+            let is_passed = left.get(next).is_some_and(|it| *it < rowid);
+            if is_passed || (next > 0 && left[next - 1] >= rowid) {
+                next = left.partition_point(|known| *known < rowid);
             }
-            output.set_bool(row, gap.is_empty());
+            let is_left = left.get(next) == Some(&rowid);
+            next += usize::from(is_left);
+            output.set_bool(row, is_left);
         }
         Ok(())
     }

@@ -103,7 +103,7 @@ impl Group<'_> {
                 .symbols
                 .exact_sum_type(x)
                 .expect("it sums only exact numbers"),
-            ExactSum(_) | ExactDot(..) | Weighed { .. } => "BLOB".into(),
+            ExactSum(_) | ExactDot(..) | Weighed { .. } | ExactTotal(_) => "BLOB".into(),
             Xor(of) | Bits { of, .. } | Extreme { of, .. } | AtExtreme { value: of, .. } => {
                 self.symbols.ty(of).into()
             }

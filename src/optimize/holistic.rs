@@ -4,6 +4,7 @@
 //! its whole group is left in an aggregate of its own, so that its neighbours need not be read again.
 
 use super::accumulators::accumulated;
+use super::parts::is_by_folder;
 use super::sizes::{GroupSize, Sizes};
 use crate::ir::{AggregateCall, Col, Comparison, Expr, Op, Rel, Symbols, formula, unique};
 
@@ -17,7 +18,8 @@ pub fn run(root: &Rel, symbols: &mut Symbols, sizes: &mut Sizes) -> Rel {
             return None;
         };
         let input = rel.input();
-        if symbols.collated || input.obstacle().is_some() {
+        // Reading a changed folder again costs less than keeping each of its values.
+        if symbols.collated || input.obstacle().is_some() || is_by_folder(input, keys, symbols) {
             return None;
         }
         let (merged, whole): (Vec<_>, Vec<_>) = calls

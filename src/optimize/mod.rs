@@ -11,6 +11,7 @@ mod left_joins;
 mod limits;
 mod materialize;
 mod partial_aggregate;
+mod parts;
 mod prune_columns;
 mod push_down_filter;
 mod quantifiers;
@@ -19,6 +20,7 @@ mod set_operations;
 mod single_rows;
 mod sizes;
 
+pub use parts::can_divide;
 pub use prune_columns::pruned;
 pub use sizes::{GroupSize, Question, Sizes};
 
@@ -56,6 +58,7 @@ const SIZED_PASSES: &[fn(&Rel, &mut Symbols, &mut Sizes) -> Rel] = &[
     holistic::run,
     partial_aggregate::run,
     |root, _, _| group_top_k::run(root),
+    |root, symbols, _| parts::run(root, symbols),
 ];
 
 pub fn optimize(mut plan: Plan, sizes: &mut Sizes) -> Result<Plan> {

@@ -43,7 +43,7 @@ fn can_weigh(accumulator: Accumulator) -> bool {
     match accumulator {
         Rows | Count(_) | Sum(_) | ExactSum(_) | ExactDot(..) => true,
         Bits { .. } | Extreme { .. } | AtExtreme { .. } => true,
-        Weighed { .. } | Xor(_) | Product(_) | Divisions(_) | Spellings(_) => false,
+        Weighed { .. } | ExactTotal(_) | Xor(_) | Product(_) | Divisions(_) | Spellings(_) => false,
     }
 }
 

@@ -3,6 +3,7 @@
 //! A *stage* is an operator that keeps state, with the tree of stateless operators below it. That
 //! tree ends at sources and at other stages, so each input has a current state and a change.
 
+mod filters;
 mod state;
 
 use std::collections::{HashMap, HashSet};
@@ -197,6 +198,31 @@ impl Plan {
         self.ids.get(&rel.id()).map(|id| &self.stages[id.0])
     }
 
+    /// The tree below the stage `at`, or that of the last step, which follows the stages.
+    pub fn tree_of(&self, at: usize) -> &Rel {
+        self.stages.get(at).map_or(&self.root, |it| it.rel.input())
+    }
+
+    /// The stored column of the stage `at`, or of the view, that holds the column `name` of `source`.
+    /// The rows for some of its values come from just those rows of the source that have them.
+    pub fn column_showing(&self, at: usize, source: SourceId, name: &str) -> Option<Column> {
+        let tree = self.tree_of(at);
+        let mut copies = tree.copies_of(source, name);
+        copies.retain(|_| tree.obstacle().is_none());
+        let Some(stage) = self.stages.get(at) else {
+            let at = self.outputs.iter().position(|it| copies.contains(it))?;
+            return Some(self.columns[at].clone());
+        };
+        let (op, layout) = (&stage.rel.op, &stage.state.rows);
+        copies.retain(|col| match op {
+            Op::Materialize => true,
+            _ => op.keys().contains(col) && op.mask().is_none() && stage.state.tail.is_none(),
+        });
+        let at =
+            (layout.holds.iter()).position(|it| it.is_some_and(|col| copies.contains(&col)))?;
+        Some(layout.columns[at].clone())
+    }
+
     pub fn is_shared_join(&self, rel: &Rel) -> bool {
         self.shared_joins.contains(&rel.id())
     }
@@ -235,6 +261,17 @@ impl Plan {
             .iter()
             .filter_map(|stage| stage.obstacle.clone());
         of_stages.chain(self.root.obstacle())
+    }
+
+    /// Whether any stage needs a table beside the view's own.
+    pub fn has_state_tables(&self) -> bool {
+        let mut states = self.stages.iter().map(|stage| &stage.state);
+        states.any(|it| !it.is_in_view || it.tail.is_some())
+    }
+
+    /// Whether the stage `at` can do without a table, and be computed by each that reads it.
+    pub fn can_inline(&self, at: usize) -> bool {
+        !self.stages[at].state.is_in_view && !self.is_volatile()
     }
 
     pub fn is_volatile(&self) -> bool {

@@ -26,6 +26,8 @@ const STACK_BYTES: usize = 32 << 20;
 const SPENT_TABLES: usize = 64;
 const SPENT_ROWS: u64 = 100_000;
 
+type FollowUp = Box<dyn FnOnce(&Session) -> Result<()> + Send>;
+
 pub struct Session {
     pub(super) instance: Arc<Instance>,
     pub(super) caller: Caller,
@@ -41,6 +43,9 @@ pub struct Session {
     pub(super) profile: RefCell<Profile>,
     /// While there is one, steps are listed and not run.
     pub(super) recorder: RefCell<Option<Recorder>>,
+    /// The tables that its last write has made.
+    pub(super) made: RefCell<Vec<TableName>>,
+    follow_up: RefCell<Option<FollowUp>>,
     warnings: RefCell<Vec<String>>,
     scratch_made: Cell<u64>,
     scratch_live: RefCell<Vec<Scratch>>,
@@ -61,6 +66,8 @@ impl Session {
             transaction: RefCell::default(),
             profile: RefCell::new(Profile::start()),
             recorder: RefCell::default(),
+            made: RefCell::default(),
+            follow_up: RefCell::default(),
             warnings: RefCell::default(),
             scratch_made: Cell::new(0),
             scratch_live: RefCell::default(),
@@ -211,7 +218,18 @@ impl Session {
             self.link.statement(|_| Ok(()))?;
         };
         self.profile.replace(Profile::start());
-        self.read(work)
+        self.made.take();
+        let result = self.read(work);
+        if let Some(follow_up) = self.follow_up.take().filter(|_| result.is_ok()) {
+            // The call has committed, and so must not fail now.
+            self.read(|| follow_up(self)).ok();
+        }
+        result
+    }
+
+    /// Has `work`, which only saves later calls some time, run in a transaction right after this write.
+    pub fn follow_up(&self, work: impl FnOnce(&Self) -> Result<()> + Send + 'static) {
+        self.follow_up.replace(Some(Box::new(work)));
     }
 
     /// Runs `work` on one snapshot: that of the open transaction, if there is one.

@@ -66,6 +66,16 @@ impl Session {
         is_duckdb_1() || is_all_large()
     }
 
+    /// How many threads can work on a statement at once.
+    pub fn threads(&self) -> u64 {
+        let cores = std::thread::available_parallelism().map_or(1, |it| it.get() as u64);
+        let setting = self.link.setting("threads").ok().flatten();
+        setting
+            .and_then(|it| it.parse().ok())
+            .unwrap_or(cores)
+            .min(cores)
+    }
+
     /// Whether a filter on `rowid` spares a scan the other row groups.
     pub fn skips_by_rowid(&self) -> bool {
         !is_duckdb_1()

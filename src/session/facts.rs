@@ -3,7 +3,7 @@
 //! The write-ahead log tells, from our last commit on. A commit that is about to checkpoint leaves
 //! nothing there, so facts are relied on only while no other connection is open.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 
 use super::call::Session;
 use super::state::{Fact, Facts, Watch};
@@ -11,6 +11,9 @@ use super::wal::{self, Write};
 use crate::error::Result;
 use crate::ffi::lock;
 use crate::sql::TableName;
+
+/// Facts that nobody asks about any more are forgotten with all others once there are this many.
+const MAX_FACTS: usize = 8192;
 
 fn is_written(writes: &[Write], table: &TableName) -> bool {
     writes.iter().any(|it| it.may_be_to(&table.name))
@@ -24,27 +27,36 @@ impl Session {
             && let Some(writes) = wal::writes_after(&watch.log, watch.mark)
         {
             let facts = watch.facts.into_iter();
+            self.transaction.borrow_mut().facts.last_commit = Some((watch.log, watch.mark));
             let holding = &mut self.transaction.borrow_mut().facts.holding;
-            holding.extend(facts.filter(|(table, _)| !is_written(&writes, table)));
+            holding.extend(facts.filter(|it| !is_written(&writes, &it.0)));
         }
     }
 
     fn fact(&self, table: &TableName, text: String) -> Result<Option<Fact>> {
         let version = self.oid_of(table)?.zip(self.version_of(table)?);
-        Ok(version.map(|(oid, version)| Fact(oid, version, text)))
+        Ok(version.map(|(oid, version)| Fact(table.clone(), oid, version, text)))
     }
 
     /// Whether an earlier call noted `fact`, and nobody has written to `table` since.
     pub fn still_holds(&self, table: &TableName, fact: String) -> Result<bool> {
-        let known = self.transaction.borrow().facts.holding.get(table).cloned();
-        Ok(known.is_some() && !self.is_recording() && known == self.fact(table, fact)?)
+        let fact = self.fact(table, fact)?.filter(|_| !self.is_recording());
+        Ok(fact.is_some_and(|it| self.transaction.borrow().facts.holding.contains(&it)))
+    }
+
+    /// Whether this call made `table` in its last transaction, and nobody has committed since.
+    /// Call it after [`Self::recall_facts`] for its database alone.
+    pub fn has_just_made(&self, table: &TableName) -> bool {
+        let last = self.transaction.borrow().facts.last_commit.clone();
+        self.made.borrow().contains(table)
+            && last.is_some_and(|(log, mark)| wal::ends_with(&log, mark))
     }
 
     /// `is_after_writes` says that it holds with all that this transaction writes to `table`.
     pub fn note_fact(&self, table: &TableName, fact: String, is_after_writes: bool) -> Result<()> {
         if let Some(fact) = self.fact(table, fact)? {
             let found = &mut self.transaction.borrow_mut().facts.found;
-            found.insert(table.clone(), (fact, is_after_writes));
+            found.insert(fact, is_after_writes);
         }
         Ok(())
     }
@@ -61,7 +73,7 @@ impl Session {
         let (own, log, size) = closing?;
         let last = lock(&self.instance.watches).remove(&own.database);
         let last = last.filter(|it| it.log == log);
-        let (mut facts, mut writes) = (HashMap::new(), None);
+        let (mut facts, mut writes) = (HashSet::new(), None);
         if let Some(last) = last {
             (facts, writes) = (last.facts, wal::writes_after(&log, last.mark));
         }
@@ -74,13 +86,14 @@ impl Session {
         let Write { commit, mark, .. } = *writes.iter().rfind(is_own)?;
         let (ours, others): (Vec<_>, Vec<_>) =
             writes.into_iter().partition(|it| it.commit == commit);
-        facts.retain(|table, _| !is_written(&ours, table));
-        for (table, (fact, is_after_writes)) in found {
-            if table.database == own.database && (is_after_writes || !is_written(&ours, &table)) {
-                facts.insert(table, fact);
+        let has_room = facts.len() < MAX_FACTS;
+        facts.retain(|it| has_room && !is_written(&ours, &it.0));
+        for (fact, is_after_writes) in found {
+            if fact.0.database == own.database && (is_after_writes || !is_written(&ours, &fact.0)) {
+                facts.insert(fact);
             }
         }
-        facts.retain(|table, _| is_continued && !is_written(&others, table));
+        facts.retain(|it| is_continued && !is_written(&others, &it.0));
         lock(&self.instance.watches).insert(own.database, Watch { log, mark, facts });
         Some(())
     }

@@ -81,7 +81,7 @@ impl Session {
         Ok(Some(Shape {
             columns,
             is_marked: collations.is_some(),
-            has_defaults: !defaults.is_empty(),
+
             collations: collations.filter(|_| entry.oid.is_some()),
         }))
     }

@@ -59,8 +59,7 @@ pub struct Shape {
     pub columns: Vec<Column>,
     /// Whether a column has a default that starts with [`MARK`].
     pub is_marked: bool,
-    /// Whether any column has a default or is generated.
-    pub has_defaults: bool,
+
     /// See [`Session::collations`]. Known without a statement only for a marked table.
     pub collations: Option<String>,
 }
@@ -75,23 +74,25 @@ pub(super) struct Memo {
 }
 
 /// A statement about one version of a table, which has this oid.
-#[derive(Clone, PartialEq)]
-pub(super) struct Fact(pub u64, pub usize, pub String);
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Fact(pub TableName, pub u64, pub usize, pub String);
 
 /// What held in one database when we last committed to it.
 #[derive(Clone)]
 pub(super) struct Watch {
     pub log: String,
     pub mark: Mark,
-    pub facts: HashMap<TableName, Fact>,
+    pub facts: HashSet<Fact>,
 }
 
 #[derive(Default)]
 pub(super) struct Facts {
     /// From earlier transactions, and true in this one's snapshot.
-    pub holding: HashMap<TableName, Fact>,
+    pub holding: HashSet<Fact>,
+    /// The log that vouches for them, and our last commit in it.
+    pub last_commit: Option<(String, Mark)>,
     /// Each with whether it takes this transaction's own writes into account.
-    pub found: HashMap<TableName, (Fact, bool)>,
+    pub found: HashMap<Fact, bool>,
     /// A table that only we write, its database's log, and the size of that before we commit.
     pub closing: Option<(TableName, String, u64)>,
 }

@@ -43,8 +43,17 @@ pub fn writes_after(path: &str, mark: Mark) -> Option<Vec<Write>> {
     Some(writes)
 }
 
-/// `None` for a log that is encrypted, cut off or being checkpointed.
-pub fn writes_from(path: &str, mut at: u64, mut expected: Option<[u8; 16]>) -> Option<Vec<Write>> {
+/// Whether the log ends with the commit that has `mark`.
+pub fn ends_with(path: &str, mark: Mark) -> bool {
+    read(path, mark.0, Some(mark.1)).is_some_and(|(_, commits)| commits == 1)
+}
+
+pub fn writes_from(path: &str, at: u64, expected: Option<[u8; 16]>) -> Option<Vec<Write>> {
+    read(path, at, expected).map(|(writes, _)| writes)
+}
+
+/// The writes from `at` on, and the number of commits. `None` for a log that is encrypted, cut off or being checkpointed.
+fn read(path: &str, mut at: u64, mut expected: Option<[u8; 16]>) -> Option<(Vec<Write>, usize)> {
     let file = File::open(path).ok()?;
     let (size, mut log) = (file.metadata().ok()?.len(), BufReader::new(file));
     if at == 0 {
@@ -78,5 +87,5 @@ pub fn writes_from(path: &str, mut at: u64, mut expected: Option<[u8; 16]>) -> O
             log.seek_relative(rest as i64).ok()?;
         }
     }
-    (kind == FLUSH).then_some(writes)
+    (kind == FLUSH).then_some((writes, commit))
 }

@@ -109,6 +109,7 @@ impl Session {
             Statement::Create(table, _) => {
                 if table.database != "temp" {
                     self.forget_memo();
+                    self.made.borrow_mut().push(table.clone());
                 }
                 transaction().deleted_from.remove(&folded(table));
                 // DuckDB runs a PIVOT as several statements, and the count of the last is lost.

@@ -37,8 +37,8 @@ impl Compared<'_> {
         Ok(!known.is_empty() && known.contains(&&self.digest()?))
     }
 
-    /// Of its name and all its rows.
-    fn digest(&self) -> Result<String> {
+    /// A digest of its name.
+    pub fn name(&self) -> String {
         // The view's own database may be attached under another name next time.
         let name = match &self.source.table {
             Some(table) if table.database.eq_ignore_ascii_case(self.database) => {
@@ -46,7 +46,12 @@ impl Compared<'_> {
             }
             _ => self.source.relation.clone(),
         };
-        Ok(format!("{}:{}", digest(&name), self.contents()?))
+        digest(&name)
+    }
+
+    /// Of its name and all its rows.
+    fn digest(&self) -> Result<String> {
+        Ok(format!("{}:{}", self.name(), self.contents()?))
     }
 
     fn contents(&self) -> Result<String> {
@@ -80,7 +85,15 @@ impl Source for Compared<'_> {
     }
 
     fn record(&self, record: &mut SourceRecord) -> Result<()> {
-        self.digest().map(|it| record.contents = Some(it))
+        let digest = self.digest()?;
+        // A constant is cheap however large, and so does not count.
+        let rows = digest
+            .split(':')
+            .nth(1)
+            .filter(|_| self.source.origin != Origin::Constant);
+        record.rows = rows.and_then(|it| it.parse().ok()).unwrap_or(record.rows);
+        record.contents = Some(digest);
+        Ok(())
     }
 
     fn change_since(&self, read: &[&SourceRecord]) -> Result<Status> {

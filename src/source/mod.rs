@@ -2,14 +2,23 @@
 
 mod clock;
 mod compared;
+mod context;
+mod finding;
+mod listed;
 mod mirrored;
+mod observation;
 mod observe;
 mod placed;
+mod ranges;
 mod sources;
 mod status;
 mod trickle;
+mod unkept;
 
-pub use mirrored::{Access, is_worth_mirroring};
-pub use observe::Observation;
+pub use context::Access;
+pub use finding::{Kind, Pattern};
+pub use mirrored::is_worth_mirroring;
+pub use observation::{Look, Observation};
+pub use observe::Observer;
 pub use sources::Sources;
 pub use status::Status;

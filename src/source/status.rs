@@ -1,6 +1,7 @@
 //! What every kind of source answers.
 
 use crate::collection::{Change, Changes};
+use crate::delta::Rewrite;
 use crate::error::Result;
 use crate::ir::Tick;
 use crate::sql::Query;
@@ -15,12 +16,17 @@ pub trait Source {
     fn change_since(&self, read: &[&SourceRecord]) -> Result<Status>;
 }
 
+#[derive(Clone)]
 pub enum Status {
     Unchanged,
     Changed(Change),
     /// It is the clock, and has moved.
     Ticked(Tick),
-    /// It changed, and nothing says how.
+    /// It is read in place, and has lost or changed some of its old rows.
+    Rewritten(Rewrite),
+    /// Nothing says whether it changed, so what reads it directly is recomputed.
+    Unknown(String),
+    /// It changed, and the whole view is recomputed.
     Replaced(String),
     /// Its history no longer reaches back to the view.
     Severed(String),

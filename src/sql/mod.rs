@@ -25,6 +25,8 @@ pub const WEIGHT: &str = "_duckstring_d";
 /// The freshness of the run that wrote a row.
 pub const FRESHNESS: &str = "_duckstring_f";
 
+/// The part of its source that a row lies in: a file, or a range of rowids.
+pub const PART: &str = "_duckstring_part";
 /// The number of the write that logged a row.
 pub const SEQUENCE: &str = "_duckstring_sequence";
 

@@ -126,6 +126,40 @@ impl Trickle {
         Ok(healths)
     }
 
+    /// Whether the run that led here from `then` has left most of a large table unsealed.
+    pub(super) fn is_worth_sealing(&self, then: Option<&Position>) -> bool {
+        let now = self.position();
+        let added = then.map_or(self.rows, |then| now.added.saturating_sub(then.added));
+        let is_replaced = then.is_some_and(|then| {
+            then.sequence != now.sequence
+                && self.sealed.is_none()
+                && then.added + then.removed == now.added + now.removed
+        });
+        self.rows > MANY_ROWS && (is_replaced || 4 * added > self.rows)
+    }
+
+    /// Spares the next call a scan of a table that this call has just written and committed.
+    pub(super) fn seal(&self, session: &Session) -> Result<()> {
+        let table = self.table();
+        if !session.has_just_made(&table) && !session.still_holds(&table, self.fact())? {
+            return Ok(());
+        }
+        let auditor = Auditor::new(session, self, None)?;
+        let Some(prefix) = auditor.storage.prefixes(session, &table)?.pop() else {
+            return Ok(());
+        };
+        let sealed = Sealed {
+            prefix,
+            checksum: self.checksum,
+        };
+        let (row, _) = auditor.scan_after(Some(sealed), Some(prefix))?;
+        if row.count(0) == self.rows && auditor.storage.last_checkpoint() == auditor.checkpoint {
+            let checksum = self.checksum.minus(Checksum::read(&row, 2));
+            auditor.pass(row.count(3), Some(Sealed { prefix, checksum }), true);
+        }
+        Ok(())
+    }
+
     fn fact(&self) -> String {
         format!("{} {}", self.rows, self.checksum.0)
     }

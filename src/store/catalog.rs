@@ -373,13 +373,16 @@ impl Catalog {
         let mut unread = self.mirrors.clone();
         unread.retain(|it| it.readings(&self.trickles).is_empty());
         self.drop_mirrors(session, |it| unread.contains(it))?;
-        let mut checks = vec![];
+        let (mut checks, mut unsealed) = (vec![], vec![]);
         for trickle in &mut self.trickles {
             let was = match self.runs.iter().any(|(id, _)| *id == trickle.id) {
                 true => Written::between(self.loaded.get(&trickle.id), &trickle.position()),
                 false => Written::Not,
             };
             let check = trickle.close_audit(session, was)?;
+            if was != Written::Not && trickle.is_worth_sealing(self.loaded.get(&trickle.id)) {
+                unsealed.push(trickle.table());
+            }
             checks.extend(check.map(|check| (check, trickle.table(), trickle.rows)));
         }
         if self.is_outdated || !self.forgotten.is_empty() {
@@ -429,8 +432,20 @@ impl Catalog {
             && let Storage::File { path, .. } = Storage::of(session, &self.database)?
         {
             session.keep_facts(hidden(&self.database, "catalog"), &path);
+            if !unsealed.is_empty() {
+                session.follow_up(move |session| Self::seal(session, &unsealed));
+            }
         }
         Ok(())
+    }
+
+    /// Only after a commit does DuckDB show where a table's new rows lie.
+    fn seal(session: &Session, tables: &[TableName]) -> Result<()> {
+        let mut catalog = Self::load(session, &tables[0].database)?;
+        for trickle in tables.iter().filter_map(|it| catalog.get(it)) {
+            trickle.seal(session)?;
+        }
+        catalog.flush(session)
     }
 
     /// Inserts `rows`, and fails unless each table has as many rows as is given with it. The queries

@@ -1,4 +1,5 @@
-//! What one transaction has found out about the Trickles of every database, so that it looks only once.
+//! What one transaction has found out about the Trickles of every database, and about files, so
+//! that it looks only once.
 
 use std::cell::{RefCell, RefMut};
 use std::collections::{HashMap, HashSet};
@@ -7,6 +8,7 @@ use super::provenance::Reference;
 use super::{Catalog, Health, Trickle};
 use crate::collection::Freshness;
 use crate::error::Result;
+use crate::files::Listings;
 use crate::ir::Source;
 use crate::physical::Plan;
 use crate::session::Session;
@@ -17,6 +19,7 @@ pub struct Catalogs<'a> {
     /// By database, in lower case.
     loaded: RefCell<HashMap<String, Catalog>>,
     health: RefCell<HashMap<TableName, Health>>,
+    pub listings: Listings,
 }
 
 impl<'a> Catalogs<'a> {
@@ -25,6 +28,7 @@ impl<'a> Catalogs<'a> {
             session,
             loaded: RefCell::default(),
             health: RefCell::default(),
+            listings: Listings::default(),
         }
     }
 

@@ -186,7 +186,11 @@ impl Catalog {
     pub fn erase_traces(&mut self, session: &Session, ids: &[String]) -> Result<()> {
         for mut mirror in self.mirrors().to_vec() {
             let readings = mirror.readings(self.trickles());
-            let read = readings.iter().map(|it| it.0.sequence).min();
+            let read = readings
+                .iter()
+                .flat_map(|it| &it.position)
+                .map(|it| it.sequence)
+                .min();
             if let Some(trim) = mirror.trim(read.unwrap_or(0))
                 && mirror.is_whole(session)?
             {

@@ -22,6 +22,16 @@ pub(super) struct Prefix {
     pub digest: u64,
 }
 
+/// The first row groups of a plain table, as they were when its rows were last read.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Seal {
+    pub(super) prefix: Prefix,
+    /// A digest of the table's columns.
+    pub(super) columns: String,
+    /// How many rows lay in whole ranges of them.
+    pub(super) rows: u64,
+}
+
 /// What a Trickle's next run has to rebuild.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -114,6 +124,50 @@ pub struct ViewRecord {
     pub costs: serde_json::Value,
 }
 
+/// What is kept of a source that is not a Trickle.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Nothing,
+    /// Digests of its rows, or a listing of its files.
+    Digests,
+    /// The same, and the view's stages keep a partial result for each part.
+    Partials,
+    /// Or one digest of all its rows, where a mirror would be of no use.
+    #[default]
+    Mirror,
+}
+
+impl Level {
+    pub fn is_in_place(self) -> bool {
+        matches!(self, Self::Digests | Self::Partials)
+    }
+
+    fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// A table that is read in place.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ranges {
+    /// Its last rowid, plus one.
+    pub end: u64,
+    /// The number and the digest of each range that has rows.
+    pub digests: Vec<(u64, u64)>,
+    pub seal: Option<Seal>,
+}
+
+/// Files that are read in place.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Listing {
+    /// The unqualified name of the hidden table that has the version of each.
+    pub table: String,
+    /// Of all those versions, and of what the reading of each takes from the others.
+    pub digest: Option<String>,
+    pub shared: Option<String>,
+}
+
 /// Which source a view read, and in which state.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -123,17 +177,43 @@ pub struct SourceRecord {
     /// `None` for the view's own database.
     pub database: Option<String>,
     pub label: String,
+    /// A digest of its full name, if it is not a Trickle.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub name: String,
+    /// About how many rows it had, and the size of its files.
+    pub rows: u64,
+    pub bytes: u64,
+    #[serde(skip_serializing_if = "Level::is_default")]
+    pub level: Level,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ranges: Option<Ranges>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub listing: Option<Listing>,
+    /// If nothing is kept of a table, the text by which this process knows that it is unchanged.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mark: Option<String>,
     /// In the Trickle's log, or in that of the source's mirror.
     pub position: Option<Position>,
     /// Those that it reads of a mirror.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub columns: Vec<String>,
+    /// A condition on the mirror's columns that holds for the rows that it needs, unless that is all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub filter: Option<String>,
     /// A digest of the source's name and all its rows, if it was read whole.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub contents: Option<String>,
     /// For the clock, what each of its functions gave.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub clock: Option<Moment>,
+}
+
+impl ViewRecord {
+    /// The unqualified names of the tables of its stages and listings.
+    pub(super) fn tables(&self) -> impl Iterator<Item = &String> {
+        let listings = self.sources.iter().flat_map(|it| &it.listing);
+        self.stages.iter().chain(listings.map(|it| &it.table))
+    }
 }
 
 impl SourceRecord {

@@ -22,6 +22,7 @@ mod report;
 mod reshape;
 mod retention;
 mod rewrite;
+mod seal;
 mod settle;
 mod storage;
 mod takeover;
@@ -34,15 +35,20 @@ pub use catalog::Catalog;
 pub use catalogs::Catalogs;
 pub use corrections::{CORRECTED, Corrections, ProvisionalLine};
 pub use erasure::Keys;
-pub use fields::{Erasure, Feed, FollowRecord, Retention, SourceRecord, ViewRecord};
+pub use fields::{
+    Erasure, Feed, FollowRecord, Level, Listing, Ranges, Retention, Seal, SourceRecord, ViewRecord,
+};
 pub use health::Health;
 pub use mirror::{
-    Blocks, CatchUp, Listing, Mirror, PART, Parts, Readers, list_files, refuse_emptied,
+    Blocks, CatchUp, FileParts, Mirror, Parts, Readers, emptied_error, list_files, refuse_emptied,
+    stored,
 };
 pub use names::hidden;
 pub use provenance::{Provenance, Reference, Root};
 pub use reader::{Reader, ReaderCall};
 pub use report::{Counts, Outcome, Report, Strategy};
+pub use seal::{Sealing, digest_ns, range_rows, sealing_ns};
+pub use storage::stored_bytes;
 pub use takeover::OnExisting;
 pub use trickle::{Mode, Trickle, random_id};
 pub use writer::{Spec, Writer, refuse_unusable_name};

@@ -25,7 +25,7 @@ impl Trickle {
     }
 
     /// A merge Trickle's changes after its first run.
-    pub(super) fn log(&self) -> TableName {
+    pub fn log(&self) -> TableName {
         self.hidden("log")
     }
 

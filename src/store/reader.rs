@@ -42,7 +42,10 @@ impl Reader {
                 shape,
             } => window::window(trickle, *previous_f, *f, *shape),
             Self::AsOf(f) => window::as_of(trickle, *f),
-            Self::Versions([from, to]) => Ok(window::versions(trickle, [from, to])),
+            Self::Versions([from, to]) => {
+                trickle.refuse_unlogged()?;
+                Ok(window::versions(trickle, [from, to]))
+            }
         };
         Ok(rows?.sql())
     }

@@ -119,9 +119,9 @@ impl Trickle {
         self.view.as_ref().map_or(&[], |view| &view.sources)
     }
 
-    /// The tables of a view's stages.
+    /// The tables of a view's stages and listings.
     pub fn stages(&self) -> Vec<TableName> {
-        let names = self.view.iter().flat_map(|view| &view.stages);
+        let names = self.view.iter().flat_map(|view| view.tables());
         names.map(|name| hidden(&self.database, name)).collect()
     }
 

@@ -56,7 +56,7 @@ pub fn draw(session: &Session, directory: &Directory, name: &str, spec: &Spec) -
         let mut catalog = Catalog::load(session, &table.database)?;
         let mut writer = open(session, &mut catalog, &table, draw.manifest, spec)?;
         let (strategy, reason) = draw.run(&mut writer)?;
-        let report = writer.finish(strategy, reason, None)?;
+        let report = writer.finish(strategy, reason)?;
         catalog.flush(session)?;
         Ok(report)
     })

@@ -31,7 +31,8 @@ pub fn define(
         let known = known.and_then(|(known, _)| Definition::of(&known).ok());
         if let Some(known) = known.filter(|known| known.query == definition.query) {
             (definition.sizes, definition.builtins) = (known.sizes, known.builtins);
-            definition.accepted = known.accepted;
+            definition.bindings = known.bindings;
+            (definition.accepted, definition.parts) = (known.accepted, known.parts);
         }
         let mut order = Order::new(runner, run, &table.database);
         order.define(&table, definition)?;

@@ -1,21 +1,20 @@
 //! Chooses the work of a view's run.
 
-use serde::Deserialize;
-
 use super::compile::Compiled;
-use super::cost::{Costs, Run};
+use super::cost::{Costs, Run, WORTH_ESTIMATING};
 use super::definition::{Definition, StrategyOption};
-use super::weigh::{Way, weigh};
+
+use super::weigh::{Totals, Way, weigh};
 use crate::collection::Change;
-use crate::delta::{Hints, Work};
+use crate::delta::{Changes, Hints, Rewrite, Work};
 use crate::error::Result;
 use crate::ir::SourceId;
-use crate::source::{Access, Observation, Sources, Status};
+use crate::source::{Observation, Status};
 use crate::sql::{WEIGHT, large};
 use crate::store::{Catalogs, Health, Mode, Trickle};
 
-/// On fewer rows, a time says more of the machine than of the view.
-const WORTH_ESTIMATING: u64 = 250_000;
+/// What a source is taken to have changed by, if its old rows are gone.
+const UNKNOWN_SHARE: f64 = 0.01;
 /// Upkeep is done in one run of this many.
 const UPKEEP_EVERY: u64 = 8;
 
@@ -28,6 +27,11 @@ pub struct Choice {
     pub hints: Hints,
     /// The share of each source that has changed, if all are known.
     pub shares: Option<Vec<f64>>,
+    pub estimate: Option<Totals>,
+    /// Whether a source has changed by more than the share `p`.
+    pub is_large: bool,
+    /// Whether nothing that was stored can be relied on.
+    pub is_void: bool,
 }
 
 impl Choice {
@@ -37,6 +41,19 @@ impl Choice {
             reason: Some(reason),
             ..Self::default()
         }
+    }
+
+    /// Goes over to building every stage, as the plan has changed.
+    pub fn create(&mut self) {
+        let is_maintained = matches!(self.work.replace(Work::Create), Some(Work::Maintain(_)));
+        if is_maintained {
+            self.reason = Some("its state had to be built afresh".into());
+        }
+        self.hints = Hints::default();
+    }
+
+    pub fn largest_share(&self) -> f64 {
+        self.shares.iter().flatten().copied().fold(0.0, f64::max)
     }
 }
 
@@ -51,34 +68,50 @@ pub struct Situation<'a> {
 }
 
 impl<'a> Situation<'a> {
-    /// `view` is the record of the last run, in `database`, if there was one.
+    /// `view` is the record of the last run, if there was one.
     pub fn new(
-        sources: &'a Sources,
+        catalogs: &'a Catalogs,
         definition: &'a Definition,
         compiled: &'a Compiled,
-        database: &str,
         view: Option<&'a Trickle>,
-        access: Access,
+        observed: Observation,
+        costs: Costs,
     ) -> Result<Self> {
         let last = view.zip(view.map(Definition::of).transpose()?);
-        let observed = sources.observe(&compiled.plan, database, view, access)?;
-        let costs = view.and_then(|view| Costs::deserialize(&view.view.as_ref()?.costs).ok());
         Ok(Self {
-            catalogs: &sources.catalogs,
+            catalogs,
             definition,
             compiled,
             last,
             observed,
-            costs: costs.unwrap_or_default(),
+            costs,
         })
     }
 
+    pub fn last_definition(&self) -> Option<&Definition> {
+        self.last.as_ref().map(|it| &it.1)
+    }
+
+    pub fn has_state(&self) -> bool {
+        self.last_definition().is_some_and(|it| !it.is_rebuilt)
+    }
+
+    /// The work for a view that is to have state.
     pub fn choose(&self, strategy: StrategyOption) -> Result<Choice> {
+        let mut choice = self.choose_as_if_with_state(strategy)?;
+        if choice.work.is_some() && !self.has_state() {
+            choice.work = Some(Work::Create);
+        }
+        Ok(choice)
+    }
+
+    fn choose_as_if_with_state(&self, strategy: StrategyOption) -> Result<Choice> {
         let (plan, void) = (&self.compiled.plan, self.why_state_is_void()?);
         if self.last.is_none() || void.is_some() {
             return Ok(Choice {
                 work: Some(Work::Create),
                 reason: void,
+                is_void: true,
                 ..Choice::default()
             });
         }
@@ -86,18 +119,33 @@ impl<'a> Situation<'a> {
             return Ok(Choice::whole(Work::Refill, "strategy is 'full'".into()));
         }
         let switches_on_size = strategy == StrategyOption::Auto && !plan.is_recomputed_whole();
-        let (mut changes, mut too_large, mut changed_rows) = (vec![], None, 0);
-        let mut tick = None;
-        let mut shares = vec![0.0; self.observed.statuses.len()];
-        for (at, status) in self.observed.statuses.iter().enumerate() {
-            changes.push(match status {
+        let (mut changes, mut too_large, mut changed_rows) = (Changes::default(), None, 0);
+        let mut shares = vec![0.0; self.observed.looks.len()];
+        for (at, status) in self.observed.statuses().enumerate() {
+            let change = match status {
                 Status::Replaced(reason) | Status::Severed(reason) | Status::Altered(reason) => {
                     let obstacle = plan.obstacles().find(|_| plan.is_recomputed_whole());
                     let reason = obstacle.map_or(reason.clone(), |it| it.reason);
                     return Ok(Choice::whole(Work::Refill, reason));
                 }
                 Status::Ticked(moved) => {
-                    tick = Some(moved.clone());
+                    changes.tick = Some(moved.clone());
+                    None
+                }
+                Status::Rewritten(rewrite) => {
+                    shares[at] = UNKNOWN_SHARE;
+                    changes.rewrites.insert(SourceId(at), rewrite.clone());
+                    None
+                }
+                Status::Unknown(reason) => {
+                    shares[at] = UNKNOWN_SHARE;
+                    changes.rewrites.insert(
+                        SourceId(at),
+                        Rewrite {
+                            reason: reason.clone(),
+                            ..Rewrite::default()
+                        },
+                    );
                     None
                 }
                 Status::Changed(change) if !self.adds_no_key(SourceId(at), change)? => {
@@ -110,12 +158,18 @@ impl<'a> Situation<'a> {
                     Some(change.clone())
                 }
                 Status::Changed(_) | Status::Unchanged => None,
-            });
+            };
+            changes.sources.push(change);
         }
         if self.observed.is_idle() && !plan.is_volatile() {
             return Ok(Choice::default());
         }
+        let (is_large, mut estimate) = (too_large.is_some(), None);
         let (way, reason) = match too_large {
+            _ if !self.has_state() => (
+                Way::Recompute,
+                too_large.or(changes.rewrites.pop_first().map(|it| it.1.reason)),
+            ),
             _ if switches_on_size && self.can_estimate() => {
                 let run = Run {
                     plan,
@@ -123,7 +177,9 @@ impl<'a> Situation<'a> {
                     input_rows: self.observed.rows(),
                     is_logged: !self.definition.options.is_unlogged,
                 };
-                weigh(&self.costs.estimates(&run), too_large)
+                let (way, reason, totals) = weigh(&self.costs.estimates(&run), too_large);
+                estimate = Some(totals);
+                (way, reason)
             }
             Some(reason) => (Way::Recompute, Some(reason)),
             None => (Way::Maintain(Default::default()), None),
@@ -139,7 +195,7 @@ impl<'a> Situation<'a> {
             Way::Recompute => Work::Refill,
             Way::Maintain(recomputed) => {
                 hints.recomputed = recomputed;
-                Work::Maintain(changes, tick)
+                Work::Maintain(changes)
             }
         };
         Ok(Choice {
@@ -147,6 +203,9 @@ impl<'a> Situation<'a> {
             reason,
             hints,
             shares: Some(shares),
+            estimate,
+            is_large,
+            is_void: false,
         })
     }
 
@@ -176,7 +235,7 @@ impl<'a> Situation<'a> {
             return Ok(Some(how));
         }
         let (mut altered, mut severed) = (None, None);
-        for status in self.observed.statuses.iter().rev() {
+        for status in self.observed.statuses().rev() {
             match status {
                 Status::Altered(reason) => altered = Some(reason.clone()),
                 Status::Severed(reason) => severed = Some(reason.clone()),

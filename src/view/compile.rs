@@ -8,8 +8,10 @@ use super::definition::{Definition, StrategyOption};
 use super::signature::Signature;
 use crate::cache::Cache;
 use crate::error::{Cause, Result, no_rule, or_no_rule};
+use crate::files::is_remote;
 use crate::frontend::{Accepted, Assumptions, Catalog, hide_bounds_from_zoned_casts};
-use crate::lookup::{Builtins, Lookup};
+use crate::ir::Origin;
+use crate::lookup::{Bindings, Builtins, Described, Lookup};
 use crate::optimize::{Question, Sizes, optimize};
 use crate::session::Settings;
 use crate::sql::{Column, digest, list};
@@ -37,18 +39,77 @@ pub struct Compiled {
     /// See [`Definition::accepted`].
     pub accepted: String,
     assumptions: Assumptions,
+    described: Described,
+}
+
+impl Compiled {
+    /// What lets a later call compile it with no look into its files, if some of those are remote.
+    pub fn bindings(&self, catalogs: &Catalogs) -> Result<Option<Bindings>> {
+        let sources = || self.plan.symbols.sources.iter();
+        let paths = || {
+            sources().filter_map(|it| match &it.origin {
+                Origin::Files(files) => Some(&files.paths),
+                _ => None,
+            })
+        };
+        let is_unlisted = |it: &ir::Source| it.may_hide_tables() || it.origin == Origin::Lenient;
+        if !paths().any(|it| is_remote(it)) || sources().any(is_unlisted) || self.plan.is_volatile()
+        {
+            return Ok(None);
+        }
+        Bindings::of(
+            catalogs.session,
+            &catalogs.listings,
+            paths(),
+            self.signature.basis(),
+            &self.described,
+        )
+    }
 }
 
 /// The database instance, and all of a definition that its plan depends on.
-type Key = (u64, String, Settings, Option<String>, bool, Vec<bool>);
+type Key = (
+    u64,
+    String,
+    Settings,
+    Option<String>,
+    bool,
+    Vec<bool>,
+    Vec<Vec<String>>,
+);
 
 static PLANS: Cache<Key, Arc<Compiled>> = Cache::new(512);
 
 /// Puts the definition's settings in force and returns its plan.
 pub fn compiled(catalogs: &Catalogs, definition: &Definition) -> Result<Arc<Compiled>> {
+    catalogs.session.apply(&definition.settings)?;
+    if let Some(bindings) = &definition.bindings
+        && bindings.has_same_files(catalogs.session, &catalogs.listings)?
+        && let Ok(found) = cached(catalogs, definition, Some(bindings))
+    {
+        return Ok(found);
+    }
+    cached(catalogs, definition, None)
+}
+
+/// Fails if `bindings` turn out not to fit.
+fn cached(
+    catalogs: &Catalogs,
+    definition: &Definition,
+    bindings: Option<&Bindings>,
+) -> Result<Arc<Compiled>> {
     let session = catalogs.session;
-    let catalog = Lookup::new(catalogs, &definition.builtins);
-    session.apply(&definition.settings)?;
+    let catalog = Lookup::new(
+        catalogs,
+        &definition.builtins,
+        bindings.map(|it| &it.described),
+    );
+    let fitting = |it: Arc<Compiled>| match bindings
+        .is_none_or(|known| known.basis == it.signature.basis())
+    {
+        true => Ok(it),
+        false => Err(no_rule("its names stand for other things")),
+    };
     let as_written = match definition.options.strategy {
         StrategyOption::Full => Some("strategy is 'full'".into()),
         _ => definition.fallback.clone(),
@@ -60,13 +121,14 @@ pub fn compiled(catalogs: &Catalogs, definition: &Definition) -> Result<Arc<Comp
         as_written,
         definition.options.mode == Mode::Merge,
         definition.sizes.clone(),
+        definition.parts.clone(),
     );
     if let Some(known) = PLANS.get(&key)
         && known.assumptions.still_hold(&catalog)?
     {
-        return Ok(known);
+        return fitting(known);
     }
-    let fresh = Arc::new(compile(&catalog, definition, &key.2, key.3.as_deref())?);
+    let fresh = fitting(compile(&catalog, definition, &key.2, key.3.as_deref())?.into())?;
     PLANS.insert(key, fresh.clone());
     Ok(fresh)
 }
@@ -95,7 +157,11 @@ fn compile(
         Ok((stages, question))
     };
     let tried = |plan: ir::Plan, columns: &[Column]| -> Result<_> {
-        let stages = match or_no_rule(bound(&plan, columns, sizes))? {
+        let mut divided = plan.clone();
+        for (source, parts) in divided.symbols.sources.iter_mut().zip(&definition.parts) {
+            source.parts.clone_from(parts);
+        }
+        let stages = match or_no_rule(bound(&divided, columns, sizes))? {
             Some(stages) => stages,
             None => (bound(&plan, columns, &[])?.0, None),
         };
@@ -149,6 +215,7 @@ fn compile(
         whole: query.whole.clone(),
         is_as_written,
         builtins: catalog.builtins_used(),
+        described: catalog.described(),
         assumptions,
     })
 }

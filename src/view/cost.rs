@@ -1,19 +1,27 @@
 //! Estimates what it takes to maintain each part of a view, and to recompute it. The parts are
 //! its stages and then its last step. The first build gives the scale, and later runs correct it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::account::Account;
 use crate::ir::Rel;
 use crate::physical::Plan;
+use crate::store::ViewRecord;
 
+/// While its sources have fewer rows, a view keeps all that it needs to be maintained. On those, a
+/// time says more of the machine than of the view.
+pub const WORTH_ESTIMATING: u64 = 250_000;
 /// Another way is taken only if it saves this much, and a third.
 const WORTH_SAVING_MS: f64 = 100.0;
 /// What writing one value takes.
-const VALUE_MS: f64 = 15e-6;
+pub const VALUE_MS: f64 = 15e-6;
 /// A smaller share tells what any change costs, and a larger one what more change does.
 const SMALL_SHARE: f64 = 0.02;
+
+/// A stage loses its table after it, and all that reads it, were recomputed in this many runs in a row.
+const MANY_RECOMPUTES: u32 = 3;
 
 pub fn saves(from: f64, to: f64) -> bool {
     from - to >= WORTH_SAVING_MS && to <= from * 2.0 / 3.0
@@ -25,6 +33,8 @@ pub struct Costs {
     /// How many rows the sources had when the parts were built. Every figure is for that size.
     pub input_rows: u64,
     parts: Vec<Part>,
+    #[serde(default)]
+    pub account: Account,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -37,6 +47,9 @@ struct Part {
     correction: Option<f32>,
     /// By the source that had changed most.
     maintained: BTreeMap<usize, Line>,
+    /// In how many runs in a row it was recomputed, while the view was maintained.
+    #[serde(default)]
+    recomputes: u32,
 }
 
 /// A time that grows with the share of rows changed.
@@ -115,8 +128,12 @@ impl Part {
 }
 
 impl Costs {
-    /// From a run that built every part into a new table.
-    pub fn of_build(run: &Run, steps: &[StepTime]) -> Self {
+    pub fn of(record: &ViewRecord) -> Self {
+        Self::deserialize(&record.costs).unwrap_or_default()
+    }
+
+    /// Starts afresh from a run that built every part into a new table.
+    pub fn take_build(&mut self, run: &Run, steps: &[StepTime]) {
         let part = |at: usize| {
             let (ms, rows) = run.measured(at, steps).unwrap_or_default();
             let width = match run.is_view(at) {
@@ -130,10 +147,79 @@ impl Costs {
                 ..Part::default()
             }
         };
-        Self {
-            input_rows: run.input_rows,
-            parts: (0..=run.plan.stages.len()).map(part).collect(),
+        self.input_rows = run.input_rows;
+        self.parts = (0..=run.plan.stages.len()).map(part).collect();
+    }
+
+    /// What building every part takes, if that was measured.
+    pub fn build(&self, plan: &Plan, input_rows: u64) -> Option<f64> {
+        self.fits(plan, input_rows)
+            .then(|| self.built() * self.growth(input_rows))
+    }
+
+    fn built(&self) -> f64 {
+        self.parts.iter().map(|it| f64::from(it.built)).sum()
+    }
+
+    /// What the query takes as it is written, with the writing of its result.
+    pub fn rebuild(&self, input_rows: u64) -> f64 {
+        match self.account.has_rebuild() {
+            true => self.account.rebuild(input_rows),
+            false => self.built(),
         }
+    }
+
+    /// Takes in a run that maintained the view, but for the parts `recomputed`.
+    pub fn note_recomputed(&mut self, recomputed: &BTreeSet<usize>, stateless: &BTreeSet<usize>) {
+        for (at, part) in self.parts.iter_mut().enumerate() {
+            if recomputed.contains(&at) {
+                part.recomputes += 1;
+            } else if stateless.is_empty() || recomputed.last() > Some(&at) {
+                part.recomputes = 0;
+            }
+        }
+    }
+
+    /// The stages whose tables are of no use, as nothing has taken their changes for a while.
+    pub fn stateless(&self, plan: &Plan) -> BTreeSet<usize> {
+        let is_recomputed = |at: usize| {
+            self.parts
+                .get(at)
+                .is_some_and(|it| it.recomputes >= MANY_RECOMPUTES)
+        };
+        let reads = |reader: usize, at: usize| {
+            let tree = plan.tree_of(reader).tree();
+            tree.iter()
+                .any(|it| plan.stage_of(it).is_some_and(|stage| stage.id.0 == at))
+        };
+        let is_useless = |at: &usize| {
+            let mut readers = (at + 1..=plan.stages.len()).filter(|it| reads(*it, *at));
+            is_recomputed(*at) && plan.can_inline(*at) && readers.all(is_recomputed)
+        };
+        (0..plan.stages.len()).filter(is_useless).collect()
+    }
+
+    /// A line for each time that is known.
+    pub fn described(&self, plan: &Plan, input_rows: u64) -> Vec<String> {
+        let looks = (0..plan.symbols.sources.len()).flat_map(|at| self.account.history(at).look);
+        let finding = looks
+            .map(|(_, ms)| f64::from(ms))
+            .reduce(|a, b| a + b)
+            .filter(|ms| *ms > 0.0);
+        let times = [
+            ("A rebuild", Some(self.rebuild(input_rows))),
+            (
+                "Building the state and the view",
+                self.build(plan, input_rows),
+            ),
+            ("Finding the changes to the sources", finding),
+            (
+                "Maintaining the view",
+                self.account.maintaining(input_rows, 1.0),
+            ),
+        ];
+        let line = |(what, ms): (&str, Option<f64>)| Some(format!("{what}: {:.0} ms", ms?));
+        times.into_iter().filter_map(line).collect()
     }
 
     fn growth(&self, input_rows: u64) -> f64 {
@@ -226,7 +312,8 @@ mod tests {
             input_rows: 1_000_000,
             is_logged: true,
         };
-        let mut costs = Costs::of_build(&run, &step(1_000));
+        let mut costs = Costs::default();
+        costs.take_build(&run, &step(1_000));
         let times = |costs: &Costs| {
             let estimate = costs.estimates(&run)[0];
             (estimate.maintain.unwrap(), estimate.recompute)

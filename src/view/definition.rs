@@ -1,6 +1,6 @@
 //! What a view's record keeps between runs. Its JSON is part of the stored format.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -8,10 +8,10 @@ use super::signature::Signature;
 use crate::collection::Freshness;
 use crate::error::Result;
 use crate::ir::Source;
-use crate::lookup::Builtins;
+use crate::lookup::{Bindings, Builtins};
 use crate::session::Settings;
 use crate::sql::{TableName, list};
-use crate::store::{Mode, OnExisting, Retention, Spec, Trickle};
+use crate::store::{Mode, OnExisting, Retention, Spec, Trickle, ViewRecord};
 
 const DEFAULT_SHARE: f64 = 0.3;
 
@@ -110,7 +110,17 @@ pub struct Definition {
     pub fallback: Option<String>,
     /// The answers to what the passes asked about the data.
     pub sizes: Vec<bool>,
+    /// See [`Source::parts`].
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub parts: Vec<Vec<String>>,
+    /// Whether its last run kept no state at all, or else the stages for which it kept none.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_rebuilt: bool,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub stateless: BTreeSet<usize>,
     pub builtins: Builtins,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bindings: Option<Bindings>,
     /// A digest of the rewriting that DuckDB was last seen to accept.
     pub accepted: String,
     /// That of its last run.
@@ -138,6 +148,11 @@ impl Definition {
         stored.settings = stored.settings.absolute(&view.database);
         stored.signature.settings = stored.settings.clone();
         Ok(stored)
+    }
+
+    /// Whether `record` was last run by this release.
+    pub fn is_current(record: &ViewRecord) -> bool {
+        Signature::deserialize(&record.state["signature"]).is_ok_and(|it| it.is_current())
     }
 
     /// The key that was given, or else the one that the query implies.

@@ -91,7 +91,7 @@ fn erase_from_inlet(
     } else {
         Strategy::Incremental
     };
-    runner.reports.push(writer.finish(strategy, None, None)?);
+    runner.reports.push(writer.finish(strategy, None)?);
     Ok((!is_finished).then_some(keys))
 }
 

@@ -5,20 +5,19 @@ use std::sync::Arc;
 use super::choice::Choice;
 use super::compile::{Compiled, compiled};
 use super::definition::{Definition, RunOptions};
-use super::job::Job;
+use super::job::{Job, Policy};
+use super::kept::{PLACED, describe, summary};
 use super::profile::profile;
 use super::tree;
 use crate::collection::Change;
-use crate::delta::Work;
+use crate::delta::{Changes, Work};
 use crate::error::Result;
-use crate::ir::{Notation, Origin, Outline, Source, SourceId, Tick};
-use crate::physical::Plan;
-use crate::session::Session;
-use crate::source::{Access, Sources, Status, is_worth_mirroring};
-use crate::sql::{labels, list, row_count, same_columns};
-use crate::store::{Mode, Trickle, Writer};
+use crate::ir::{Notation, Origin, Outline, SourceId, Tick};
 
-const PLACED: &str = "each refresh reads it whole, to see whether its rows moved";
+use crate::session::Session;
+use crate::source::{Access, Observer, Sources, Status};
+use crate::sql::{Query, list, same_columns};
+use crate::store::{Level, Mode, Trickle, Writer};
 
 /// What to show besides the tree.
 #[derive(Clone, Copy)]
@@ -57,15 +56,24 @@ pub fn explain(session: &Session, view: &Trickle, detail: Detail) -> Result<Vec<
         };
         let title = format!("{}: {} view, {key}", view.name, view.mode.as_str());
         let plan = &compiled.plan;
+        let observer = Observer {
+            sources: &known,
+            plan,
+            database: &view.database,
+            view: Some(&view),
+            access: Access::default(),
+        };
         let mut described = vec![];
-        for (source, trickle) in plan.symbols.sources.iter().zip(&sources) {
+        for (at, (source, trickle)) in plan.symbols.sources.iter().zip(&sources).enumerate() {
             let note = source.placement.matters(true).then(|| PLACED.into());
             described.push(match trickle {
                 Some(trickle) => (trickle.kind().into(), note),
-                None => describe(&known, plan, source, &view.database)?,
+                None => describe(&observer, at)?,
             });
         }
         blocks.push(tree::lines(title, plan, &described));
+        blocks
+            .extend(Some(summary(session, &view, &definition, plan)?).filter(|it| !it.is_empty()));
         if detail.plan {
             let mut logical = Outline::new(&compiled.logical.symbols, Notation::Labelled);
             let outputs = logical.columns(&compiled.logical.outputs);
@@ -87,41 +95,6 @@ pub fn explain(session: &Session, view: &Trickle, detail: Detail) -> Result<Vec<
     Ok(blocks.join(&String::new()))
 }
 
-/// A source that is not a Trickle.
-fn describe(
-    known: &Sources,
-    plan: &Plan,
-    source: &Source,
-    database: &str,
-) -> Result<tree::Described> {
-    let (kind, how) = match (&source.origin, &source.table) {
-        (Origin::Constant, _) => return Ok(("constant".into(), None)),
-        (Origin::Clock, _) => return Ok(("the clock".into(), None)),
-        (Origin::Files(_), _) => ("files", "new and changed files are"),
-        (_, Some(table)) if known.session.is_native(&table.database)? => {
-            ("a plain table", "changed blocks are")
-        }
-        _ => ("not a Trickle", "all its rows are"),
-    };
-    let mirror = known.mirror_of(source, database)?;
-    let columns = &mirror.columns;
-    let note = if !is_worth_mirroring(plan, source) {
-        "any change to it recomputes the view".into()
-    } else if source.placement.matters(false) {
-        format!("{how} compared with a mirror; {PLACED}")
-    } else if columns.is_empty() {
-        "the next refresh makes a mirror of it".into()
-    } else {
-        let size = match mirror.stored_bytes(known.session)? {
-            0 => String::new(),
-            bytes => format!(", {:.1} MB on disk", bytes as f64 / 1e6),
-        };
-        let (names, rows) = (labels(columns), row_count(mirror.rows));
-        format!("{how} compared with a mirror of {names} ({rows}{size})")
-    };
-    Ok((kind.into(), Some(note)))
-}
-
 /// The statements of a refresh in which each source has a change. They are recorded, and not run.
 fn steps(
     session: &Session,
@@ -135,52 +108,70 @@ fn steps(
             "-- Its columns have changed, so the next refresh builds it afresh.".into(),
         ]);
     }
-    let access = Access {
-        will_write: true,
-        ..Access::default()
+    let observer = Observer {
+        sources: &sources,
+        plan,
+        database: &view.database,
+        view: Some(view),
+        access: Access {
+            will_write: true,
+            ..Access::default()
+        },
     };
     let mut heading = "-- A refresh in which each source has a change:";
     let statements = session.record(|| {
-        let mut observed = sources.observe(plan, &view.database, Some(view), access)?;
-        let (mut changes, mut tick) = (vec![], None);
+        let mut observed =
+            observer.observe(|_, known| known.map_or(Level::Mirror, |it| it.level))?;
+        let mut changes = Changes::default();
         let trickles = sources.catalogs.intact_sources(plan)?;
         for (at, trickle) in trickles.into_iter().enumerate() {
             if plan.symbols.sources[at].origin == Origin::Clock {
-                tick = Some(Tick::of_all(&plan.symbols, &plan.root));
+                changes.tick = Some(Tick::of_all(&plan.symbols, &plan.root));
             }
-            changes.push(match (trickle, &observed.statuses[at]) {
-                (Some(trickle), _) => Some(Change {
-                    inserts_only: trickle.mode == Mode::Append,
-                    consolidated: false,
-                    has_updates: true,
-                    ..trickle.change_since(&trickle.position(), &plan.columns_read(SourceId(at)))
-                }),
-                (None, Status::Changed(change)) => Some(change.clone()),
-                (None, _) => None,
-            });
+            changes
+                .sources
+                .push(match (trickle, &observed.looks[at].status) {
+                    (Some(trickle), _) => Some(Change {
+                        inserts_only: trickle.mode == Mode::Append,
+                        consolidated: false,
+                        has_updates: true,
+                        ..trickle
+                            .change_since(&trickle.position(), &plan.columns_read(SourceId(at)))
+                    }),
+                    (None, Status::Changed(change)) => Some(change.clone()),
+                    (None, _) => None,
+                });
         }
-        let mut work = Work::Refill;
-        match tick.is_some() || changes.iter().any(Option::is_some) {
-            true => work = Work::Maintain(changes, tick),
-            false => heading = "-- A refresh that computes everything:",
+        let has_change = changes.tick.is_some() || changes.sources.iter().any(Option::is_some);
+        let work = match has_change && !observed.is_in_doubt() {
+            _ if definition.is_rebuilt => Work::AsWritten(Query::text(&compiled.whole)),
+            true => Work::Maintain(changes),
+            false => Work::Refill,
+        };
+        if !matches!(work, Work::Maintain(_)) {
+            heading = "-- A refresh that computes everything:";
         }
         observed.catch_up(&sources)?;
-        let choice = Choice {
-            work: Some(work),
-            ..Choice::default()
-        };
-        let mut job = Job {
+        let job = Job {
+            choice: Choice {
+                work: Some(work),
+                ..Choice::default()
+            },
+            missing: definition.stateless.clone(),
+            had_state: !definition.is_rebuilt,
             definition,
             compiled: compiled.clone(),
             observed,
-            choice,
             costs: Default::default(),
+            policy: Policy::Fixed,
         };
         let mut catalog = sources.catalogs.of(&view.database)?;
         let spec = job.spec(&RunOptions::default());
         let mut writer = Writer::new(session, &mut catalog, view.clone(), spec)?;
-        let (strategy, reason) = job.execute(session, &mut writer)?;
-        writer.finish(strategy, reason, Some(job.record(view)))?;
+        let ((strategy, reason), _) = job.execute(session, &mut writer)?;
+        writer
+            .close(strategy, reason)?
+            .record(session, &mut catalog, Some(job.record(view)))?;
         catalog.flush(session)
     })?;
     let statements = statements.into_iter().map(|it| it + ";");

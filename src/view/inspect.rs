@@ -8,9 +8,9 @@ use super::definition::Definition;
 use crate::collection::Executor;
 use crate::error::Result;
 use crate::session::Session;
-use crate::source::{Access, Sources};
-use crate::sql::{Column, Join, Query, TableName, all, clause, zset};
-use crate::store::{Mode, Trickle};
+use crate::source::{Access, Observer, Sources};
+use crate::sql::{Column, Join, Query, TableName, all, clause, row_count, zset};
+use crate::store::{Level, Mode, Trickle};
 
 /// For each, whether `trickle_refresh` would find work for it or for a view upstream. A view that
 /// can no longer run is stale too. Call it outside a transaction, which such a view would abort.
@@ -50,7 +50,12 @@ fn is_stale_upstream(
     known.insert(view.table(), false);
     let definition = Definition::of(view)?;
     let compiled = compiled(&sources.catalogs, &definition)?;
-    let mut is_stale = lag(sources, view, &definition, &compiled)? == Lag::Stale;
+    let mut is_stale = match lag(sources, view, &definition, &compiled)? {
+        Lag::Unknown if excuse(view, &definition, &compiled).is_none() => {
+            differing_rows(sources.session, view, &compiled)? > 0
+        }
+        lag => matches!(lag, Lag::Unknown | Lag::Stale),
+    };
     let had = sources.catalogs.recorded_sources(view)?;
     for table in compiled.plan.source_tables().chain(&had) {
         if !is_stale && let Some(source) = sources.catalogs.intact(table)? {
@@ -65,6 +70,8 @@ fn is_stale_upstream(
 enum Lag {
     None,
     TimeOfDay,
+    /// Nothing is kept of some source, so only a recompute can tell.
+    Unknown,
     Stale,
 }
 
@@ -75,10 +82,25 @@ fn lag(
     definition: &Definition,
     compiled: &Compiled,
 ) -> Result<Lag> {
-    let (database, access) = (&view.database, Access::default());
-    let now = Situation::new(sources, definition, compiled, database, Some(view), access)?;
+    let observer = Observer {
+        sources,
+        plan: &compiled.plan,
+        database: &view.database,
+        view: Some(view),
+        access: Access::default(),
+    };
+    let observed = observer.observe(|_, known| known.map_or(Level::Mirror, |it| it.level))?;
+    let now = Situation::new(
+        &sources.catalogs,
+        definition,
+        compiled,
+        Some(view),
+        observed,
+        Default::default(),
+    )?;
     Ok(match now.observed.is_idle() {
         _ if now.observed.has_news() || now.why_state_is_void()?.is_some() => Lag::Stale,
+        _ if now.observed.is_in_doubt() => Lag::Unknown,
         true => Lag::None,
         false => Lag::TimeOfDay,
     })
@@ -89,25 +111,43 @@ pub fn against_recompute(session: &Session, view: &Trickle) -> Result<(bool, Str
     let (sources, definition) = (Sources::new(session), Definition::of(view)?);
     let compiled = compiled(&sources.catalogs, &definition)?;
     let lag = lag(&sources, view, &definition, &compiled)?;
-    let excuse = if lag == Lag::Stale {
-        "it is stale"
-    } else if lag == Lag::TimeOfDay {
-        "its query reads the clock, which has moved"
-    } else if compiled.plan.is_volatile() {
-        "its query is not deterministic"
-    } else if view.mode == Mode::Append && !definition.options.fail_on_conflict {
-        "it drops conflicting changes"
-    } else {
-        let rows = Query::text(&compiled.whole).minus(&view.state(), &view.columns);
-        let difference = session.scratch(&rows)?;
-        let differing = beyond_rounding(&view.columns, &difference);
-        return Ok(match session.count(differing)? {
+    let excuse = match lag {
+        Lag::Stale => Some("it is stale"),
+        Lag::TimeOfDay => Some("its query reads the clock, which has moved"),
+        _ => excuse(view, &definition, &compiled),
+    };
+    let Some(excuse) = excuse else {
+        return Ok(match differing_rows(session, view, &compiled)? {
             0 => (true, "the table matches its history and a recompute".into()),
+            rows if lag == Lag::Unknown => (
+                true,
+                format!(
+                    "the table matches its history; it is stale by {}",
+                    row_count(rows)
+                ),
+            ),
             rows => (false, format!("{rows} rows differ from a recompute")),
         });
     };
     let detail = format!("{excuse}, so it was not compared with a recompute");
     Ok((true, format!("the table matches its history; {detail}")))
+}
+
+/// Why a view need not equal a recompute, even if no source has changed.
+fn excuse(view: &Trickle, definition: &Definition, compiled: &Compiled) -> Option<&'static str> {
+    if compiled.plan.is_volatile() {
+        Some("its query is not deterministic")
+    } else if view.mode == Mode::Append && !definition.options.fail_on_conflict {
+        Some("it drops conflicting changes")
+    } else {
+        None
+    }
+}
+
+fn differing_rows(session: &Session, view: &Trickle, compiled: &Compiled) -> Result<u64> {
+    let rows = Query::text(&compiled.whole).minus(&view.state(), &view.columns);
+    let difference = session.scratch(&rows)?;
+    session.count(beyond_rounding(&view.columns, &difference))
 }
 
 /// The rows of a difference that are left once those that differ only by the rounding of

@@ -1,23 +1,48 @@
 //! The work that was chosen for one run of a view: doing it, and what the view's record keeps of it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde_json::json;
 
 use super::choice::Choice;
 use super::compile::Compiled;
-use super::cost::{Costs, Run, StepTime};
+use super::cost::{Costs, StepTime};
 use super::definition::{Definition, RunOptions, StrategyOption};
+use super::keep::is_always_recomputed;
 use super::output::ViewOutput;
-use super::sizing::{LARGE_ROWS, resize};
 use super::tables::{state_tables, tables};
 use crate::delta::{self, Notes, Work};
 use crate::error::Result;
 use crate::physical::Plan;
 use crate::session::Session;
 use crate::source::Observation;
-use crate::sql::{join, large};
-use crate::store::{Catalogs, Outcome, Spec, Strategy, Trickle, ViewRecord, Writer};
+use crate::sql::{Query, join};
+use crate::store::{Mode, Outcome, Spec, Strategy, Trickle, ViewRecord, Writer};
+
+/// What decided how much the view keeps.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Policy {
+    /// Its options or its small size did.
+    Fixed,
+    /// It is large, and nothing is known of its times yet.
+    FirstBuild,
+    /// Its times did. Finding and taking in a change is `expected` to take that many milliseconds.
+    Weighed { is_investment: bool, expected: f64 },
+}
+
+impl Policy {
+    /// For a run that is skipped.
+    pub fn skip(is_large: bool) -> Self {
+        match is_large {
+            true => Self::Weighed {
+                is_investment: false,
+                expected: 0.0,
+            },
+            false => Self::Fixed,
+        }
+    }
+}
 
 pub struct Job {
     pub definition: Definition,
@@ -25,35 +50,36 @@ pub struct Job {
     pub observed: Observation,
     pub choice: Choice,
     pub costs: Costs,
+    pub policy: Policy,
+    /// Whether the last run left any state, and the stages for which it left none.
+    pub had_state: bool,
+    pub missing: BTreeSet<usize>,
+}
+
+/// What a run did, and how long that took.
+#[derive(Default)]
+pub struct Done {
+    pub steps: Vec<StepTime>,
+    /// The stages that were recomputed. The last step follows them.
+    pub recomputed: BTreeSet<usize>,
+    /// How many of the view's rows changed, if they were counted.
+    pub changed_rows: Option<u64>,
 }
 
 impl Job {
     /// Computes the view whole, unless it was going to be anyway.
     pub fn stop_maintaining(&mut self, reason: String) {
         if matches!(self.choice.work, None | Some(Work::Maintain(..))) {
-            self.choice = Choice::whole(Work::Refill, reason);
+            let work = match self.definition.is_rebuilt {
+                true => Work::AsWritten(Query::text(&self.compiled.whole)),
+                false => Work::Refill,
+            };
+            self.choice = Choice::whole(work, reason);
         }
     }
 
-    fn has_grown(&self) -> bool {
+    pub fn has_grown(&self) -> bool {
         self.observed.rows() > 2 * self.costs.input_rows
-    }
-
-    /// Measures what the passes go by, for a first build and again once the data has grown.
-    pub fn resize(&mut self, catalogs: &Catalogs) -> Result<()> {
-        let is_due = match self.choice.work {
-            Some(Work::Create) => true,
-            Some(Work::Refill) => self.has_grown(),
-            _ => false,
-        };
-        if is_due && self.observed.rows() >= large(LARGE_ROWS) {
-            let resized = resize(catalogs, &mut self.definition)?;
-            if resized.signature != self.compiled.signature {
-                self.choice.work = Some(Work::Create);
-            }
-            self.compiled = resized;
-        }
-        Ok(())
     }
 
     pub fn spec(&self, run: &RunOptions) -> Spec {
@@ -68,6 +94,11 @@ impl Job {
             is_follower: false,
             cluster_by: run.cluster_by.clone(),
             is_logged: !options.is_unlogged,
+            may_change_little: matches!(self.policy, Policy::Weighed { .. })
+                && run.strategy.is_none_or(|it| it == StrategyOption::Auto)
+                && self.costs.account.overwrites == 0
+                && !self.choice.is_large
+                && !is_always_recomputed(&compiled.plan),
             f: run.f,
             retention: run.retention.clone(),
             fail_on_conflict: options.fail_on_conflict,
@@ -77,11 +108,11 @@ impl Job {
     }
 
     /// Returns the strategy and the reason to report.
-    pub fn execute(&mut self, session: &Session, writer: &mut Writer) -> Result<Outcome> {
+    pub fn execute(&self, session: &Session, writer: &mut Writer) -> Result<(Outcome, Done)> {
         let (plan, Some(work)) = (&self.compiled.plan, &self.choice.work) else {
-            return Ok((Strategy::Skipped, None));
+            return Ok(((Strategy::Skipped, None), Done::default()));
         };
-        if matches!(work, Work::Create) {
+        if self.choice.is_void {
             writer.expect_other_collations();
         }
         let is_maintained = matches!(work, Work::Maintain(..));
@@ -91,45 +122,74 @@ impl Job {
             "computing"
         };
         session.log(|| format!("{}: {verb} it", writer.trickle().name))?;
-        let states = std::mem::take(&mut self.observed.states);
-        let tables = tables(plan, writer.trickle(), states);
+        let states = self.observed.looks.iter().map(|it| it.state.clone());
+        let mut tables = tables(plan, writer.trickle(), states.collect());
+        (tables.stateless, tables.missing) =
+            (self.definition.stateless.clone(), self.missing.clone());
+        tables.view =
+            (self.definition.options.mode == Mode::Merge).then(|| writer.trickle().table());
         session.lap_if_long("choose the work");
         let mut output = ViewOutput {
             session,
             plan,
             writer,
             times: vec![],
+            setup_micros: 0,
         };
-        let hints = &self.choice.hints;
-        let notes = delta::refresh(plan, &tables, work, hints, session, &mut output)?;
-        let reason = self.choice.reason.take();
+        let notes = delta::refresh(
+            plan,
+            &tables,
+            work,
+            &self.choice.hints,
+            session,
+            &mut output,
+        )?;
+        let done = Done {
+            steps: output.times,
+            recomputed: notes.recomputed.keys().copied().collect(),
+            changed_rows: writer.changed_rows(),
+        };
         let outcome = match is_maintained {
-            true => reported(plan, notes, reason),
+            true => reported(plan, notes, self.reason()),
             false => {
                 let obstacle = || Some(plan.obstacles().next()?.reason);
-                (Strategy::Full, reason.or_else(obstacle))
+                (Strategy::Full, self.reason().or_else(obstacle))
             }
         };
-        self.learn(&output.times);
-        Ok(outcome)
+        Ok((outcome, done))
     }
 
-    fn learn(&mut self, steps: &[StepTime]) {
-        let (plan, choice, has_grown) = (&self.compiled.plan, &self.choice, self.has_grown());
-        let run = Run {
-            plan,
-            shares: choice.shares.as_deref().unwrap_or_default(),
-            input_rows: self.observed.rows(),
-            is_logged: !self.definition.options.is_unlogged,
+    /// Why the work was chosen, with the estimates if they made the view keep more or nothing.
+    fn reason(&self) -> Option<String> {
+        let reason = self.choice.reason.clone();
+        let Policy::Weighed {
+            is_investment,
+            expected,
+        } = self.policy
+        else {
+            return reason;
         };
-        let (fits, costs) = (self.costs.fits(plan, run.input_rows), &mut self.costs);
-        match choice.work {
-            Some(Work::Create) => *costs = Costs::of_build(&run, steps),
-            Some(Work::Refill) if has_grown || !fits => *costs = Costs::of_build(&run, steps),
-            _ if choice.shares.is_none() || !fits => {}
-            Some(Work::Refill) => costs.learn(&run, steps, |_| true),
-            _ => costs.learn(&run, steps, |at| choice.hints.recomputed.contains_key(&at)),
-        }
+        let choice = match (is_investment, self.definition.is_rebuilt) {
+            (_, true) if self.compiled.plan.is_recomputed_whole() => {
+                return self
+                    .compiled
+                    .plan
+                    .obstacles()
+                    .next()
+                    .map(|it| it.reason)
+                    .or(reason);
+            }
+            (_, true) => "it keeps no state",
+            (true, _) => "it now keeps what it needs to be maintained",
+            _ => return reason,
+        };
+        let rebuild = self.costs.rebuild(self.observed.rows());
+        let estimates =
+            format!("an estimated {expected:.0} ms to maintain and {rebuild:.0} ms to rebuild");
+        let reasons = reason
+            .into_iter()
+            .chain([format!("{choice}, as it takes {estimates}")]);
+        Some(join(reasons, "; "))
     }
 
     /// What the next run of `view` goes by.
@@ -145,11 +205,19 @@ impl Job {
         // A view that asks to be incremental falls back only for a call that allows it.
         let is_strict = definition.options.strategy == StrategyOption::Incremental;
         definition.fallback.take_if(|_| is_strict);
+        let stages = compiled.plan.stages.iter();
+        let stages =
+            stages.filter(|it| !definition.is_rebuilt && !definition.stateless.contains(&it.id.0));
         ViewRecord {
             state: json!(definition),
+            stages: stages.flat_map(|it| state_tables(view, it)).collect(),
             definition: definition.query,
-            sources: self.observed.records,
-            stages: state_tables(&compiled.plan, view),
+            sources: self
+                .observed
+                .looks
+                .into_iter()
+                .map(|it| it.record)
+                .collect(),
             costs: json!(self.costs),
         }
     }
@@ -157,10 +225,15 @@ impl Job {
 
 /// How a run that took in changes is reported.
 fn reported(plan: &Plan, notes: Notes, why: Option<String>) -> Outcome {
+    let is_recomputed = |at| notes.recomputed.contains_key(&at);
+    let is_whole = (0..plan.stages.len()).all(is_recomputed)
+        && (plan.root.core().op.keeps_state() || is_recomputed(plan.stages.len()));
     let (strategy, reasons) = match notes.recomputed.is_empty() {
         true => (Strategy::Incremental, notes.reread),
-        false if plan.is_recomputed_whole() => (Strategy::Full, notes.recomputed),
-        false => (Strategy::Partial, notes.recomputed),
+        false if is_whole || plan.is_recomputed_whole() => {
+            (Strategy::Full, notes.recomputed.into_values().collect())
+        }
+        false => (Strategy::Partial, notes.recomputed.into_values().collect()),
     };
     let reasons = Vec::from_iter(why.into_iter().chain(reasons));
     (strategy, (!reasons.is_empty()).then(|| join(reasons, "; ")))

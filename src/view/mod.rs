@@ -1,5 +1,7 @@
 //! Views: their definitions, the order in which they are refreshed, and how each one runs.
 
+mod account;
+mod arrange;
 mod call;
 mod choice;
 mod cleaning;
@@ -9,9 +11,13 @@ mod definition;
 mod dependants;
 mod erase;
 mod explain;
+mod forced;
 mod history;
 mod inspect;
 mod job;
+mod keep;
+mod kept;
+mod learn;
 mod order;
 mod output;
 mod profile;

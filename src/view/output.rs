@@ -14,6 +14,8 @@ pub struct ViewOutput<'a, 'w> {
     pub plan: &'a Plan,
     pub writer: &'a mut Writer<'w>,
     pub times: Vec<StepTime>,
+    /// How much of the step in hand went to making the view's other objects, as only one run does.
+    pub setup_micros: u64,
 }
 
 impl Output for ViewOutput<'_, '_> {
@@ -27,6 +29,7 @@ impl Output for ViewOutput<'_, '_> {
 
     fn replace(&mut self, rows: &Query) -> Result<u64> {
         self.writer.replace(rows, self.plan.columns.clone())?;
+        self.setup_micros = self.writer.setup_time().as_micros() as u64;
         Ok(self.writer.trickle().rows)
     }
 
@@ -34,7 +37,9 @@ impl Output for ViewOutput<'_, '_> {
         let stage = self.plan.stages.get(part);
         let place = stage.map_or("last step".into(), |it| format!("stage {}", it.id));
         let lap = self.session.lap(format!("{place}, {what}"), rows);
-        let micros = lap.micros;
+        let micros = lap
+            .micros
+            .saturating_sub(std::mem::take(&mut self.setup_micros));
         self.times.push(StepTime { part, rows, micros });
         (self.session).log(|| format!("{}: {lap}", self.writer.trickle().name))
     }

@@ -4,7 +4,7 @@ use super::definition::StrategyOption;
 use super::job::Job;
 use crate::delta::Work;
 use crate::error::{Cause, Error};
-use crate::sql::TableName;
+use crate::sql::{Query, TableName};
 
 /// What failed for a view in an earlier attempt of this call, with DuckDB's message.
 pub type Failures = Vec<(TableName, Failed, String)>;
@@ -40,6 +40,9 @@ pub fn note_failure(
 ) -> Error {
     let failed = match job.choice.work {
         _ if job.compiled.is_as_written || !error.is_refusal() => return error,
+        Some(Work::AsWritten(ref rows)) if *rows == Query::text(&job.compiled.whole) => {
+            return error;
+        }
         Some(Work::Maintain(..)) => Failed::Maintaining,
         _ => Failed::Computing,
     };

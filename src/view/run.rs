@@ -2,16 +2,19 @@
 
 use std::sync::Arc;
 
-use super::choice::Situation;
+use std::time::Instant;
+
+use super::arrange::arrange;
 use super::compile::{Compiled, compiled};
 use super::definition::{Definition, RunOptions, StrategyOption};
-use super::job::Job;
+use super::job::{Job, Policy};
+use super::keep::Keeper;
 use super::retry::{Failed, Failures, note_failure, note_unread};
 use crate::error::{Error, Result};
 use crate::inlet::Corrected;
 use crate::physical::Plan;
 use crate::session::Session;
-use crate::source::{Access, Sources};
+use crate::source::{Access, Observer, Sources};
 use crate::sql::{TableName, join, pick};
 use crate::store::{CORRECTED, Catalogs, Report, Trickle, Writer, refuse_unusable_name};
 
@@ -71,11 +74,32 @@ impl<'a> Runner<'a> {
             .catalogs
             .of(&table.database)?
             .prepare(session)?;
-        let mut job = self.choose(table, view.as_ref(), definition, compiled, strategy)?;
+        let observer = Observer {
+            sources: &self.sources,
+            plan: &compiled.plan,
+            database: &table.database,
+            view: view.as_ref(),
+            access: Access {
+                will_write: true,
+                rereads: strategy == StrategyOption::Full,
+                is_alone: self.failure(table, Failed::Reading).is_some(),
+                ..Access::default()
+            },
+        };
+        let job = arrange(observer, definition, compiled.clone(), strategy);
+        let mut job = job.map_err(|it| note_unread(self.failures, table, it))?;
+        if let Some(message) = self.failure(table, Failed::Maintaining)
+            && job.choice.work.is_some()
+        {
+            job.stop_maintaining(format!(
+                "its incremental run failed, where a recompute did not ({message})"
+            ));
+        }
+        let started = Instant::now();
         (job.observed.catch_up(&self.sources))
             .map_err(|it| note_unread(self.failures, table, it))?;
+        let catching_up = started.elapsed().as_secs_f64() * 1e3;
         let corrected = Corrected::among(&self.sources, &job.compiled.plan, &job.observed)?;
-        job.resize(&self.sources.catalogs)?;
 
         let mut catalog = self.sources.catalogs.of(&table.database)?;
         let spec = job.spec(self.options);
@@ -85,11 +109,22 @@ impl<'a> Runner<'a> {
         }
         let done = job.execute(session, &mut writer);
         let note = |error| note_failure(self.failures, table, &job, strategy, error);
-        let (strategy, reason) = done.map_err(note)?;
-
+        let ((strategy, reason), done) = done.map_err(note)?;
+        job.learn(session, writer.trickle(), &done, catching_up)?;
+        let written = writer.close(strategy, reason)?;
+        drop(catalog);
+        if job.policy == Policy::FirstBuild {
+            keep_after_first_build(&observer, &mut job)
+                .map_err(|it| note_unread(self.failures, table, it))?;
+        }
         self.sources.written(table, job.choice.work.is_some());
-        let record = job.record(writer.trickle());
-        let report = writer.finish(strategy, reason, Some(record))?;
+        job.definition.bindings = job.compiled.bindings(&self.sources.catalogs)?;
+        let record = job.record(&written.trickle);
+        let report = written.record(
+            session,
+            &mut *self.sources.catalogs.of(&table.database)?,
+            Some(record),
+        )?;
         session.log(|| {
             let (strategy, ms) = (report.strategy.as_str(), report.elapsed.as_secs_f64() * 1e3);
             format!("{}: {strategy}, {ms:.1} ms", report.name)
@@ -121,40 +156,6 @@ impl<'a> Runner<'a> {
         }
     }
 
-    /// Observes the sources, and picks the work. `view` is the record of the last run.
-    fn choose(
-        &mut self,
-        table: &TableName,
-        view: Option<&Trickle>,
-        definition: Definition,
-        compiled: Arc<Compiled>,
-        strategy: StrategyOption,
-    ) -> Result<Job> {
-        let (sources, database) = (&self.sources, &table.database);
-        let access = Access {
-            will_write: true,
-            rereads: strategy == StrategyOption::Full,
-            is_alone: self.failure(table, Failed::Reading).is_some(),
-        };
-        let situation = Situation::new(sources, &definition, &compiled, database, view, access)
-            .map_err(|error| note_unread(self.failures, table, error))?;
-        let mut job = Job {
-            choice: situation.choose(strategy)?,
-            observed: situation.observed,
-            costs: situation.costs,
-            definition,
-            compiled,
-        };
-        if let Some(message) = self.failure(table, Failed::Maintaining)
-            && job.choice.work.is_some()
-        {
-            job.stop_maintaining(format!(
-                "its incremental run failed, where a recompute did not ({message})"
-            ));
-        }
-        Ok(job)
-    }
-
     fn failure(&self, table: &TableName, failed: Failed) -> Option<&String> {
         let mut failures = self.failures.iter();
         let found = failures.find(|(view, what, _)| view == table && *what == failed);
@@ -177,8 +178,26 @@ impl<'a> Runner<'a> {
                 obstacle.reason
             );
         }
+        for source in plan.source_tables() {
+            let catalog = self.sources.catalogs.of(&source.database)?;
+            let logged = catalog.owner_of(source).filter(|it| it.log() == *source);
+            logged.map_or(Ok(()), Trickle::refuse_unlogged)?;
+        }
         refuse_cycle(&self.sources.catalogs, table, plan.source_tables())
     }
+}
+
+/// Only now is it known what a rebuild takes, and so what is worth keeping of the tables.
+fn keep_after_first_build(observer: &Observer, job: &mut Job) -> Result<()> {
+    let keeper = Keeper {
+        plan: &job.compiled.plan,
+        costs: &job.costs,
+        observed: &job.observed,
+        threads: observer.sources.session.threads(),
+    };
+    let levels = keeper.levels_after_first_build(!job.definition.is_rebuilt);
+    observer.switch(&mut job.observed, &levels)?;
+    job.observed.catch_up(observer.sources)
 }
 
 /// Fails if one of `sources` was last made from `view`.

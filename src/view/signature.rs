@@ -42,9 +42,9 @@ impl Signature {
         catalog: &dyn Catalog,
         settings: Settings,
     ) -> Result<Self> {
-        let mut states = plan.stages.iter().map(|stage| &stage.state);
-        let has_tables = states.any(|it| !it.is_in_view || it.tail.is_some());
-        let layout = has_tables.then(|| digest(&format!("{:?}", plan.outline(Notation::Exact))));
+        let layout = plan
+            .has_state_tables()
+            .then(|| digest(&format!("{:?}", plan.outline(Notation::Exact))));
         let types = Some(assumptions.types()).filter(|types| *types != json!([]));
         Ok(Self {
             state_version: STATE_VERSION,
@@ -56,6 +56,22 @@ impl Signature {
             layout: layout.unwrap_or_default(),
             settings,
         })
+    }
+
+    /// A digest of what the query's names stand for.
+    pub fn basis(&self) -> String {
+        let names = [
+            &self.duckdb_version,
+            &self.definitions,
+            &self.shapes,
+            &self.types,
+        ];
+        digest(&json!([names, self.settings.digest_of_values()]).to_string())
+    }
+
+    /// Whether it was made by this release.
+    pub fn is_current(&self) -> bool {
+        self.state_version == STATE_VERSION
     }
 
     /// What differs from `before`, as a reason to recompute.

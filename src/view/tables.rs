@@ -1,6 +1,6 @@
 //! The names of a view's tables.
 
-use crate::delta::Tables;
+use crate::delta::{self, Tables};
 use crate::physical::{Plan, Stage};
 use crate::sql::Query;
 use crate::store::{Trickle, hidden};
@@ -18,14 +18,23 @@ pub fn tables(plan: &Plan, view: &Trickle, sources: Vec<Query>) -> Tables {
     Tables {
         sources,
         stages: plan.stages.iter().map(of_stage).collect(),
+        ..Tables::default()
     }
 }
 
-/// The names of the tables that hold the view's state.
-pub fn state_tables(plan: &Plan, view: &Trickle) -> Vec<String> {
-    let tables = plan.stages.iter().flat_map(|stage| {
-        let exists = [!stage.state.is_in_view, stage.state.tail.is_some()];
-        stage_tables(view, stage).into_iter().zip(exists)
-    });
-    tables.filter(|it| it.1).map(|(name, _)| name).collect()
+/// The names of the tables that hold the state of `stage`.
+pub fn state_tables(view: &Trickle, stage: &Stage) -> impl Iterator<Item = String> + use<> {
+    let exists = [!stage.state.is_in_view, stage.state.tail.is_some()];
+    let tables = stage_tables(view, stage).into_iter().zip(exists);
+    tables.filter(|it| it.1).map(|(name, _)| name)
+}
+
+/// The query for a view's rows in which every stage is computed from these `sources`.
+pub fn without_state(plan: &Plan, sources: Vec<Query>) -> Query {
+    let tables = Tables {
+        sources,
+        stateless: (0..plan.stages.len()).collect(),
+        ..Tables::default()
+    };
+    delta::result(plan, &tables)
 }

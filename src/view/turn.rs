@@ -134,7 +134,7 @@ impl<'t, 'a> Turn<'t, 'a> {
                     ..Spec::default()
                 };
                 let writer = Writer::reopen(session, &mut catalog, known, spec)?;
-                writer.finish(Strategy::Incremental, None, None)?
+                writer.finish(Strategy::Incremental, None)?
             }
         };
         drop(catalog);

@@ -11,12 +11,19 @@ pub enum Way {
     Recompute,
 }
 
+/// What the whole view takes, in milliseconds.
+#[derive(Clone, Copy)]
+pub struct Totals {
+    pub maintain: f64,
+    pub recompute: f64,
+}
+
 fn both(maintain: f64, recompute: f64) -> String {
     format!("an estimated {maintain:.0} ms to maintain and {recompute:.0} ms to recompute")
 }
 
 /// The way to take, and the reason to report. `too_large` says why `p` would recompute.
-pub fn weigh(parts: &[Estimate], too_large: Option<String>) -> (Way, Option<String>) {
+pub fn weigh(parts: &[Estimate], too_large: Option<String>) -> (Way, Option<String>, Totals) {
     let (mut recomputed, mut mixed) = (BTreeMap::new(), 0.0);
     for (at, part) in parts.iter().enumerate() {
         match part.maintain {
@@ -29,7 +36,7 @@ pub fn weigh(parts: &[Estimate], too_large: Option<String>) -> (Way, Option<Stri
     }
     let maintain: f64 = parts.iter().filter_map(|part| part.maintain).sum();
     let whole: f64 = parts.iter().map(|part| part.recompute).sum();
-    match too_large {
+    let (way, reason) = match too_large {
         Some(share) if saves(whole, mixed) => {
             let reason = format!("{share}, but it takes {}", both(mixed, whole));
             (Way::Maintain(recomputed), Some(reason))
@@ -43,7 +50,15 @@ pub fn weigh(parts: &[Estimate], too_large: Option<String>) -> (Way, Option<Stri
             (Way::Recompute, Some(reason))
         }
         None => (Way::Maintain(recomputed), None),
-    }
+    };
+    (
+        way,
+        reason,
+        Totals {
+            maintain: mixed,
+            recompute: whole,
+        },
+    )
 }
 
 #[cfg(test)]

@@ -46,6 +46,25 @@ def test_config_reaches_the_extension(project):
     assert project.sql("SELECT count(DISTINCT _duckstring_f) FROM item__changelog") == [(2,)]
 
 
+def test_a_new_model_has_a_history_only_if_it_asks_for_one(project):
+    configs = {
+        "lean": {},
+        "asked": {"changelog": True},
+        "bounded": {"retain_n": 3},
+        "ledger": {"mode": "append", "unique_key": "id", "fail_on_conflict": False},
+    }
+    for name, config in configs.items():
+        project.model(name, "from raw", materialized="trickle", **config)
+    project.model("total", "select sum(n) as n from {{ ref('lean') }}", materialized="trickle")
+    project.build()
+    project.model("asked", "from raw", materialized="trickle")
+    project.sql("UPDATE raw SET n = n + 1 WHERE id = 3")
+    assert strategies(project.build(), "lean", "total") == ["incremental"] * 2
+    logged = project.sql("SELECT name FROM trickle_tables() WHERE changelog ORDER BY name")
+    assert logged == [("asked",), ("bounded",), ("ledger",)]
+    project.assert_same_rows("FROM total", "SELECT sum(n) AS n FROM raw")
+
+
 def test_hooks_run_around_the_call(project):
     project.sql("CREATE TABLE audit (rows BIGINT)")
     project.model(

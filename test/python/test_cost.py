@@ -1,4 +1,4 @@
-"""`cluster_by`, `changelog := false`, the choice by cost, and where a run's time is shown."""
+"""`cluster_by`, the choice by cost, and where a run's time is shown."""
 
 import re
 
@@ -125,61 +125,6 @@ def test_replacing_most_rows_keeps_the_table_as_it_was_defined(con, large, inlet
     assert call(con, definition) == before
     assert len(call(con, "FROM fired")) == ("TRIGGER" in added)
     assert_same_rows(con, "FROM t", rows.format("", 8))
-
-
-def test_a_replay_of_a_view_without_a_changelog_is_a_change_to_its_readers(shop):
-    options, total = ", changelog := false, f := '2999-01-01'", "SELECT sum(amount) AS n FROM v"
-    for count in range(3):
-        rows = f"SELECT * REPLACE ((price + {count})::DECIMAL(9, 2) AS price) FROM item"
-        shop.execute(f"CALL trickle_merge('item', {literal(rows)})")
-        view(shop, JOINED, options)
-        view(shop, total, name="total")
-        assert_same_rows(shop, "SELECT id, product, amount FROM v__changelog", JOINED)
-
-
-def test_a_reader_of_a_view_without_a_changelog_gets_the_whole_state(shop):
-    total = "SELECT sum(amount) AS total FROM v"
-    view(shop, JOINED)
-    reprice(shop, 1)
-    logged = view(shop, JOINED)
-    view(shop, total, name="total")
-    assert view(shop, JOINED, ", changelog := false")["strategy"] == "skipped"
-    assert view(shop, total, name="total")["strategy"] == "skipped"
-
-    reprice(shop, 2)
-    run, dependant = call(shop, "CALL trickle_refresh()")
-    assert (run["strategy"], run["updated"] > 0) == ("incremental", True)
-    assert (dependant["strategy"], "no changelog" in dependant["reason"]) == ("full", True)
-    assert_same_rows(shop, "FROM total", total)
-    assert_same_rows(shop, "SELECT id, product, amount FROM v__changelog", JOINED)
-    window = f"trickle_window('v', previous_f := {literal(logged['f'])})"
-    whole = f"SELECT id, product, amount FROM {window} WHERE _duckstring_full"
-    assert_same_rows(shop, whole, JOINED)
-
-    reprice(shop, 3)
-    view(shop, JOINED)
-    assert view(shop, total, name="total")["strategy"] == "incremental"
-
-
-def test_a_large_change_without_a_changelog_is_not_counted(shop, large, tmp_path):
-    options = ", changelog := false, pk := 'amount'"
-    query = JOINED.replace("quantity * price", "(id + 1000 * price)")
-    view(shop, query, options)
-    shop.execute(f"CALL trickle_publish('v', {literal(tmp_path)})")
-    reprice(shop, 100)
-    run = view(shop, query, options)
-    assert [run[it] for it in ("strategy", "changed", "updated")] == ["full", True, None]
-    assert call(shop, "FROM trickle_history('v')")[-1]["inserted"] is None
-    shop.execute(f"CALL trickle_publish('v', {literal(tmp_path)})")
-    shop.execute(f"CALL trickle_draw('copy', {literal(tmp_path)})")
-    assert_same_rows(shop, "FROM copy", query)
-    with pytest.raises(duckdb.Error, match="duplicate key"):
-        view(shop, query.replace("id + ", ""), options)
-
-
-def test_an_append_view_has_no_changelog_to_leave_out(shop):
-    with pytest.raises(duckdb.Error, match="changelog := false is for mode 'merge'"):
-        view(shop, JOINED, ", mode := 'append', changelog := false")
 
 
 def teach(con, maintained_ms, built_ms):

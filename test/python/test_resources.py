@@ -25,7 +25,7 @@ def test_an_ungrouped_exact_sum_frees_its_states_safely():
     con = connect()
     rows = "SELECT range AS id, range::DOUBLE AS x FROM range(400000)"
     call(con, f"CALL trickle_merge('t', '{rows}', pk := 'id')")
-    call(con, "CALL trickle_view('v', 'SELECT sum(x) FROM t')")
+    call(con, "CALL trickle_view('v', 'SELECT sum(x) FROM t', p := 1)")
     call(con, "CALL trickle_upsert('t', 'SELECT 0 AS id, 0.5::DOUBLE AS x')")
     print(call(con, "CALL trickle_refresh()")[0]["strategy"], *con.execute("FROM v").fetchone())
     """

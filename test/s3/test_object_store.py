@@ -148,3 +148,46 @@ def test_remote_files_are_checked_as_local_ones_are(connect, store):
     store.objects["/bucket/a.json"] = b'[{"id": 1},'
     with pytest.raises(duckdb.Error, match="cut off"):
         con.execute("CALL trickle_merge('j', 's3://bucket/a.json')")
+
+
+@pytest.mark.parametrize("keep", ["", "digests;0", "digests;none"])
+@pytest.mark.parametrize("kind", ["parquet", "csv"])
+def test_an_idle_refresh_reads_no_file(connect, store, tmp_path, monkeypatch, keep, kind):
+    def open_database():
+        con = with_secret(connect(), store)
+        con.execute(f"ATTACH '{tmp_path / 'db'}'; USE db; SET enable_external_file_cache = false")
+        return con
+
+    def add(day):
+        con.execute(f"COPY ({rows(5)}) TO 's3://bucket/lake/day={day}/a.{kind}'")
+
+    def refresh():
+        store.requests.clear()
+        strategy = call(con, "CALL trickle_refresh()")[0]["strategy"]
+        read = {it.path.split("/")[-2] for it in store.requests if it.path.endswith(kind)}
+        # The mock shares this process, so the oracle must not be bound while Python waits.
+        con.execute(f"CREATE OR REPLACE TEMP TABLE expected AS {query}")
+        assert_same_rows(con, "FROM v", "FROM expected")
+        return strategy, read
+
+    monkeypatch.setenv("DUCKSTRING_KEEP", keep)
+    con, query = (
+        open_database(),
+        "SELECT day, sum(id) AS total FROM lake WHERE day <> 4 GROUP BY day",
+    )
+    for day in range(1, 9):
+        add(day)
+    con.execute(f"CREATE VIEW lake AS FROM 's3://bucket/lake/*/*.{kind}'")
+    con.execute(f"CALL trickle_view('v', '{query}')")
+    assert refresh() == ("skipped", set())
+    con.close()
+    con = open_database()
+    assert refresh() == ("skipped", set())
+    add(9)
+    strategy, read = refresh()
+    assert "day=9" in read and ("day=4" not in read or kind == "csv")
+    assert refresh() == ("skipped", set())
+    con.execute(
+        f"CREATE OR REPLACE VIEW lake AS SELECT day, id / 2 AS id FROM 's3://bucket/lake/*/*.{kind}'"
+    )
+    assert refresh()[0] == "full"

@@ -145,6 +145,7 @@ impl Lowering<'_> {
             Some(Format::Json) if has_dates => Shared::FirstFiles(JSON_SAMPLE_FILES),
             _ => Shared::Nothing,
         };
+        let may_be_hive = is_on("hive_partitioning") || !has("hive_partitioning");
         if !shows_paths {
             call.options.push(("filename".into(), "true".into()));
         }
@@ -165,6 +166,7 @@ impl Lowering<'_> {
         found.retain(|column| shows_paths || column.name != "filename");
         Ok((found == columns).then_some(Files {
             is_csv: matches!(format_of(&call.function), Some(Format::Csv)),
+            may_be_hive,
             paths: call.paths,
             reader,
             shared,

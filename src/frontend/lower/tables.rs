@@ -239,6 +239,7 @@ impl Lowering<'_> {
             columns,
             key: vec![],
             placement: Default::default(),
+            parts: vec![],
         };
         if source.may_hide_tables()
             && let Answer::Shape(columns) =
@@ -259,6 +260,7 @@ impl Lowering<'_> {
             collations: table.collations,
             origin: Default::default(),
             placement: Default::default(),
+            parts: vec![],
         })
     }
 

@@ -70,6 +70,37 @@ fn total(column: &Vector, row: usize) -> Result<Total> {
     Total::decode(column.bytes(row).unwrap_or_default())
 }
 
+/// `_duckstring_exact_total(sum, weight)`: Σ weight·sum.
+#[derive(Default)]
+pub struct Totals(Option<Box<Result<Total>>>);
+
+impl Totals {
+    fn add(&mut self, term: Result<Total>) {
+        let sum = self.0.take().map_or(Ok(Total::default()), |sum| *sum);
+        self.0 = Some(Box::new(sum.and_then(|sum| Ok(sum.plus(term?)))));
+    }
+}
+
+impl Aggregate for Totals {
+    const NAME: &CStr = c"_duckstring_exact_total";
+    const PARAMETERS: &[Type] = &[Type::Blob, Type::Int];
+    const RETURNS: Type = Type::Blob;
+
+    fn update(&mut self, arguments: &[Vector], row: usize) {
+        let weight = arguments[1].bigint(row).unwrap_or(0);
+        self.add(total(&arguments[0], row).map(|it| it.times(weight)));
+    }
+
+    fn combine(&mut self, later: &Self) {
+        later.0.iter().for_each(|sum| self.add(*sum.clone()));
+    }
+
+    fn finish(&self, output: &mut Output, row: usize, scratch: &mut Vec<u8>) -> Result<()> {
+        let sum = self.0.clone().map_or(Ok(Total::default()), |sum| *sum)?;
+        output.set_blob(row, sum.encode(scratch))
+    }
+}
+
 /// `_duckstring_exact_add(a, b)`.
 pub struct Add;
 

@@ -61,6 +61,13 @@ pub struct Total {
 }
 
 impl Total {
+    pub fn times(self, weight: i64) -> Self {
+        Self {
+            finite: self.finite.times(Dyadic::new(weight.into(), 0)),
+            non_finite: NonFinite(self.non_finite.0.map(|it| it.wrapping_mul(weight))),
+        }
+    }
+
     #[inline]
     pub fn plus(self, other: Self) -> Self {
         Self {

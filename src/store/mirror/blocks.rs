@@ -2,12 +2,12 @@
 //! blocks differ and hides no change.
 
 use super::parts::stored;
-use super::parts::{PART, Parts, Reading, Selection, as_stored};
+use super::parts::{Parts, Reading, Selection, as_stored};
 use crate::collection::Executor;
 use crate::error::Result;
 use crate::native::BLOCK_BITS;
 use crate::session::Session;
-use crate::sql::{Column, Query, large, names};
+use crate::sql::{Column, PART, Query, large, names};
 
 const ROWID: &str = "_duckstring_rowid";
 /// Fewer rows are scanned again in less time than it takes to store some.
@@ -18,12 +18,17 @@ pub struct Blocks<'a> {
     /// Its columns and [`ROWID`].
     rows: Query,
     columns: Vec<Column>,
+    /// The rows before this rowid are known to be unchanged.
+    first: u64,
 }
 
 impl<'a> Blocks<'a> {
     /// `table` must have real rowids, and the same rows throughout the transaction.
-    pub fn of_table(session: &'a Session, table: &Query, columns: &[Column]) -> Self {
-        Self::new(session, &as_stored(columns), table, columns)
+    pub fn of_table(session: &'a Session, table: &Query, columns: &[Column], first: u64) -> Self {
+        Self {
+            first,
+            ..Self::new(session, &as_stored(columns), table, columns)
+        }
     }
 
     /// Reads any relation, once.
@@ -37,6 +42,7 @@ impl<'a> Blocks<'a> {
             session,
             rows: table.select(format!("{items}, rowid AS {ROWID}")),
             columns: columns.iter().map(stored).collect(),
+            first: 0,
         }
     }
 
@@ -80,7 +86,19 @@ fn summed(rows: &Query, sets: &[(String, String)]) -> Query {
 
 impl Parts for Blocks<'_> {
     fn digests(&self, columns: &[Column]) -> Query {
-        summed(&self.rows, &[("digest".into(), names(columns))])
+        let rows = match self.first {
+            0 => self.rows.clone(),
+            first => self.rows.filter(format!("{ROWID} >= {first}")),
+        };
+        summed(&rows, &[("digest".into(), names(columns))])
+    }
+
+    fn is_examined(&self) -> String {
+        format!("part >= {}", self.first >> BLOCK_BITS)
+    }
+
+    fn rows_in(&self, parts: u64, _: u64) -> u64 {
+        parts << BLOCK_BITS
     }
 
     fn read(&self, wanted: Option<Selection>) -> Result<Reading> {

@@ -4,7 +4,9 @@
 //! A part is always taken in whole, with a digest of each column. So a reader may check only its own
 //! columns, and leave the parts that differ in others to those who read them.
 
-use super::parts::{PART, Parts, Reading, Selection, as_given, stored};
+use std::collections::BTreeSet;
+
+use super::parts::{Parts, Reading, Selection, as_given, stored};
 use super::record::Mirror;
 use crate::collection::{
     Change, Changes, Collection, Executor, Position, Step, StoredChange, Summary, Wanted,
@@ -12,7 +14,7 @@ use crate::collection::{
 };
 use crate::error::Result;
 use crate::session::{Session, duckdb_version};
-use crate::sql::{Column, Join, Query, SEQUENCE, WEIGHT, list, names};
+use crate::sql::{Column, Join, PART, Query, SEQUENCE, WEIGHT, any, list, names};
 
 /// A log may hold this many rows more than its mirror before the views that lag are left behind.
 const SPARE_LOG_ROWS: u64 = 100_000;
@@ -26,6 +28,12 @@ pub struct Readers {
     pub has_others: bool,
     /// The fewest columns that one reads.
     pub narrowest: usize,
+    /// See [`Mirror::filters`].
+    pub filters: Option<BTreeSet<String>>,
+    /// Those of the readers that can go on from the mirror as it is.
+    pub lasting: Option<BTreeSet<String>>,
+    /// The most rows that are worth comparing.
+    pub limit: Option<u64>,
 }
 
 /// What it takes to bring a mirror in line with its source. Finding it out writes only temp tables.
@@ -38,6 +46,15 @@ pub struct CatchUp {
     steps: Vec<Step>,
     is_reload: bool,
     is_logged: bool,
+    /// Whether its source did more than grow at its end.
+    pub has_rewritten_parts: bool,
+    is_refiltered: bool,
+}
+
+fn passing(rows: &Query, filters: &Option<BTreeSet<String>>) -> Query {
+    filters
+        .as_ref()
+        .map_or(rows.clone(), |it| rows.filter(any(it)))
 }
 
 /// Stores a Z-set that has this `column`, which is all that the next steps need statistics of.
@@ -55,26 +72,38 @@ impl CatchUp {
             steps: vec![],
             is_reload: false,
             is_logged: true,
+            has_rewritten_parts: false,
+            is_refiltered: false,
         }
     }
 
     /// Finds at least the change to the `checked` columns of `source`, which has the mirror's.
+    /// Returns false if that is beyond the readers' limit.
     pub fn compare(
         &mut self,
         session: &Session,
         source: &dyn Parts,
         checked: &[Column],
         readers: &Readers,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let (mirror, columns) = (&self.mirror, self.mirror.columns.clone());
         let table = mirror.table("parts");
         let parts = self.changed_parts(session, source, checked)?;
         let kept = parts.size - parts.summary.added;
         let present = parts.size - parts.summary.removed;
+        // New rows first fill a table's last block.
+        self.has_rewritten_parts = kept > u64::from(source.are_blocks());
         if parts.size == 0 {
-            return Ok(());
+            return Ok(true);
+        } else if readers
+            .limit
+            .is_some_and(|it| source.rows_in(parts.size, mirror.rows) > it)
+        {
+            return Ok(false);
         } else if source.are_blocks() && kept > FEW_PARTS && kept > session.count(&table)? / 2 {
-            return self.reload(session, source, &columns, readers);
+            return self
+                .reload(session, source, &columns, readers)
+                .map(|()| true);
         }
         let wanted = Selection {
             parts: parts.rows.filter(format!("{WEIGHT} >= 0")).select("part"),
@@ -90,7 +119,10 @@ impl CatchUp {
             ..mirror.collection(&columns)
         };
         rows.columns.push(Column::new(PART, "BIGINT"));
-        let moves = match reading.as_ref().map(|it| &it.rows) {
+        let new = reading
+            .as_ref()
+            .map(|it| passing(&it.rows, &mirror.filters));
+        let moves = match new.as_ref() {
             Some(new) if kept == 0 => new.weighted(&rows.columns, 1),
             new => rows.within(&is_changed(PART)).diff_with_slots(new),
         };
@@ -119,7 +151,7 @@ impl CatchUp {
             moves = summed(session, &net, stored(&columns[0]))?;
         }
         self.take(moves, &columns, &changed, readers);
-        Ok(())
+        Ok(true)
     }
 
     /// Each `part` whose digest differs from the stored one, with a weight of 1 if it is new, -1 if
@@ -132,7 +164,12 @@ impl CatchUp {
     ) -> Result<StoredChange> {
         let checked = Vec::from_iter(checked.iter().map(stored));
         let blended = format!("part, _duckstring_blend({}) AS digest", names(&checked));
-        let known = self.mirror.table("parts").rows().select(blended);
+        let known = self
+            .mirror
+            .table("parts")
+            .rows()
+            .filter(source.is_examined())
+            .select(blended);
         let pairs = (source.digests(&checked)).against(Join::Full, &known, "t.part = d.part");
         let differing = pairs.filter("(t.digest = d.digest) IS NOT TRUE");
         let parts = differing.select(format!(
@@ -172,7 +209,10 @@ impl CatchUp {
         let before = std::mem::replace(&mut mirror.columns, columns.into());
         let kept = Vec::from_iter(before.iter().filter(|it| columns.contains(it)).cloned());
         let (old, new) = (mirror.collection(&kept), mirror.collection(columns));
-        let Reading { mut rows, digests } = source.read(None)?;
+        let Reading { rows, digests } = source.read(None)?;
+        let mut rows = passing(&rows, &readers.filters);
+        self.is_refiltered = mirror.filters != readers.filters;
+        mirror.filters.clone_from(&readers.filters);
         if !kept.is_empty() && !source.are_blocks() {
             rows = session.scratch(&rows)?.query();
         }
@@ -193,6 +233,14 @@ impl CatchUp {
         }
         (mirror.reader, self.is_reload) = (duckdb_version(), true);
         if let Some(first) = old.columns.first() {
+            let mut old = old.clone();
+            // Rows that come or go with a filter are no change to anyone.
+            if self.is_refiltered {
+                (old.rows, rows) = (
+                    passing(&old.rows, &readers.lasting),
+                    passing(&rows, &readers.lasting),
+                );
+            }
             let change = summed(session, &old.diff(&rows), first.clone())?;
             self.take(change, &kept, &kept, readers);
         }
@@ -260,7 +308,7 @@ impl CatchUp {
             && let Some(row) = session.ask(&table.rows().count())?
         {
             mirror.rows = row.count(0);
-            if self.change.is_some() {
+            if self.change.is_some() && !self.is_refiltered {
                 expect_rows(&table, mirror.rows, self.mirror.rows)?;
             }
         }

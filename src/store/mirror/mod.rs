@@ -11,6 +11,6 @@ mod record;
 
 pub use blocks::Blocks;
 pub use catch_up::{CatchUp, Readers};
-pub use listing::{Listing, list_files, refuse_emptied};
-pub use parts::{PART, Parts};
+pub use listing::{FileParts, emptied_error, list_files, refuse_emptied};
+pub use parts::{Parts, stored};
 pub use record::Mirror;

@@ -4,9 +4,6 @@ use crate::collection::Step;
 use crate::error::Result;
 use crate::sql::{Column, Query, list};
 
-/// The column that says which block or file a row came from.
-pub const PART: &str = "_duckstring_part";
-
 pub trait Parts {
     /// Each part's `part`, and the `digest` that blends those of these stored `columns`. A NULL
     /// digest has the part read next time too.
@@ -16,6 +13,14 @@ pub trait Parts {
     /// Whether the parts are blocks of a table. Rows may move from one to another, and reading
     /// them twice gives the same.
     fn are_blocks(&self) -> bool;
+    /// About how many rows some `parts` have, in a source with that many.
+    fn rows_in(&self, parts: u64, out_of: u64) -> u64;
+
+    /// A condition on `part` that leaves out those that are known to be unchanged, and have no digest.
+    fn is_examined(&self) -> String {
+        "true".into()
+    }
+
     /// Refuses a part that has rows in `changed` and is being written.
     fn refuse_unfinished(&self, _changed: &Query) -> Option<Step> {
         None

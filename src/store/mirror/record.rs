@@ -1,6 +1,6 @@
 //! The catalog's record of one mirror, and its tables.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -9,10 +9,10 @@ use super::parts::stored;
 use crate::collection::{Collection, Log, Position, Progress};
 use crate::error::Result;
 use crate::session::Session;
-use crate::sql::{Column, Query, SEQUENCE, Statement, TableName, literal, query};
-use crate::store::fields::SourceRecord;
+use crate::sql::{Column, Query, SEQUENCE, Statement, TableName};
+use crate::store::fields::{Seal, SourceRecord};
 use crate::store::names::{SCHEMA, hidden};
-use crate::store::storage::Storage;
+
 use crate::store::trickle::{Trickle, random_id};
 
 const KINDS: [&str; 3] = ["mirror", "parts", "changes"];
@@ -32,6 +32,14 @@ pub struct Mirror {
     pub reader: String,
     /// None while it has no tables.
     pub columns: Vec<Column>,
+    /// It holds the rows that pass any of these conditions, or else all.
+    #[serde(default)]
+    pub filters: Option<BTreeSet<String>>,
+    /// What shows, with no look at any row, that some or all of its source is as it was.
+    #[serde(default)]
+    pub seal: Option<Seal>,
+    #[serde(default)]
+    pub listing: Option<String>,
     pub rows: u64,
     pub(in crate::store) progress: Progress,
     /// For each column, the last write that changed one of its values, or which rows there are.
@@ -51,14 +59,23 @@ impl Mirror {
         })
     }
 
-    /// Where these views have left off in it, and in which columns.
+    /// What these views have recorded of their reading of it.
     pub fn readings<'t>(
         &self,
         views: impl IntoIterator<Item = &'t Trickle>,
-    ) -> Vec<(&'t Position, &'t [String])> {
+    ) -> Vec<&'t SourceRecord> {
         let sources = views.into_iter().flat_map(Trickle::sources);
-        let reading = |it: &'t SourceRecord| Some((it.position_in(&self.id)?, &it.columns[..]));
-        sources.filter_map(reading).collect()
+        sources
+            .filter(|it| it.position_in(&self.id).is_some())
+            .collect()
+    }
+
+    /// Whether one of `columns` has come or changed its type since that `reading`.
+    pub fn has_reshaped(&self, reading: &SourceRecord, columns: &[Column]) -> bool {
+        reading
+            .position
+            .iter()
+            .any(|then| self.progress.has_reshaped(then, columns))
     }
 
     /// Its rows under the source's names.
@@ -95,19 +112,6 @@ impl Mirror {
     pub fn is_whole(&self, session: &Session) -> Result<bool> {
         let kinds: Result<Vec<_>> = self.tables().iter().map(|it| session.kind_of(it)).collect();
         Ok(kinds?.iter().all(Option::is_some))
-    }
-
-    /// The bytes of the blocks that its tables have in the file, as of the last checkpoint.
-    pub fn stored_bytes(&self, session: &Session) -> Result<u64> {
-        let blocks = Query::union_all(self.tables().map(|table| {
-            query!(
-                "SELECT unnest(list_value(block_id) || additional_block_ids) AS block \
-                 FROM pragma_storage_info({}) WHERE persistent",
-                literal(&table.to_string())
-            )
-        }));
-        let blocks = session.count(blocks.filter("block >= 0").group_by("block", "block"))?;
-        Ok(blocks * Storage::of(session, &self.database)?.block_bytes())
     }
 
     /// Drops the tables of every mirror of `database`, and the records that format 2 kept apart.

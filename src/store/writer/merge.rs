@@ -4,30 +4,25 @@
 
 use super::Writer;
 use super::fingerprints::Fingerprints;
-use crate::collection::{Checks, Collection, Executor, StoredChange, expect_rows};
+use super::unlogged::WORTH_REPLACING;
+use crate::collection::{Checks, Collection, Executor, Step, StoredChange, expect_rows};
 use crate::error::Result;
-use crate::sql::{Join, Query, SEQUENCE, Statement, large, names};
-use crate::store::Mode;
-
-/// A table of fewer rows is compared and changed in place for little more than it is replaced.
-const WORTH_REPLACING: u64 = 100_000;
-
-const UNLOGGED: &str = "it keeps no changelog";
+use crate::sql::{Query, SEQUENCE, Statement, large, names};
 
 impl Writer<'_> {
     pub(super) fn merge_state(&mut self, state: &Query) -> Result<()> {
-        if self.trickle.is_unlogged && self.trickle.rows > large(WORTH_REPLACING) {
+        if self.overwrites() {
             return self.overwrite(state);
         }
         let (session, table) = (self.session, self.table()?);
         session.execute(Statement::PinRowids(table.table.clone()))?;
-        let (set, checksum) = Fingerprints::read(session, &table)?;
+        let (set, checksum) = Fingerprints::read(session, &table, !self.key_in_doubt)?;
         if checksum.is_some_and(|found| found != self.trickle.checksum) {
             self.adopt("its rows were changed by hand".into())?;
         }
         match set {
             _ if self.key_in_doubt => self.merge_state_as_bag(state),
-            Some(set) if table.log.is_some() => self.merge_through_log(&table, state, set),
+            Some(set) => self.merge_through_log(&table, state, set),
             _ => self.merge_change(
                 &table,
                 &table.store(session, &table.diff(state), Checks::KEYS)?,
@@ -43,13 +38,19 @@ impl Writer<'_> {
         set: Fingerprints,
     ) -> Result<()> {
         let (session, log, stored) = (self.session, self.trickle.log(), self.trickle.rows);
-        let collector = session.collector(table.wanted(Checks::KEYS))?;
+        let collector = (!set.is_complete)
+            .then(|| session.collector(table.wanted(Checks::KEYS)))
+            .transpose()?;
         let logging = |rows: &Query| {
-            session.execute(table.logging(&collector.over(rows)).expect("it has a log"))
+            let rows = collector.as_ref().map_or(rows.clone(), |it| it.over(rows));
+            session.execute(table.logging(&rows).expect("it has a log"))
         };
         let mut size = logging(&set.added(state))?;
-        size += set.removed().map_or(Ok(0), |rows| logging(&rows))?;
-        drop(set);
+        let mut summary = set.summary();
+        expect_rows(&log, size, summary.added)?;
+        if summary.removed > 0 {
+            size += logging(&set.removed())?;
+        }
         if size == 0 {
             return Ok(());
         }
@@ -59,8 +60,12 @@ impl Writer<'_> {
         if size < WORTH_REPLACING {
             rows = rows.limit(size);
         }
-        let summary = table.summary(session, &rows, (collector.totals)(), true)?;
-        expect_rows(&log, size, summary.added + summary.removed)?;
+        if let Some(collector) = collector {
+            summary = table.summary(session, &rows, (collector.totals)(), true)?;
+        }
+        if !set.has_copies() {
+            expect_rows(&log, size, summary.added + summary.removed)?;
+        }
         let change = StoredChange {
             rows,
             size,
@@ -73,24 +78,15 @@ impl Writer<'_> {
             && !table.may_clash(&change.summary)
             && self.trickle.is_plain(session)?
         {
-            self.write_afresh(table, &change)?;
+            self.write_afresh(table, &change, &set.is_removed())?;
         } else {
-            session.run_all(table.apply(&change))?;
+            let removed = change.summary.removed;
+            let retraction = Step::Counted(vec![table.table.delete(set.is_removed())], removed);
+            session.run_all(
+                table.apply_with(&change, Vec::from_iter((removed > 0).then_some(retraction))),
+            )?;
         }
         self.account(&change.summary);
-        Ok(())
-    }
-
-    /// Replaces the rows without a look at what differs.
-    fn overwrite(&mut self, state: &Query) -> Result<()> {
-        let written = self.trickle.refill(self.session, state)?;
-        self.key_in_doubt = !self.spec.key_is_proven;
-        self.settle_key()?;
-        self.measure()?;
-        expect_rows(&self.trickle.table(), self.trickle.rows, written)?;
-        self.trickle.progress.changed_f = self.trickle.f;
-        self.counts.is_unknown = true;
-        self.forget_history();
         Ok(())
     }
 
@@ -107,44 +103,26 @@ impl Writer<'_> {
         if change.size > 0 {
             self.session.run_all(table.write(change))?;
             self.account(&change.summary);
-            if self.trickle.is_unlogged {
-                self.forget_history();
-            }
         }
         Ok(())
     }
 
     /// When most rows go, it costs less to copy those that stay.
-    fn write_afresh(&mut self, table: &Collection, change: &StoredChange) -> Result<()> {
+    fn write_afresh(
+        &mut self,
+        table: &Collection,
+        change: &StoredChange,
+        is_removed: &str,
+    ) -> Result<()> {
         let (summary, mut rows) = (&change.summary, table.added_rows(change));
         self.session.run_all(table.refuse_repeated_keys(change))?;
         if summary.removed != self.trickle.rows {
-            let (gone, same) = (change.rows.removed(), table.matching(summary));
-            let staying = table.rows.against(Join::Anti, &gone, same);
+            let staying = table.rows.filter(format!("NOT {is_removed}"));
             rows = Query::union_all([staying.select(names(&table.columns)), rows]);
         }
         let expected = self.trickle.rows + summary.added - summary.removed;
         self.is_sorted = true;
         let written = self.trickle.refill(self.session, &rows)?;
         expect_rows(&table.table, written, expected)
-    }
-
-    /// Empties the log when the view stops keeping one.
-    pub(super) fn take_logging(&mut self) -> Result<()> {
-        let was_logged = !std::mem::replace(&mut self.trickle.is_unlogged, !self.spec.is_logged);
-        if was_logged && !self.spec.is_logged && !self.is_new() && self.trickle.mode == Mode::Merge
-        {
-            self.trickle.create_log(self.session, &self.trickle.log())?;
-            self.trickle.floor_f = self.trickle.progress.changed_f.max(self.trickle.floor_f);
-            self.trickle.trimmed = false;
-            let sequence = self.trickle.progress.sequence;
-            self.trickle.progress.bar(sequence, UNLOGGED);
-        }
-        Ok(())
-    }
-
-    fn forget_history(&mut self) {
-        (self.trickle.floor_f, self.trickle.trimmed) = (self.trickle.f, false);
-        self.trickle.progress.sever(UNLOGGED);
     }
 }

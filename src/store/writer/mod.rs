@@ -11,6 +11,9 @@ mod rebuild;
 mod replay;
 mod spec;
 mod undone;
+mod unlogged;
+
+use std::time::Duration;
 
 pub use spec::{Spec, refuse_unusable_name};
 
@@ -19,7 +22,8 @@ use super::fields::{FollowRecord, ViewRecord};
 use super::trickle::random;
 use super::{Catalog, Counts, Health, Mode, Report, Strategy, Trickle};
 use crate::collection::{
-    Checks, Collection, Executor, Freshness, Log, StoredChange, Summary, refuse_duplicate_keys,
+    Checks, Collection, Executor, Freshness, Log, Position, StoredChange, Summary,
+    refuse_duplicate_keys,
 };
 use crate::error::Result;
 use crate::session::{Lap, Session};
@@ -32,6 +36,8 @@ pub struct Writer<'a> {
     /// The record as this run leaves it. It has no columns until the table exists.
     trickle: Trickle,
     previous_f: Option<Freshness>,
+    /// Where it stood before this run.
+    before: Position,
     /// Whether the stored rows may break the key: it is new, or they were edited by hand.
     key_in_doubt: bool,
     collations_in_doubt: bool,
@@ -41,6 +47,39 @@ pub struct Writer<'a> {
     repair: Option<String>,
     remarks: Vec<String>,
     counts: Counts,
+    /// How long it took to make the objects beside a new table.
+    setup_time: Duration,
+}
+
+/// A run whose rows are all written, and that is yet to be recorded.
+pub struct Written {
+    pub trickle: Trickle,
+    report: Report,
+}
+
+impl Written {
+    /// The stages that `view` no longer lists are dropped.
+    pub fn record(
+        mut self,
+        session: &Session,
+        catalog: &mut Catalog,
+        view: Option<ViewRecord>,
+    ) -> Result<Report> {
+        if let Some(view) = view {
+            for stage in self.trickle.stages() {
+                if view.tables().all(|it| *it != stage.name) {
+                    session.drop_relation(&stage)?;
+                }
+            }
+            (self.trickle.view, self.trickle.doubt) = (Some(view.into()), None);
+        }
+        let report = &mut self.report;
+        report.steps = session.take_laps();
+        report.elapsed = Lap::total(&report.steps);
+        report.steps.retain(|_| self.trickle.is_refreshed());
+        catalog.record(session, self.trickle, report.clone())?;
+        Ok(self.report)
+    }
 }
 
 impl<'a> Writer<'a> {
@@ -113,6 +152,7 @@ impl<'a> Writer<'a> {
             session,
             catalog,
             spec,
+            before: trickle.position(),
             trickle,
             previous_f,
             key_in_doubt: false,
@@ -121,6 +161,7 @@ impl<'a> Writer<'a> {
             repair: None,
             remarks: vec![],
             counts: Counts::default(),
+            setup_time: Duration::ZERO,
         })
     }
 
@@ -132,6 +173,16 @@ impl<'a> Writer<'a> {
     /// Whether its table is still to be created.
     pub fn is_new(&self) -> bool {
         self.trickle.columns.is_empty()
+    }
+
+    pub fn setup_time(&self) -> Duration {
+        self.setup_time
+    }
+
+    /// How many rows this run has changed so far, if it has looked.
+    pub fn changed_rows(&self) -> Option<u64> {
+        let counts = &self.counts;
+        (!counts.is_unknown).then_some(counts.updated + counts.inserted.max(counts.deleted))
     }
 
     pub fn wanted_key(&self) -> &[String] {
@@ -205,7 +256,7 @@ impl<'a> Writer<'a> {
             Some(_) => Strategy::Full,
             None => Strategy::Skipped,
         };
-        self.finish(strategy, None, None)
+        self.finish(strategy, None)
     }
 
     /// Makes a whole state's collations count as part of its columns. That costs a few statements.
@@ -276,51 +327,43 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// Records the run. The stages that `view` no longer lists are dropped.
-    pub fn finish(
-        mut self,
-        strategy: Strategy,
-        reason: Option<String>,
-        view: Option<ViewRecord>,
-    ) -> Result<Report> {
+    /// Records the run of an inlet or a follower.
+    pub fn finish(mut self, strategy: Strategy, reason: Option<String>) -> Result<Report> {
+        self.close(strategy, reason)?
+            .record(self.session, self.catalog, None)
+    }
+
+    /// Ends the writing.
+    pub fn close(&mut self, strategy: Strategy, reason: Option<String>) -> Result<Written> {
         if self.is_new() {
             bail!("its first run wrote nothing");
         }
-        if let Some(view) = view {
-            for stage in self.trickle.stages() {
-                if !view.stages.contains(&stage.name) {
-                    self.session.drop_relation(&stage)?;
-                }
-            }
-            (self.trickle.view, self.trickle.doubt) = (Some(view.into()), None);
-        }
         self.close_corrections();
         self.keep_clustered()?;
+        if self.counts.changed() && !self.counts.is_unknown {
+            self.forget_until(&self.before.clone())?;
+        }
         let logged = self.counts.changed() || self.counts.dropped > 0;
         if logged || self.trickle.retention.time.is_some() || self.spec.retention.runs.is_some() {
             self.trickle.trim(self.session)?;
             self.session.lap_if_long("trim the history");
         }
         let reasons = [self.undone()?, reason].into_iter().flatten();
-        let reasons = reasons.chain(self.remarks);
+        let reasons = reasons.chain(self.remarks.drain(..));
         let reason = reasons.reduce(|first, second| format!("{first}; {second}"));
 
-        let mut steps = self.session.take_laps();
-        let elapsed = Lap::total(&steps);
-        steps.retain(|_| self.trickle.is_refreshed());
         let report = Report {
             name: self.trickle.name.clone(),
             strategy: self.previous_f.map_or(Strategy::Initial, |_| strategy),
-            reason: self.repair.or(reason),
+            reason: self.repair.take().or(reason),
             counts: self.counts,
             previous_f: self.previous_f,
             f: self.trickle.f,
-            elapsed,
-            steps,
+            elapsed: Duration::ZERO,
+            steps: vec![],
         };
-        self.catalog
-            .record(self.session, self.trickle, report.clone())?;
-        Ok(report)
+        let trickle = std::mem::take(&mut self.trickle);
+        Ok(Written { trickle, report })
     }
 
     fn collates_otherwise(&self, rows: &Query) -> Result<bool> {
@@ -342,7 +385,7 @@ impl<'a> Writer<'a> {
             table.inner_key = named(&table.columns, &self.spec.inner_key);
             let (f, sequence) = (self.trickle.f.sql(), self.trickle.progress.sequence + 1);
             let stamp = format!("{f} AS {FRESHNESS}, {sequence} AS {SEQUENCE}");
-            table.log = (!self.trickle.is_unlogged).then(|| Log {
+            table.log = Some(Log {
                 table: self.trickle.log(),
                 stamp,
             });

@@ -1,5 +1,7 @@
 //! The rare runs that need DDL: the first, a change of columns, and a repair.
 
+use std::time::Instant;
+
 use super::{Writer, spell_key};
 use crate::collection::{COLUMNS_CHANGED, Executor, Summary, expect_rows};
 use crate::error::Result;
@@ -36,6 +38,7 @@ impl Writer<'_> {
                 session.execute(table.create(&rows))?
             }
         };
+        let started = Instant::now();
         if !is_new {
             self.trickle.drop_companions(self.session)?;
         }
@@ -47,9 +50,11 @@ impl Writer<'_> {
         (trickle.dropped_f, trickle.has_surplus) = (None, false);
         trickle.checksum = Default::default();
         self.counts.deleted += std::mem::take(&mut trickle.rows);
+        self.setup_time = started.elapsed();
         self.key_in_doubt = !self.spec.key_is_proven;
         self.settle_key()?;
         let totals = session.measure(&table.rows(), &self.trickle.columns)?;
+        let started = Instant::now();
         self.account(&Summary::of_new_rows(totals));
         expect_rows(&table, self.trickle.rows, written)?;
         if self.spec.mode == Mode::Append {
@@ -58,7 +63,9 @@ impl Writer<'_> {
         self.reshape_deletions()?;
         self.restart_history(COLUMNS_CHANGED)?;
         self.hand_over(former)?;
-        self.trickle.create_readers(self.session, false)
+        self.trickle.create_readers(self.session, false)?;
+        self.setup_time += started.elapsed();
+        Ok(())
     }
 
     /// Makes the rows of the plain table that has its name its first run.

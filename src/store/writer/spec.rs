@@ -29,6 +29,8 @@ pub struct Spec {
     pub cluster_by: Option<Vec<String>>,
     /// Whether a merge Trickle keeps its changes.
     pub is_logged: bool,
+    /// Whether a whole new state is worth comparing for the views that read it, even if it keeps none.
+    pub may_change_little: bool,
     pub fail_on_conflict: bool,
     pub log_drops: bool,
     pub on_existing: OnExisting,
@@ -47,6 +49,7 @@ impl Default for Spec {
             retention: Retention::default(),
             cluster_by: None,
             is_logged: true,
+            may_change_little: false,
             fail_on_conflict: true,
             log_drops: true,
             on_existing: OnExisting::Fail,

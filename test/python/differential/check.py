@@ -14,6 +14,7 @@ import duckdb
 
 from .clock import SWEEPS, may_have_moved, stopped
 from .history import HUGE, NON_FINITE, Change, History, Step, View, Write, values
+from .keeping import KEEP, explains, keeping, may_run_unasked
 from .operations import Operator
 from .oracle import (
     Connection,
@@ -57,6 +58,10 @@ class Progress:
     read: dict[str, tuple[Change, ...]] = field(default_factory=dict)
     sources_written: bool = False
     clock: str = ""
+    keep: str = ""  # As of its last run that did any work.
+    rewrites: int = 0  # Those of its sources, as of its last run.
+    # The changes that it has yet to read of views with no history. A replaced table counts twice.
+    unlogged_changes: int = 0
 
 
 class Playback:
@@ -67,7 +72,7 @@ class Playback:
         self.views = {view.name: Progress(view) for view in history.views if view.kind != "sql"}
         self.script = [f"SET threads = {history.threads}; SET TimeZone = '{history.zone}'"]
         self.script += [f"-- {ALL_IS_LARGE}=1"] * history.is_large
-        self.clock = ""
+        self.clock = self.keep = ""
         self.verdict: Mismatch | Undefined | None = None
         self.suffix = ""  # What renames have added to the name of the last view.
 
@@ -88,6 +93,9 @@ class Playback:
         if step.clock != self.clock:
             self.clock = step.clock
             self.script.append(f"-- DUCKSTRING_CLOCK={step.clock}")
+        if step.keep != self.keep:
+            self.keep = step.keep
+            self.script.append(f"-- {KEEP}={step.keep}")
         if number == 0:
             self.define()
         elif step.refresh is not None:
@@ -126,8 +134,11 @@ class Playback:
     def upstream(self, view: View, through_trickles: bool) -> set[str]:
         names = {name for name in self.twin.states if view.reads(name)}
         for other in self.history.views:
-            if view.reads(other.name) and (through_trickles or other.kind == "sql"):
-                names |= {other.name} | self.upstream(other, through_trickles)
+            if view.reads(other.name):
+                is_open = through_trickles or other.kind == "sql"
+                names |= {other.name} | (
+                    self.upstream(other, through_trickles) if is_open else set()
+                )
         return names
 
     def write(self, write: Write, family: Sequence[Playback]) -> None:
@@ -156,8 +167,7 @@ class Playback:
 
     def may_recompute(self, progress: Progress) -> bool:
         """Whether a source's history does not lead on from what the view has read."""
-        unlogged = (it for it in self.history.views if UNLOGGED in it.options)
-        if progress.sources_written and any(progress.view.reads(it.name) for it in unlogged):
+        if progress.unlogged_changes > 1:
             return True
         for name, read_then in progress.read.items():
             now, count = self.twin.states[name].changes, len(read_then)
@@ -169,7 +179,8 @@ class Playback:
         """Only the clock in every row, or on both sides of a join, may cause a recompute."""
         view, reason = progress.view, report["reason"] or ""
         read = self.upstream(view, False)
-        query = " ".join(it.query for it in self.history.views if it == view or it.name in read)
+        seen = [it for it in self.history.views if it.kind == "sql" and it.name in read]
+        query = " ".join(it.query for it in (view, *seen))
         if not (
             self.clock and may_have_moved(query, self.history.zone, progress.clock, self.clock)
         ):
@@ -179,6 +190,19 @@ class Playback:
         if all(part.endswith(tuple(causes)) for part in recomputed):
             return {"incremental", "partial", "full"}
         return {"incremental"}
+
+    def rewrites(self, view: View) -> int:
+        sources = self.upstream(view, False) & set(self.twin.states)
+        return sum(self.twin.states[name].rewrites for name in sources)
+
+    def allowed_by_keeping(self, progress: Progress, report: dict[str, Any]) -> set[str]:
+        is_rewritten = progress.rewrites != self.rewrites(progress.view)
+        is_explained = explains(progress.keep, self.keep, report["reason"] or "", is_rewritten)
+        is_due = may_run_unasked(progress.keep) and self.history.profile == "plain"
+        if not (is_explained and (is_due or progress.sources_written or self.clock)):
+            return set()
+        # Parts that were rewritten, or only moved, may be computed again with no other.
+        return {"full"} if self.keep.endswith("none") else {"full", "partial", "incremental"}
 
     def define(self) -> None:
         for view in self.history.views:
@@ -215,9 +239,15 @@ class Playback:
             allowed |= {"full"} if self.may_recompute(progress) else set()
             report = by_name[self.present_name(name)]
             allowed |= self.allowed_by_clock(progress, report)
+            if self.keep.endswith("none"):
+                allowed &= {"skipped"}
+            allowed |= self.allowed_by_keeping(progress, report)
             self.judge(progress, report, expected[name], allowed)
             for other in self.views.values():
-                other.sources_written |= report["changed"] and other.view.reads(name)
+                if report["changed"] and name in self.upstream(other.view, False):
+                    other.sources_written = True
+                    weight = 2 if report["inserted"] is None else 1
+                    other.unlogged_changes += weight * (UNLOGGED in progress.view.options)
 
     def judge(
         self, progress: Progress, report: dict[str, Any], expected: Result | None, allowed: set[str]
@@ -238,7 +268,10 @@ class Playback:
             check_counts(report, added, removed, "initial" in allowed)
         sources = self.upstream(view, False) & set(self.twin.states)
         histories = {name: self.twin.states[name].changes for name in sources}
-        self.views[view.name] = Progress(view, actual.rows, histories, clock=self.clock)
+        keep = progress.keep if report["strategy"] == "skipped" else self.keep
+        self.views[view.name] = Progress(
+            view, actual.rows, histories, clock=self.clock, keep=keep, rewrites=self.rewrites(view)
+        )
 
     def check_rows(self, progress: Progress, actual: Result, recomputed: Result) -> None:
         view, expected = progress.view, recomputed
@@ -305,7 +338,7 @@ def check(
             else:
                 for write in step.writes:
                     writer.attempt(writer.write, write, members)
-            with stopped(plain, step.clock):
+            with stopped(plain, step.clock), keeping(step.keep):
                 for member in members:
                     member.attempt(member.advance, number)
         if operator:

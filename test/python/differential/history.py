@@ -56,6 +56,7 @@ class Step:
     refresh: str | None  # "" for every view, a view's name, or None to skip the refresh.
     operations: tuple[Operation, ...] = ()  # They come before the writes.
     clock: str = ""  # The instant at which it runs, if the history has a clock.
+    keep: str = ""  # What views are made to keep from now on, if that is forced.
 
 
 @dataclass(frozen=True)
@@ -126,6 +127,8 @@ class SourceState:
         self.before_last_run: list[Row] = []
         self.runs = 0
         self.changes: tuple[Change, ...] = ()
+        # How often a plain table or folder may have done more than grow.
+        self.rewrites = 0
 
     def replays(self, write: Write) -> bool:
         return write.replay and self.source.dated and self.runs > 0

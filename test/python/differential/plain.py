@@ -9,35 +9,40 @@ from pathlib import Path
 from random import Random
 from typing import TYPE_CHECKING
 
-from .history import Row, Source, Step, Write, values
+from .history import FAMILY, Row, Source, Step, Write, values
 from .operations import VIEWS, Operator
 
 if TYPE_CHECKING:
     from .check import Playback
 
-# How each kind of file is written, and read with fixed types.
+# How each kind of file is written, and the start of a call that reads it with fixed types.
 FORMATS = {
-    "parquet": ("FORMAT parquet", "'{glob}'"),
-    "csv": (r"nullstr '\N'", r"read_csv('{glob}', header = true, nullstr = '\N', types = {types})"),
-    "json": ("FORMAT json", "read_json('{glob}', format = 'newline_delimited', columns = {types})"),
+    "parquet": ("FORMAT parquet", "read_parquet('{glob}'"),
+    "csv": (r"nullstr '\N'", r"read_csv('{glob}', header = true, nullstr = '\N', types = {types}"),
+    "json": ("FORMAT json", "read_json('{glob}', format = 'newline_delimited', columns = {types}"),
 }
 FILLER_ID = -7
+FOLDER_COLUMN = "k"
 
 
 class Outsider(Operator):
     def __init__(self, writer: Playback, members: Sequence[Playback], directory: Path) -> None:
         super().__init__(writer, members, directory)
+        self.with_gaps: set[str] = set()  # The tables whose rows a checkpoint may move.
         self.folders: dict[str, dict[Path, list[Row]]] = {}
 
     def play(self, step: Step) -> None:
         for write in step.writes:
             self.write(write)
         random = Random(repr(step.writes))
-        if random.random() < 0.3:
+        checkpoints, reopens = random.random() < 0.3, random.random() < 0.25
+        if checkpoints:
             self.run(f"CHECKPOINT {VIEWS}")
-        if random.random() < 0.25:
+        if reopens:
             self.attach(VIEWS, self.detach(VIEWS))
             self.use()
+        for name in self.with_gaps if checkpoints or reopens else []:
+            self.states[name].rewrites += 1
 
     def write(self, write: Write) -> None:
         state = self.states[write.source]
@@ -47,16 +52,22 @@ class Outsider(Operator):
         state.write(write)
         random, after = Random(repr(write)), Counter(state.rows)
         gone, come = list((before - after).elements()), list((after - before).elements())
+        is_disturbed = bool(gone)
         if state.source.storage != "table":
-            self.change_files(state.source, gone, come, random)
-        elif is_new or random.random() < 0.2:
+            is_disturbed = self.change_files(state.source, gone, come, random)
+        elif is_new or random.random() < 0.15:
+            is_disturbed = True
             rows = values(state.source.columns, random.sample(state.rows, len(state.rows)))
             self.run(f"CREATE OR REPLACE TABLE {write.source} AS {rows}")
         elif random.random() < 0.1:
+            is_disturbed = True
+            self.with_gaps.add(write.source)
             rows = values(state.source.columns, state.rows)
             self.run(f"TRUNCATE {write.source}; INSERT INTO {write.source} {rows}")
         else:
+            self.with_gaps.add(write.source)
             self.change_table(state.source, gone, come, random)
+        state.rewrites += is_disturbed
         self.note_moved([write.source])
 
     def change_table(
@@ -85,14 +96,24 @@ class Outsider(Operator):
 
     def change_files(
         self, source: Source, gone: list[Row], come: list[Row], random: Random
-    ) -> None:
+    ) -> bool:
+        """Returns whether any file was rewritten or removed."""
         files, folder = self.folders.setdefault(source.name, {}), self.directory / source.name
-        is_new, touched = not files, set()
+        is_new, touched, known = not files, set(), set(files)
+        names, types = [name for name, _ in source.columns], dict(source.columns)
+        # The folders hold either a column of the source, or one that no view reads.
+        is_by_column = Random(f"{self.writer.history.seed // FAMILY} {source.name}").random() < 0.6
+        adds_to_files = random.random() < 0.5
 
-        def new_file() -> Path:
+        def folder_of(row: Row | None) -> Path:
+            if not is_by_column:
+                return folder / f"day={random.randint(1, 2)}"
+            return folder / f"{FOLDER_COLUMN}={row[names.index(FOLDER_COLUMN)] if row else 0}"
+
+        def new_file(parent: Path) -> Path:
             self.made += 1
             name = f"{random.randint(0, 9)}_{self.made}.{source.storage}"
-            files[file := folder / f"day={random.randint(1, 2)}" / name] = []
+            files[file := parent / name] = []
             touched.add(file)
             return file
 
@@ -101,11 +122,15 @@ class Outsider(Operator):
             files[file].remove(row)
             touched.add(file)
         for row in come:
-            file = random.choice(list(files)) if files and random.random() < 0.5 else new_file()
+            parent = folder_of(row)
+            near = [
+                it for it in files if it.parent == parent and (adds_to_files or it not in known)
+            ]
+            file = random.choice(near) if near and random.random() < 0.6 else new_file(parent)
             files[file].append(row)
             touched.add(file)
         if not files:
-            new_file()
+            new_file(folder_of(None))
         options, reader = FORMATS[source.storage]
         for file in sorted(touched):
             file.parent.mkdir(parents=True, exist_ok=True)
@@ -122,6 +147,7 @@ class Outsider(Operator):
                 self.made += 1
                 os.utime(file, (self.made, self.made))
         if is_new:
-            read = reader.format(glob=f"{folder}/*/*.{source.storage}", types=dict(source.columns))
-            names = ", ".join(name for name, _ in source.columns)
-            self.run(f"CREATE VIEW {source.name} AS SELECT {names} FROM {read}")
+            read = reader.format(glob=f"{folder}/*/*.{source.storage}", types=types)
+            read += f", hive_types = {{{FOLDER_COLUMN!r}: {types[FOLDER_COLUMN]!r}}}" * is_by_column
+            self.run(f"CREATE VIEW {source.name} AS SELECT {', '.join(names)} FROM {read})")
+        return bool(touched & known)

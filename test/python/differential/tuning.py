@@ -9,13 +9,14 @@ from dataclasses import replace
 from random import Random
 
 from .history import History, Source, View
+from .keeping import drawn
 
 ALL_IS_LARGE = "DUCKSTRING_ALL_IS_LARGE"
 UNLOGGED = ", changelog := false"
 
 
 def tuned(history: History, family: int) -> History:
-    """The histories of one family share their sources and their thresholds."""
+    """The histories of one family share their sources, their thresholds and what they keep."""
     shared, own = Random(f"tuning family {family}"), Random(f"tuning {history.seed}")
 
     def clustering(random: Random, columns: list[str]) -> str:
@@ -32,7 +33,9 @@ def tuned(history: History, family: int) -> History:
 
     is_large = shared.random() < 0.5
     sources, views = tuple(map(source, history.sources)), tuple(map(view, history.views))
-    return replace(history, sources=sources, views=views, is_large=is_large)
+    keeps = drawn(Random(f"keeping {history.profile} {family}"), len(history.steps))
+    steps = tuple(replace(it, keep=keep) for it, keep in zip(history.steps, keeps, strict=True))
+    return replace(history, sources=sources, views=views, steps=steps, is_large=is_large)
 
 
 @contextmanager

@@ -10,11 +10,13 @@ from tempfile import TemporaryDirectory
 import duckdb
 
 from ..check import Mismatch
-from ..history import History
+from ..history import History, Step
+from ..keeping import KEEP, keeping
 from ..oracle import Undefined
 from ..tuning import thresholds
 from .database import Database, Report, failure
 from .events import FOLLOWER, PLAIN, Event
+from .generate import LARGE
 from .model import Model, Node
 from .snapshots import Snapshots
 from .stage import Stage
@@ -51,21 +53,28 @@ class Player:
         first = next(iter(self.family.values()))
         if first.threads > 1:
             self.database.make_ballast()
+        self.model.is_real_size = first.rows >= LARGE
         for number, step in enumerate(first.steps):
-            self.stage.step, self.stage.has_rival = number, False
-            for event in step.operations:
-                self.attempt(None, self.carry_out, event)
-            if number and step.refresh == "":
-                self.attempt(None, self.refresh_all)
-                continue
-            for seed, history in self.family.items():
-                if number == 0:
-                    self.attempt(seed, self.define, history)
-                elif name := history.steps[number].refresh:
-                    self.attempt(seed, self.refresh, name)
+            if step.keep != self.model.keep:
+                self.model.keep = step.keep
+                self.database.note(f"-- {KEEP}={step.keep}")
+            with keeping(step.keep):
+                self.take_step(number, step)
         for node in list(self.model.nodes.values()):
             self.attempt(node.seed, self.finish, node)
         return [self.verdicts.get(seed) for seed in self.family]
+
+    def take_step(self, number: int, step: Step) -> None:
+        self.stage.step, self.stage.has_rival = number, False
+        for event in step.operations:
+            self.attempt(None, self.carry_out, event)
+        if number and step.refresh == "":
+            return self.attempt(None, self.refresh_all)
+        for seed, history in self.family.items():
+            if number == 0:
+                self.attempt(seed, self.define, history)
+            elif name := history.steps[number].refresh:
+                self.attempt(seed, self.refresh, name)
 
     def attempt(self, seed: int | None, work: Callable[..., None], *arguments: object) -> None:
         """A failure ends the history `seed`, or with None every history."""

@@ -10,6 +10,7 @@ import duckdb
 
 from ..check import LOSES_SIGNS, Mismatch, check_counts
 from ..history import History, Source, View
+from ..keeping import explains, may_run_unasked
 from ..oracle import Connection, Undefined
 from ..tuning import UNLOGGED
 from .database import Database, Report
@@ -18,6 +19,8 @@ from .snapshots import Snapshot, Snapshots, agree, changed_keys, spelled
 
 # The reasons for which the default strategy may recompute, and for which a mirror may.
 BY_SIZE = re.compile(r"more than p = |an estimated")
+# The same for a large view, which may keep little of a plain table.
+BY_COST = re.compile(r"nothing was kept of|rewritten|keeps no state|kept no state|built afresh")
 LEFT_BEHIND = re.compile(r"more rows have changed than it has")
 # Any call may be the one to take a flipped zero for an edit.
 AFTER_AN_EDIT = re.compile(r"by hand|written by another call")
@@ -56,6 +59,8 @@ class Node:
     edited: set[str] = field(default_factory=set)  # It must recompute because these were.
     passed_over: bool = False  # Whether others have read a change that it has not.
     loses_signs: bool = False
+    keep: str = ""  # As of its last run that did any work.
+    unlogged_changes: int = 0  # As for a `Progress`.
 
     @property
     def storage(self) -> str:
@@ -86,6 +91,7 @@ class Model:
     def __init__(self, database: Database, twin: Connection, snapshots: Snapshots) -> None:
         self.database, self.twin, self.snapshots = database, twin, snapshots
         self.nodes: dict[str, Node] = {}
+        self.keep, self.is_real_size = "", False
 
     def add_view(self, history: History, view: View) -> Node:
         seen = [it for it in history.views if it.kind == "sql" and view.reads(it.name)]
@@ -177,7 +183,11 @@ class Model:
         was_edited = node.unedited is not None
         for reader in self.readers(node):
             reader.is_behind |= report["changed"]
-            reader.may_recompute |= node.is_unlogged and report["strategy"] != "skipped"
+            if node.is_unlogged and report["changed"]:
+                reader.unlogged_changes += 2 if report["inserted"] is None else 1
+                reader.may_recompute |= reader.unlogged_changes > 1
+        node.keep = node.keep if report["strategy"] == "skipped" else self.keep
+        node.unlogged_changes = 0
         node.is_behind = node.may_recompute = node.passed_over = False
         node.edited, node.unedited = set(), None
         for source in node.inputs:
@@ -204,7 +214,24 @@ class Model:
             or (node.passed_over and LEFT_BEHIND.search(reason))
             or (self.may_lose_signs(node) and AFTER_AN_EDIT.search(reason))
         )
-        if strategy not in allowed and not (is_excused and strategy in ("full", "partial")):
+        reads_table = any(it.storage == PLAIN for it in node.inputs)
+        is_due = "incremental" in allowed or (reads_table and may_run_unasked(node.keep))
+        is_chosen = (
+            node.view is not None
+            and not node.edited
+            and (
+                (is_due and explains(node.keep, self.keep, reason))
+                if self.keep
+                else (is_auto and self.is_real_size and reads_table and BY_COST.search(reason))
+            )
+        )
+        if self.keep.endswith("none") and node.view:
+            allowed = allowed - {"incremental"}
+        elif is_chosen:
+            allowed = allowed | {"incremental"}
+        if strategy not in allowed and not (
+            (is_excused or is_chosen) and strategy in ("full", "partial")
+        ):
             detail = f"{node.name}: expected {' or '.join(sorted(allowed))}"
             raise Mismatch(f"strategy {strategy}: {report['reason']}", detail)
 
