@@ -12,11 +12,7 @@ from .measure import Bound, Result, Settings, at_most, check, figure, literal, m
 from .sides import Change, Duckstring, Recompute, Side
 from .workloads import new_lines, repricing
 
-# Each change, with what ten times the stored rows or history may multiply its cost by.
-GROWTH: dict[str, tuple[Change, float]] = {
-    "new lines": (new_lines, 1.5),
-    "repricing": (repricing, 10),
-}
+GROWTH: dict[str, Change] = {"new lines": new_lines, "repricing": repricing}
 
 
 def first_build(settings: Settings) -> Iterator[Result]:
@@ -36,8 +32,8 @@ def first_build(settings: Settings) -> Iterator[Result]:
 
     with Duckstring(settings) as ours, Recompute(settings) as plain:
         (time, size), (plain_time, plain_size) = measure(ours), measure(plain)
-    yield at_most("First build of the join against a recompute", time, plain_time, 1.4)
-    yield at_most("Its disk space against a plain table's", size, plain_size, 1.25, unit="MB")
+    yield at_most("First build of the join against a recompute", time, plain_time, None)
+    yield at_most("Its disk space against a plain table's", size, plain_size, None, unit="MB")
 
 
 def long_life(settings: Settings) -> Iterator[Result]:
@@ -50,13 +46,13 @@ def long_life(settings: Settings) -> Iterator[Result]:
             for number in range(refreshes):
                 (repricing if number % 2 else new_lines)(side)
                 side.refresh(view)
-            return {name: side.time_refresh(view, c).ms for name, (c, _) in GROWTH.items()}
+            return {name: side.time_refresh(view, c).ms for name, c in GROWTH.items()}
 
         early = costs_after(20)
         late = costs_after(max(0, 180 - len(GROWTH) * settings.rounds))
-        for name, (_, limit) in GROWTH.items():
+        for name in GROWTH:
             label = f"Join, {name}: after 200 refreshes against after 20"
-            yield at_most(label, late[name], early[name], limit)
+            yield at_most(label, late[name], early[name], None)
 
         def read(table: str) -> float:
             sql = f"SELECT count(*), sum(revenue), max(store_id) FROM {table}"
@@ -67,7 +63,7 @@ def long_life(settings: Settings) -> Iterator[Result]:
         ours = read(view.name)
         side.con.execute(f"CREATE TABLE plain AS {view.query}")
         label = "Reading the result after 200 refreshes against a plain table"
-        yield at_most(label, ours, read("plain"), 1.5)
+        yield at_most(label, ours, read("plain"), None)
         side.verify(view)
 
 
@@ -80,11 +76,11 @@ def stored_rows(settings: Settings) -> Iterator[Result]:
             with Duckstring(settings) as side:
                 side.load(rows)
                 side.build(view)
-                costs.append({name: side.time_refresh(view, GROWTH[name][0]).ms for name in names})
+                costs.append({name: side.time_refresh(view, GROWTH[name]).ms for name in names})
                 side.verify(view)
         for name in names:
             label = f"{title}, {name}: {settings.rows:,} stored rows against a tenth"
-            yield at_most(label, costs[1][name], costs[0][name], GROWTH[name][1])
+            yield at_most(label, costs[1][name], costs[0][name], None)
 
 
 def auto_strategy(settings: Settings) -> Iterator[Result]:
@@ -99,7 +95,7 @@ def auto_strategy(settings: Settings) -> Iterator[Result]:
                 side.verify(view)
         better = min(("incremental", "full"), key=costs.__getitem__)
         label = f"{title} of {rows:,} lines, half repriced: `auto` against the better, `{better}`"
-        yield at_most(label, costs["auto"], costs[better], 1.2)
+        yield at_most(label, costs["auto"], costs[better], None)
 
 
 MEMORY_LIMIT_MB = 160

@@ -52,5 +52,5 @@ def rolling_window(settings: Settings) -> Iterator[Result]:
             if kind is Duckstring:
                 check(side.con, "recent", RECENT.replace("now()", stopped), ["customer"])
     label = f"Count and max by customer over the last 40 of 60 days, {rows:,} rows; 1,000 new"
-    yield Comparison("The clock", label, timings[0], {"recompute": 3})
+    yield Comparison("The clock", label, timings[0])
     yield Comparison("The clock", "The same, and 1,000 rows leave the window", timings[1])

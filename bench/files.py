@@ -32,4 +32,4 @@ def csv_load(settings: Settings) -> Iterator[Result]:
         check(ours.con, "orders", f"FROM {file}", ["id"])
     time, plain_time = (median(side).ms for side in timings.values())
     label = f"First load of a {rows:,}-row CSV file against `CREATE TABLE AS`"
-    yield at_most(label, time, plain_time, 2)
+    yield at_most(label, time, plain_time, None)

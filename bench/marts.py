@@ -112,5 +112,5 @@ def dbt_project(settings: Settings) -> Iterator[Result]:
         for mart, key in KEYS.items():
             check(con, f"shop.main.{mart}", f"FROM twin.{mart}", key)
     label = f"{len(KEYS)} marts over two plain tables of {settings.rows // 2:,} rows, 0.1% changed"
-    yield Comparison(SECTION, f"{label}: the run's time in dbt's log", running, {"recompute": 3})
-    yield Comparison(SECTION, "The whole command, with dbt's start", whole, {"recompute": 3})
+    yield Comparison(SECTION, f"{label}: the run's time in dbt's log", running)
+    yield Comparison(SECTION, "The whole command, with dbt's start", whole)

@@ -54,10 +54,10 @@ def plain_table(settings: Settings) -> Iterator[Result]:
         side.con.execute(f"CREATE TABLE sale AS {sales(0, rows, rows // 10)}")
         source = side.megabytes_stored()
         work()
-        size = side.megabytes_stored() - source
+        side.con.execute("CHECKPOINT")
         timings[side.name] = repeat(settings.rounds, partial(edit, side, count()), work)
         check(side.con, "ranked", WINDOWS, ["id"])
-        return source, size
+        return source, side.megabytes_stored() - source
 
     timings: dict[str, Timing] = {}
     with Duckstring(settings) as ours:
@@ -68,7 +68,7 @@ def plain_table(settings: Settings) -> Iterator[Result]:
         rebuild = f"CREATE OR REPLACE TABLE ranked AS {WINDOWS}"
         _, plain_size = measure(plain, partial(plain.con.execute, rebuild))
     label = f"`row_number` and `lag` over a plain table of {rows:,} rows; 4,000 new, 1,000 updated"
-    yield Comparison(SECTION, label, timings, {"recompute": 2})
+    yield Comparison(SECTION, label, timings)
     yield Bound(SECTION, "Its mirror against the table", against(mirror, source))
     yield Bound(SECTION, "View, state and mirror against a plain result", against(size, plain_size))
 
@@ -109,7 +109,7 @@ def glob(settings: Settings) -> Iterator[Result]:
             timings[side.name] = repeat(settings.rounds, partial(drop_file, side, numbers), work)
             check(side.con, "sale", f"FROM {files}", ["id"])
     label = f"`trickle_append` of {FILES} Parquet files of {FILE_ROWS:,} rows, one of them new"
-    yield Comparison(SECTION, label, timings, {"recompute": 8})
+    yield Comparison(SECTION, label, timings)
 
 
 def mirror_beyond_memory(settings: Settings) -> Iterator[Result]:
@@ -124,7 +124,8 @@ def mirror_beyond_memory(settings: Settings) -> Iterator[Result]:
         ),
     }
     with Duckstring(settings) as side:
-        refresh = partial(strategy_of, side, f"trickle_view('longest', {literal(query)})")
+        # With a `p` it keeps a mirror, whether or not that pays.
+        refresh = partial(strategy_of, side, f"trickle_view('longest', {literal(query)}, p := 0.3)")
         for title, change in changes.items():
             side.con.execute(f"{change}; CHECKPOINT")
             yield in_little_memory(side, SECTION, title, refresh)

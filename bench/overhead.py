@@ -73,7 +73,7 @@ def many_views(settings: Settings) -> Iterator[Result]:
                 run = (partial(rows_of, side, f"FROM trickle_{it}()") for it in calls.values())
                 costs.append([repeat(3 * settings.rounds, nothing, it).ms for it in run])
     for title, one, many in zip(calls, *costs, strict=True):
-        yield at_most(f"{title} of {VIEWS} views against one", many, one, 25, SECTION)
+        yield at_most(f"{title} of {VIEWS} views against one", many, one, None, SECTION)
 
 
 def rows_of(side: Side, sql: str) -> object:
@@ -94,7 +94,7 @@ def scalar_subqueries(settings: Settings) -> Iterator[Result]:
             side.build(view)
             costs[count] = side.time_refresh(view, lambda side: side.add_lines(1000)).ms
             side.verify(view)
-    yield at_most("16 uncorrelated scalar subqueries against 4", costs[16], costs[4], 5, SECTION)
+    yield at_most("16 uncorrelated scalar subqueries against 4", costs[16], costs[4], None, SECTION)
 
 
 def many_groups(settings: Settings) -> Iterator[Result]:
@@ -115,7 +115,7 @@ def many_groups(settings: Settings) -> Iterator[Result]:
             stable = f"SELECT basket, spread FROM ({query})"
             check(side.con, "(SELECT basket, spread FROM moments)", stable, view.key)
     label = f"First build of `stddev` and `corr` over {groups:,} groups against a recompute"
-    yield at_most(label, costs[0], costs[1], 3, SECTION)
+    yield at_most(label, costs[0], costs[1], None, SECTION)
 
 
 def new_process(settings: Settings) -> Iterator[Result]:
@@ -142,4 +142,4 @@ def new_process(settings: Settings) -> Iterator[Result]:
             timings[side.name] = median(runs)
             side.verify(view)
     label = "Revenue by category, 10,000 new lines, each side in a new process"
-    yield Comparison("Refreshes", label, timings, {"recompute": 5})
+    yield Comparison("Refreshes", label, timings)

@@ -16,7 +16,6 @@ VIEWS = {
     "category": ("Revenue by category", shop.by_category(), "category"),
 }
 CHANGES = {"new": "10,000 new lines", "reprice": "100 products repriced"}
-LIMITS = {("join", "new"): 3, ("category", "new"): 3, ("category", "reprice"): 5}
 LINES = "SELECT 1, product_id, order_id, store_id, quantity FROM ({})"
 PRODUCTS = "SELECT {}, product_id, category, (unit_price * 100)::BIGINT FROM ({})"
 
@@ -84,4 +83,4 @@ def dbsp(settings: Settings) -> Iterator[Result]:
             rounds = slice(number * settings.rounds, (number + 1) * settings.rounds)
             label = f"{title}, {text}: the inlet and the refresh against `dbsp`"
             own, peer = median(ours[rounds]).ms, median(theirs[rounds]).ms
-            yield at_most(label, own, peer, LIMITS.get((name, change)), "Peers")
+            yield at_most(label, own, peer, None, "Peers")

@@ -42,6 +42,7 @@ class Runs:
 
     def bound(self, section: str, label: str) -> Bound:
         times = f"first build {figure(self.ours[0].ms)}, then {figure(self.mean())} ms"
+        times += f", at most {figure(max(it.ms for it in self.judged()))}"
         measured = f"{times}; rebuild {figure(self.rebuild())} ms ({self.strategies()})"
         met = self.is_first_build_cheap() and self.are_refreshes_cheap()
         return Bound(section, label, measured, "the rule", met)

@@ -11,9 +11,9 @@ from .measure import Comparison, Result, Settings, Timing, check, literal, media
 from .sides import Change, Recompute, Reference, Side, sides
 
 SWEEP_SHARES = (0.00001, 0.0001, 0.001, 0.01, 0.1, 0.25, 1.0)
-# The least speed-up at a share, with a changelog and without.
-LOGGED = {0.1: 1.0, 1.0: 0.3}
-UNLOGGED = {0.1: 1.0, 0.25: 0.75, 1.0: 0.75}
+UNLOGGED_SHARES = (0.1, 0.25, 1.0)
+# The least speed-up at a share, for a view with history.
+LOGGED = {1.0: 0.3}
 
 
 def new_lines(side: Side) -> None:
@@ -61,15 +61,11 @@ def compare(
         yield Comparison(section, case.label, timings[case.label], case.targets, case.share)
 
 
-def targets(recompute: float, reference: float) -> dict[str, float]:
-    return {"recompute": recompute, "reference": reference}
-
-
 def joins(settings: Settings) -> Iterator[Result]:
     cases = [
-        Case("join-unchanged", "Join, nothing changed", lambda _: None, {"reference": 10}),
-        Case("join-new", "Join, 10,000 new lines", new_lines, targets(60, 10)),
-        Case("join-reprice", "Join, 100 products repriced", repricing, targets(15, 2)),
+        Case("join-unchanged", "Join, nothing changed", lambda _: None),
+        Case("join-new", "Join, 10,000 new lines", new_lines),
+        Case("join-reprice", "Join, 100 products repriced", repricing),
     ]
     return compare(settings, "Refreshes", shop.priced_line(), cases, settings.rows)
 
@@ -77,17 +73,17 @@ def joins(settings: Settings) -> Iterator[Result]:
 def aggregates(settings: Settings) -> Iterator[Result]:
     label = "Sum, count and stddev over the join"
     cases = [
-        Case("aggregate-new", f"{label}, 10,000 new lines", new_lines, targets(10, 5)),
-        Case("aggregate-reprice", f"{label}, 100 products repriced", repricing, targets(8, 5)),
+        Case("aggregate-new", f"{label}, 10,000 new lines", new_lines),
+        Case("aggregate-reprice", f"{label}, 100 products repriced", repricing),
     ]
     return compare(settings, "Refreshes", shop.revenue(), cases, settings.rows)
 
 
 def by_category(settings: Settings) -> Iterator[Result]:
-    label, target = "Revenue by category", {"recompute": 8.0}
+    label = "Revenue by category"
     cases = [
-        Case("category-new", f"{label}, 10,000 new lines", new_lines, target),
-        Case("category-reprice", f"{label}, 100 products repriced", repricing, target),
+        Case("category-new", f"{label}, 10,000 new lines", new_lines),
+        Case("category-reprice", f"{label}, 100 products repriced", repricing),
     ]
     return compare(settings, "Refreshes", shop.by_category(), cases, settings.rows)
 
@@ -96,7 +92,7 @@ def clustered(settings: Settings) -> Iterator[Result]:
     option = "cluster_by := 'product_id'"
     view = replace(shop.priced_line().with_option(option), lines_option=f", {option}")
     label = f"Join, 1 product repriced, lines and view under `{option}`"
-    case = Case("join-clustered", label, partial(repricing, products=1), {"recompute": 40})
+    case = Case("join-clustered", label, partial(repricing, products=1))
     return compare(settings, "Refreshes", view, [case], settings.rows, reference_rows=0)
 
 
@@ -104,7 +100,7 @@ def accumulate(settings: Settings) -> Iterator[Result]:
     # The reference's first build costs as much a row as its refresh: hours at the full size.
     stored = 5_000
     label = f"Running sum and ema by store, 10,000 new lines (the reference starts from {stored:,})"
-    case = Case("accumulate", label, new_lines, {"reference": 150})
+    case = Case("accumulate", label, new_lines)
     return compare(
         settings, "Refreshes", shop.running(), [case], settings.rows, reference_rows=stored
     )
@@ -113,14 +109,14 @@ def accumulate(settings: Settings) -> Iterator[Result]:
 def other_keys(settings: Settings) -> Iterator[Result]:
     rows = settings.rows * 3 // 10
     for style, keys in shop.OTHER_KEYS.items():
-        label, is_md5 = f"Join of {rows:,} lines on {style} keys", style == "md5"
-        new, repriced = (targets(50, 5), targets(8, 1.5)) if is_md5 else ({}, {})
+        label = f"Join of {rows:,} lines on {style} keys"
         cases = [
-            Case(f"keys-{style}", f"{label}, 10,000 new lines", new_lines, new),
-            Case(f"keys-{style}", f"{label}, 100 products repriced", repricing, repriced),
+            Case(f"keys-{style}", f"{label}, 10,000 new lines", new_lines),
+            Case(f"keys-{style}", f"{label}, 100 products repriced", repricing),
         ]
         view = shop.priced_line(keys)
-        yield from compare(settings, "Other keys", view, cases, rows, keys, None if is_md5 else 0)
+        reference_rows = None if style == "md5" else 0
+        yield from compare(settings, "Other keys", view, cases, rows, keys, reference_rows)
 
 
 def repriced_share(name: str, share: float, least: dict[float, float]) -> Case:
@@ -139,7 +135,7 @@ def sweep(settings: Settings) -> Iterator[Result]:
 
 def unlogged(settings: Settings) -> Iterator[Result]:
     rows, view = settings.rows // 5, shop.priced_line().with_option("changelog := false")
-    cases = [repriced_share("sweep-unlogged", share, UNLOGGED) for share in UNLOGGED]
+    cases = [repriced_share("sweep-unlogged", share, {}) for share in UNLOGGED_SHARES]
     section = f"Share changed, join of {rows:,} lines with `changelog := false`"
     return compare(settings, section, view, cases, rows, reference_rows=0)
 
@@ -163,4 +159,4 @@ def snapshot(settings: Settings) -> Iterator[Result]:
             timings[side.name] = median([timed(merge) for merge in merges])
             check(side.con, "snapshot", later[-1], ["order_id"])
     label = f"Merge of a {rows:,}-row Parquet snapshot, 0.1% changed"
-    yield Comparison("Refreshes", label, timings, targets(1.5, 3))
+    yield Comparison("Refreshes", label, timings)

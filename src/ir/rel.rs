@@ -293,6 +293,11 @@ impl Rel {
             Op::Map(computed) if !computed.iter().any(|(_, expr)| expr.expands()) => below(),
             Op::Aggregate { .. } | Op::Window { .. } | Op::Subquery { .. } => below(),
             Op::Filter(_) => below().max(Cardinality::AtMostOne),
+            Op::Join(_) => self
+                .inputs
+                .iter()
+                .map(Rel::cardinality)
+                .fold(Cardinality::AtMostOne, Ord::max),
             Op::Limit {
                 keys,
                 count,

@@ -11,7 +11,7 @@ use super::finding::{Finding, Kind, Pattern};
 use super::listed::{InFiles, with_part};
 use super::mirrored::{Mirrored, Pending, is_worth_mirroring};
 use super::observation::{Look, Observation};
-use super::placed::Placed;
+use super::placed::{Placed, Unplaced};
 use super::ranges::Ranged;
 use super::sources::Sources;
 use super::status::{Source, Status};
@@ -77,7 +77,7 @@ impl<'a> Observer<'a> {
             is_any_unknown |= old.finding.kind != Kind::Table;
             new.status = match old.status {
                 status if old.finding.kind == Kind::Table => status,
-                status @ (Status::Replaced(_) | Status::Unknown(_)) => status,
+                status @ (Status::Replaced(_) | Status::Severed(_) | Status::Unknown(_)) => status,
                 Status::Rewritten(it) => Status::Unknown(it.reason),
                 _ => Status::Unknown(format!("what is kept of {label} changed")),
             };
@@ -101,7 +101,7 @@ impl<'a> Observer<'a> {
         }
     }
 
-    /// What the last run recorded of the source `at`, if that was not a Trickle.
+    /// What the last run recorded of the source `at`, if it had a choice of what to keep of that.
     pub fn known(&self, at: usize) -> Option<&'a SourceRecord> {
         let (whole, mut records) = (self.whole(at, false), self.view?.sources().iter());
         let name = whole.name();
@@ -166,7 +166,15 @@ impl<'a> Observer<'a> {
                     trickle,
                     columns,
                 };
-                self.read(at, &*Placed::if_needed(logged, whole), &mut look)?
+                if planned.placement.matters(true) {
+                    // Its log does not show whether its rows have moved, and finding that out has a price.
+                    (look.record.name, look.record.level) = (whole.name(), level);
+                    (look.finding.kind, look.finding.level) = (Kind::Other, level);
+                }
+                match look.record.level {
+                    Level::Nothing => self.read(at, &Unplaced(logged), &mut look)?,
+                    _ => self.read(at, &*Placed::if_needed(logged, whole), &mut look)?,
+                }
             }
             None if planned.origin == Origin::Constant => self.read(at, &whole, &mut look)?,
             None => {
@@ -175,9 +183,11 @@ impl<'a> Observer<'a> {
                 look.record.level = level;
                 self.look_outside(at, &context, others, &mut look)
                     .map_err(about_it)?;
-                look.finding.ms = started.elapsed().as_secs_f64() * 1e3;
-                look.settle(planned);
             }
+        }
+        if look.finding.kind != Kind::Free {
+            look.finding.ms = started.elapsed().as_secs_f64() * 1e3;
+            look.settle(planned);
         }
         session.lap_if_long(format_args!("find the change to {}", planned.label));
         Ok(look)

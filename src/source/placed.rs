@@ -3,6 +3,7 @@
 
 use super::compared::Compared;
 use super::status::{Source, Status};
+use super::trickle::Logged;
 use crate::error::Result;
 use crate::sql::Query;
 use crate::store::SourceRecord;
@@ -44,6 +45,27 @@ impl<S: Source> Source for Placed<'_, S> {
                 self.whole.change_since(read)?
             }
             // A part that is recomputed is so after any change.
+            status => status,
+        })
+    }
+}
+
+/// A Trickle that would be [`Placed`], were it worth reading whole. It always counts as changed.
+pub(super) struct Unplaced<'a>(pub Logged<'a>);
+
+impl Source for Unplaced<'_> {
+    fn state(&self) -> Query {
+        self.0.state()
+    }
+
+    fn record(&self, record: &mut SourceRecord) -> Result<()> {
+        self.0.record(record)
+    }
+
+    fn change_since(&self, read: &[&SourceRecord]) -> Result<Status> {
+        let name = &self.0.trickle.name;
+        Ok(match self.0.change_since(read)? {
+            Status::Unchanged => Status::Unknown(format!("the rows of {name} may have moved")),
             status => status,
         })
     }

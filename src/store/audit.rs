@@ -18,12 +18,13 @@ use crate::cache::Cache;
 use crate::collection::{Checksum, Executor, Position};
 use crate::error::Result;
 use crate::session::{Row, Session};
-use crate::sql::{Query, find, large};
+use crate::sql::{Query, find, is_all_large, large};
 
 /// Fewer rows are scanned in about the time that any statement takes.
 const FEW_ROWS: u64 = 2_000;
-/// A smaller table has too few row groups to be worth a [`Sealed`].
+/// A table with fewer rows and fewer values is scanned too fast to be worth a [`Sealed`].
 const MANY_ROWS: u64 = 200_000;
+const MANY_VALUES: u64 = 1_000_000;
 /// A list of the database's tables takes about as long as a scan of this many rowids.
 const LISTING_ROWS: u64 = 1_000_000;
 /// DuckDB's time to plan a union grows faster than its length.
@@ -135,7 +136,11 @@ impl Trickle {
                 && self.sealed.is_none()
                 && then.added + then.removed == now.added + now.removed
         });
-        self.rows > MANY_ROWS && (is_replaced || 4 * added > self.rows)
+        !is_all_large() && self.is_large() && (is_replaced || 4 * added > self.rows)
+    }
+
+    fn is_large(&self) -> bool {
+        self.rows > large(MANY_ROWS) || self.rows * self.columns.len() as u64 > MANY_VALUES
     }
 
     /// Spares the next call a scan of a table that this call has just written and committed.
@@ -350,7 +355,7 @@ impl<'a> Auditor<'a> {
             }
             return Ok(health);
         }
-        let prefixes = match trickle.rows > large(MANY_ROWS) {
+        let prefixes = match trickle.is_large() {
             true => self.storage.prefixes(session, &trickle.table())?,
             false => vec![],
         };

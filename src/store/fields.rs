@@ -177,7 +177,7 @@ pub struct SourceRecord {
     /// `None` for the view's own database.
     pub database: Option<String>,
     pub label: String,
-    /// A digest of its full name, if it is not a Trickle.
+    /// A digest of its full name, unless a log tells all about it.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub name: String,
     /// About how many rows it had, and the size of its files.

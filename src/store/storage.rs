@@ -136,8 +136,12 @@ impl Storage {
             literal(&table.to_string())
         ))?;
         // The last groups are not full, and checkpoints merge those.
-        let largest = groups.iter().map(|group| group.count(1)).max();
-        let full = groups.iter().rposition(|it| Some(it.count(1)) == largest);
+        let largest = groups.iter().map(|it| it.count(1)).max().unwrap_or(0);
+        let is_full = |at: &usize| match groups[*at].count(1) {
+            rows if at + 1 == groups.len() => rows == largest,
+            rows => 2 * rows > largest,
+        };
+        let full = (0..groups.len()).rfind(is_full);
         let (mut digest, mut rowids, mut prefixes) = (Xxh3::new(), 0, vec![]);
         for group in &groups[..full.map_or(0, |last| last + 1)] {
             let (Some(true), Value::List(blocks)) = (group.bool(0), &group.0[3]) else {

@@ -16,7 +16,7 @@ use crate::error::Result;
 use crate::ir::Origin;
 use crate::source::{Kind, Look, Observer};
 use crate::sql::{PART, Query, large};
-use crate::store::Level;
+use crate::store::{Level, Mode};
 
 /// A table of which nothing is kept is counted in one run of this many.
 const COUNT_EVERY: u32 = 8;
@@ -31,7 +31,10 @@ pub fn arrange(
     let (view, plan, catalogs) = (observer.view, observer.plan, &observer.sources.catalogs);
     let forced = Forced::of_environment();
     let options = &definition.options;
+    // A recompute may round a sum or break a tie in another way, which an append view takes for a conflict.
+    let must_not_recompute = options.mode == Mode::Append && !plan.stages.is_empty();
     let is_free = options.strategy == StrategyOption::Auto
+        && !must_not_recompute
         && strategy != StrategyOption::Incremental
         && !options.obeys_p()
         && forced.is_none();
@@ -109,6 +112,9 @@ pub fn arrange(
                 costs: &now.costs,
                 observed: &now.observed,
                 threads,
+                logged_rows: view
+                    .filter(|_| !options.is_unlogged)
+                    .map_or(0, |it| it.rows),
             };
             let keeping = keeper.decide(&choice, now.has_state());
             let policy = Policy::Weighed {

@@ -4,7 +4,7 @@ use super::compile::Compiled;
 use super::cost::{Costs, Run, WORTH_ESTIMATING};
 use super::definition::{Definition, StrategyOption};
 
-use super::weigh::{Totals, Way, weigh};
+use super::weigh::{Way, weigh};
 use crate::collection::Change;
 use crate::delta::{Changes, Hints, Rewrite, Work};
 use crate::error::Result;
@@ -27,7 +27,8 @@ pub struct Choice {
     pub hints: Hints,
     /// The share of each source that has changed, if all are known.
     pub shares: Option<Vec<f64>>,
-    pub estimate: Option<Totals>,
+    /// How many milliseconds maintaining it takes.
+    pub estimate: Option<f64>,
     /// Whether a source has changed by more than the share `p`.
     pub is_large: bool,
     /// Whether nothing that was stored can be relied on.
@@ -177,8 +178,8 @@ impl<'a> Situation<'a> {
                     input_rows: self.observed.rows(),
                     is_logged: !self.definition.options.is_unlogged,
                 };
-                let (way, reason, totals) = weigh(&self.costs.estimates(&run), too_large);
-                estimate = Some(totals);
+                let (way, reason, ms) = weigh(&self.costs.estimates(&run), too_large);
+                estimate = Some(ms);
                 (way, reason)
             }
             Some(reason) => (Way::Recompute, Some(reason)),

@@ -66,6 +66,12 @@ pub struct Done {
     pub changed_rows: Option<u64>,
 }
 
+impl Done {
+    pub fn ms(&self) -> f64 {
+        self.steps.iter().map(|it| it.micros as f64 / 1e3).sum()
+    }
+}
+
 impl Job {
     /// Computes the view whole, unless it was going to be anyway.
     pub fn stop_maintaining(&mut self, reason: String) {

@@ -2,7 +2,7 @@
 
 use super::account::Account;
 use super::choice::Choice;
-use super::cost::{Costs, saves};
+use super::cost::{Costs, VALUE_MS, saves};
 use crate::delta::Work;
 use crate::ir::{Op, Pace, SourceId};
 use crate::optimize::can_divide;
@@ -41,6 +41,8 @@ pub struct Keeper<'a> {
     pub costs: &'a Costs,
     pub observed: &'a Observation,
     pub threads: u64,
+    /// How many rows the view has, if it keeps a history.
+    pub logged_rows: u64,
 }
 
 /// Whether every refresh recomputes it, whatever its sources do.
@@ -288,11 +290,12 @@ impl Keeper<'_> {
         let is_investment = (!has_state || rise > 0.0)
             && expected < 0.9 * rebuild
             && account.can_afford(rebuild, state + rise);
+        let history = self.history_cost(choice.largest_share().min(1.0) * self.logged_rows as f64);
         let goes_on = has_state
             && account.reserve(rebuild) >= state
-            && !choice.estimate.is_some_and(|it| {
-                is_maintained && saves(it.maintain, self.rebuild_with(it.recompute))
-            });
+            && !choice
+                .estimate
+                .is_some_and(|it| is_maintained && saves(it, rebuild + history));
         Keeping {
             levels: match (is_investment, goes_on) {
                 (false, false) if (account.runs + 1).is_multiple_of(WATCH_EVERY) => {
@@ -308,8 +311,8 @@ impl Keeper<'_> {
         }
     }
 
-    /// What a rebuild takes with the history of this run's change, given a `recompute` by stages.
-    pub fn rebuild_with(&self, recompute: f64) -> f64 {
-        self.rebuild().max(recompute - self.state_cost())
+    /// What a rebuild takes in addition for the history of that many changed rows.
+    pub fn history_cost(&self, rows: f64) -> f64 {
+        3.5 * VALUE_MS * rows * self.plan.columns.len() as f64
     }
 }

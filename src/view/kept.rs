@@ -75,10 +75,7 @@ fn in_place(session: &Session, database: &str, known: &SourceRecord) -> Result<S
         (Some(ranges), _) => {
             let count = ranges.digests.len();
             (
-                format!(
-                    "a digest for each of its {count} ranges of rows ({} bytes)",
-                    16 * count
-                ),
+                format!("a digest for each range of rows ({} bytes)", 16 * count),
                 "rows",
             )
         }

@@ -9,6 +9,7 @@ use crate::delta::Work;
 use crate::error::{Result, unless_refused};
 use crate::session::Session;
 use crate::source::Status;
+use crate::sql::names;
 use crate::store::Trickle;
 
 /// What the statements take that compare a result with the stored one.
@@ -26,11 +27,6 @@ impl Job {
         done: &Done,
         catching_up: f64,
     ) -> Result<()> {
-        let ms = done
-            .steps
-            .iter()
-            .map(|it| it.micros as f64 / 1e3)
-            .sum::<f64>();
         self.learn_stages(done);
         let (rows, account) = (self.observed.rows(), &mut self.costs.account);
         account.note_looks(&self.observed.looks);
@@ -41,9 +37,9 @@ impl Job {
                     expected,
                 },
                 _,
-            ) => self.settle(session, view, ms, catching_up, is_investment, expected)?,
+            ) => self.settle(session, view, done, catching_up, is_investment, expected)?,
             (_, None | Some(Work::Maintain(_))) => {}
-            _ => account.note_first_build(rows, ms + DIFF_MS),
+            _ => account.note_first_build(rows, done.ms() + DIFF_MS),
         }
         let account = &mut self.costs.account;
         account.overwrites = match done.changed_rows {
@@ -84,16 +80,17 @@ impl Job {
         }
     }
 
-    /// Enters in the view's account a run whose own work took `ms`.
+    /// Enters a run in the view's account.
     fn settle(
         &mut self,
         session: &Session,
         view: &Trickle,
-        ms: f64,
+        done: &Done,
         catching_up: f64,
         is_investment: bool,
         expected: f64,
     ) -> Result<()> {
+        let ms = done.ms();
         let (rows, looks) = (self.observed.rows(), &self.observed.looks);
         let finding = catching_up + looks.iter().map(|it| it.finding.ms).sum::<f64>();
         let is_maintained = matches!(self.choice.work, Some(Work::Maintain(_))) && !is_investment;
@@ -105,12 +102,13 @@ impl Job {
             costs: &self.costs,
             observed: &self.observed,
             threads: session.threads(),
+            logged_rows: 0,
         };
         let (rebuild, state) = (keeper.rebuild(), keeper.state_cost());
-        let with_history = self
-            .choice
-            .estimate
-            .map_or(rebuild, |it| keeper.rebuild_with(it.recompute));
+        let changed = done
+            .changed_rows
+            .filter(|_| !self.definition.options.is_unlogged);
+        let with_history = rebuild + keeper.history_cost(changed.unwrap_or(0) as f64);
         let (looks, account) = (&self.observed.looks, &mut self.costs.account);
         let is_idle = self.choice.work.is_none();
         account.idle = 0.6 * account.idle + if is_idle { 0.4 } else { 0.0 };
@@ -147,12 +145,17 @@ impl Job {
         }
         let (started, whole) = (Instant::now(), &self.compiled.whole);
         // It may fail on a row that no change has reached, and that must not end the transaction.
-        let query = sql!("SELECT max(hash(*COLUMNS(*))) IS NULL FROM ({whole})");
-        if unless_refused(session.probe_query(&query))?.is_some() {
-            let compared = 0.6 * VALUE_MS * view.rows as f64 * view.columns.len() as f64;
-            let ms = started.elapsed().as_secs_f64() * 1e3 + compared + DIFF_MS;
-            self.costs.account.note_rebuild(self.observed.rows(), ms);
-        }
+        let columns = names(&view.columns);
+        let query = sql!("SELECT max(hash({columns})) IS NULL FROM ({whole}) AS result({columns})");
+        // Comparing a value with the stored one takes less than writing it.
+        let each = if view.is_unlogged { 1.0 } else { 0.6 } * VALUE_MS;
+        let stored = each * view.rows as f64 * view.columns.len() as f64;
+        let rows = self.observed.rows();
+        let ms = match unless_refused(session.probe_query(&query))? {
+            Some(_) => started.elapsed().as_secs_f64() * 1e3 + stored + DIFF_MS,
+            None => self.costs.rebuild(rows),
+        };
+        self.costs.account.note_rebuild(rows, ms);
         session.lap("time a rebuild, for comparison", None);
         Ok(())
     }

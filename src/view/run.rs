@@ -194,6 +194,7 @@ fn keep_after_first_build(observer: &Observer, job: &mut Job) -> Result<()> {
         costs: &job.costs,
         observed: &job.observed,
         threads: observer.sources.session.threads(),
+        logged_rows: 0,
     };
     let levels = keeper.levels_after_first_build(!job.definition.is_rebuilt);
     observer.switch(&mut job.observed, &levels)?;

@@ -11,19 +11,13 @@ pub enum Way {
     Recompute,
 }
 
-/// What the whole view takes, in milliseconds.
-#[derive(Clone, Copy)]
-pub struct Totals {
-    pub maintain: f64,
-    pub recompute: f64,
-}
-
 fn both(maintain: f64, recompute: f64) -> String {
     format!("an estimated {maintain:.0} ms to maintain and {recompute:.0} ms to recompute")
 }
 
-/// The way to take, and the reason to report. `too_large` says why `p` would recompute.
-pub fn weigh(parts: &[Estimate], too_large: Option<String>) -> (Way, Option<String>, Totals) {
+/// The way to take, the reason to report, and the milliseconds that maintaining takes.
+/// `too_large` says why `p` would recompute.
+pub fn weigh(parts: &[Estimate], too_large: Option<String>) -> (Way, Option<String>, f64) {
     let (mut recomputed, mut mixed) = (BTreeMap::new(), 0.0);
     for (at, part) in parts.iter().enumerate() {
         match part.maintain {
@@ -51,14 +45,7 @@ pub fn weigh(parts: &[Estimate], too_large: Option<String>) -> (Way, Option<Stri
         }
         None => (Way::Maintain(recomputed), None),
     };
-    (
-        way,
-        reason,
-        Totals {
-            maintain: mixed,
-            recompute: whole,
-        },
-    )
+    (way, reason, mixed)
 }
 
 #[cfg(test)]

@@ -83,7 +83,7 @@ def test_a_table_that_only_grows_is_never_copied(db):
         assert strategy(db, query) == "incremental"
     assert strategy(db, query) == "skipped"
     assert hidden(db, "mirror") == []
-    assert "a digest for each of its 4 ranges of rows" in explained(db)
+    assert "a digest for each range of rows (64 bytes)" in explained(db)
 
 
 def test_updates_in_one_place_get_partial_results_and_scattered_ones_a_mirror(db):
@@ -154,6 +154,31 @@ def test_a_first_build_keeps_no_state_that_may_cost_more_than_the_query(db):
     assert hidden(db, "mirror") == [ROWS]
     append(db, 0)
     assert strategy(db, query, ", strategy := 'incremental'") == "incremental"
+
+
+def test_an_append_view_is_not_recomputed_into_a_conflict(db):
+    db.execute(f"CALL trickle_append('e', {literal(events(0, ROWS))}, pk := 'id')")
+    define = """CALL trickle_accumulate('v', 'e', along := 'id', by := 'site',
+                metrics := {smooth: 'ema(x, 0.1)'}, mode := 'append')"""
+    db.execute(define)
+    for start in range(ROWS, ROWS + 300, 100):
+        db.execute(f"CALL trickle_append('e', {literal(events(start, start + 100))})")
+        [report] = call(db, define)
+        assert (report["strategy"], report["inserted"]) == ("incremental", 100)
+
+
+def test_a_trickle_is_not_read_whole_for_its_order_where_that_takes_longer_than_the_query(db):
+    db.execute(f"CALL trickle_merge('e', {literal(events(0, ROWS))}, pk := 'id')")
+    query = "FROM e LIMIT 3"
+    with keeping("nothing;none"):
+        run(db, query)
+        db.execute(
+            "CREATE TABLE first AS FROM e LIMIT 1; DELETE FROM e WHERE id IN (SELECT id FROM first)"
+        )
+        db.execute("INSERT INTO e FROM first")
+        assert (run(db, query)["deleted"], strategy(db, query)) == (1, "full")
+    with keeping("mirror;0"):
+        assert (strategy(db, query), strategy(db, query)) == ("full", "skipped")
 
 
 def test_a_view_that_keeps_nothing_is_stale_only_if_its_rows_differ(db):

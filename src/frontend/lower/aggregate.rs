@@ -131,6 +131,11 @@ impl Lowering<'_> {
             partial_keys: partial.iter().map(|(_, col)| *col).collect(),
             ..Needs::default()
         };
+        let nodes = clauses.expressions().flat_map(|it| ast::descendants(it));
+        let arguments = nodes
+            .filter(|it| ast::is_aggregate(it))
+            .flat_map(ast::children);
+        self.prefetch_types(&Vec::from_iter(arguments))?;
         for expr in clauses.expressions() {
             if let Some((_, col)) = partial.iter().find(|(key, _)| ast::same(key, expr)) {
                 ast::replace(expr, ast::column(*col));

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::Lowering;
 use super::scope::Scope;
-use crate::error::{Result, no_rule};
+use crate::error::{Result, no_rule, or_no_rule};
 use crate::frontend::print;
 use crate::ir::{Col, Columns, Expr, NULL_TYPE, Rel};
 use crate::sql::{Column, list};
@@ -61,23 +61,46 @@ impl Lowering<'_> {
     }
 
     pub(super) fn types_of(&self, exprs: &[&Expr]) -> Result<Vec<String>> {
-        if exprs.is_empty() {
-            return Ok(vec![]);
-        }
-        let columns =
-            self.describe_over(&list(exprs), exprs.iter().flat_map(|expr| expr.columns()))?;
-        if columns.len() != exprs.len() {
-            bail_no_rule!("unnest of a struct has no delta rule");
-        }
-        let null = Expr::null(NULL_TYPE);
-        let ty = |(expr, column): (&&Expr, Column)| {
-            if **expr == null {
-                NULL_TYPE.into()
-            } else {
-                column.ty
-            }
+        // Long queries repeat an expression over other columns, and each question takes a statement.
+        let shape = |expr: &Expr| expr.spelt(&|col| format!("<{}>", self.symbols.ty(col)));
+        let known = |expr: &&Expr| match **expr == Expr::null(NULL_TYPE) {
+            true => Some(NULL_TYPE.to_string()),
+            false => self.types.borrow().get(&shape(expr)).cloned(),
         };
-        Ok(exprs.iter().zip(columns).map(ty).collect())
+        let mut types = Vec::from_iter(exprs.iter().map(known));
+        let new = Vec::from_iter((0..exprs.len()).filter(|at| types[*at].is_none()));
+        if !new.is_empty() {
+            let asked = || new.iter().map(|at| exprs[*at]);
+            let columns = self.describe_over(&list(asked()), asked().flat_map(Expr::columns))?;
+            if columns.len() != new.len() {
+                bail_no_rule!("unnest of a struct has no delta rule");
+            }
+            for (at, column) in new.into_iter().zip(columns) {
+                // A struct may take its names from the columns.
+                if !column.is_nested() && !exprs[at].expands() {
+                    self.types
+                        .borrow_mut()
+                        .insert(shape(exprs[at]), column.ty.clone());
+                }
+                types[at] = Some(column.ty);
+            }
+        }
+        Ok(types.into_iter().flatten().collect())
+    }
+
+    /// Asks in one statement for the types that `nodes` will each need.
+    pub(super) fn prefetch_types(&self, nodes: &[&Value]) -> Result<()> {
+        let mut exprs = vec![];
+        for node in nodes {
+            exprs.extend(
+                or_no_rule(self.print(node))?
+                    .filter(|it| it.as_column().is_none() && !it.is_constant()),
+            );
+        }
+        if exprs.len() > 2 {
+            or_no_rule(self.types_of(&Vec::from_iter(&exprs)))?;
+        }
+        Ok(())
     }
 
     /// The columns of a select list that reads the columns `read`.

@@ -27,6 +27,7 @@ pub use files::reader_of;
 pub use reads::Reads;
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use serde_json::Value;
@@ -55,6 +56,8 @@ pub struct Lowering<'a> {
     /// The CTEs in scope, innermost last.
     ctes: Vec<Rc<Cte>>,
     expansions: usize,
+    /// By the text of an expression, with types in place of its columns.
+    types: RefCell<BTreeMap<String, String>>,
 }
 
 struct Cte {
@@ -97,6 +100,7 @@ impl<'a> Lowering<'a> {
             symbols: Symbols::default(),
             ctes: vec![],
             expansions: 0,
+            types: RefCell::default(),
         }
     }
 

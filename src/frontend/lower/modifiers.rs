@@ -9,7 +9,7 @@ use super::placement::inherited_order;
 use super::scope::same_name;
 use crate::error::{Result, or_no_rule};
 use crate::frontend::ast;
-use crate::ir::{Col, Expr, Op, Ordering, Rel, unique};
+use crate::ir::{Cardinality, Col, Expr, Op, Ordering, Rel, unique};
 
 /// Expressions are given as positions in the select list followed by `extras`.
 #[derive(Default)]
@@ -53,10 +53,13 @@ impl Modifiers {
                 0,
             ));
         }
-        if self.limit.is_some() || self.offset > 0 {
-            rel = rel.under(limit(vec![], self.limit, self.offset));
+        let keeps_first_row = self.offset == 0 && self.limit != Some(0);
+        if keeps_first_row && (self.limit.is_none() || rel.cardinality() != Cardinality::Any) {
+            return Ok(rel);
+        } else if order.is_empty() {
+            bail_no_rule!("a LIMIT without ORDER BY depends on the order of storage");
         }
-        Ok(rel)
+        Ok(rel.under(limit(vec![], self.limit, self.offset)))
     }
 }
 
@@ -112,9 +115,7 @@ impl Lowering<'_> {
             }
         }
         let is_cut = found.limit.is_some() || found.offset > 0;
-        if is_cut && order.is_empty() {
-            bail_no_rule!("a LIMIT without ORDER BY depends on the order of storage");
-        }
+
         if names.scope.is_ordered && order.is_empty() && !found.distinct_on.is_empty() {
             return Err(inherited_order("DISTINCT ON"));
         }

@@ -10,7 +10,7 @@ use super::scope::{Outer, Scope};
 use super::{Lowering, Query};
 use crate::error::Result;
 use crate::frontend::ast;
-use crate::ir::{Cardinality, Col, Op, Rel};
+use crate::ir::{Cardinality, Col, Op, Rel, RowOrder};
 
 /// The bound clauses that follow `GROUP BY`.
 pub struct Clauses {
@@ -73,7 +73,10 @@ impl Lowering<'_> {
         self.restrict(&mut rel, &scope, having)?;
         self.windows(&mut rel, &scope, &mut clauses)?;
         self.restrict(&mut rel, &scope, clauses.qualify.clone())?;
-        self.rely_on_order(&rel, order_taken_by(node));
+        // A promised order is that of a LIMIT, which has no rule unless there is one row at most.
+        if order_taken_by(node) == RowOrder::Usual {
+            self.rely_on_order(&rel, RowOrder::Usual);
+        }
         let is_ordered = ast::is_ordered(node) || hands_on_order && grouping.keys.is_empty();
         Ok(Query {
             is_ordered,
