@@ -79,7 +79,7 @@ def dbsp(settings: Settings) -> Iterator[Result]:
             if totals != dict(side.con.execute(f"{sums} GROUP BY ALL").fetchall()):
                 raise WrongResult(f"dbsp's {view.name} differs from a recompute")
         theirs = times[-len(ours) :]
-        for number, (change, text) in enumerate(CHANGES.items()):
+        for number, text in enumerate(CHANGES.values()):
             rounds = slice(number * settings.rounds, (number + 1) * settings.rounds)
             label = f"{title}, {text}: the inlet and the refresh against `dbsp`"
             own, peer = median(ours[rounds]).ms, median(theirs[rounds]).ms

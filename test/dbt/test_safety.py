@@ -19,7 +19,7 @@ def test_a_cut_down_run_leaves_the_marts_inputs_whole(shop):
     shop.model("unread", ORDERS, materialized="table")
     marts = {"a": "stg_orders", "b": "copied", "c": "grown"}
     for mart, source in marts.items():
-        shop.model(mart, SUMS % source, materialized="trickle")
+        shop.model(mart, SUMS % source, materialized="trickle", changelog=True)
     shop.model("d", SUMS % "copied", materialized="trickle_merge", unique_key="customer")
     shop.dbt("run")
     shop.sql(f"CALL trickle_view('e', $${EXPECTED.replace('raw.orders', 'for_sql')}$$)")
@@ -41,7 +41,8 @@ def test_a_cut_down_run_leaves_the_marts_inputs_whole(shop):
 def test_an_input_that_no_view_can_stand_in_for_fails_its_readers(shop):
     hook = "delete from {{ this }} where customer = 0"
     shop.model("cleaned", ORDERS, materialized="table", post_hook=hook)
-    shop.model("mart", "select count(*) as n from {{ ref('cleaned') }}", materialized="trickle")
+    count = "select count(*) as n from {{ ref('cleaned') }}"
+    shop.model("mart", count, materialized="trickle", changelog=True)
     shop.dbt("run")
     shop.dbt("run", "--empty")
     with pytest.raises(duckdb.Error, match="last built under --empty"):
@@ -103,7 +104,7 @@ def test_hooks_may_call_the_extension(shop):
 
 def test_nothing_refreshes_from_what_an_interrupted_run_has_cut_down(shop, monkeypatch):
     shop.model("copied", ORDERS, materialized="table")
-    shop.model("mart", SUMS % "copied", materialized="trickle")
+    shop.model("mart", SUMS % "copied", materialized="trickle", changelog=True)
     shop.dbt("run")
     with monkeypatch.context() as patch:
         patch.setattr("dbt.task.run.RunTask.after_run", lambda *_: None)

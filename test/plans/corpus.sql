@@ -182,7 +182,7 @@ PIVOT sale ON qty IN (1, 2) USING count(*) GROUP BY shop;
 -- positional_join
 SELECT region, price FROM shop POSITIONAL JOIN rate;
 
-/* `LIMIT` without `ORDER BY`, in percent, or from a subquery */
+/* `LIMIT` in percent, from a subquery, or without `ORDER BY` where there can be several rows */
 -- unordered_limit
 SELECT region FROM shop JOIN (FROM sale LIMIT 5) some_sales ON some_sales.shop = shop.id;
 

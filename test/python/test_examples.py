@@ -85,8 +85,9 @@ def test_flights_equal_a_recompute_at_every_step(con):
     flights.start(con)
     check(month=1)
     for step, change in enumerate(flights.changes(con), 2):
-        strategies = {r["name"]: r["strategy"] for r in call(con, "CALL trickle_refresh()")}
-        # April is the first month that is under 30% of the flights.
+        # April is the first month that is under 30% of the flights. Later 'auto' goes by its times.
+        refresh = f"CALL trickle_refresh(strategy := '{'auto' if step < 4 else 'incremental'}')"
+        strategies = {r["name"]: r["strategy"] for r in call(con, refresh)}
         expected = dict.fromkeys(RECOMPUTE, "full" if step < 4 else "incremental")
         if change.startswith("planes"):
             expected |= {"daily_delay": "skipped", "airport_trend": "skipped"}

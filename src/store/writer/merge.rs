@@ -47,6 +47,12 @@ impl Writer<'_> {
         };
         let mut size = logging(&set.added(state))?;
         let mut summary = set.summary();
+        let sequence = self.trickle.progress.sequence + 1;
+        let mut rows = log.rows().filter(format!("{SEQUENCE} = {sequence}"));
+        // DuckDB runs a PIVOT as several statements, and the count of the last is lost.
+        if size == 0 && summary.added > 0 {
+            size = session.count(&rows)?;
+        }
         expect_rows(&log, size, summary.added)?;
         if summary.removed > 0 {
             size += logging(&set.removed())?;
@@ -54,8 +60,6 @@ impl Writer<'_> {
         if size == 0 {
             return Ok(());
         }
-        let sequence = self.trickle.progress.sequence + 1;
-        let mut rows = log.rows().filter(format!("{SEQUENCE} = {sequence}"));
         // The limit tells DuckDB which side of a join is the small one.
         if size < WORTH_REPLACING {
             rows = rows.limit(size);
