@@ -4,7 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from . import bounds, clock, events, files, lake, marts, outside, overhead, peer, shop, workloads
+from . import (
+    bounds,
+    clock,
+    events,
+    files,
+    lake,
+    marts,
+    ordered,
+    outside,
+    overhead,
+    peer,
+    shop,
+    workloads,
+)
 from .measure import Result, Settings
 from .tpcds import tpcds
 from .tpch import tpch
@@ -26,6 +39,8 @@ GROUPS: dict[Group, list[str]] = {
     events.cheap_views: list(events.CASES),
     lake.hive_folders: ["lake-hive"],
     lake.many_files: ["lake-many-files"],
+    ordered.windows: [f"ordered-{name}" for name in ordered.WINDOWS],
+    ordered.rates: ["ordered-rates"],
     clock.rolling_window: ["clock"],
     files.csv_load: ["csv-load"],
     marts.dbt_project: ["dbt"],

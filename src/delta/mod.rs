@@ -7,6 +7,7 @@
 //! The rules reach no database. They hand each step to an [`crate::collection::Executor`], and go on
 //! by what it found.
 
+mod band;
 mod candidates;
 mod clock;
 mod group_top_k;

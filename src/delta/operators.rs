@@ -27,9 +27,25 @@ pub(super) fn operate(symbols: &Symbols, stage: &Stage, input: &Query) -> Query 
                 .collect(),
         ),
         Op::Window { calls, .. } => {
-            let results = calls
-                .iter()
-                .map(|(col, call)| format!("{} AS {col}", call.sql(keys)));
+            let results = calls.iter().map(|(col, call)| {
+                let counts_rows = call.reach.iter().flatten().any(|it| it.rows > 0);
+                let ties = stage
+                    .state
+                    .band
+                    .iter()
+                    .filter(|_| counts_rows)
+                    .flat_map(|it| &it.ties);
+                let terms = call
+                    .order
+                    .iter()
+                    .map(ToString::to_string)
+                    .chain(ties.flat_map(|col| tie_break(symbols, *col)));
+                format!(
+                    "{} {} AS {col}",
+                    call.head,
+                    over(keys, &Vec::from_iter(terms), &call.frame)
+                )
+            });
             let passed = stage.rel.input().columns.iter().map(Col::to_string);
             let all_rows = summed.select(list(passed.chain(results).chain(position(stage))));
             let bounds = calls
@@ -65,6 +81,14 @@ fn sort_key(symbols: &Symbols, col: Col) -> Expr {
         true => Expr::fenced(col),
         false => col.into(),
     }
+}
+
+/// The terms of an `ORDER BY` that tell apart any two values of `col`.
+fn tie_break(symbols: &Symbols, col: Col) -> impl Iterator<Item = String> {
+    let spelling = symbols.column(col).spelling(&col.to_string());
+    [sort_key(symbols, col).to_string()]
+        .into_iter()
+        .chain(spelling.filter(|_| symbols.has_spellings(col)))
 }
 
 /// The keys of the groups that `op` makes of `rows`, any mask, and `results`.

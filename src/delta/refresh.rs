@@ -7,6 +7,7 @@ use super::rows::RowQueries;
 use super::work::{Changes, Hints, Notes, Output};
 use crate::collection::{Collection, Executor, Step, StoredChange, Summary, Wanted};
 use crate::error::{Error, Result};
+use crate::ffi::Row;
 use crate::ir::{Col, Comparison, Equality, Op, Origin, Rel, RelId, SourceId};
 use crate::physical::{Stage, StageId};
 use crate::sql::{Column, ColumnStats, Query, Statement, WEIGHT, list};
@@ -120,8 +121,13 @@ impl Refresh<'_> {
 
     /// Stores a Z-set, and finds its sums and the statistics of its `columns`.
     pub fn summed(&mut self, what: &str, columns: &[Column], rows: &Query) -> StoredChange {
+        self.measured(what, Wanted::of(columns), rows)
+    }
+
+    /// The same, with what is `wanted`.
+    pub fn measured(&mut self, what: &str, wanted: Wanted, rows: &Query) -> StoredChange {
         let change = self.step(what, |it| {
-            StoredChange::of(it.executor, rows, Wanted::of(columns)).map(sized)
+            StoredChange::of(it.executor, rows, wanted).map(sized)
         });
         change.unwrap_or(StoredChange {
             rows: rows.clone(),
@@ -156,12 +162,15 @@ impl Refresh<'_> {
         table
     }
 
+    /// The first of `rows`, if they were read.
+    pub fn look(&mut self, what: &str, rows: &Query) -> Option<Row> {
+        self.step(what, |it| Ok((it.executor.ask(rows)?, None)))?
+    }
+
     /// Aggregates over `from` that are true in the case that takes more work.
     pub fn ask(&mut self, what: &str, tests: &[String], from: &Query) -> Vec<bool> {
-        let row = self.step(what, |it| {
-            Ok((it.executor.ask(&from.select(list(tests)))?, None))
-        });
-        let answer = |at| row.iter().flatten().all(|row| row.is_true(at));
+        let row = self.look(what, &from.select(list(tests)));
+        let answer = |at| row.iter().all(|row| row.is_true(at));
         (0..tests.len()).map(answer).collect()
     }
 

@@ -173,6 +173,7 @@ impl Refresh<'_> {
             }
             Rule::Reread => ("read its row again", self.recomputed(stage)),
             Rule::Refold => ("refold the changed groups", self.refold(stage)?),
+            Rule::Band => ("compute its bands again", self.band(stage)?),
             Rule::Resume => ("compute its change", self.resume(stage)?),
             Rule::GroupTopK => ("rank the new rows beside them", self.group_top_k(stage)?),
             Rule::Top => ("merge the first rows", self.top(stage)?),

@@ -27,7 +27,7 @@ pub use rel::{Cardinality, Rel, RelId, unique};
 pub use symbols::{Files, Origin, RowOrder, Shared, Source, Symbols};
 pub use trace::Trace;
 pub use types::{NULL_TYPE, stored_type};
-pub use window::{Extent, Frame, Modifiers, Ordering, Resume, WindowCall, over};
+pub use window::{Extent, Frame, Modifiers, Ordering, Reach, Resume, WindowCall, over};
 
 pub(crate) use expr::formula;
 

@@ -38,6 +38,8 @@ pub struct WindowCall {
     pub modifiers: Modifiers,
     pub order: Vec<Ordering>,
     pub frame: Frame,
+    /// How far it looks towards lower and higher values of its first ordering, if that is bounded.
+    pub reach: Option<[Reach; 2]>,
     /// Set by a pass, for a call that can carry on after its partition's last row.
     pub resume: Option<Resume>,
     /// Set by a pass, for a rank: the window gives no row whose rank is higher.
@@ -78,6 +80,27 @@ impl Default for Frame {
     }
 }
 
+/// A frame ends within this many rows, or else within this distance on its [`crate::sql::Axis`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Reach {
+    pub rows: u64,
+    pub distance: i64,
+}
+
+impl Reach {
+    pub fn of_rows(rows: u64) -> Self {
+        Self { rows, distance: 0 }
+    }
+
+    /// One that covers both.
+    pub fn with(self, other: Self) -> Self {
+        Self {
+            rows: self.rows.max(other.rows),
+            distance: self.distance.max(other.distance),
+        }
+    }
+}
+
 /// How a window function carries on when rows arrive after a partition's last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Resume {
@@ -103,6 +126,7 @@ impl WindowCall {
             modifiers: Modifiers::default(),
             order: order.into(),
             frame,
+            reach: None,
             resume: None,
             last_rank: None,
         }

@@ -1,6 +1,7 @@
 //! Passes from plan to plan. Each keeps the plan's rows and its output columns.
 
 mod accumulators;
+mod bands;
 mod clock;
 mod decorrelate;
 mod existence;
@@ -58,6 +59,7 @@ const SIZED_PASSES: &[fn(&Rel, &mut Symbols, &mut Sizes) -> Rel] = &[
     holistic::run,
     partial_aggregate::run,
     |root, _, _| group_top_k::run(root),
+    |root, _, sizes| bands::run(root, sizes),
     |root, symbols, _| parts::run(root, symbols),
 ];
 

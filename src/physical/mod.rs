@@ -8,7 +8,7 @@ mod state;
 
 use std::collections::{HashMap, HashSet};
 
-pub use state::{Layout, State, Tail};
+pub use state::{Band, Layout, State, Tail};
 
 use crate::ir::{
     self, Col, Columns, Expr, GroupForm, Notation, Obstacle, Op, Outline, RankBound, Rel, RelId,
@@ -40,6 +40,8 @@ pub enum Rule {
     Reread,
     /// The changed groups are computed again.
     Refold,
+    /// The stretches of each partition that the change reaches are computed again.
+    Band,
     /// Each partition carries on from its tail.
     Resume,
     /// New rows are ranked beside each partition's first.
@@ -138,7 +140,10 @@ impl Plan {
         let graph = plan.root.graph().into_iter();
         let stateful = graph.filter(|rel| rel.op.keeps_state());
         let stage = |(at, rel): (usize, &Rel)| {
-            let (mut state, obstacle) = (State::of(rel, &plan.symbols), rel.input().obstacle());
+            let (mut state, obstacle) = (
+                State::of(rel, &plan.symbols, !view_equals_query),
+                rel.input().obstacle(),
+            );
             let rule = match rel.op {
                 Op::Accumulate {
                     form: GroupForm::Partial,
@@ -146,6 +151,7 @@ impl Plan {
                 } => Rule::PartialAggregate,
                 Op::Accumulate { .. } => Rule::Groups,
                 Op::Window { .. } if has_only_top_k(rel) => Rule::GroupTopK,
+                Op::Window { .. } if state.band.is_some() => Rule::Band,
                 Op::Window { .. } if state.tail.is_some() => Rule::Resume,
                 Op::Aggregate { .. } | Op::Window { .. } => Rule::Refold,
                 Op::Top { .. } => Rule::Top,
@@ -160,6 +166,11 @@ impl Plan {
                 match rule {
                     Rule::Refold | Rule::Resume => {
                         state.move_into_view(rel.op.keys(), &plan, &columns)
+                    }
+                    Rule::Band if only_maps(&plan.root) => {
+                        let along = state.band.iter().map(|it| it.along);
+                        let needed = Vec::from_iter(along.chain(rel.op.keys().iter().copied()));
+                        state.move_into_view(&needed, &plan, &columns)
                     }
                     Rule::GroupTopK if shows_whole_top_k(&plan.root) => {
                         state.move_into_view(&rel.input().columns, &plan, &columns)

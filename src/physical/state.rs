@@ -1,7 +1,7 @@
 //! What a stage stores between runs.
 
-use crate::ir::{self, Col, Op, Ordering, Rel, Resume, Symbols, stored_type};
-use crate::sql::Column;
+use crate::ir::{self, Col, Columns, Op, Ordering, Reach, Rel, Resume, Symbols, stored_type};
+use crate::sql::{Axis, Column};
 
 #[derive(Clone, Debug)]
 pub struct State {
@@ -12,6 +12,18 @@ pub struct State {
     /// Whether the view's own table serves for them, which saves a second copy.
     pub is_in_view: bool,
     pub tail: Option<Tail>,
+    pub band: Option<Band>,
+}
+
+/// How far the calls of a window look along the column that they are all ordered by.
+#[derive(Clone, Debug)]
+pub struct Band {
+    pub along: Col,
+    pub axis: Axis,
+    /// Towards lower values, and towards higher.
+    pub reach: [Reach; 2],
+    /// Rows that tie go by these, so that each run gives their neighbours the same frames.
+    pub ties: Vec<Col>,
 }
 
 /// A side table with the last rows of each partition of a running window.
@@ -54,7 +66,10 @@ impl Layout {
 }
 
 impl State {
-    pub(super) fn of(rel: &Rel, symbols: &Symbols) -> Self {
+    /// A table that may lag its query must not see a rounding change, so there a window resumes if it can.
+    pub(super) fn of(rel: &Rel, symbols: &Symbols, may_lag: bool) -> Self {
+        let tail = Tail::of(rel, symbols);
+        let band = Band::of(rel, symbols).filter(|_| !(may_lag && tail.is_some()));
         let rows = Layout::of('s', &rel.columns, symbols);
         let key = symbols.infer_key(rel, &rel.columns);
         let key = key.or_else(|| symbols.inner_key(rel, &rel.columns));
@@ -63,7 +78,8 @@ impl State {
             key: key.iter().map(|col| rows.column(*col).clone()).collect(),
             rows,
             is_in_view: false,
-            tail: Tail::of(rel, symbols),
+            tail: tail.filter(|_| band.is_none()),
+            band,
         }
     }
 
@@ -77,6 +93,38 @@ impl State {
             };
             (self.key, self.is_in_view) = (vec![], true);
         }
+    }
+}
+
+impl Band {
+    fn of(rel: &Rel, symbols: &Symbols) -> Option<Self> {
+        let Op::Window { keys, calls } = &rel.op else {
+            return None;
+        };
+        let (mut reach, mut ties) = ([Reach::default(); 2], vec![]);
+        for (_, call) in calls {
+            let own = call.reach?;
+            reach = [0, 1].map(|at| reach[at].with(own[at]));
+            let ordered = Columns::from_iter(
+                keys.iter()
+                    .copied()
+                    .chain(call.order.iter().map(|it| it.col)),
+            );
+            if own.iter().any(|it| it.rows > 0) && !symbols.is_unique(rel.input(), &ordered) {
+                ties.extend(
+                    call.head
+                        .columns()
+                        .filter(|it| !ordered.contains(it) || symbols.has_spellings(*it)),
+                );
+            }
+        }
+        let along = calls.first()?.1.order[0].col;
+        Some(Self {
+            along,
+            axis: Axis::of(&symbols.column(along))?,
+            reach,
+            ties: ir::unique(ties),
+        })
     }
 }
 

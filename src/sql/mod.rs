@@ -1,5 +1,6 @@
 //! SQL building. The only place that quotes.
 
+mod axis;
 mod column;
 mod column_stats;
 mod query;
@@ -11,6 +12,7 @@ use std::fmt;
 
 use crate::error::Result;
 
+pub use axis::Axis;
 pub use column::Column;
 pub use column_stats::ColumnStats;
 pub(crate) use query::query;

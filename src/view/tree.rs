@@ -221,6 +221,10 @@ impl Tree<'_> {
                 ("refolds the changed partitions", place.into())
             }
             Rule::Refold => ("reads the changed groups again", place.into()),
+            Rule::Band => (
+                "computes again the stretch of each partition that the change reaches",
+                place.into(),
+            ),
             Rule::Resume => (
                 "resumes at the tail; a late or removed row refolds its partition",
                 format!("each partition's tail, and {place}"),

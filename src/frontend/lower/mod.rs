@@ -14,6 +14,7 @@ mod macros;
 mod modifiers;
 mod opaque;
 mod placement;
+mod reach;
 mod reads;
 mod scope;
 mod select;

@@ -154,15 +154,20 @@ impl Lowering<'_> {
             let filter = self.operand(rel, scope, &node["filter_expr"])?;
             head.text(" FILTER (WHERE ").operand(filter).text(")");
         }
-        Ok(WindowCall {
+        let call = WindowCall {
             function,
             arguments,
             head: head.finish(),
             modifiers,
             order: self.orderings(ast::items(node, "orders"), rel, scope)?,
             frame: self.frame(node, rel, scope)?,
+            reach: None,
             resume: None,
             last_rank: None,
+        };
+        Ok(WindowCall {
+            reach: self.reach(node, &call)?,
+            ..call
         })
     }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from .aggregates import Aggregates
@@ -16,7 +17,7 @@ class Nested(Aggregates):
             **{"distinct_on": 1, "window": 3, "running": 1.5, "top_k": 1.5, "unnest": 0.8},
             **{"asof": 0.8, "friendly": 2, "set_operation": 2.5, "union_by_name": 0.5},
             **{"cte": 1.5 * (depth > 0), "star": 0.7, "totals": 0.7, "leaders": 1.5},
-            **{"parents": 0.5, "cube": 0.5},
+            **{"parents": 0.5, "cube": 0.5, "banded": 3},
         }
 
     def operand_count(self) -> int:
@@ -298,6 +299,45 @@ class Nested(Aggregates):
             kind = "fuzzy" if function.startswith("avg") else "int"
             values.append(Value(f"{function} OVER {name or f'({window})'}", kind))
         return self.project(values, rows.sql + (f" WINDOW {name} AS ({window})" if name else ""))
+
+    def time_of(self, number: str) -> tuple[str, Callable[[int], str]]:
+        """`number` as a value of a type with distances, and how a distance is written for it."""
+        days = f"(({number}) % 1000)::INTEGER"
+        hours = f"to_hours(7 * {days})"
+        return self.one(
+            (f"({number})::BIGINT", str),
+            (f"({number})::BIGINT", str),
+            (f"(DATE '2026-01-30' + {days})", lambda n: f"INTERVAL {n} DAY"),
+            (f"(TIMESTAMP '2026-01-30' + {hours})", lambda n: f"INTERVAL {5 * n} HOUR"),
+            (f"(TIMESTAMPTZ '2026-03-28' + {hours})", lambda n: f"INTERVAL {n} DAY"),
+        )
+
+    def banded(self, depth: int) -> Relation:
+        """Frames that end a number of rows or a distance away, mostly along the growing `n`."""
+        rows = self.scan(0) if self.chance(0.6) else self.rows(depth)
+        clock = [value for value in rows.scope if value.sql.endswith(".n")]
+        number = self.column(clock if clock and self.chance(0.8) else rows.scope)
+        (along, distance), x = self.time_of(number), Value(self.column(rows.scope), "int")
+        values = [Value(number, "int"), x, *self.some(of_kind(rows.scope, *EXACT), 0, 2)]
+        partition, rest, calls = self.partition(rows.scope), listed(values), []
+        for _ in range(self.random.randint(1, 3)):
+            order = along + self.one("", "", " DESC", " NULLS FIRST", " DESC NULLS FIRST")
+            unit = self.one("ROWS", "RANGE")
+            near, far = sorted(self.random.randint(0, 4) for _ in range(2))
+            near, far = (distance(it) if unit == "RANGE" else it for it in (near, far))
+            frame = self.one(
+                f"{far} PRECEDING AND CURRENT ROW",
+                f"{far} PRECEDING AND {near} PRECEDING",
+                f"{near} PRECEDING AND {far} FOLLOWING",
+                f"CURRENT ROW AND {far} FOLLOWING",
+            )
+            functions = [f"{name}({x.sql})" for name in ("sum", "min", "max", "count")]
+            if unit == "ROWS":
+                order += f", {rest}"
+                functions += [f"first_value({x.sql})", f"lag({x.sql})", f"lead({x.sql}, {far}, 0)"]
+            over = f"{partition}ORDER BY {order} {unit} BETWEEN {frame}"
+            calls.append(Value(f"{self.one(*functions)} OVER ({over})", "int"))
+        return self.project([*values, *calls], rows.sql)
 
     # The rest
 
