@@ -61,12 +61,21 @@ pub(super) unsafe fn find_commit_word(context: &Context, run: impl Fn(&str) -> O
     let search = || {
         run("BEGIN; CREATE TEMP TABLE probe (x INTEGER)")?;
         let entry = context.handle("temp", "main", "probe").ok()??;
-        // SAFETY: a table's entry is longer than this.
-        (0..ENTRY_WORDS).find(|at| TRANSACTION_IDS.contains(&unsafe { entry.word(*at) }))
+        // SAFETY: a table's entry is longer than this, and lives until it is dropped.
+        let is_id = |at: &usize| TRANSACTION_IDS.contains(&unsafe { entry.word(*at) });
+        let ids = Vec::from_iter((0..ENTRY_WORDS).filter(is_id));
+        run("COMMIT")?;
+        // Padding may hold an id too, but keeps it.
+        ids.into_iter().find(|at| !is_id(at))
     };
     COMMIT_WORD.get_or_init(|| {
         let found = search();
-        run("ROLLBACK").and(found)
+        run(if found.is_some() {
+            "DROP TABLE temp.main.probe"
+        } else {
+            "ROLLBACK"
+        })
+        .and(found)
     });
 }
 

@@ -3,7 +3,7 @@
 //! A catalog points to a `CatalogSet` of schemas, and a schema holds one for each kind of function.
 //! Each has a `std::map` of entries. The offsets are found by making entries on a connection of ours.
 
-use std::ffi::c_void;
+use std::ffi::{CStr, c_void};
 
 use libduckdb_sys as ffi;
 
@@ -59,37 +59,27 @@ impl TempMacros {
         Ok(found)
     }
 
+    /// Padding may hold any pointer that was freed there, so each offset must fit two objects.
     unsafe fn search(connection: &Connection) -> Result<Option<Self>> {
         const SEQUENCE: ffi::duckdb_catalog_entry_type =
             ffi::duckdb_catalog_entry_type_DUCKDB_CATALOG_ENTRY_TYPE_SEQUENCE;
+        const VIEW: ffi::duckdb_catalog_entry_type =
+            ffi::duckdb_catalog_entry_type_DUCKDB_CATALOG_ENTRY_TYPE_VIEW;
         let context = connection.context();
-        let Some(handle) = context.catalog("temp")? else {
-            return Ok(None);
-        };
-        let (main, name) = (c"main".as_ptr(), c"_duckstring_probe".as_ptr());
-        // SAFETY: each handle is one reference. On a tested release each search ends at its field.
+        // SAFETY: on a tested release each search ends at its field.
         unsafe {
-            let entry = attempt!(duckdb_catalog_get_entry(
-                handle.0, context.0, SEQUENCE, main, name
-            ));
-            let entry = EntryHandle(entry?);
-            if entry.0.is_null() {
-                return Ok(None);
-            }
-            let (catalog, entry) = (Object(*handle.0.cast()), Object(*entry.0.cast()));
-            let is_catalog = |of: Object, at| of.word(at) == catalog.0 as usize;
-            // An entry refers to its catalog and then to its schema, where functions precede sequences.
-            let located = || {
-                let at = (ENTRY_SET..OBJECT_WORDS).find(|&at| is_catalog(entry, at))?;
-                let schema = entry.follow(at + 1)?;
-                let words = entry.word(ENTRY_SET).checked_sub(schema.0 as usize)?;
-                let words = Some(words / size_of::<usize>()).filter(|it| *it < SCHEMA_WORDS)?;
-                let is_set = |at: &usize| catalog.word(*at) == schema.word(ENTRY_SET);
-                Some((schema, words, (0..OBJECT_WORDS).find(is_set)?))
-            };
-            let Some((schema, words, schemas)) = located() else {
+            let own = Located::of(context, "temp", SEQUENCE, c"_duckstring_probe")?;
+            let other = Located::of(context, "system", VIEW, c"duckdb_tables")?;
+            let Some((own, other)) = own.zip(other) else {
                 return Ok(None);
             };
+            let is_set = |it: &Located, at| it.catalog.word(at) == it.schema.word(ENTRY_SET);
+            let Some(schemas) =
+                (0..OBJECT_WORDS).find(|&at| is_set(&own, at) && is_set(&other, at))
+            else {
+                return Ok(None);
+            };
+            let (schema, words) = (own.schema, own.set);
             let mut sets = vec![];
             for body in ["1", "TABLE SELECT 1"] {
                 let before = Vec::from_iter((0..words).map(|at| schema.word(at)));
@@ -104,7 +94,9 @@ impl TempMacros {
                 return Ok(None);
             };
             // A set starts with a reference to its catalog.
-            let size = (0..scalar.0).find(|back| is_catalog(schema, scalar.0 - back));
+            let starts = |size: usize, back| schema.word(size - back) == own.catalog.0 as usize;
+            let size = (0..scalar.0.min(table.0))
+                .find(|&back| starts(scalar.0, back) && starts(table.0, back));
             Ok(size.map(|size| Self {
                 schemas,
                 size,
@@ -131,6 +123,55 @@ impl TempMacros {
             }
         }
         Ok(names)
+    }
+}
+
+/// Where an entry of the schema `main` lies.
+struct Located {
+    catalog: Object,
+    schema: Object,
+    /// The word of the schema at which the entry's set starts. Those of functions come earlier.
+    set: usize,
+}
+
+impl Located {
+    unsafe fn of(
+        context: &Context,
+        database: &str,
+        ty: ffi::duckdb_catalog_entry_type,
+        name: &CStr,
+    ) -> Result<Option<Self>> {
+        let Some(handle) = context.catalog(database)? else {
+            return Ok(None);
+        };
+        // SAFETY: each handle is one reference, to an object that outlives the transaction.
+        unsafe {
+            let entry = attempt!(duckdb_catalog_get_entry(
+                handle.0,
+                context.0,
+                ty,
+                c"main".as_ptr(),
+                name.as_ptr()
+            ));
+            let entry = EntryHandle(entry?);
+            if entry.0.is_null() {
+                return Ok(None);
+            }
+            let (catalog, entry) = (Object(*handle.0.cast()), Object(*entry.0.cast()));
+            // An entry refers to its catalog and then to its schema.
+            let mut references =
+                (ENTRY_SET..OBJECT_WORDS).filter(|&at| entry.word(at) == catalog.0 as usize);
+            Ok(references.find_map(|at| {
+                let schema = entry.follow(at + 1)?;
+                let set =
+                    entry.word(ENTRY_SET).checked_sub(schema.0 as usize)? / size_of::<usize>();
+                (set < SCHEMA_WORDS).then_some(Self {
+                    catalog,
+                    schema,
+                    set,
+                })
+            }))
+        }
     }
 }
 
