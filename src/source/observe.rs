@@ -21,7 +21,7 @@ use crate::error::{Error, Result};
 use crate::files::{FileSet, hive};
 use crate::ir::{Origin, SourceId};
 use crate::physical::Plan;
-use crate::sql::{Column, find, large};
+use crate::sql::{Column, find, ident, large};
 use crate::store::{Health, Level, SourceRecord, Trickle};
 
 /// A source that can only be read whole is counted up to this many rows.
@@ -89,6 +89,32 @@ impl<'a> Observer<'a> {
             new.settle(&self.plan.symbols.sources[at]);
         }
         Ok(is_any_unknown)
+    }
+
+    /// Looks again at each source whose mirror has to hold other rows for this plan than for the
+    /// `former` one, by which it was observed. All of the view must be about to be computed.
+    pub fn revise(&self, observed: &mut Observation, former: &Plan) -> Result<()> {
+        let mut due = vec![];
+        for (at, look) in observed.looks.iter_mut().enumerate() {
+            let relation = &self.plan.symbols.sources[at].relation;
+            let filter = |plan: &Plan| plan.filter_on(relation, &|name| Some(ident(name)), false);
+            due.extend(
+                look.mirror
+                    .take_if(|_| filter(former) != filter(self.plan))
+                    .map(|_| at),
+            );
+        }
+        for at in due {
+            let new = self.look(
+                at,
+                Level::Mirror,
+                Some(observed.looks[at].record.rows),
+                observed,
+            )?;
+            let old = std::mem::replace(&mut observed.looks[at], new);
+            observed.looks[at].finding = old.finding;
+        }
+        Ok(())
     }
 
     fn whole(&self, at: usize, is_trickle: bool) -> Compared<'a> {

@@ -178,6 +178,10 @@ fn fit_plan(observer: &Observer, job: &mut Job, forced: Option<&Forced>) -> Resu
     if keeps_state && is_due && job.observed.rows() >= large(LARGE_ROWS) {
         job.compiled = resize(catalogs, &mut job.definition)?;
     }
+    if keeps_state && job.compiled.signature != before {
+        let plan = &job.compiled.plan;
+        Observer { plan, ..*observer }.revise(&mut job.observed, observer.plan)?;
+    }
     if !keeps_state {
         job.choice.work = Some(Work::AsWritten(rebuild(job)));
     } else if job.compiled.signature != before {

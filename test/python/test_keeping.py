@@ -242,6 +242,18 @@ def test_storage_that_spares_a_scan_hides_no_change(db, keep, edit, checkpoints)
         assert strategy(db, query) != "skipped"
 
 
+@pytest.mark.parametrize("name", "abcd")
+def test_a_mirror_has_the_filter_of_the_plan_that_the_data_chose(con, monkeypatch, name):
+    # The answers about the data then go by the names.
+    monkeypatch.setenv("DUCKSTRING_ALL_IS_LARGE", "1")
+    rows = "SELECT i AS id, i % 3 AS n, i % 4 AS k, i AS j FROM range(9) r(i)"
+    con.execute(f"CREATE TABLE t AS {rows}; CREATE TABLE {name} AS {rows}")
+    query = f"""SELECT t.n, avg(r.k) AS m FROM t LEFT JOIN {name} r ON t.k = r.j AND r.j <> 2
+                WHERE coalesce(r.n, r.id) NOT IN (0, 2) GROUP BY t.n"""
+    run(con, query, ", strategy := 'incremental'")
+    assert strategy(con, query, ", strategy := 'incremental'") == "skipped"
+
+
 def test_a_mirror_holds_the_rows_that_any_of_its_views_can_use(db):
     queries = {
         name: f"SELECT id, x FROM t WHERE site = {site}" for name, site in [("v", 1), ("w", 2)]
