@@ -6,6 +6,7 @@
 //! A band is a stretch of one partition, between two values of that column. It holds all rows with
 //! those values, so no tie is cut. A partition whose bands cannot be found is [refolded](super::refold).
 
+use super::frames::by_join;
 use super::key_filter::KeyFilter;
 use super::refresh::{Delta, Refresh};
 use crate::collection::Wanted;
@@ -19,6 +20,8 @@ const MANY_ROWS: u64 = 100_000;
 const LEAST_SHARE: f64 = 1.0 / 256.0;
 /// Where that finds too few, a second search looks this many times as far.
 const FARTHER: i64 = 8;
+/// Up to this many rows of a partition are joined to their frames.
+const FEW_EACH: f64 = 4.0;
 
 /// Positions on an axis, both included.
 type Range = (i64, i64);
@@ -42,6 +45,8 @@ struct Search<'a> {
     spacing: f64,
     /// Whether all of the change lies above all stored rows.
     is_at_end: bool,
+    /// Whether it also has only a few rows for each partition.
+    writes_few: bool,
     /// Queries for the keys of the partitions that are to be refolded.
     refolded: Vec<Query>,
 }
@@ -230,10 +235,14 @@ impl Refresh<'_> {
         };
         let (along, stored_along) = (along.to_string(), layout.column(along).quoted());
         let rows = search.ranged(&self.near(&search), &along, &read.ranges);
-        let rows = self
-            .rows
-            .of_stage(stage, &search.inside(&rows, &touched, &along, &kept(&read)));
-        let rows = search.inside(&rows, &touched, &along, &kept(&written));
+        let rows = search.inside(&rows, &touched, &along, &kept(&read));
+        let wanted = |rows: &Query| search.inside(rows, &touched, &along, &kept(&written));
+        let joined = search
+            .writes_few
+            .then(|| by_join(&self.rows.plan.symbols, stage, &touched, &rows, wanted));
+        let rows = joined
+            .flatten()
+            .unwrap_or_else(|| wanted(&self.rows.of_stage(stage, &rows)));
         let mut stored = self.collection(stage).without_key();
         let old = search.ranged(&stored.rows, &stored_along, &written.ranges);
         stored.rows = search.inside(&old, &touched.onto(layout), &stored_along, &kept(&written));
@@ -320,6 +329,11 @@ impl Refresh<'_> {
             extent,
             spacing: (extent.1 - extent.0) as f64 * partitions / size,
             is_at_end: changed.0 > stored.1,
+            writes_few: match is_all_large() {
+                // Tests must meet both answers.
+                true => positions.size.is_multiple_of(2),
+                false => changed.0 > stored.1 && positions.size as f64 <= FEW_EACH * partitions,
+            },
             refolded: vec![],
         };
         // A NULL or an infinite value has no position, but may be the neighbour of one that has.

@@ -1,8 +1,8 @@
 //! `A | K`: the rows of a relation whose key is among the changed keys `K`.
 
-use crate::ir::{Equality, Expr};
+use crate::ir::{Comparison, Equality, Expr, Kind, Symbols};
 use crate::physical::Layout;
-use crate::sql::{Join, Query, Statement, TableName, all, list};
+use crate::sql::{Axis, Join, Query, Statement, TableName, all, list};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct KeyFilter {
@@ -62,6 +62,34 @@ impl KeyFilter {
             ))
         });
         ranged.unwrap_or_else(|| table.clone())
+    }
+
+    /// At least those of `rows` that are in `K`, by a range on any time that a key rounds down.
+    pub fn since(&self, rows: Query, symbols: &Symbols) -> Query {
+        let start = |key: &Equality| {
+            let (Kind::Date | Kind::Truncation, [Expr::Column(time)]) =
+                (key.near.kind()?, key.near.operands())
+            else {
+                return None;
+            };
+            Axis::of(&symbols.column(*time))
+                .filter(|it| *it != Axis::Integer && key.how == Comparison::Equal)?;
+            // Time zones turn their clocks back, and centuries before the first are rounded up.
+            let keys = self
+                .rows
+                .as_ref()?
+                .select(format!("TRY_CAST({} AS TIMESTAMP) AS start", key.far));
+            let least = keys.select(sql!(
+                "coalesce(CASE WHEN bool_and((start > DATE '1000-01-01') IS TRUE) \
+     THEN TRY_CAST(min(start) - INTERVAL 2 DAY AS {}) END, '-infinity')",
+                symbols.ty(*time)
+            ));
+            Some(format!("{time} >= {least}"))
+        };
+        self.keys
+            .iter()
+            .filter_map(start)
+            .fold(rows, |rows, test| rows.filter(test))
     }
 
     /// [`Self::inside`], for what only reads a table.

@@ -9,12 +9,41 @@ use super::key_filter::KeyFilter;
 use super::operators::Matching;
 use super::refresh::{Delta, Refresh, with_weight};
 use crate::ir::{Col, Expr, MatchKind, Rel, equalities};
-use crate::sql::{Column, ColumnStats, Query, WEIGHT, list};
+use crate::sql::{Column, ColumnStats, Query, WEIGHT, all, list};
 
 #[derive(Clone, Copy)]
 struct Side<'a> {
     rel: &'a Rel,
     change: Option<&'a Delta>,
+}
+
+/// `K`: the left rows that have a changed key, and lie in the range that the change reaches.
+struct Reached {
+    keys: KeyFilter,
+    range: Option<String>,
+}
+
+impl Reached {
+    fn ranged(&self, rows: Query) -> Query {
+        self.range
+            .iter()
+            .fold(rows, |rows, range| rows.filter(range))
+    }
+
+    fn inside(&self, rows: &Query) -> Query {
+        self.ranged(self.keys.inside(rows))
+    }
+
+    fn outside(&self, rows: &Query) -> Query {
+        let Some(range) = &self.range else {
+            return self.keys.outside(rows);
+        };
+        let beyond = self
+            .keys
+            .inside(rows)
+            .filter(format!("({range}) IS NOT TRUE"));
+        Query::union_all([self.keys.outside(rows), beyond])
+    }
 }
 
 impl Refresh<'_> {
@@ -33,7 +62,7 @@ impl Refresh<'_> {
         });
         let columns = list(&rel.columns);
         if *kind != MatchKind::Full {
-            return self.per_left_row(kind, left, right, conditions, &columns);
+            return self.per_left_row(kind, left, right, conditions, (&rel.columns, &columns));
         }
         let padded = list(rel.columns.iter().map(
             |col: &Col| match left.rel.columns.contains(col) {
@@ -41,8 +70,20 @@ impl Refresh<'_> {
                 false => col.to_string(),
             },
         ));
-        let matched = self.per_left_row(&MatchKind::Left, left, right, conditions, &columns);
-        let unmatched = self.per_left_row(&MatchKind::Anti, right, left, conditions, &padded);
+        let matched = self.per_left_row(
+            &MatchKind::Left,
+            left,
+            right,
+            conditions,
+            (&rel.columns, &columns),
+        );
+        let unmatched = self.per_left_row(
+            &MatchKind::Anti,
+            right,
+            left,
+            conditions,
+            (&rel.columns, &padded),
+        );
         self.united(rel, &Vec::from_iter(matched.into_iter().chain(unmatched)))
     }
 
@@ -52,7 +93,7 @@ impl Refresh<'_> {
         left: Side,
         right: Side,
         conditions: &[Expr],
-        columns: &str,
+        (outputs, columns): (&[Col], &str),
     ) -> Option<Delta> {
         let matching = Matching {
             symbols: &self.rows.plan.symbols,
@@ -75,11 +116,22 @@ impl Refresh<'_> {
 
         let keys = equalities(conditions, &left.rel.columns, &right.rel.columns);
         let keys = self.key_filter(right_change, keys);
+        // What a match gives, or picks a row by, tells the right rows apart.
+        let mut shown = right.rel.columns.clone();
+        shown.retain(|col| match kind {
+            MatchKind::Left => outputs.contains(col),
+            MatchKind::Single(_) | MatchKind::Asof { .. } => true,
+            _ => false,
+        });
+        let tests = Vec::from_iter(conditions);
+        let reached = self.within_reach(left.rel, right_change, &right.rel.columns, &tests, &shown);
+        let keys = Reached {
+            keys,
+            range: (!reached.is_empty()).then(|| all(reached)),
+        };
         let typed = self.typed(&left.rel.columns);
-        let touched = Delta::new(
-            self.rows.restricted(left.rel, &keys).weighted(&typed, 1),
-            true,
-        );
+        let touched = keys.ranged(self.rows.restricted(left.rel, &keys.keys));
+        let touched = Delta::new(touched.weighted(&typed, 1), true);
         let touched = self.shared("find the rows whose matches changed", &typed, touched);
         let (new_left, old_left, any_left) = self.left_rows(left, touched, &keys)?;
         let typed = self.typed(&right.rel.columns);
@@ -100,7 +152,7 @@ impl Refresh<'_> {
         &self,
         left: Side,
         touched: Option<Delta>,
-        keys: &KeyFilter,
+        keys: &Reached,
     ) -> Option<(Query, Query, Delta)> {
         let Some(change) = left.change else {
             return touched.map(|it| (it.rows.clone(), it.rows.clone(), it));

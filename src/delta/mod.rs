@@ -8,8 +8,10 @@
 //! by what it found.
 
 mod band;
+mod bounds;
 mod candidates;
 mod clock;
+mod frames;
 mod group_top_k;
 mod groups;
 mod join;
@@ -27,6 +29,7 @@ mod stage;
 #[cfg(test)]
 mod tests;
 mod top;
+mod within_change;
 mod work;
 
 pub use rows::{result, sample, trials};

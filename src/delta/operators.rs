@@ -1,7 +1,8 @@
 //! Each operator as SQL over its inputs, by its definition.
 
 use crate::ir::{
-    Accumulator, Col, Comparison, Expr, Frame, GroupForm, MatchKind, Op, Rel, Symbols, over,
+    Accumulator, Col, Comparison, Expr, Frame, GroupForm, MatchKind, Op, Rel, Symbols, WindowCall,
+    over,
 };
 use crate::physical::Stage;
 use crate::sql::{Join, Query, all, clause, list, query};
@@ -28,23 +29,8 @@ pub(super) fn operate(symbols: &Symbols, stage: &Stage, input: &Query) -> Query 
         ),
         Op::Window { calls, .. } => {
             let results = calls.iter().map(|(col, call)| {
-                let counts_rows = call.reach.iter().flatten().any(|it| it.rows > 0);
-                let ties = stage
-                    .state
-                    .band
-                    .iter()
-                    .filter(|_| counts_rows)
-                    .flat_map(|it| &it.ties);
-                let terms = call
-                    .order
-                    .iter()
-                    .map(ToString::to_string)
-                    .chain(ties.flat_map(|col| tie_break(symbols, *col)));
-                format!(
-                    "{} {} AS {col}",
-                    call.head,
-                    over(keys, &Vec::from_iter(terms), &call.frame)
-                )
+                let order = order_with_ties(symbols, stage, call);
+                format!("{} {} AS {col}", call.head, over(keys, &order, &call.frame))
             });
             let passed = stage.rel.input().columns.iter().map(Col::to_string);
             let all_rows = summed.select(list(passed.chain(results).chain(position(stage))));
@@ -83,12 +69,22 @@ fn sort_key(symbols: &Symbols, col: Col) -> Expr {
     }
 }
 
-/// The terms of an `ORDER BY` that tell apart any two values of `col`.
-fn tie_break(symbols: &Symbols, col: Col) -> impl Iterator<Item = String> {
-    let spelling = symbols.column(col).spelling(&col.to_string());
-    [sort_key(symbols, col).to_string()]
-        .into_iter()
-        .chain(spelling.filter(|_| symbols.has_spellings(col)))
+/// The terms that a call of `stage` is ordered by. See [`crate::physical::Band::ties`].
+pub(super) fn order_with_ties(symbols: &Symbols, stage: &Stage, call: &WindowCall) -> Vec<String> {
+    let mut terms = Vec::from_iter(call.order.iter().map(ToString::to_string));
+    let counts_rows = call.reach.iter().flatten().any(|it| it.rows > 0);
+    for col in stage
+        .state
+        .band
+        .iter()
+        .filter(|_| counts_rows)
+        .flat_map(|it| &it.ties)
+    {
+        let spelling = symbols.column(*col).spelling(&col.to_string());
+        terms.push(sort_key(symbols, *col).to_string());
+        terms.extend(spelling.filter(|_| symbols.has_spellings(*col)));
+    }
+    terms
 }
 
 /// The keys of the groups that `op` makes of `rows`, any mask, and `results`.

@@ -12,6 +12,9 @@ use crate::ir::{Col, Comparison, Equality, Op, Origin, Rel, RelId, SourceId};
 use crate::physical::{Stage, StageId};
 use crate::sql::{Column, ColumnStats, Query, Statement, WEIGHT, list};
 
+/// In a larger table DuckDB 2.0, too, reads all that lies between keys that are far apart.
+const WORTH_RANGES: u64 = 5_000_000;
+
 /// A change that may have rows: some columns and a weight.
 #[derive(Clone, Debug)]
 pub(super) struct Delta {
@@ -121,7 +124,15 @@ impl Refresh<'_> {
 
     /// Stores a Z-set, and finds its sums and the statistics of its `columns`.
     pub fn summed(&mut self, what: &str, columns: &[Column], rows: &Query) -> StoredChange {
-        self.measured(what, Wanted::of(columns), rows)
+        let ranges = self.hints.source_rows.iter().any(|it| *it >= WORTH_RANGES);
+        self.measured(
+            what,
+            Wanted {
+                ranges,
+                ..Wanted::of(columns)
+            },
+            rows,
+        )
     }
 
     /// The same, with what is `wanted`.
@@ -230,6 +241,18 @@ impl Refresh<'_> {
         self.key_filter(change, keys.iter().map(same).collect())
     }
 
+    /// About how many rows the largest table has that the tree of `rel` reads.
+    pub fn size_of(&self, rel: &Rel) -> u64 {
+        let rows = |node: &Rel| match (&node.op, self.rows.plan.stage_of(node)) {
+            (_, Some(stage)) => self.hints.rows_of(stage),
+            (Op::Scan { source, .. }, _) => {
+                self.hints.source_rows.get(source.0).copied().unwrap_or(0)
+            }
+            _ => 0,
+        };
+        rel.tree().into_iter().map(rows).max().unwrap_or(0)
+    }
+
     /// The table that holds the rows of `stage`.
     pub fn collection(&self, stage: &Stage) -> Collection {
         let key = Vec::from_iter(stage.state.key.iter().map(|it| it.name.clone()));
@@ -312,13 +335,17 @@ impl Refresh<'_> {
     /// joins to it by its true size.
     pub fn stored_delta(&mut self, rel: &Rel) -> Option<Delta> {
         let delta = self.delta(rel)?;
-        let is_scanned_as_is = match &rel.core().op {
+        self.store(rel, delta, !self.is_scanned_as_is(rel))
+    }
+
+    /// Whether `rel` only maps and filters a source whose change has no update, so that little can cancel.
+    pub fn is_scanned_as_is(&self, rel: &Rel) -> bool {
+        match &rel.core().op {
             Op::Scan { source, .. } if !rel.reads_clock() => self.changes.sources[source.0]
                 .as_ref()
                 .is_some_and(|it| !it.has_updates),
             _ => false,
-        };
-        self.store(rel, delta, !is_scanned_as_is)
+        }
     }
 
     /// The change to `rel`, with `outputs` under the names in `columns`. Its rows may cancel.

@@ -144,7 +144,7 @@ impl<'a> RowQueries<'a> {
         {
             true => rows,
             false if inputs.is_empty() && !matches!(rel.op, Op::Opaque { .. }) => {
-                within.of_table(&rows)
+                within.of_table(&within.since(rows, &self.plan.symbols))
             }
             false => within.inside(&rows),
         }

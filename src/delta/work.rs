@@ -46,7 +46,8 @@ pub struct Rewrite {
 pub struct Hints {
     /// How many rows of the sources have changed.
     pub changed_rows: u64,
-    /// About how many rows each stage has.
+    /// About how many rows each source has, and each stage.
+    pub source_rows: Vec<u64>,
     pub stage_rows: Vec<u64>,
     /// The stages that cost less to recompute, each with the reason. The last step follows them.
     pub recomputed: BTreeMap<usize, String>,

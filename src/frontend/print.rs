@@ -65,13 +65,21 @@ fn kind_of(node: &Value) -> Kind {
         (Some(name), _) => Kind::Clock(name.into()),
         (_, Some(name)) => Kind::Volatile(name.into()),
         _ if ast::is_unnest(node) => Kind::Unnest,
+        _ if ast::kind(node) == "OPERATOR_IS_NULL" => Kind::IsNull,
         _ if is_logic(node) => Kind::Logic,
+        _ if is_truncation(node) => Kind::Truncation,
         _ if ast::kind(node) == "OPERATOR_COALESCE" => Kind::Coalesce,
         _ if ast::class(node) == "LAMBDA" => Kind::Lambda,
         _ if ast::is_cast_to_date(node) => Kind::Date,
         _ if node["is_operator"] == true && ast::function_name(node) == "*" => Kind::Product,
         _ => Kind::Other,
     }
+}
+
+/// With a unit that is a constant.
+fn is_truncation(node: &Value) -> bool {
+    ["date_trunc", "datetrunc", "time_bucket"].contains(&&*ast::function_name(node))
+        && matches!(ast::children(node)[..], [unit, _] if !needs_own_term(unit))
 }
 
 /// DuckDB prints a `COLLATE` without the parentheses that it needs as an operand.
@@ -122,7 +130,10 @@ fn draft(mut node: Value, blanks: &mut Vec<Value>) -> Draft {
             operands.push(draft(ast::replace(child, blank), blanks));
         }
     }
-    let kind = positional.filter(|_| operands.len() == children);
+    let is_or = ast::kind(&node) == "CONJUNCTION_OR";
+    let kind = positional
+        .or(is_or.then_some(Kind::Or))
+        .filter(|_| operands.len() == children);
     let kind = kind.unwrap_or_else(|| kind_of(&node));
     let is_operator = node["is_operator"] == true
         || matches!(

@@ -130,7 +130,7 @@ impl Expr {
     pub fn is_test(&self) -> bool {
         matches!(
             self.kind(),
-            Some(Kind::Compare(_) | Kind::Logic | Kind::Between)
+            Some(Kind::Compare(_) | Kind::Logic | Kind::Or | Kind::IsNull | Kind::Between)
         )
     }
 

@@ -51,8 +51,11 @@ pub struct Term {
 pub enum Kind {
     Integer(i64),
     Compare(Comparison),
-    /// `AND`, `OR`, `NOT`, `IS NULL`, `BETWEEN` and `IN`, none of which can fail.
+    /// `AND`, `NOT`, `IN` and the like. Neither these nor the next three can fail.
     Logic,
+    /// An `OR` that has all its operands.
+    Or,
+    IsNull,
     /// A `BETWEEN` that has all three of its operands.
     Between,
     /// A `CASE` that has all its operands: each condition and its value, and then the default.
@@ -60,6 +63,8 @@ pub enum Kind {
     Coalesce,
     /// A cast to `DATE`.
     Date,
+    /// A time that `date_trunc` or `time_bucket` has rounded down.
+    Truncation,
     /// A column whose least and greatest values DuckDB is not to know.
     OptimizerFence,
     /// Its operands may read its parameters, which are not columns.

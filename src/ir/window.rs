@@ -36,6 +36,8 @@ pub struct WindowCall {
     /// The whole call up to `OVER`.
     pub head: Expr,
     pub modifiers: Modifiers,
+    /// Whether it is an aggregate to which the order within its frame makes no difference.
+    pub ignores_order: bool,
     pub order: Vec<Ordering>,
     pub frame: Frame,
     /// How far it looks towards lower and higher values of its first ordering, if that is bounded.
@@ -68,6 +70,8 @@ pub enum Extent {
     SoFar,
     /// This row and a fixed number before it.
     Preceding(i64),
+    /// This row's peers, and the rows within a distance before it.
+    Within,
     Other,
 }
 
@@ -124,6 +128,7 @@ impl WindowCall {
             head: Expr::call(function, arguments.clone()),
             arguments,
             modifiers: Modifiers::default(),
+            ignores_order: false,
             order: order.into(),
             frame,
             reach: None,

@@ -96,7 +96,7 @@ fn resume(call: &WindowCall, symbols: &Symbols) -> Option<Resume> {
         }
         ("lag" | "lead" | "ntile" | "percent_rank" | "cume_dist" | "fill", _) => None,
         (_, Extent::Preceding(rows)) => lookback(rows),
-        (_, Extent::Other) => None,
+        (_, Extent::Within | Extent::Other) => None,
         _ if modifiers.skips_rows => None,
         ("count" | "count_star", _) => Some(Resume::Count),
         ("sum" | "avg" | "mean" | "product" | "_duckstring_ema" | "_duckstring_tema", _) => {

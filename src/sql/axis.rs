@@ -56,6 +56,15 @@ impl Axis {
         format!("CASE WHEN {value} > {low} AND {value} < {high} THEN {position} END")
     }
 
+    /// The same, but a value beyond the limit has that for its position.
+    pub fn clamped(self, value: impl Display) -> String {
+        let (zero, limit) = (self.value(0), self.limit());
+        format!(
+            "coalesce({}, CASE WHEN {value} > {zero} THEN {limit} WHEN {value} < {zero} THEN -{limit} END)",
+            self.position(&value)
+        )
+    }
+
     /// The value at a position.
     pub fn value(self, position: impl Display) -> String {
         let position = format!("CAST({position} AS BIGINT)");

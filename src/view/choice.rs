@@ -188,6 +188,12 @@ impl<'a> Situation<'a> {
         let writes = self.last.as_ref().map_or(0, |it| it.0.position().sequence);
         let mut hints = Hints {
             changed_rows,
+            source_rows: self
+                .observed
+                .looks
+                .iter()
+                .map(|it| it.record.rows)
+                .collect(),
             stage_rows: self.costs.stage_rows(plan, self.observed.rows()),
             is_due_for_upkeep: writes.is_multiple_of(large(UPKEEP_EVERY).max(1)),
             ..Hints::default()

@@ -83,7 +83,10 @@ impl Tree<'_> {
                 self.readable(a)
             }
             _ if conditions.len() > 1
-                && matches!(condition.kind(), Some(Kind::Logic | Kind::Between)) =>
+                && matches!(
+                    condition.kind(),
+                    Some(Kind::Logic | Kind::Or | Kind::IsNull | Kind::Between)
+                ) =>
             {
                 self.plan.symbols.readable(condition)
             }

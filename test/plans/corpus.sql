@@ -128,6 +128,12 @@ SELECT id, lag(qty) OVER (PARTITION BY shop ORDER BY id) AS before FROM sale;
 -- moving_sum
 SELECT id, sum(qty) OVER (ORDER BY id ROWS 2 PRECEDING) AS recent FROM sale;
 
+/* Windows with bounded `ROWS` or `RANGE` frames, `lag` and `lead`, in either direction */
+-- rows_band
+SELECT id, shop, lead(qty) OVER (PARTITION BY shop ORDER BY id) AS next FROM sale;
+-- range_band
+SELECT id, sum(qty) OVER (ORDER BY id RANGE 30 PRECEDING) AS recent FROM sale;
+
 /* The first ranks of each partition: `row_number`, `rank` or `dense_rank` under `=`, `<` or `<=`, and `DISTINCT ON` */
 -- qualify
 SELECT id FROM sale QUALIFY rank() OVER (PARTITION BY shop ORDER BY qty DESC) = 1;

@@ -155,6 +155,7 @@ impl Lowering<'_> {
             head.text(" FILTER (WHERE ").operand(filter).text(")");
         }
         let call = WindowCall {
+            ignores_order: ignores_order(&function),
             function,
             arguments,
             head: head.finish(),
@@ -194,6 +195,7 @@ impl Lowering<'_> {
             }
             ("UNBOUNDED_PRECEDING", "CURRENT_ROW_ROWS", _) => Extent::SoFar,
             ("EXPR_PRECEDING_ROWS", "CURRENT_ROW_ROWS", Some(rows)) => Extent::Preceding(rows),
+            ("EXPR_PRECEDING_RANGE", "CURRENT_ROW_RANGE", _) => Extent::Within,
             _ => Extent::Other,
         };
         let is_unit = |unit: &&str| start.ends_with(unit) || end.ends_with(unit);

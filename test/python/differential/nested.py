@@ -17,19 +17,37 @@ class Nested(Aggregates):
             **{"distinct_on": 1, "window": 3, "running": 1.5, "top_k": 1.5, "unnest": 0.8},
             **{"asof": 0.8, "friendly": 2, "set_operation": 2.5, "union_by_name": 0.5},
             **{"cte": 1.5 * (depth > 0), "star": 0.7, "totals": 0.7, "leaders": 1.5},
-            **{"parents": 0.5, "cube": 0.5, "banded": 3},
+            **{"parents": 0.5, "cube": 0.5, "banded": 3, "by_period": 0.8},
         }
 
     def operand_count(self) -> int:
         return self.random.choices([1, 2, 3], [14, 5, 0.5])[0]
 
     def join_condition(self, left: Scope, right: Scope) -> str:
-        form = self.construct(equi_join=6, inequality_join=2, or_join=0.7, cross_join=0.7)
+        form = self.construct(
+            equi_join=6, inequality_join=2, or_join=0.7, cross_join=0.7, validity_join=2.5
+        )
+        if form == "validity_join":
+            within = self.within(*self.one((left, right), (right, left)))
+            return f"{self.equality(left, right)} AND {within}" if self.chance(0.6) else within
         if form == "inequality_join":
             return self.inequality(left, right)
         if form == "or_join":
             return f"({self.equality(left, right)} OR {self.equality(left, right)})"
         return "true" if form == "cross_join" else super().join_condition(left, right)
+
+    def within(self, facts: Scope, versions: Scope) -> str:
+        """A column of `facts` lies between two values of `versions`, which may be open."""
+        x, start = self.column(facts), self.column(versions)
+        end = self.one(self.column(versions), f"({start} + {self.random.randint(0, 3)})")
+        after, before = f"{x} {self.one('>=', '>')} {start}", f"{end} {self.one('>', '>=')} {x}"
+        return self.one(
+            f"{x} BETWEEN {start} AND {end}",
+            f"{after} AND {before}",
+            f"{after} AND ({before} OR {end} IS NULL)",
+            f"({start} IS NULL OR {after}) AND {before}",
+            f"{after} AND {x} < coalesce({end}, 1000000)",
+        )
 
     def join_tree(self, depth: int, operands: int, outermost: bool = False) -> From:
         if operands != 2 or self.construct(equi_join=12, cross_join=1) == "equi_join":
@@ -311,6 +329,19 @@ class Nested(Aggregates):
             (f"(TIMESTAMP '2026-01-30' + {hours})", lambda n: f"INTERVAL {5 * n} HOUR"),
             (f"(TIMESTAMPTZ '2026-03-28' + {hours})", lambda n: f"INTERVAL {n} DAY"),
         )
+
+    def by_period(self, depth: int) -> Relation:
+        """A median for each day, hour or week of a time, which is a column of the rows below."""
+        rows = self.scan(0)
+        number, x, alias = self.column(rows.scope), self.column(rows.scope), self.name("p")
+        time = f"(TIMESTAMP '2026-01-30' + to_hours(7 * (({number}) % 1000)::INTEGER))"
+        inner = f"(SELECT DISTINCT {time} AS seen, {x} AS x {rows.sql}) {alias}"
+        period = self.one(
+            "seen::DATE", "date_trunc('week', seen)", "time_bucket(INTERVAL 9 HOUR, seen)"
+        )
+        values = [Value(f"epoch_us({period})", "int"), Value("quantile_disc(x, 0.5)", "int")]
+        values[0] = Value(f"({values[0].sql} // 3600000000 % 1000)", "int")
+        return self.project(values, f"FROM {inner} GROUP BY {period}")
 
     def banded(self, depth: int) -> Relation:
         """Frames that end a number of rows or a distance away, mostly along the growing `n`."""

@@ -1,0 +1,124 @@
+"""Windows by band, and joins that read only the range or the keys that a change reaches."""
+
+import re
+
+import pytest
+from support import call, connect, literal
+
+ROWS = 300_000
+
+
+def events(start, stop, site="i % 20"):
+    """One a minute."""
+    return f"""SELECT i AS id, TIMESTAMP '2026-01-01' + to_minutes(i) AS seen, {site} AS site,
+               (hash(i) % 1000)::INT AS x FROM range({start}, {stop}) r(i)"""
+
+
+@pytest.fixture
+def db():
+    with connect(threads=2) as con:
+        con.execute(f"CALL trickle_merge('e', {literal(events(0, ROWS))}, pk := 'id')")
+        yield con
+
+
+def upsert(con, rows, name="e"):
+    con.execute(f"CALL trickle_upsert('{name}', {literal(rows)})")
+
+
+def refresh(con, query, is_checked=True):
+    """The rows of each step of the run, by its name."""
+    [report] = call(con, f"CALL trickle_view('v', {literal(query)}, strategy := 'incremental')")
+    assert report["strategy"] in ("initial", "incremental")
+    both = f"(FROM v EXCEPT ALL ({query})) UNION ALL (({query}) EXCEPT ALL FROM v)"
+    assert not is_checked or con.execute(f"SELECT count(*) FROM ({both})").fetchall() == [(0,)]
+    lines = [row["plan"] for row in call(con, "FROM trickle_explain('v', profile := true)")]
+    steps = (re.search(r", ([^:]+): (?:(\d+) rows?, )?[\d.]+ ms", line) for line in lines)
+    return {step[1]: int(step[2] or 0) for step in steps if step}
+
+
+@pytest.mark.parametrize(
+    "window",
+    [
+        "max(x) OVER (PARTITION BY site ORDER BY seen, id ROWS 40 PRECEDING)",
+        "sum(x) OVER (PARTITION BY site ORDER BY seen RANGE INTERVAL 1 DAY PRECEDING)",
+        "lag(x, 2) OVER (PARTITION BY site ORDER BY seen DESC, id)",
+        "count(*) OVER (ORDER BY seen::DATE RANGE BETWEEN 1 PRECEDING AND 2 FOLLOWING)",
+    ],
+)
+def test_a_bounded_window_follows_any_change_by_band(db, window):
+    query = f"SELECT id, site, seen, {window} AS result FROM e"
+    refresh(db, query)
+    moved = "SELECT * REPLACE ({} AS seen) FROM e WHERE id = {}".format
+    for change in [
+        events(ROWS, ROWS + 30),
+        events(ROWS + 30, ROWS + 31, 99) + " UNION ALL " + moved("seen - INTERVAL 9 DAY", 150_000),
+        moved("NULL", 7) + " UNION ALL " + moved("TIMESTAMP 'infinity'", 8),
+        events(ROWS + 31, ROWS + 60),
+    ]:
+        upsert(db, change)
+        assert "find where the change lies" in refresh(db, query)
+    db.execute("CALL trickle_delete('e', 'SELECT id FROM e WHERE id < 50 OR id = 200000')")
+    assert "find where the change lies" in refresh(db, query)
+
+
+def test_rows_that_tie_keep_one_order_from_band_to_band(db):
+    query = "SELECT id, id // 7 AS n, lead(id) OVER (ORDER BY id // 7 DESC) AS next FROM e"
+    refresh(db, query, is_checked=False)
+    for number in (700, 1400, 90_006):
+        db.execute(f"CALL trickle_delete('e', 'SELECT {number} AS id')")
+        assert "count the rows around it" in refresh(db, query, is_checked=False)
+    # In any one order, each row but the first is the next of one other.
+    chain = """SELECT count(DISTINCT a.next), count(*) FILTER (a.n - b.n NOT IN (0, 1))
+               FROM v a JOIN v b ON a.next = b.id"""
+    assert db.execute(chain).fetchall() == [(ROWS - 4, 0)]
+
+
+@pytest.mark.parametrize(
+    ("within", "end"),
+    [
+        ("seen >= since AND seen < until", "TIMESTAMP '9999-12-31'"),
+        ("seen BETWEEN since AND until", "TIMESTAMP 'infinity'"),
+        ("since < seen AND (until IS NULL OR seen <= until)", "NULL::TIMESTAMP"),
+    ],
+)
+def test_a_new_version_reaches_only_the_facts_after_it(db, within, end):
+    def version(number, since, until):
+        return f"SELECT {number} AS version, 3 AS site, {since} AS since, {until} AS until"
+
+    first, late = "TIMESTAMP '2026-01-01'", f"TIMESTAMP '2026-01-01' + to_minutes({ROWS - 200})"
+    db.execute(f"CALL trickle_merge('r', {literal(version(1, first, end))}, pk := 'version')")
+    query = f"SELECT id, version FROM e LEFT JOIN r ON e.site = r.site AND {within}"
+    refresh(db, query)
+    upsert(db, f"{version(1, first, late)} UNION ALL {version(2, late, end)}", "r")
+    assert refresh(db, query)["find the rows whose matches changed"] == 10
+    upsert(db, version(1, f"{first} + INTERVAL 1 HOUR", late), "r")
+    assert refresh(db, query)["find the rows whose matches changed"] == 3
+
+
+def test_a_period_that_is_aggregated_again_has_all_its_rows(db):
+    query = "SELECT date_trunc('month', seen) AS month, median(x) AS m FROM e GROUP BY ALL"
+    refresh(db, query)
+    for seen in ("2026-03-31 23:59", "0150-06-01 (BC)", "-infinity"):
+        upsert(db, f"SELECT * REPLACE (TIMESTAMP '{seen}' AS seen) FROM e WHERE id = 5")
+        refresh(db, query)
+
+
+def test_lines_that_come_and_go_with_their_orders_are_joined_within_the_change(con, monkeypatch):
+    monkeypatch.setenv("DUCKSTRING_ALL_IS_LARGE", "1")
+
+    def apply(name, rows):
+        con.execute(f"CALL trickle_apply('{name}', 'FROM (VALUES {rows}) v(id, n, _duckstring_d)')")
+
+    for name in "ol":
+        rows = "SELECT i::INT AS id, i::INT AS n FROM range(20) r(i)"
+        con.execute(f"CALL trickle_merge('{name}', '{rows}', pk := 'id')")
+    query = "SELECT l.id, o.n FROM l JOIN o ON l.n = o.id WHERE o.n % 2 = 0"
+    refresh(con, query)
+    for orders, lines in [
+        ("(30, 4, 1), (31, 5, 1), (2, 2, -1)", "(40, 30, 1), (41, 31, 1), (42, 50, 1), (2, 2, -1)"),
+        # One line came before its order, and another outlives its own.
+        ("(50, 6, 1), (4, 4, -1)", "(43, 50, 1), (44, 50, 1), (45, 4, 1)"),
+    ]:
+        apply("o", orders)
+        apply("l", lines)
+        assert "look for matches outside the change" in refresh(con, query)
