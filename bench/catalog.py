@@ -16,6 +16,7 @@ from . import (
     overhead,
     peer,
     shop,
+    warehouse,
     workloads,
 )
 from .measure import Result, Settings
@@ -44,6 +45,7 @@ GROUPS: dict[Group, list[str]] = {
     clock.rolling_window: ["clock"],
     files.csv_load: ["csv-load"],
     marts.dbt_project: ["dbt"],
+    warehouse.brokerage: ["project"],
     bounds.first_build: ["first-build"],
     bounds.long_life: ["long-life"],
     bounds.stored_rows: ["stored-rows"],
@@ -59,7 +61,7 @@ GROUPS: dict[Group, list[str]] = {
     tpcds: ["tpcds"],
     peer.dbsp: ["dbsp"],
 }
-ON_REQUEST = {"tpcds", "dbsp"}
+ON_REQUEST = {"project", "tpcds", "dbsp"}
 
 
 def run_group(group: Group, settings: Settings) -> list[Result]:

@@ -2,22 +2,12 @@
 
 from __future__ import annotations
 
-import json
-import os
-import shutil
-import subprocess
-import sys
 from collections.abc import Iterator
-from pathlib import Path
 
-import duckdb
+from .measure import Comparison, Result, Settings, Timing, check, median, timed
+from .project import SIDES, Project
 
-from .measure import Comparison, Result, Settings, Timing, WrongResult, check, median, timed
-from .tpch_data import ROOT
-
-PROJECT = Path(__file__).parent / "dbt_project"
 SECTION = "dbt"
-SIDES = {"duckstring": "trickle", "recompute": "table"}
 KEYS = {
     "order_sequence": ["order_id"],
     "customer_value": ["customer_id"],
@@ -28,22 +18,10 @@ KEYS = {
 DAYS = 1000
 
 
-class Project:
+class Shop(Project):
     def __init__(self, settings: Settings, materialized: str) -> None:
-        self.directory = settings.scratch / f"dbt_{materialized}"
-        self.file, self.rows = self.directory / "shop.duckdb", settings.rows // 2
-        self.environment = os.environ | {
-            "MARTS": materialized,
-            "DUCKSTRING_EXTENSION": str(settings.extension),
-            "DO_NOT_TRACK": "1",
-            # As after a plain `pip install`, dbt need not compile itself at each start.
-            "PYTHONDONTWRITEBYTECODE": "",
-        }
-        shutil.copytree(PROJECT, self.directory)
-        shutil.copytree(ROOT / "dbt", self.directory / "dbt_packages/duckstring")
-
-    def connect(self) -> duckdb.DuckDBPyConnection:
-        return duckdb.connect(self.file).execute("SET enable_progress_bar = false")
+        super().__init__(settings, "dbt_project", "shop", materialized)
+        self.rows = settings.rows // 2
 
     def add(self, verb: str, start: int, stop: int) -> str:
         numbers = f"FROM range({start}, {stop}) r(i)"
@@ -78,24 +56,14 @@ class Project:
                 UPDATE raw.orders SET cents = cents + 1 WHERE id IN ({recent});
                 UPDATE raw.visits SET seconds = seconds + 1 WHERE id IN ({recent})""")
 
-    def run(self) -> None:
-        command = [str(Path(sys.executable).parent / "dbt"), "run"]
-        done = subprocess.run(
-            command, cwd=self.directory, env=self.environment, capture_output=True, text=True
-        )
-        if done.returncode:
-            raise WrongResult(f"dbt failed:\n{done.stdout}")
-
     def reported(self) -> Timing:
         """The time that dbt gives for its last run, and the strategies of the marts."""
-        run = json.loads((self.directory / "target/run_results.json").read_text())
-        marts = (it for it in run["results"] if it["unique_id"].split(".")[-1] in KEYS)
-        strategies = {it["adapter_response"].get("code") or "" for it in marts}
-        return Timing(run["elapsed_time"] * 1000, ", ".join(sorted(strategies)))
+        marts = [it for name, it in self.models().items() if name in KEYS]
+        return Timing(self.results()["elapsed_time"] * 1000, median(marts).strategy)
 
 
 def dbt_project(settings: Settings) -> Iterator[Result]:
-    projects = {side: Project(settings, materialized) for side, materialized in SIDES.items()}
+    projects = {side: Shop(settings, materialized) for side, materialized in SIDES.items()}
     running, whole = {}, {}
     for side, project in projects.items():
         project.load()

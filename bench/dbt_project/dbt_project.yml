@@ -7,4 +7,4 @@ models:
     staging:
       +materialized: view
     marts:
-      +materialized: "{{ env_var('MARTS') }}"
+      +materialized: "{{ env_var('MATERIALIZED') }}"

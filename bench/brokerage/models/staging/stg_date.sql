@@ -1,0 +1,1 @@
+select day, is_holiday from {{ source('raw', 'calendar') }}

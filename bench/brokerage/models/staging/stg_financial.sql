@@ -1,0 +1,2 @@
+select company_id, posted_at, revenue, earnings, eps
+from {{ source('raw', 'financial_record') }}
