@@ -45,7 +45,7 @@
 
 {# Runs the writer and returns its row of results. #}
 {% macro call_writer(writer, relation, query, options) %}
-  {# Looking a relation up may have begun a transaction. #}
+  {# The extension works on a connection of its own, which sees only committed data. #}
   {% do adapter.commit() %}
   {% call statement('main', fetch_result=true, auto_begin=false) -%}
     select strategy, reason, inserted, updated, deleted, dropped

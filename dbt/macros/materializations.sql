@@ -32,11 +32,9 @@
   {% if config.get('contract').enforced %}
     {% do get_assert_columns_equivalent(query) %}
   {% endif %}
-  {# The extension works on a connection of its own, which sees only committed data. #}
-  {% do adapter.commit() %}
-
   {% set flag = duckstring.rehearsal_flag() %}
   {% if flag %}
+    {% do adapter.commit() %}
     {% set relation = duckstring.rehearse(flag, query) %}
   {% else %}
     {% set relation = this.incorporate(type='table') %}

@@ -42,17 +42,23 @@
 {% endmacro %}
 
 
+{# Like dbt's own list of relations, that of the Trickles is made once for a run. #}
 {% macro stored_trickle(relation) %}
-  {% set query %}
-    select
-      definition is not null as is_view,
-      mode,
-      changelog,
-      coalesce(array_to_string(pk, ','), '') as key
-    from trickle_tables(name := {{ duckstring.literal(relation.render()) }}, check_stale := false)
-  {% endset %}
-  {% set rows = run_query(query).rows %}
-  {{ return(rows[0].dict() if rows else none) }}
+  {% set name = 'duckstring ' ~ invocation_id %}
+  {% if name not in graph %}
+    {% set stored = {} %}
+    {% do adapter.commit() %}
+    {% for row in run_query("
+        select [t.database, t.schema, t.name].array_to_string('.') as path,
+          definition is not null as is_view, mode, changelog,
+          coalesce(array_to_string(pk, ','), '') as key
+        from trickle_tables(check_stale := false) t").rows %}
+      {% do stored.update({row['path'] | lower: row.dict()}) %}
+    {% endfor %}
+    {% do graph.update({name: stored}) %}
+  {% endif %}
+  {% set path = [relation.database, relation.schema, relation.identifier] | join('.') | lower %}
+  {{ return(graph[name].get(path)) }}
 {% endmacro %}
 
 

@@ -12,7 +12,7 @@ use crate::sql::{Column, Query, Statement, TableName, WEIGHT};
 #[derive(Clone, Debug)]
 pub enum Step {
     Write(Statement),
-    /// Statements that must write this many rows in all, or else nothing is committed.
+    /// Statements that run until they have written this many rows. Otherwise nothing is committed.
     Counted(Vec<Statement>, u64),
     /// Fails if the query has a row, whose text shows the fault.
     Refuse(Query, fn(&str) -> Error),

@@ -4,8 +4,12 @@ use super::stats::{StoredChange, Summary};
 use super::step::Step;
 use crate::error::Error;
 use crate::sql::{
-    Column, Join, Query, Statement, TableName, WEIGHT, all, find, list, named, names, shown, zset,
+    Column, Join, Query, Statement, TableName, WEIGHT, all, find, large, list, named, names, shown,
+    zset,
 };
+
+/// The text of fewer rows is compared in about the time that a second statement takes.
+const MANY_ROWS: u64 = 20_000;
 
 #[derive(Clone)]
 pub struct Collection {
@@ -177,7 +181,10 @@ impl Collection {
             each if find(&self.columns, "rowid").is_none() => {
                 let delete =
                     |on: String| table.delete(format!("rowid IN {}", copies(&on, "t.rowid", "<=")));
-                each.map(delete).collect()
+                let short_cut = self
+                    .delete_by_narrow_columns(change)
+                    .filter(|_| each.len() == 1);
+                short_cut.into_iter().chain(each.map(delete)).collect()
             }
             // A column hides the real rowid, so every copy goes and those that stay are put back.
             _ => {
@@ -193,6 +200,30 @@ impl Collection {
             }
         };
         vec![Step::Counted(deletes, *removed)]
+    }
+
+    /// Deletes the retracted rows of a large bag without reading its text, if its other columns
+    /// match no more rows than those. Otherwise it deletes none.
+    fn delete_by_narrow_columns(&self, change: &StoredChange) -> Option<Statement> {
+        let is_narrow = |it: &&Column| !it.is_text() && !it.is_nested() && it.ty != "BLOB";
+        let narrow = Vec::from_iter(self.columns.iter().filter(is_narrow));
+        if narrow.is_empty() || narrow.len() == self.columns.len() || self.size? < large(MANY_ROWS)
+        {
+            return None;
+        }
+        let (removed, on) = (
+            change.summary.removed,
+            narrow.iter().map(|it| change.summary.equal(it)),
+        );
+        let matches = self
+            .table
+            .rows()
+            .against(Join::Semi, &change.rows.removed(), all(on));
+        let matches = matches.select("t.rowid AS slot").limit(removed + 1);
+        let slots = matches
+            .select("slot")
+            .qualify(sql!("count(*) OVER () = {removed}"));
+        Some(self.table.delete(format!("rowid IN {slots}")))
     }
 
     /// Conditions that each find some of the retracted rows, and let the scan skip the most.

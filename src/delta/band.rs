@@ -6,207 +6,19 @@
 //! A band is a stretch of one partition, between two values of that column. It holds all rows with
 //! those values, so no tie is cut. A partition whose bands cannot be found is [refolded](super::refold).
 
+use super::band_search::{Bands, FARTHER, Search, merged};
 use super::frames::by_join;
 use super::key_filter::KeyFilter;
 use super::refresh::{Delta, Refresh};
 use crate::collection::Wanted;
 use crate::ir::{Col, Reach};
 use crate::physical::{Band, Stage};
-use crate::sql::{Axis, Column, Join, Query, WEIGHT, all, is_all_large, large, list};
+use crate::sql::{Column, Query, WEIGHT, is_all_large, large, list};
 
 /// Fewer rows are refolded in about the time that it takes to find bands.
 const MANY_ROWS: u64 = 100_000;
-/// A search for a number of rows looks at least this share of the way, which costs next to nothing.
-const LEAST_SHARE: f64 = 1.0 / 256.0;
-/// Where that finds too few, a second search looks this many times as far.
-const FARTHER: i64 = 8;
 /// Up to this many rows of a partition are joined to their frames.
 const FEW_EACH: f64 = 4.0;
-
-/// Positions on an axis, both included.
-type Range = (i64, i64);
-
-#[derive(Clone)]
-struct Bands {
-    /// The keys of each, and the positions `lo` and `hi`.
-    rows: Query,
-    /// They hold every band.
-    ranges: Vec<Range>,
-}
-
-/// What one run knows of a stage and the change to its input.
-struct Search<'a> {
-    stage: &'a Stage,
-    band: &'a Band,
-    touched: KeyFilter,
-    /// It holds every row that has a position, old or new.
-    extent: Range,
-    /// About how far apart the rows of one partition are, at the least.
-    spacing: f64,
-    /// Whether all of the change lies above all stored rows.
-    is_at_end: bool,
-    /// Whether it also has only a few rows for each partition.
-    writes_few: bool,
-    /// Queries for the keys of the partitions that are to be refolded.
-    refolded: Vec<Query>,
-}
-
-/// In order, with those joined that are at most `gap` apart.
-fn merged(mut ranges: Vec<Range>, gap: i64) -> Vec<Range> {
-    ranges.sort_unstable();
-    ranges.dedup_by(|next, last| {
-        let is_near = next.0 <= last.1.saturating_add(gap);
-        last.1 = if is_near { last.1.max(next.1) } else { last.1 };
-        is_near
-    });
-    ranges
-}
-
-impl Search<'_> {
-    fn axis(&self) -> Axis {
-        self.band.axis
-    }
-
-    /// A select list of its keys and then `items`.
-    fn keyed(&self, items: &str) -> String {
-        list(
-            self.stage
-                .rel
-                .op
-                .keys()
-                .iter()
-                .map(Col::to_string)
-                .chain([items.into()]),
-        )
-    }
-
-    /// How far to look for the rows of a `reach`.
-    fn width(&self, reach: Reach) -> i64 {
-        let span = (self.extent.1 - self.extent.0) as f64;
-        let width = (1.5 * reach.rows as f64 * self.spacing).max(LEAST_SHARE * span);
-        if reach.rows == 0 {
-            0
-        } else {
-            (width.ceil() as i64).clamp(1, Axis::FARTHEST / FARTHER)
-        }
-    }
-
-    /// SQL for the positions that lie that far below `lo` and above `hi`.
-    fn beyond(&self, [below, above]: [i64; 2]) -> [String; 2] {
-        let (first, last) = self.extent;
-        [
-            sql!("greatest(lo - {below}, {first})"),
-            sql!("least(hi + {above}, {last})"),
-        ]
-    }
-
-    fn widened(&self, ranges: &[Range], [below, above]: [i64; 2]) -> Vec<Range> {
-        let wider = |(lo, hi): &Range| {
-            (
-                (lo - below).max(self.extent.0),
-                (hi + above).min(self.extent.1),
-            )
-        };
-        merged(ranges.iter().map(wider).collect(), 0)
-    }
-
-    /// Those of `rows` whose column `along` lies in the `ranges`. A scan skips only by a single range.
-    fn ranged(&self, rows: &Query, along: &str, ranges: &[Range]) -> Query {
-        Query::union_all(ranges.iter().map(|(lo, hi)| {
-            let [lo, hi] = [lo, hi].map(|it| self.axis().value(it));
-            rows.filter(format!("{along} >= {lo} AND {along} <= {hi}"))
-        }))
-    }
-
-    /// Joins `bands` to those of `rows` that have their `keys` and lie between the positions `ends`.
-    fn join(
-        &self,
-        rows: &Query,
-        how: Join,
-        bands: &Query,
-        keys: &KeyFilter,
-        along: &str,
-        ends: [String; 2],
-    ) -> Query {
-        let [low, high] = ends.map(|it| self.axis().value(it));
-        let bands = bands.select(format!("*, {low} AS low, {high} AS high"));
-        let same = keys
-            .keys
-            .iter()
-            .map(|key| format!("t.{} {} d.{}", key.near, key.how, key.far));
-        let within = format!("t.{along} >= d.low AND t.{along} <= d.high");
-        rows.against(how, &bands, all(same.chain([within])))
-    }
-
-    /// Those of `rows` that lie in a band.
-    fn inside(&self, rows: &Query, keys: &KeyFilter, along: &str, bands: &Query) -> Query {
-        self.join(
-            rows,
-            Join::Semi,
-            bands,
-            keys,
-            along,
-            ["lo".into(), "hi".into()],
-        )
-        .select("*")
-    }
-
-    /// For each of the `bands`, its ends if they move by a number of rows, out of `near` ones that
-    /// lie within the `widths`. Its weight is negative if those are too few to tell.
-    fn counted(&self, near: &Query, bands: &Query, reach: [Reach; 2], widths: [i64; 2]) -> Query {
-        let (along, axis, ends) = (
-            self.band.along.to_string(),
-            self.axis(),
-            self.beyond(widths),
-        );
-        let keys = Vec::from_iter(
-            self.stage
-                .rel
-                .op
-                .keys()
-                .iter()
-                .map(|key| format!("d.{key}")),
-        );
-        let (mut lists, mut moved, mut is_known) = (vec![], vec![], vec![]);
-        let sides = [
-            ("lo", "max", "<", self.extent.0),
-            ("hi", "min", ">", self.extent.1),
-        ];
-        for (((end, nearest, how, limit), reach), searched) in
-            sides.into_iter().zip(reach).zip(&ends)
-        {
-            if reach.rows == 0 {
-                moved.push(format!("{end} AS new_{end}"));
-                continue;
-            }
-            let (rows, nearest) = (reach.rows, crate::sql::built_in(nearest));
-            let is_beyond = format!("t.{along} {how} own_{end}");
-            lists.push(format!(
-                "{nearest}(t.{along}, {rows}) FILTER ({is_beyond}) AS near_{end}"
-            ));
-            moved.push(format!(
-                "coalesce({}, {end}) AS new_{end}",
-                axis.position(format!("near_{end}[-1]"))
-            ));
-            is_known.push(sql!(
-                "coalesce(len(near_{end}) = {rows}, false) OR {searched} = {limit}"
-            ));
-        }
-        let bands = bands.select(format!(
-            "*, {} AS own_lo, {} AS own_hi",
-            axis.value("lo"),
-            axis.value("hi")
-        ));
-        let group = list(keys.into_iter().chain(["lo, hi".into()]));
-        let weight = format!(
-            "CAST(CASE WHEN {} THEN 1 ELSE -1 END AS BIGINT) AS {WEIGHT}",
-            all(is_known)
-        );
-        self.join(near, Join::Right, &bands, &self.touched, &along, ends)
-            .group_by(&group, format!("{group}, {}", list(lists)))
-            .select(self.keyed(&format!("lo, hi, {}, {weight}", list(moved))))
-    }
-}
 
 impl Refresh<'_> {
     pub fn band(&mut self, stage: &Stage) -> Option<Delta> {
@@ -237,9 +49,9 @@ impl Refresh<'_> {
         let rows = search.ranged(&self.near(&search), &along, &read.ranges);
         let rows = search.inside(&rows, &touched, &along, &kept(&read));
         let wanted = |rows: &Query| search.inside(rows, &touched, &along, &kept(&written));
-        let joined = search
-            .writes_few
-            .then(|| by_join(&self.rows.plan.symbols, stage, &touched, &rows, wanted));
+        let symbols = &self.rows.plan.symbols;
+        let joined = (search.writes_few || read.are_frames)
+            .then(|| by_join(symbols, stage, &touched, (&rows, read.are_frames), wanted));
         let rows = joined
             .flatten()
             .unwrap_or_else(|| wanted(&self.rows.of_stage(stage, &rows)));
@@ -334,6 +146,7 @@ impl Refresh<'_> {
                 true => positions.size.is_multiple_of(2),
                 false => changed.0 > stored.1 && positions.size as f64 <= FEW_EACH * partitions,
             },
+            is_single: positions.size as f64 == partitions,
             refolded: vec![],
         };
         // A NULL or an infinite value has no position, but may be the neighbour of one that has.
@@ -372,7 +185,14 @@ impl Refresh<'_> {
             keyed(list(cluster)),
             keyed(sql!("min(place) AS lo, max(place) AS hi")),
         );
-        Some((search, Bands { rows, ranges }))
+        Some((
+            search,
+            Bands {
+                rows,
+                ranges,
+                are_frames: false,
+            },
+        ))
     }
 
     /// Moves the ends of `bands` apart, by one `reach` towards lower values and one towards higher.
@@ -385,6 +205,7 @@ impl Refresh<'_> {
             reach.map(|it| it.distance),
         );
         let mut rows = bands.rows.select("*, lo AS new_lo, hi AS new_hi");
+        let mut are_frames = search.is_single && widths != [0, 0] && distances == [0, 0];
         if widths != [0, 0] {
             let (mut open, mut closed) = (bands.rows.clone(), vec![]);
             for is_last in [false, true] {
@@ -401,6 +222,7 @@ impl Refresh<'_> {
                     &[Column::new("lo", "BIGINT")],
                     &counted,
                 );
+                are_frames &= counted.summary.added + counted.summary.removed == counted.size;
                 closed.push(counted.rows.added());
                 open = counted.rows.removed().select(search.keyed("lo, hi"));
                 if counted.summary.removed == 0 {
@@ -420,18 +242,7 @@ impl Refresh<'_> {
                 &bands.ranges,
                 [0, 1].map(|at| widths[at].max(distances[at])),
             ),
+            are_frames,
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn ranges_that_overlap_or_lie_near_become_one() {
-        let ranges = vec![(20, 21), (0, 10), (2, 3), (12, 14)];
-        assert_eq!(merged(ranges.clone(), 0), [(0, 10), (12, 14), (20, 21)]);
-        assert_eq!(merged(ranges, 2), [(0, 14), (20, 21)]);
     }
 }

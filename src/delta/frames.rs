@@ -12,12 +12,13 @@ const LONG_FRAME: u64 = 16;
 const PLACE: &str = "_duckstring_place";
 
 /// The operator of `stage` over `rows`, for just those that `wanted` picks. None unless all its calls
-/// are such aggregates over one frame. `touched` says how its keys compare.
+/// are such aggregates over one frame. `touched` says how its keys compare. `are_frames` says that
+/// the `rows` of each partition are just the frame of its one wanted row, so none need be numbered.
 pub fn by_join(
     symbols: &Symbols,
     stage: &Stage,
     touched: &KeyFilter,
-    rows: &Query,
+    (rows, are_frames): (&Query, bool),
     wanted: impl Fn(&Query) -> Query,
 ) -> Option<Query> {
     let Op::Window { keys, calls } = &stage.rel.op else {
@@ -37,6 +38,9 @@ pub fn by_join(
         band.along,
     );
     let (rows, ends, within) = match first.frame.extent {
+        Extent::Preceding(_) if are_frames => {
+            (format!("NOT MATERIALIZED {rows}"), None, along.to_string())
+        }
         Extent::Preceding(count) if count as u64 >= large(LONG_FRAME) => {
             let place = over(
                 keys,
@@ -46,7 +50,7 @@ pub fn by_join(
             let numbered = rows.select(sql!("*, row_number() {place} AS {PLACE}"));
             (
                 format!("MATERIALIZED {numbered}"),
-                format!("{PLACE} - {count}"),
+                Some(format!("{PLACE} - {count}")),
                 PLACE.to_string(),
             )
         }
@@ -54,7 +58,7 @@ pub fn by_join(
             let offset = &first.frame.clause.operands()[0];
             (
                 format!("NOT MATERIALIZED {rows}"),
-                format!("{along} - {offset}"),
+                Some(format!("{along} - {offset}")),
                 along.to_string(),
             )
         }
@@ -66,9 +70,13 @@ pub fn by_join(
         .iter()
         .enumerate()
         .map(|(at, key)| format!("{key} AS _duckstring_k{at}"));
+    let low = ends.iter().map(|it| format!("{it} AS low"));
     let frames = picked.select(list(
-        renamed.chain([format!("_duckstring_row, {ends} AS low, {within} AS high")]),
+        renamed
+            .chain(low)
+            .chain([format!("_duckstring_row, {within} AS high")]),
     ));
+    let between = ends.map(|_| format!("{within} >= low AND {within} <= high"));
     let same = touched
         .keys
         .iter()
@@ -78,11 +86,7 @@ pub fn by_join(
         .iter()
         .map(|(col, call)| format!("{} AS {col}", call.head));
     let results = read
-        .join(
-            Join::Inner,
-            &frames,
-            all(same.chain([format!("{within} >= low AND {within} <= high")])),
-        )
+        .join(Join::Inner, &frames, all(same.chain(between)))
         .group_by(
             "_duckstring_row",
             format!("_duckstring_row, {}", list(results)),

@@ -8,6 +8,7 @@
 //! by what it found.
 
 mod band;
+mod band_search;
 mod bounds;
 mod candidates;
 mod clock;

@@ -1,7 +1,7 @@
 //! Remembers what a call has found out about a table, for as long as nobody writes to it.
 //!
 //! The write-ahead log tells, from our last commit on. A commit that is about to checkpoint leaves
-//! nothing there, so facts are relied on only while no other connection is open.
+//! nothing there, so where other connections are open, that checkpoint is waited for.
 
 use std::collections::HashSet;
 
@@ -21,16 +21,24 @@ fn is_written(writes: &[Write], table: &TableName) -> bool {
 
 impl Session {
     /// Call it once this transaction has read from `database`, and counted the open `connections`.
-    pub fn recall_facts(&self, database: &str, connections: u64) {
-        let watch = lock(&self.instance.watches).get(database).cloned();
-        if let Some(watch) = watch.filter(|_| connections <= self.known_connections())
-            && let Some(writes) = wal::writes_after(&watch.log, watch.mark)
-        {
-            let facts = watch.facts.into_iter();
-            self.transaction.borrow_mut().facts.last_commit = Some((watch.log, watch.mark));
-            let holding = &mut self.transaction.borrow_mut().facts.holding;
-            holding.extend(facts.filter(|it| !is_written(&writes, &it.0)));
+    pub fn recall_facts(&self, database: &str, connections: u64) -> Result<()> {
+        let Some(watch) = lock(&self.instance.watches).get(database).cloned() else {
+            return Ok(());
+        };
+        let mut writes = wal::writes_after(&watch.log, watch.mark);
+        if writes.is_some() && connections > self.known_connections() {
+            self.await_checkpoint(database)?;
+            writes = wal::writes_after(&watch.log, watch.mark);
         }
+        if let Some(writes) = writes {
+            let facts = &mut self.transaction.borrow_mut().facts;
+            facts.last_commit = Some((watch.log, watch.mark));
+            let known = watch.facts.into_iter();
+            facts
+                .holding
+                .extend(known.filter(|it| !is_written(&writes, &it.0)));
+        }
+        Ok(())
     }
 
     fn fact(&self, table: &TableName, text: String) -> Result<Option<Fact>> {

@@ -7,7 +7,7 @@ use super::link::Link;
 use super::state::Memo;
 use crate::error::Result;
 use crate::ffi::{Row, has_exact_versions};
-use crate::sql::{Statement, TableName};
+use crate::sql::{Statement, TableName, literal};
 
 impl Session {
     /// Identifies the open transaction within this process.
@@ -55,8 +55,21 @@ impl Session {
         Ok(entry.filter(|_| has_exact_versions()).map(|it| it.version))
     }
 
+    /// Returns once no checkpoint of `database` is running. A commit that will checkpoint holds the
+    /// lock that this pragma asks for from before others can see its rows.
+    pub fn await_checkpoint(&self, database: &str) -> Result<()> {
+        let pragma = sql!("FROM pragma_metadata_info({}) LIMIT 0", literal(database));
+        self.query(&pragma).map(drop)
+    }
+
     /// How many connections to the database are the caller's or ours.
     pub fn known_connections(&self) -> u64 {
         self.caller.leases() + 1
+    }
+
+    /// A `FROM` clause that has a row if there are more.
+    pub fn other_connections(&self) -> String {
+        let known = self.known_connections();
+        sql!("FROM duckdb_connection_count() AS c(n) WHERE n > {known}")
     }
 }

@@ -19,8 +19,13 @@ impl Executor for Session {
         match step {
             Step::Write(statement) => self.count_changes(&statement),
             Step::Counted(statements, expected) => {
-                let counts = statements.iter().map(|it| self.count_changes(it));
-                let rows = counts.sum::<Result<u64>>()?;
+                let mut rows = 0;
+                for statement in &statements {
+                    rows += self.count_changes(statement)?;
+                    if rows == expected {
+                        break;
+                    }
+                }
                 match &statements[0] {
                     Statement::Insert(table, ..) => expect_rows(table, rows, expected)?,
                     _ if rows == expected => {}

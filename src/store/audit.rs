@@ -103,8 +103,17 @@ impl Trickle {
             objections.extend(BTreeSet::from_iter(
                 signs.map(|it| format!("(SELECT -1 {it})")),
             ));
+            if !databases.is_empty() {
+                objections.push(format!("(SELECT -2 {})", session.other_connections()));
+            }
             let rows = session.query(&objections.join(" UNION ALL "))?;
             let holds = |nth| rows.iter().all(|it| it.int(0) != Some(nth));
+            // Another connection's checkpoint frees the memory of updates before it writes a header.
+            if holds(-1) && !holds(-2) {
+                databases
+                    .keys()
+                    .try_for_each(|it| session.await_checkpoint(it))?;
+            }
             for (nth, (at, auditor, _)) in (0..).zip(quick) {
                 let is_quiet =
                     || holds(-1) && auditor.storage.last_checkpoint() == auditor.checkpoint;

@@ -86,7 +86,7 @@ impl Catalog {
                 row.count(0)
             );
         }
-        session.recall_facts(database, rows.first().map_or(u64::MAX, |row| row.count(4)));
+        session.recall_facts(database, rows.first().map_or(u64::MAX, |row| row.count(4)))?;
         rows.sort_by_key(|row| row.int(1));
         let (mut changes, mut mirrors) = (BTreeMap::<&str, Vec<&str>>::new(), BTreeMap::new());
         for row in &rows {

@@ -94,19 +94,14 @@ impl Storage {
     }
 
     /// `FROM` clauses that have no row unless a table of `database` may have been updated since
-    /// [`Self::last_checkpoint`]. Another connection could be amid a checkpoint, which shows in neither.
+    /// [`Self::last_checkpoint`], once any that is running has ended.
     pub fn signs_of_updates(&self, session: &Session, database: &str) -> Vec<String> {
-        let mut signs = vec![
-            sql!(
-                "FROM duckdb_memory() WHERE tag = 'TRANSACTION' \
+        let mut signs = vec![sql!(
+            "FROM duckdb_memory() WHERE tag = 'TRANSACTION' \
              AND (memory_usage_bytes > 0 OR temporary_storage_bytes > 0)"
-            ),
-            sql!(
-                "FROM duckdb_connection_count() AS c(n) WHERE n > {}",
-                session.known_connections()
-            ),
-        ];
+        )];
         if let Self::Memory = self {
+            signs.push(session.other_connections());
             signs.push(sql!(
                 "FROM pragma_storage_info({}) WHERE persistent LIMIT 1",
                 literal(&hidden(database, "catalog").to_string())

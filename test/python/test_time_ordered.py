@@ -122,3 +122,24 @@ def test_lines_that_come_and_go_with_their_orders_are_joined_within_the_change(c
         apply("o", orders)
         apply("l", lines)
         assert "look for matches outside the change" in refresh(con, query)
+
+
+def test_a_row_for_each_partition_gets_its_own_frame_also_beside_ties(db):
+    query = """SELECT id, sum(x) OVER w AS total, count(*) OVER w AS n FROM e
+               WINDOW w AS (PARTITION BY site ORDER BY seen, id ROWS 40 PRECEDING)"""
+    refresh(db, query)
+    # The frame of the next row of a site starts 40 of its rows back.
+    tie = f"SELECT * REPLACE (-1 AS id) FROM e WHERE id = {ROWS + 20 - 800}"
+    twins = f"FROM ({events(ROWS + 40, ROWS + 60)}) UNION ALL "
+    twins += f"SELECT * REPLACE (-2 AS id) FROM ({events(ROWS + 40, ROWS + 41)})"
+    for change in [events(ROWS, ROWS + 20), tie, events(ROWS + 20, ROWS + 40), twins]:
+        upsert(db, change)
+        assert "find where the change lies" in refresh(db, query)
+
+
+def test_rows_of_a_keyless_view_that_differ_only_in_text_are_told_apart(db):
+    query = "SELECT id // 2 AS pair, 'row ' || id AS label FROM e"
+    refresh(db, query)
+    for ids in ("10, 11", "20", "30, 31, 41"):
+        db.execute(f"CALL trickle_delete('e', 'SELECT unnest([{ids}]) AS id')")
+        refresh(db, query)

@@ -60,6 +60,7 @@ class Node:
     passed_over: bool = False  # Whether others have read a change that it has not.
     loses_signs: bool = False
     keep: str = ""  # As of its last run that did any work.
+    key: list[str] | None = None  # Of a view, as of its last recompute.
     unlogged_changes: int = 0  # As for a `Progress`.
 
     @property
@@ -177,7 +178,17 @@ class Model:
         if before and node.rows and before.columns != node.rows.columns and node.view:
             node.past = None
             self.excuse_readers(node)
+        if node.view and report["strategy"] in ("initial", "full"):
+            self.note_key(node)
         self.settle(node, report)
+
+    def note_key(self, node: Node) -> None:
+        """A view may gain or lose its key with a source's, which is a change of its schema."""
+        query = f"SELECT pk FROM trickle_tables(name := '{node.name}', check_stale := false)"
+        [(key,)] = self.database.con.execute(query).fetchall()
+        if node.key not in (None, key):
+            self.excuse_readers(node)
+        node.key = key
 
     def settle(self, node: Node, report: Report) -> None:
         was_edited = node.unedited is not None
