@@ -61,6 +61,8 @@ pub struct Change {
     /// How many rows it changes, and the most that the collection had before and after.
     pub touched: u64,
     pub out_of: u64,
+    /// The same for each reader of this change to these rows, if there may be several.
+    pub identity: Option<u128>,
 }
 
 impl Change {
@@ -75,6 +77,7 @@ impl Change {
             has_updates: !is_keyed || !consolidated || now.updated != then.updated,
             touched: now.touched_since(then),
             out_of: now.rows.max(then.rows),
+            identity: None,
         }
     }
 }

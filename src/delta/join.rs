@@ -74,7 +74,7 @@ impl Refresh<'_> {
         let inserts_only = changed.iter().all(|(_, delta)| delta.inserts_only);
         if changed.len() < 2 {
             changed.first()?;
-            let term = self.term(inputs, &changed, outputs, &Vec::from_iter(conditions), &[]);
+            let term = self.term(inputs, &changed, outputs, &Vec::from_iter(conditions));
             return Some(Delta::new(term, inserts_only));
         }
 
@@ -83,10 +83,7 @@ impl Refresh<'_> {
             .partition(|c| is_safe_on_any_pair(c, inputs));
         let read = late.iter().flat_map(|condition| condition.columns());
         let columns = unique(outputs.iter().copied().chain(read));
-        let term = |at: usize| {
-            let local = self.local_states(inputs, &changed, at, &early);
-            self.term(inputs, &changed[at..], &columns, &early, &local)
-        };
+        let term = |at: usize| self.term(inputs, &changed[at..], &columns, &early);
         let terms = Vec::from_iter((0..changed.len()).map(term));
         let typed = self.typed(&columns);
         let sum = Delta::new(Query::sum(&typed, terms), inserts_only);
@@ -98,49 +95,13 @@ impl Refresh<'_> {
         Some(Delta::new(passing, inserts_only))
     }
 
-    /// The other inputs whose own change holds all that the `nth` of `changed` can match, each with
-    /// those rows as its term is to see them.
-    fn local_states(
-        &mut self,
-        inputs: &[Rel],
-        changed: &[(usize, Delta)],
-        nth: usize,
-        conditions: &[&Expr],
-    ) -> Vec<(usize, Query)> {
-        let ((driver, change), mut found) = (&changed[nth], vec![]);
-        for (other, (at, own)) in changed
-            .iter()
-            .enumerate()
-            .filter(|(other, _)| *other != nth)
-        {
-            let (input, typed) = (&inputs[*at], self.typed(&inputs[*at].columns));
-            let keys = equalities(
-                conditions.iter().copied(),
-                &input.columns,
-                &inputs[*driver].columns,
-            );
-            if self.is_within_change(input, change, &keys) {
-                found.push((
-                    *at,
-                    match other > nth {
-                        true => own.rows.removed().negated(&typed),
-                        false => own.rows.added(),
-                    },
-                ));
-            }
-        }
-        found
-    }
-
     /// Joins the first of `changed` to the old states of the rest, and the new states of all others.
-    /// `local` has weighted rows that stand for some of those.
     fn term(
         &mut self,
         inputs: &[Rel],
         changed: &[(usize, Delta)],
         columns: &[Col],
         conditions: &[&Expr],
-        local: &[(usize, Query)],
     ) -> Query {
         let (driver, change) = &changed[0];
         let (mut from, mut weights) = (vec![], vec![]);
@@ -149,11 +110,9 @@ impl Refresh<'_> {
                 .iter()
                 .find(|(changed, _)| *changed == at)
                 .map(|(_, delta)| delta);
-            let local = local.iter().find(|(known, _)| *known == at);
+
             let relation = if at == *driver {
                 change.rows.clone()
-            } else if let Some((_, rows)) = local {
-                rows.clone()
             } else {
                 let far = &inputs[*driver].columns;
                 let keys = equalities(conditions.iter().copied(), &input.columns, far);
@@ -166,8 +125,7 @@ impl Refresh<'_> {
                 reached.iter().fold(rows, |rows, test| rows.filter(test))
             };
             from.push(relation.alias(format!("input_{at}")));
-            weights
-                .extend((own.is_some() || local.is_some()).then(|| format!("input_{at}.{WEIGHT}")));
+            weights.extend(own.map(|_| format!("input_{at}.{WEIGHT}")));
         }
         let columns = format!("{}, {} AS {WEIGHT}", list(columns), join(weights, " * "));
         Query::product(from).filter(all(conditions)).select(columns)
@@ -179,6 +137,9 @@ impl Refresh<'_> {
         let is_deep = !input.core().streamed_inputs().is_empty();
         let is_null_safe = keys.iter().any(|key| key.how == Comparison::NotDistinct);
         let partners = self.key_filter(change, keys);
+        if let Some(rows) = self.within_change(input, &partners) {
+            return rows;
+        }
         match is_deep || is_null_safe || partners.clusters.is_some() {
             true => self.rows.restricted(input, &partners),
             false => self.rows.all(input),

@@ -105,7 +105,7 @@ impl Refresh<'_> {
         let partners_of = |rules: &mut Self, change: &Delta| {
             let keys = equalities(conditions, &right.rel.columns, &left.rel.columns);
             let keys = rules.key_filter(change, keys);
-            rules.rows.restricted(right.rel, &keys)
+            rules.restricted(right.rel, &keys)
         };
         let weighted = format!("{columns}, {WEIGHT}");
         let Some(right_change) = right.change else {
@@ -130,7 +130,7 @@ impl Refresh<'_> {
             range: (!reached.is_empty()).then(|| all(reached)),
         };
         let typed = self.typed(&left.rel.columns);
-        let touched = keys.ranged(self.rows.restricted(left.rel, &keys.keys));
+        let touched = keys.ranged(self.restricted(left.rel, &keys.keys));
         let touched = Delta::new(touched.weighted(&typed, 1), true);
         let touched = self.shared("find the rows whose matches changed", &typed, touched);
         let (new_left, old_left, any_left) = self.left_rows(left, touched, &keys)?;

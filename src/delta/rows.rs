@@ -112,12 +112,31 @@ impl<'a> RowQueries<'a> {
 
     /// Exactly the rows of `rel` that pass `within`.
     pub fn restricted(&self, rel: &Rel, within: &KeyFilter) -> Query {
+        self.restricted_with(rel, within, false, &mut |_, _, _| None)
+    }
+
+    /// The same, where `stand_in` may give fewer rows to read in place of a leaf. It is told which
+    /// are wanted, and whether a filter lies above it.
+    pub fn restricted_with(
+        &self,
+        rel: &Rel,
+        within: &KeyFilter,
+        is_filtered: bool,
+        stand_in: &mut dyn FnMut(&Rel, &KeyFilter, bool) -> Option<Query>,
+    ) -> Query {
+        let is_filtered = is_filtered || matches!(rel.op, Op::Filter(_));
         let (columns, streamed) = (list(&rel.columns), rel.streamed_inputs());
         let below = Vec::from_iter((0..streamed.len()).map(|at| self.pushed(rel, at, within)));
         let inputs = streamed.iter().zip(&below);
-        let inputs = Vec::from_iter(inputs.map(|(input, within)| self.restricted(input, within)));
+        let inputs = Vec::from_iter(
+            inputs
+                .map(|(input, within)| self.restricted_with(input, within, is_filtered, stand_in)),
+        );
         let rows = match &rel.op {
-            _ if inputs.is_empty() => self.leaf(rel),
+            _ if inputs.is_empty() => match stand_in(rel, within, is_filtered) {
+                Some(rows) => return within.inside(&rows),
+                None => self.leaf(rel),
+            },
             Op::Join(conditions) => Query::product(inputs.clone())
                 .filter(all(conditions))
                 .select(&columns),

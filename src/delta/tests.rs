@@ -48,6 +48,7 @@ impl Output for View<'_> {
 /// What is done for a change to `t`, if there is one.
 fn steps(inserts_only: Option<bool>) -> Vec<String> {
     let change = inserts_only.map(|inserts_only| Change {
+        identity: None,
         rows: Query::relation("dt"),
         inserts_only,
         consolidated: true,

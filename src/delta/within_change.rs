@@ -1,51 +1,107 @@
-//! When facts come or go with their parents, the change to the parents holds all that they match.
-//! A join then need not read the parents' table.
+//! When facts come or go with their parents, the change to each table holds all that the change to
+//! the other can match. A join then need not read the table.
 
 use super::key_filter::KeyFilter;
 use super::refresh::{Delta, Refresh};
-use crate::ir::{Columns, Comparison, Equality, Rel};
-use crate::sql::{all, large};
+use crate::cache::Cache;
+use crate::collection::Change;
+use crate::ir::{Col, Columns, Comparison, Equality, Op, Rel};
+use crate::sql::{Query, WEIGHT, all, large, list};
 
 /// Fewer rows are scanned in about the time that the proof takes.
 const MANY_ROWS: u64 = 1_000_000;
 
+/// What [`Refresh::has_whole_groups`] found, by the change and its columns. Other views ask the same.
+static PROOFS: Cache<(u128, Vec<String>), bool> = Cache::new(1024);
+
 impl Refresh<'_> {
-    /// Whether every row of `input`, old or new, that `keys` pair with one of `facts` is in the stored
-    /// change to `input`. That is so if its source's key has changed for each of them.
-    pub fn is_within_change(&mut self, input: &Rel, facts: &Delta, keys: &[Equality]) -> bool {
-        let (scan, symbols) = (input.core(), &self.rows.plan.symbols);
-        if !self.is_scanned_as_is(input) || self.size_of(input) < large(MANY_ROWS) {
-            return false;
+    /// The rows of `rel` that pass `within`.
+    pub fn restricted(&mut self, rel: &Rel, within: &KeyFilter) -> Query {
+        let rows = self.within_change(rel, within);
+        rows.unwrap_or_else(|| self.rows.restricted(rel, within))
+    }
+    /// The same, if a large source's own change holds all of its rows that do.
+    pub fn within_change(&mut self, rel: &Rel, within: &KeyFilter) -> Option<Query> {
+        let (queries, mut is_any) = (self.rows, false);
+        let rows = queries.restricted_with(rel, within, false, &mut |scan, keys, is_filtered| {
+            (self.added_rows(scan, keys, is_filtered)).inspect(|_| is_any = true)
+        });
+        is_any.then_some(rows)
+    }
+
+    /// The rows that were added to the source of `scan`, if no other passes `within`.
+    fn added_rows(&mut self, scan: &Rel, within: &KeyFilter, is_filtered: bool) -> Option<Query> {
+        let (Op::Scan { source, .. }, symbols) = (&scan.op, &self.rows.plan.symbols) else {
+            return None;
+        };
+        let change = self.changes.sources[source.0].as_ref()?;
+        if change.has_updates || self.size_of(scan) < large(MANY_ROWS) {
+            return None;
         }
-        // The source's own change still has the rows that a filter leaves out.
-        let from_facts = |key: &Equality| {
-            let (own, theirs) = (input.origin(key.near.as_column()?)?, key.far.as_column()?);
-            let flipped = Equality {
+        let flipped = |key: &Equality| {
+            let (own, theirs) = (key.near.as_column()?, key.far.as_column()?);
+            (key.how == Comparison::Equal && symbols.is_alike(own, theirs)).then(|| Equality {
                 near: theirs.into(),
                 how: key.how,
                 far: own.into(),
-            };
-            (key.how == Comparison::Equal && symbols.is_alike(own, theirs)).then_some(flipped)
+            })
         };
-        let keys = Vec::from_iter(keys.iter().filter_map(from_facts));
-        let is_key = symbols.is_unique(
-            scan,
-            &Columns::from_iter(keys.iter().flat_map(|it| it.far.as_column())),
-        );
-        let Some(parents) = is_key.then(|| self.delta(scan)).flatten() else {
-            return false;
+        let keys = Vec::from_iter(within.keys.iter().filter_map(flipped));
+        let columns = Vec::from_iter(keys.iter().flat_map(|it| it.far.as_column()));
+        let wanted = within.rows.as_ref().filter(|_| !keys.is_empty())?;
+        let known = match symbols.is_unique(scan, &Columns::from_iter(columns.clone())) {
+            true => Some(true),
+            false => PROOFS.get(&proof_key(scan, change, &columns)?),
         };
-        let keyed = facts.rows.filter(all(keys
+        // A proof reads all of the key, so it is left to a view that would do that anyway.
+        let is_updated = self
+            .changes
+            .sources
+            .iter()
+            .flatten()
+            .any(|it| it.has_updates);
+        if !known.unwrap_or(!is_filtered && !is_updated) {
+            return None;
+        }
+        let wanted = wanted.filter(all(keys
             .iter()
             .map(|it| format!("{} IS NOT NULL", it.near))));
+        let own = self.delta(scan)?.rows;
         let changed = KeyFilter {
-            rows: Some(parents.rows),
+            rows: Some(own.clone()),
             keys,
             clusters: None,
         };
-        !self.has_rows(
+        if self.has_rows(
             "look for matches outside the change",
-            &changed.outside(&keyed),
-        )
+            &changed.outside(&wanted),
+        ) {
+            return None;
+        }
+        (known.is_some() || self.has_whole_groups(scan, change, &columns)?)
+            .then(|| own.added().select(list(&scan.columns)))
     }
+
+    /// Whether no row that `change` left alone has the same `columns` as one that it added or removed.
+    fn has_whole_groups(&mut self, scan: &Rel, change: &Change, columns: &[Col]) -> Option<bool> {
+        let mut keys = self.delta(scan)?;
+        let is_known = all(columns.iter().map(|it| format!("{it} IS NOT NULL")));
+        keys.rows = (keys.rows.filter(is_known)).select(format!("{}, {WEIGHT}", list(columns)));
+        let keys = self.summed("store the changed keys", &self.typed(columns), &keys.rows);
+        let added = keys.summary.added;
+        let groups = self.groups_in(&Delta::stored(keys, false)?, columns);
+        let rows = self.rows.restricted(scan, &groups).limit(added + 1);
+        let found = self.look("count the rows with those keys", &rows.count())?;
+        let is_whole = found.count(0) == added;
+        PROOFS.insert(proof_key(scan, change, columns)?, is_whole);
+        Some(is_whole)
+    }
+}
+
+fn proof_key(scan: &Rel, change: &Change, columns: &[Col]) -> Option<(u128, Vec<String>)> {
+    let Op::Scan { names, .. } = &scan.op else {
+        return None;
+    };
+    let named = names.iter().filter(|(col, _)| columns.contains(col));
+    Some((change.identity?, named.map(|it| it.1.clone()).collect()))
 }

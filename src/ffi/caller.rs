@@ -97,6 +97,14 @@ impl Caller {
         self.read(|context| Ok(fields.map(|it| it.read(context)).unwrap_or_default()))
     }
 
+    /// How many connections others have opened after `own`, if that is known.
+    pub fn opened_since(&self, own: &Lease) -> Option<u64> {
+        self.connect()
+            .ok()?
+            .others_before?
+            .checked_sub(own.others_before?)
+    }
+
     /// How many connections to its database are from [`Self::connect`].
     pub fn leases(&self) -> u64 {
         lock(&self.0.database.leased).len() as u64

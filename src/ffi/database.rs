@@ -30,6 +30,8 @@ pub struct Database {
     pub transaction_fields: Option<TransactionFields>,
     /// The ids of the connections in use.
     pub leased: Mutex<HashSet<u64>>,
+    /// How many were ever opened.
+    opened: Mutex<u64>,
 }
 
 pub enum Access {
@@ -70,6 +72,7 @@ impl Database {
             access,
             transaction_fields,
             leased: Mutex::default(),
+            opened: Mutex::default(),
         })
     }
 
@@ -86,6 +89,7 @@ impl Database {
     /// # Safety
     /// The instance is alive.
     pub unsafe fn connect(self: &Arc<Self>) -> Result<Lease> {
+        let mut opened = lock(&self.opened);
         let connection = match &self.access {
             // SAFETY: connecting reads through both levels and keeps neither.
             Access::Borrowed { .. } => self.with_handle(|db| unsafe { Connection::open(db) }),
@@ -94,8 +98,12 @@ impl Database {
         let connection = connection.ok_or_else(|| {
             Error::new("too many calls are running at once; try again when some have ended")
         })??;
-        lock(&self.leased).insert(connection.context().connection_id());
+        let id = connection.context().connection_id();
+        lock(&self.leased).insert(id);
+        *opened += 1;
+        let is_new = matches!(self.access, Access::Borrowed { .. });
         Ok(Lease {
+            others_before: id.checked_sub(*opened).filter(|_| is_new),
             connection: Some(connection),
             database: self.clone(),
             undo: RefCell::default(),
@@ -105,6 +113,8 @@ impl Database {
 
 /// A connection that closes, or returns to its pool, when dropped.
 pub struct Lease {
+    /// It grows by one with each connection that anyone else opens. Unknown for a pooled one.
+    pub others_before: Option<u64>,
     connection: Option<Connection>,
     database: Arc<Database>,
     undo: RefCell<Vec<String>>,

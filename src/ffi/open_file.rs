@@ -2,7 +2,7 @@
 //! release the lock that keeps other processes out of a database.
 
 /// It may be kept for any time, and reads nothing once that descriptor is closed.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 #[cfg_attr(not(unix), allow(dead_code))]
 pub struct OpenFile {
     descriptor: i32,

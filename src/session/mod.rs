@@ -39,3 +39,4 @@ pub use settings::Settings;
 pub use shape::MARK;
 pub use state::Lap;
 pub use table_function::{Body, Parameters, Run, TableFunction};
+pub use wal::{HEADER_BYTES, last_checkpoint};

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::link::Link;
 use super::names::SearchPath;
-use super::wal::Mark;
+use super::wal::{Log, Mark, Since, Write};
 use crate::sql::{Column, TableName, row_count};
 
 /// Its JSON is part of the stored format.
@@ -80,8 +80,8 @@ pub(super) struct Fact(pub TableName, pub u64, pub usize, pub String);
 /// What held in one database when we last committed to it.
 #[derive(Clone)]
 pub(super) struct Watch {
-    pub log: String,
-    pub mark: Mark,
+    pub log: Log,
+    pub since: Since,
     pub facts: HashSet<Fact>,
 }
 
@@ -90,11 +90,15 @@ pub(super) struct Facts {
     /// From earlier transactions, and true in this one's snapshot.
     pub holding: HashSet<Fact>,
     /// The log that vouches for them, and our last commit in it.
-    pub last_commit: Option<(String, Mark)>,
+    pub last_commit: Option<(Log, Mark)>,
+    /// For each database whose log was read with no other connection open, what that showed.
+    pub read_alone: Vec<(Log, Vec<Write>)>,
+    /// The tables whose rows this transaction has written.
+    pub written: Vec<TableName>,
     /// Each with whether it takes this transaction's own writes into account.
     pub found: HashMap<Fact, bool>,
     /// A table that only we write, its database's log, and the size of that before we commit.
-    pub closing: Option<(TableName, String, u64)>,
+    pub closing: Option<(TableName, Log, u64)>,
 }
 
 #[derive(Default)]

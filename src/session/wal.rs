@@ -6,6 +6,10 @@
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 
+use crate::ffi::OpenFile;
+
+/// A database file starts with three headers of this size, of which a checkpoint writes one of the last two.
+pub const HEADER_BYTES: u64 = 4096;
 const FIRST_FIELD: [u8; 2] = [100, 0];
 const END_OF_OBJECT: [u8; 2] = [0xff, 0xff];
 const USE_TABLE: u8 = 25;
@@ -36,20 +40,56 @@ impl Write {
     }
 }
 
-/// The writes of the commits after the one that has `mark`. `None` unless the log still has that.
-pub fn writes_after(path: &str, mark: Mark) -> Option<Vec<Write>> {
-    let mut writes = writes_from(path, mark.0, Some(mark.1))?;
-    writes.retain(|it| it.commit > 0);
-    Some(writes)
+/// A number that is another after each checkpoint of a database file.
+pub fn last_checkpoint(file: &OpenFile) -> Option<u64> {
+    let headers: [[u8; 32]; 2] = [file.read(HEADER_BYTES)?, file.read(2 * HEADER_BYTES)?];
+    Some(xxhash_rust::xxh3::xxh3_64(headers.as_flattened()))
 }
 
-/// Whether the log ends with the commit that has `mark`.
-pub fn ends_with(path: &str, mark: Mark) -> bool {
-    read(path, mark.0, Some(mark.1)).is_some_and(|(_, commits)| commits == 1)
+/// The log of a database, for as long as that stays attached.
+#[derive(Clone, PartialEq)]
+pub struct Log {
+    pub path: String,
+    pub database: OpenFile,
+    /// It is another each time that the database is attached.
+    pub oid: u64,
 }
 
-pub fn writes_from(path: &str, at: u64, expected: Option<[u8; 16]>) -> Option<Vec<Write>> {
-    read(path, at, expected).map(|(writes, _)| writes)
+/// A moment in a log.
+#[derive(Clone, Copy)]
+pub enum Since {
+    Commit(Mark),
+    /// By its [`last_checkpoint`].
+    Checkpoint(u64),
+}
+
+impl Log {
+    /// The writes of later commits. `None` if a checkpoint has come between.
+    pub fn writes_after(&self, since: Since) -> Option<Vec<Write>> {
+        match since {
+            Since::Commit(mark) => {
+                let (mut writes, _) = read(&self.path, mark.0, Some(mark.1))?;
+                writes.retain(|it| it.commit > 0);
+                Some(writes)
+            }
+            Since::Checkpoint(number) => {
+                let writes = match std::fs::exists(&self.path).ok()? {
+                    true => self.writes_from(0)?,
+                    false => vec![],
+                };
+                (last_checkpoint(&self.database)? == number).then_some(writes)
+            }
+        }
+    }
+
+    /// Whether it ends with the commit that has `mark`.
+    pub fn ends_with(&self, mark: Mark) -> bool {
+        read(&self.path, mark.0, Some(mark.1)).is_some_and(|(_, commits)| commits == 1)
+    }
+
+    pub fn writes_from(&self, at: u64) -> Option<Vec<Write>> {
+        read(&self.path, at, None).map(|(writes, _)| writes)
+    }
 }
 
 /// The writes from `at` on, and the number of commits. `None` for a log that is encrypted, cut off or being checkpointed.

@@ -98,6 +98,9 @@ impl Session {
             (statement.pins()).is_some_and(|it| self.transaction.borrow_mut().pinned.insert(it));
         let changed = || self.send(&statement.to_string())?.rows_changed();
         let transaction = || self.transaction.borrow_mut();
+        if let Statement::Insert(table, ..) | Statement::Delete(table, ..) = statement {
+            transaction().facts.written.push(table.clone());
+        }
         let (table, rows) = match statement {
             Statement::PinRowids(_) if !is_new_pin => return Ok(0),
             Statement::PinRowids(_) => return changed().map(|_| 0),

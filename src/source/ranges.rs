@@ -115,6 +115,7 @@ impl Ranged {
 /// The change to a source that has gained `added` of its `rows`.
 pub(super) fn appended(new: &Query, added: u64, rows: u64) -> Status {
     Status::Changed(Change {
+        identity: None,
         rows: new.select(format!("*, CAST(1 AS BIGINT) AS {WEIGHT}")),
         inserts_only: true,
         consolidated: false,

@@ -1,6 +1,9 @@
 //! A Trickle as a source: its change is read from its log.
 
+use xxhash_rust::xxh3::xxh3_128;
+
 use super::status::{Source, Status};
+use crate::collection::Changes;
 use crate::error::Result;
 use crate::session::Session;
 use crate::sql::{Column, Query};
@@ -30,7 +33,11 @@ impl Source for Logged<'_> {
                 "source {name} was built afresh, or is another table now"
             )));
         };
-        let changes = trickle.changes_since(self.session, position, &self.columns)?;
+        let mut changes = trickle.changes_since(self.session, position, &self.columns)?;
+        if let Changes::Delta(change) = &mut changes {
+            let ends = serde_json::json!([position, trickle.position()]).to_string();
+            change.identity = Some(xxh3_128(ends.as_bytes()));
+        }
         Ok(Status::of(changes, |why| {
             Status::Severed(format!("source {name}: {why}"))
         }))

@@ -429,9 +429,9 @@ impl Catalog {
         self.insert_checked(session, rows, &checks)?;
         if !std::mem::take(&mut self.runs).is_empty()
             && !session.is_recording()
-            && let Storage::File { path, .. } = Storage::of(session, &self.database)?
+            && let Storage::File { path, file, .. } = Storage::of(session, &self.database)?
         {
-            session.keep_facts(hidden(&self.database, "catalog"), &path);
+            session.keep_facts(hidden(&self.database, "catalog"), &path, file)?;
             if !unsealed.is_empty() {
                 session.follow_up(move |session| Self::seal(session, &unsealed));
             }

@@ -57,6 +57,7 @@ impl Trickle {
             has_updates: false,
             touched: now.rows.saturating_sub(then.rows),
             out_of: now.rows,
+            identity: None,
         }
     }
 

@@ -10,11 +10,9 @@ use super::fields::Prefix;
 use super::names::hidden;
 use crate::cache::Cache;
 use crate::error::Result;
-use crate::session::{OpenFile, Session, Value};
+use crate::session::{HEADER_BYTES, OpenFile, Session, Value, last_checkpoint};
 use crate::sql::{Query, TableName, literal, query};
 
-/// A file starts with three headers of this size, of which a checkpoint writes one of the last two.
-const HEADER_BYTES: u64 = 4096;
 /// In the second header, after its checksum, iteration, two block pointers and count of blocks.
 const BLOCK_SIZE_AT: u64 = HEADER_BYTES + 40;
 
@@ -83,11 +81,7 @@ impl Storage {
     /// [`Self::signs_of_updates`] tell instead.
     pub fn last_checkpoint(&self) -> Option<u64> {
         match self {
-            Self::File { file, .. } => {
-                let headers: [[u8; 32]; 2] =
-                    [file.read(HEADER_BYTES)?, file.read(2 * HEADER_BYTES)?];
-                Some(xxhash_rust::xxh3::xxh3_64(headers.as_flattened()))
-            }
+            Self::File { file, .. } => last_checkpoint(file),
             Self::Memory => Some(0),
             Self::Unknown => None,
         }

@@ -132,6 +132,7 @@ fn steps(
                 .sources
                 .push(match (trickle, &observed.looks[at].status) {
                     (Some(trickle), _) => Some(Change {
+                        identity: None,
                         inserts_only: trickle.mode == Mode::Append,
                         consolidated: false,
                         has_updates: true,

@@ -72,3 +72,60 @@ def test_the_groups_of_a_stage(db):
         with checkpoint_at(db, "own", "rowid AS slot"):
             assert refresh(db, "v") == "incremental"
         assert differences(db, "v", query) == 0
+
+
+TOTALS = "SELECT id % 7 AS k, sum(x) AS x FROM t GROUP BY k"
+
+
+@pytest.fixture
+def watched(db):
+    """Its last calls have needed no look at the rows of `t`."""
+    call(db, f"CALL trickle_merge('t', '{ROWS}', pk := 'id')")
+    call(db, "CALL trickle_view('v', ?, strategy := 'incremental')", [TOTALS])
+    assert [refresh(db, "v") for _ in range(2)] == ["skipped"] * 2
+    return db
+
+
+def is_checked(con):
+    lines = con.execute("FROM trickle_explain('v', profile := true)").fetchall()
+    return any("check for edits" in line for (line,) in lines)
+
+
+def test_an_edit_is_noticed_while_its_commit_is_still_checkpointing(watched):
+    with watched.cursor() as other:
+        watched.execute("SET debug_checkpoint_sleep_ms = 400; SET checkpoint_threshold = '1KB'")
+        thread = threading.Thread(target=other.execute, args=["UPDATE t SET x = 1"])
+        thread.start()
+        while watched.execute("SELECT max(x) FROM t").fetchall() == [(0,)]:
+            pass
+        assert refresh(watched, "v") == "full"
+        thread.join()
+    assert differences(watched, "v", TOTALS) == 0
+
+
+def test_an_idle_connection_and_our_own_checkpoint_cost_no_check(watched):
+    with watched.cursor() as other:
+        other.execute("SELECT 1")
+        watched.execute("CALL trickle_upsert('t', 'SELECT 1::BIGINT AS id, 1 AS x')")
+        assert refresh(watched, "v") == "incremental"
+        assert not is_checked(watched)
+    watched.execute("SET checkpoint_threshold = '1KB'")
+    watched.execute("CALL trickle_upsert('t', 'SELECT 2::BIGINT AS id, 1 AS x')")
+    watched.execute("RESET checkpoint_threshold")
+    assert refresh(watched, "v") == "incremental"
+    assert not is_checked(watched)
+    watched.execute("SET checkpoint_threshold = '1KB'; UPDATE t SET x = 2 WHERE id = 9")
+    assert refresh(watched, "v") == "full"
+
+
+def test_an_edit_that_our_own_checkpoint_takes_in_is_noticed(watched):
+    def edit():
+        with watched.cursor() as other:
+            other.execute("DELETE FROM t WHERE id = 5")
+            other.execute("SET checkpoint_threshold = '1KB'")
+        return 1
+
+    watched.create_function("edit", edit, [], "INTEGER", side_effects=True)
+    watched.execute("CALL trickle_append('u', 'SELECT edit() AS n')")
+    assert refresh(watched, "v") == "full"
+    assert differences(watched, "v", TOTALS) == 0

@@ -125,8 +125,8 @@ def test_lines_that_come_and_go_with_their_orders_are_joined_within_the_change(c
 
 
 def test_a_row_for_each_partition_gets_its_own_frame_also_beside_ties(db):
-    query = """SELECT id, sum(x) OVER w AS total, count(*) OVER w AS n FROM e
-               WINDOW w AS (PARTITION BY site ORDER BY seen, id ROWS 40 PRECEDING)"""
+    over = "OVER (PARTITION BY site ORDER BY seen, id ROWS 40 PRECEDING)"
+    query = f"SELECT id, sum(x) {over} AS total, count(*) {over} AS n FROM e"
     refresh(db, query)
     # The frame of the next row of a site starts 40 of its rows back.
     tie = f"SELECT * REPLACE (-1 AS id) FROM e WHERE id = {ROWS + 20 - 800}"
@@ -143,3 +143,24 @@ def test_rows_of_a_keyless_view_that_differ_only_in_text_are_told_apart(db):
     for ids in ("10, 11", "20", "30, 31, 41"):
         db.execute(f"CALL trickle_delete('e', 'SELECT unnest([{ids}]) AS id')")
         refresh(db, query)
+
+
+@pytest.mark.parametrize("has_old_line", [False, True])
+def test_one_proof_that_no_old_line_matches_serves_every_view(con, monkeypatch, has_old_line):
+    monkeypatch.setenv("DUCKSTRING_ALL_IS_LARGE", "1")
+    lines = "SELECT i AS id, i // 2 AS o FROM range({}, {}) r(i)".format
+    early = " UNION ALL SELECT -1, 11" * has_old_line
+    con.execute(f"CALL trickle_merge('l', '{lines(0, 20)}{early}', pk := 'id')")
+    con.execute("CALL trickle_merge('o', 'FROM range(10) r(id)', pk := 'id')")
+    views = {
+        "w": "SELECT l.id FROM l JOIN o ON l.o = o.id",
+        "v": "SELECT l.id, o.id AS o FROM l JOIN o ON l.o = o.id WHERE l.id % 2 <> 0",
+    }
+    for name, query in views.items():
+        con.execute(f"CALL trickle_view('{name}', '{query}', strategy := 'incremental')")
+    upsert(con, lines(20, 24), "l")
+    upsert(con, "FROM range(10, 12) r(id)", "o")
+    assert call(con, "CALL trickle_refresh(name := 'w')")[0]["inserted"] == 4 + has_old_line
+    steps = refresh(con, views["v"])
+    assert "count the rows with those keys" not in steps
+    assert steps["write it to the view"] == 2 + has_old_line
