@@ -20,24 +20,28 @@ impl Refresh<'_> {
         let rows = self.within_change(rel, within);
         rows.unwrap_or_else(|| self.rows.restricted(rel, within))
     }
-    /// The same, if a large source's own change holds all of its rows that do.
+    /// The same, if a large table's own change holds all of its rows that do.
     pub fn within_change(&mut self, rel: &Rel, within: &KeyFilter) -> Option<Query> {
         let (queries, mut is_any) = (self.rows, false);
-        let rows = queries.restricted_with(rel, within, false, &mut |scan, keys, is_filtered| {
-            (self.added_rows(scan, keys, is_filtered)).inspect(|_| is_any = true)
+        let rows = queries.restricted_with(rel, within, false, &mut |leaf, keys, is_filtered| {
+            (self.added_rows(leaf, keys, is_filtered)).inspect(|_| is_any = true)
         });
         is_any.then_some(rows)
     }
 
-    /// The rows that were added to the source of `scan`, if no other passes `within`.
-    fn added_rows(&mut self, scan: &Rel, within: &KeyFilter, is_filtered: bool) -> Option<Query> {
-        let (Op::Scan { source, .. }, symbols) = (&scan.op, &self.rows.plan.symbols) else {
-            return None;
+    /// The rows that were added to the source or the groups that `leaf` reads, if no other passes `within`.
+    fn added_rows(&mut self, leaf: &Rel, within: &KeyFilter, is_filtered: bool) -> Option<Query> {
+        let symbols = &self.rows.plan.symbols;
+        let change = match &leaf.op {
+            _ if self.size_of(leaf) < large(MANY_ROWS) => return None,
+            Op::Scan { source, .. } => Some(
+                self.changes.sources[source.0]
+                    .as_ref()
+                    .filter(|it| !it.has_updates)?,
+            ),
+            Op::Accumulate { .. } => None,
+            _ => return None,
         };
-        let change = self.changes.sources[source.0].as_ref()?;
-        if change.has_updates || self.size_of(scan) < large(MANY_ROWS) {
-            return None;
-        }
         let flipped = |key: &Equality| {
             let (own, theirs) = (key.near.as_column()?, key.far.as_column()?);
             (key.how == Comparison::Equal && symbols.is_alike(own, theirs)).then(|| Equality {
@@ -49,9 +53,9 @@ impl Refresh<'_> {
         let keys = Vec::from_iter(within.keys.iter().filter_map(flipped));
         let columns = Vec::from_iter(keys.iter().flat_map(|it| it.far.as_column()));
         let wanted = within.rows.as_ref().filter(|_| !keys.is_empty())?;
-        let known = match symbols.is_unique(scan, &Columns::from_iter(columns.clone())) {
+        let known = match symbols.is_unique(leaf, &Columns::from_iter(columns.clone())) {
             true => Some(true),
-            false => PROOFS.get(&proof_key(scan, change, &columns)?),
+            false => PROOFS.get(&proof_key(leaf, change?, &columns)?),
         };
         // A proof reads all of the key, so it is left to a view that would do that anyway.
         let is_updated = self
@@ -66,7 +70,7 @@ impl Refresh<'_> {
         let wanted = wanted.filter(all(keys
             .iter()
             .map(|it| format!("{} IS NOT NULL", it.near))));
-        let own = self.delta(scan)?.rows;
+        let own = self.delta(leaf)?.rows;
         let changed = KeyFilter {
             rows: Some(own.clone()),
             keys,
@@ -78,8 +82,8 @@ impl Refresh<'_> {
         ) {
             return None;
         }
-        (known.is_some() || self.has_whole_groups(scan, change, &columns)?)
-            .then(|| own.added().select(list(&scan.columns)))
+        (known.is_some() || self.has_whole_groups(leaf, change?, &columns)?)
+            .then(|| own.added().select(list(&leaf.columns)))
     }
 
     /// Whether no row that `change` left alone has the same `columns` as one that it added or removed.
