@@ -81,8 +81,11 @@ demo: $(PROFILE) $(VENV)/$(LATEST)/.duckdb
 demo_flights: $(PROFILE) $(VENV)/$(LATEST)/.flights
 	$(BIN)/python examples/flights/run.py $(EXTENSION)
 
-bench: $(PROFILE) $(VENV)/bench/.bench $(if $(findstring tpcds,$(ARGS)),$(VENV)/tpcds/.tpcds)
-	TPCDS_PYTHON=$(VENV)/tpcds/bin/python $(VENV)/bench/bin/python -m bench $(ARGS)
+bench: $(PROFILE) $(VENV)/bench/.bench $(VENV)/s3/.s3 \
+		$(if $(findstring tpcds,$(ARGS)),$(VENV)/tpcds/.tpcds)
+	programs=$$(scripts/provide_postgres.sh $(VENV)/postgres) && POSTGRES_BIN=$$programs \
+		SYSTEMS_PYTHON=$(VENV)/s3/bin/python TPCDS_PYTHON=$(VENV)/tpcds/bin/python \
+		$(VENV)/bench/bin/python -m bench $(ARGS)
 
 # Tests. A target that ends in a version, such as test_sql-2.0.1, runs against that DuckDB.
 

@@ -16,6 +16,7 @@ from . import (
     overhead,
     peer,
     shop,
+    systems,
     warehouse,
     workloads,
 )
@@ -43,6 +44,7 @@ GROUPS: dict[Group, list[str]] = {
     ordered.windows: [f"ordered-{name}" for name in ordered.WINDOWS],
     ordered.rates: ["ordered-rates"],
     clock.rolling_window: ["clock"],
+    systems.other_systems: systems.NAMES,
     files.csv_load: ["csv-load"],
     marts.dbt_project: ["dbt"],
     warehouse.brokerage: ["project"],

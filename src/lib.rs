@@ -28,6 +28,7 @@ mod session;
 mod source;
 mod sql;
 mod store;
+mod sync;
 mod transfer;
 mod view;
 

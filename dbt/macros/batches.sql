@@ -1,7 +1,7 @@
 {# Models that select a batch, as dbt's own incremental models do. #}
 
 {% macro batch_materializations() %}
-  {{ return(['trickle_upsert', 'trickle_append']) }}
+  {{ return(['trickle_upsert', 'trickle_replace', 'trickle_append']) }}
 {% endmacro %}
 
 
@@ -38,21 +38,22 @@
           ~ "and select only the new rows.") %}
     {% endif %}
   {% else %}
+    {% set strategies = ['delete+insert'] + ['merge'] * (writer == 'trickle_upsert') %}
     {% if not config.get('unique_key') or strategy == 'append' %}
       {% do exceptions.raise_compiler_error(
-          "trickle_upsert replaces rows by unique_key. To only add rows, use "
+          writer ~ " replaces rows by unique_key. To only add rows, use "
           ~ "materialized='trickle_append' with no unique_key.") %}
-    {% elif strategy not in [none, 'default', 'merge', 'delete+insert'] %}
+    {% elif strategy not in [none, 'default'] + strategies %}
       {% do exceptions.raise_compiler_error(
-          "trickle_upsert replaces rows by unique_key, and has no incremental_strategy '" ~ strategy ~ "'.") %}
+          writer ~ " replaces rows by unique_key, and has no incremental_strategy '" ~ strategy ~ "'.") %}
     {% endif %}
     {% for name in [
         'incremental_predicates', 'predicates', 'merge_update_columns', 'merge_exclude_columns',
         'merge_clauses', 'merge_update_condition', 'merge_insert_condition',
         'merge_update_set_expressions', 'merge_on_using_columns'] if config.get(name) %}
       {% do exceptions.raise_compiler_error(
-          'trickle_upsert replaces whole rows by unique_key, and has no ' ~ name ~ '. '
-          ~ 'sequence_by and delete_when choose among rows.') %}
+          writer ~ ' replaces whole rows by unique_key, and has no ' ~ name ~ '.'
+          ~ ' sequence_by and delete_when choose among rows.' * (writer == 'trickle_upsert')) %}
     {% endfor %}
   {% endif %}
 {% endmacro %}

@@ -13,6 +13,7 @@
       'trickle_merge': [],
       'trickle_append': ['fail_on_conflict', 'log_drops'],
       'trickle_upsert': [],
+      'trickle_replace': [],
   } %}
   {# The extension remembers some options, so those that a model leaves out are given as empty. #}
   {% set options = {
@@ -26,7 +27,11 @@
   {% if writer == 'trickle_upsert' %}
     {% do options.update(
         sequence_by=duckstring.setting('sequence_by') or [],
-        delete_when=duckstring.setting('delete_when') or '') %}
+        delete_when=duckstring.setting('delete_when') or '',
+        truncate_when=duckstring.setting('truncate_when') or '',
+        unchanged=duckstring.setting('unchanged') or '') %}
+  {% elif writer == 'trickle_replace' %}
+    {% do options.update(by=options.pk, pk=duckstring.setting('pk')) %}
   {% endif %}
 
   {% if writer != 'trickle_view' %}

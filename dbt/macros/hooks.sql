@@ -1,14 +1,15 @@
 {# dbt runs a model's hooks between BEGIN and COMMIT, where the extension refuses to write. #}
 
 {# As dbt's run_hooks, but a hook that names the extension runs after a commit, on its own. #}
-{% macro run_model_hooks(hooks, inside_transaction) %}
+{% macro run_model_hooks(hooks, inside_transaction, is_stand_in=false) %}
   {% for hook in hooks | selectattr('transaction', 'equalto', inside_transaction) %}
     {# A macro may make its call while the hook is rendered. #}
     {% if duckstring.names_extension(hook.get('sql')) or duckstring.has_macro_that_calls() %}
       {% do adapter.commit() %}
     {% endif %}
     {% set rendered = render(hook.get('sql')) | trim %}
-    {% if rendered %}
+    {# A view that stands in under --empty is no Trickle, and has nothing to sync. #}
+    {% if rendered and not (is_stand_in and 'trickle_sync' in rendered | lower) %}
       {% set begins = inside_transaction and not duckstring.names_extension(rendered) %}
       {% if not begins %}
         {% do adapter.commit() %}

@@ -18,6 +18,11 @@
   {{ return(duckstring.materialize('trickle_upsert', sql, pre_hooks, post_hooks)) }}
 {% endmaterialization %}
 
+{# The model selects a batch, whose rows replace all those with the same values of unique_key. #}
+{% materialization trickle_replace, adapter='duckdb' %}
+  {{ return(duckstring.materialize('trickle_replace', sql, pre_hooks, post_hooks)) }}
+{% endmaterialization %}
+
 
 {% macro materialize(writer, query, pre_hooks, post_hooks) %}
   {% if writer in duckstring.batch_materializations() %}
@@ -41,12 +46,12 @@
     {% do duckstring.report(duckstring.write_model(writer, relation, query)) %}
   {% endif %}
 
-  {{ duckstring.run_model_hooks(post_hooks, inside_transaction=true) }}
+  {{ duckstring.run_model_hooks(post_hooks, inside_transaction=true, is_stand_in=relation.is_view) }}
   {% if not flag %}
     {% do persist_docs(relation, model) %}
   {% endif %}
   {% do adapter.commit() %}
-  {{ duckstring.run_model_hooks(post_hooks, inside_transaction=false) }}
+  {{ duckstring.run_model_hooks(post_hooks, inside_transaction=false, is_stand_in=relation.is_view) }}
 
   {{ return({'relations': [relation]}) }}
 {% endmacro %}

@@ -28,9 +28,7 @@ pub fn is_compressed(name: &str) -> bool {
 /// `name` is a file that DuckDB has listed.
 pub fn refuse_cut_off(session: &Session, name: &str, reader: TextReader) -> Result<()> {
     let TextReader { is_json, is_told } = reader;
-    // A pipe can be read only once.
-    let can_reread = || is_remote(name) || Local::of(name).is_some();
-    if !(is_json || is_told || is_compressed(name)) || !can_reread() {
+    if !(is_json || is_told || is_compressed(name)) || !can_reread(name) {
         return Ok(());
     }
     let is_zstd = name.to_ascii_lowercase().ends_with(".zst");
@@ -68,6 +66,24 @@ pub fn refuse_cut_off(session: &Session, name: &str, reader: TextReader) -> Resu
         Some(fault) => bail!("{name} is cut off: {fault}; finish writing it, or copy it again"),
         None => Ok(()),
     }
+}
+
+/// The text of the file `name`, which is decompressed where DuckDB would.
+pub fn decompressed<'a>(name: &str, file: impl Read + 'a) -> io::Result<Box<dyn BufRead + 'a>> {
+    let mut file = BufReader::new(file);
+    Ok(match file.fill_buf()? {
+        _ if !is_compressed(name) => Box::new(file),
+        start if start.starts_with(GZIP) => Box::new(BufReader::new(MultiGzDecoder::new(file))),
+        start if start.starts_with(ZSTD) => {
+            Box::new(BufReader::new(zstd::Decoder::with_buffer(file)?))
+        }
+        _ => Box::new(file),
+    })
+}
+
+/// A pipe can be read only once.
+pub fn can_reread(name: &str) -> bool {
+    is_remote(name) || Local::of(name).is_some()
 }
 
 /// The first that is not white space or a BOM. It is left to be read.

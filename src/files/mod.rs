@@ -10,7 +10,9 @@ mod readers;
 mod set;
 
 pub use cache::{unaliased, uncached};
-pub use cut_off::{BOM, TextReader, first_byte, is_compressed, refuse_cut_off};
+pub use cut_off::{
+    BOM, TextReader, can_reread, decompressed, first_byte, is_compressed, refuse_cut_off,
+};
 pub use hidden::without_hidden;
 pub use list::{Listed, Local, can_clash, glob, is_remote, list};
 pub use listings::{Listings, digest_of};

@@ -4,13 +4,13 @@
 
 use crate::collection::{Executor, Scratch};
 use crate::error::Result;
-use crate::inlet::feed::{self, sequence};
+use crate::inlet::feed::{self, Truncation, sequence};
 use crate::inlet::keyed::erased::ErasedKeys;
 use crate::inlet::schema::{collated_like, fits};
-use crate::inlet::{Input, keyed};
+use crate::inlet::{Input, OnSchemaChange, TRUNCATES, keyed};
 use crate::session::Session;
 use crate::sql::{Column, Join, Query, WEIGHT, all, find, large, list, named, names, query, zset};
-use crate::store::{Mode, Trickle};
+use crate::store::{FeedTable, Mode, Trickle};
 
 /// From this many rows, it pays to find first which buckets of keys differ.
 const WORTH_BUCKETS: u64 = 50_000;
@@ -27,6 +27,7 @@ pub struct Comparison<'a> {
     /// Whether a second scan of the source costs less than a copy of the first.
     pub is_local: bool,
     pub erased: &'a ErasedKeys,
+    pub policy: OnSchemaChange,
 }
 
 pub struct Differences {
@@ -83,7 +84,7 @@ impl Comparison<'_> {
         let live = |relation: &Query| -> Result<Query> {
             let mut rows = self.rows_of(relation);
             if self.trickle.feed.delete_when.is_some() {
-                rows = feed::survivors(session, rows, &self.trickle.feed)?;
+                rows = feed::survivors(session, self.trickle, rows, self.policy)?;
             }
             Ok(self.as_stored(&rows.relation, key, &compared))
         };
@@ -157,8 +158,12 @@ impl Comparison<'_> {
         let theirs =
             |rows: &Query| collated_like(self.trickle, &self.as_stored(rows, key, &identity));
         let mut known = vec![self.own.clone()];
-        known.extend(fetched.map(|rows| theirs(rows).filter(FITS)));
-        let deletions = self.trickle.remembered_deletions(self.session, &identity)?;
+        // An event with a marker does not outdate those before it.
+        let outdating = fetched.filter(|_| self.trickle.feed.unchanged.is_none());
+        known.extend(outdating.map(|rows| theirs(rows).filter(FITS)));
+        let deletions = self
+            .trickle
+            .remembered(self.session, FeedTable::Deletions, &identity)?;
         known.extend(deletions.map(|table| table.rows()));
         let known = known.iter().map(|rows| rows.select(names(&identity)));
         let ranks = sequence::ranks(sequence);
@@ -185,9 +190,34 @@ impl Comparison<'_> {
             "{} AND CASE WHEN d.{FITS} THEN {is_overtaken} AND {is_ordered} END",
             zset::same_key(key, "t", "d")
         );
-        let events = theirs(&self.source.relation).select(&ranked);
+        let events = theirs(&self.untruncated(sequence)?).select(&ranked);
         let known = Query::union_all(known).select(&ranked);
-        Ok(events.alias("d").join(Join::Anti, &known.alias("t"), on))
+        let later = events.alias("d").join(Join::Anti, &known.alias("t"), on);
+        // Any earlier event of a key with a marker may bring its value, so a run reads them all.
+        let marked =
+            feed::marked_keys(self.session, self.trickle, &identity)?.filter(|_| fetched.is_some());
+        let earlier =
+            marked.map(|it| events.against(Join::Semi, &it, zset::same_key(key, "t", "d")));
+        Ok(Query::union_all([later].into_iter().chain(earlier)))
+    }
+
+    /// The source's events, less those that a remembered truncation has overtaken or is.
+    fn untruncated(&self, sequence: &[Column]) -> Result<Query> {
+        let (session, all) = (self.session, self.rows_of(&self.source.relation));
+        let has_types = self
+            .theirs(sequence)
+            .iter()
+            .zip(sequence)
+            .all(|(a, b)| a.is_text() == b.is_text());
+        let Some(truncation) =
+            Truncation::highest(session, self.trickle, sequence, None)?.filter(|_| has_types)
+        else {
+            return Ok(all.relation);
+        };
+        let all = feed::with_verdicts(session, self.trickle, all, self.policy)?;
+        Ok(all
+            .relation
+            .filter(format!("NOT {}", truncation.is_after_row(TRUNCATES))))
     }
 
     /// The source's own values for the keys of `rows`, less the erased ones.

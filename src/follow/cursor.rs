@@ -6,11 +6,12 @@
 use super::bookmark::{self, Start};
 use super::comparison::{Comparison, Differences};
 use super::position::{Cursor, Highest, Standing};
-use super::{Definition, Pull, Reconcile, require_key};
+use super::pushdown::Pushdown;
+use super::{Definition, Origin, Pull, Reconcile, require_key};
 use crate::collection::{Executor, key_match};
 use crate::error::Result;
 use crate::inlet::keyed::erased::ErasedKeys;
-use crate::inlet::{Inlet, Input, Request, Source, feed};
+use crate::inlet::{Inlet, Input, Request, Source};
 use crate::session::Session;
 use crate::sql::{Column, FRESHNESS, Join, Query, find, row_count, zset};
 use crate::store::{Mode, Outcome, Strategy, Trickle, Writer};
@@ -20,6 +21,7 @@ pub struct Reading<'a> {
     pull: &'a Pull<'a>,
     source: Input,
     is_local: bool,
+    pushdown: Option<Pushdown<'a>>,
     cursor: Cursor<'a>,
     erased: ErasedKeys,
 }
@@ -29,7 +31,7 @@ impl<'a> Reading<'a> {
     pub fn new(
         pull: &'a Pull<'a>,
         writer: &Writer,
-        relation: &Query,
+        (origin, relation): (&Origin, &Query),
         is_local: bool,
         cursor: &str,
     ) -> Result<Self> {
@@ -39,6 +41,11 @@ impl<'a> Reading<'a> {
         Ok(Self {
             cursor: Cursor::new(session, &source.columns, cursor, lookback)?,
             erased: ErasedKeys::of(session, writer.trickle())?,
+            pushdown: if is_local {
+                None
+            } else {
+                Pushdown::of(session, origin)?
+            },
             pull,
             source,
             is_local,
@@ -94,7 +101,7 @@ impl<'a> Reading<'a> {
         if !compares {
             return self.write(writer, request, rows, false).map(|()| to);
         }
-        writer.take_back_deletions()?;
+        writer.take_back_events()?;
         let comparison = self.comparison(writer);
         let cursor = find(&writer.trickle().columns, &self.cursor.column.name).cloned();
         let compared = Vec::from_iter(cursor.filter(|_| takes_changes(self.pull.definition)));
@@ -104,7 +111,15 @@ impl<'a> Reading<'a> {
             let key = comparison.theirs(&writer.trickle().key_columns());
             let others = rows.against(Join::Anti, &wanted, zset::same_key(&key, "t", "d"));
             let same = key_match(session, &wanted, &key)?;
-            let late = self.source.relation.against(Join::Semi, &wanted, same);
+            let picked = self
+                .pushdown
+                .as_ref()
+                .map(|it| it.with_keys(&key, &wanted))
+                .transpose()?;
+            let late = picked
+                .flatten()
+                .unwrap_or(self.source.relation.clone())
+                .against(Join::Semi, &wanted, same);
             rows = session.scratch(&Query::union_all([others, late]))?.query();
         }
         let Some(stale) = stale else {
@@ -115,13 +130,23 @@ impl<'a> Reading<'a> {
             columns: self.source.columns.clone(),
         };
         let rows = self.erased.keep_out(session, writer, rows)?;
-        feed::upsert_and_delete(session, writer, rows, &stale, request.on_schema_change)?;
+        request.upsert_and_delete(session, writer, rows, &stale)?;
         Ok(to)
     }
 
     /// Copies the rows from `seen` on. The position must come from the very rows that are written.
     fn fetch(&self, seen: &Highest) -> Result<(Query, Highest, Standing)> {
-        let rows = self.cursor.rows_from(&self.source.relation, seen)?;
+        let mut rows = self.source.relation.clone();
+        if let Some(bound) = self.cursor.lower_bound(seen)? {
+            let picked = self
+                .pushdown
+                .as_ref()
+                .map(|it| it.rows_from(&self.cursor.column.name, &bound))
+                .transpose()?;
+            rows = self
+                .cursor
+                .rows_from(&picked.flatten().unwrap_or(rows), &bound);
+        }
         let rows = self.pull.session.scratch(&rows)?;
         let (highest, standing) = self.cursor.highest(&self.unerased(&rows), seen)?;
         self.pull.session.lap("read by the cursor", Some(rows.rows));
@@ -164,6 +189,7 @@ impl<'a> Reading<'a> {
             source: &self.source,
             is_local: self.is_local,
             erased: &self.erased,
+            policy: self.pull.definition.options.on_schema_change,
         }
     }
 
@@ -215,6 +241,7 @@ pub fn difference(
         source: &source,
         is_local: false,
         erased: &ErasedKeys::of(session, trickle)?,
+        policy: definition.options.on_schema_change,
     };
     let is_shared =
         |it: &&Column| takes_changes(definition) && find(&source.columns, &it.name).is_some();

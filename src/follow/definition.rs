@@ -6,7 +6,7 @@ use serde_json::json;
 use super::Reconcile;
 use crate::collection::Freshness;
 use crate::error::Result;
-use crate::inlet::{FeedOptions, OnSchemaChange};
+use crate::inlet::{FeedOptions, OnSchemaChange, ReaderOptions};
 use crate::session::Settings;
 use crate::sql::TableName;
 use crate::store::{FollowRecord, Mode, Trickle};
@@ -22,6 +22,8 @@ pub struct Options {
     pub on_schema_change: OnSchemaChange,
     pub fail_on_conflict: bool,
     pub log_drops: bool,
+    #[serde(default)]
+    pub reader: ReaderOptions,
     /// The Trickle itself remembers these two, for every inlet.
     #[serde(skip)]
     pub pk: Vec<String>,

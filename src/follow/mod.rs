@@ -7,6 +7,7 @@ mod definition;
 mod lake;
 mod origin;
 mod position;
+mod pushdown;
 mod reconcile;
 
 pub use definition::{Definition, Options};
@@ -16,7 +17,7 @@ pub use reconcile::Reconcile;
 use crate::collection::Freshness;
 use crate::error::{Error, Result};
 use crate::inlet::{Inlet, Listing, Request, Source, can_list};
-use crate::session::Session;
+use crate::session::{Session, System};
 use crate::sql::TableName;
 use crate::store::{
     Catalog, Feed, Mode, Outcome, Report, Retention, Spec, Strategy, Trickle, Writer,
@@ -66,7 +67,10 @@ impl Pull<'_> {
                     self.take_whole(writer, inlet, Source::Files(path.into()))
                 })?
             }
-            Origin::Table(source) if options.cursor.is_none() && lake::holds(session, source)? => {
+            Origin::Table(source)
+                if options.cursor.is_none()
+                    && session.system_of(&source.database)? == System::DuckLake =>
+            {
                 self.through_inlet(catalog, table, request, |writer, inlet| {
                     lake::pull(self, writer, inlet, source)
                 })?
@@ -81,7 +85,8 @@ impl Pull<'_> {
                     for table in reads {
                         is_local &= session.is_native(&table.database)?;
                     }
-                    let reading = cursor::Reading::new(self, writer, &relation, is_local, cursor)?;
+                    let reading =
+                        cursor::Reading::new(self, writer, (origin, &relation), is_local, cursor)?;
                     let outcome;
                     (outcome, is_compared) = reading.run(writer, inlet)?;
                     Ok(outcome)
@@ -119,7 +124,7 @@ impl Pull<'_> {
         }
         let is_listed = matches!(&source, Source::Files(path) if can_list(path));
         let (strategy, reason) = request.take(self.session, writer, source)?;
-        if is_listed {
+        if is_listed || strategy == Strategy::Skipped {
             return Ok((strategy, reason));
         }
         let reason = reason.unwrap_or_else(|| "its whole source is read".into());
@@ -148,6 +153,8 @@ impl Pull<'_> {
             },
             on_schema_change: options.on_schema_change,
             feed: Some(options.feed.clone()),
+            reader: options.reader.clone(),
+            by: vec![],
             listing: match self.reads_all {
                 true => Listing::Distrusted,
                 false => Listing::Trusted,
@@ -164,7 +171,19 @@ impl Pull<'_> {
             bail!("reconcile needs a cursor; leave it out to follow without one");
         }
         if is_feed && options.mode == Mode::Append {
-            bail!("sequence_by and delete_when replace and delete rows, so they need mode 'merge'");
+            bail!(
+                "the options of a change feed replace and delete rows, so they need mode 'merge'"
+            );
+        }
+        if feed.unchanged.is_some() && feed.sequence_by.is_empty() {
+            bail!(
+                "unchanged needs sequence_by, since without one the source is the complete state"
+            );
+        }
+        if !matches!(origin, Origin::Files(_)) {
+            options
+                .reader
+                .refuse_for("a table, a query or a published directory", false)?;
         }
         match origin {
             Origin::Files(_) | Origin::Published(_) if options.cursor.is_some() => {

@@ -38,13 +38,10 @@ impl<'a> Cursor<'a> {
         format!("CAST({} AS {})", literal(text), self.column.ty)
     }
 
-    /// A query for the rows at or past `seen`, less the lookback, and for those with no cursor.
-    pub fn rows_from(&self, relation: &Query, seen: &Highest) -> Result<Query> {
+    /// A query for the rows at or past `bound`, and for those with no cursor.
+    pub fn rows_from(&self, relation: &Query, bound: &str) -> Query {
         let name = self.column.quoted();
-        let Some(bound) = self.lower_bound(seen)? else {
-            return Ok(relation.clone());
-        };
-        let (value, is_text) = (self.value(&bound), self.column.ty == "VARCHAR");
+        let (value, is_text) = (self.value(bound), self.column.ty == "VARCHAR");
         let mut ranges = vec![format!("{name} >= {value}")];
         if is_text && let Ok(number) = bound.parse::<u64>() {
             ranges[0] = format!(
@@ -60,13 +57,11 @@ impl<'a> Cursor<'a> {
         }
         ranges.push(format!("{name} IS NULL"));
         // Other databases' scanners are handed a plain comparison, but not one under an OR.
-        Ok(Query::union_all(
-            ranges.iter().map(|range| relation.filter(range)),
-        ))
+        Query::union_all(ranges.iter().map(|range| relation.filter(range)))
     }
 
-    /// A constant, so that the filter reaches the scan.
-    fn lower_bound(&self, seen: &Highest) -> Result<Option<String>> {
+    /// `seen` less the lookback, as a constant, so that the filter reaches the scan.
+    pub fn lower_bound(&self, seen: &Highest) -> Result<Option<String>> {
         let Some((seen, lookback)) = seen.as_ref().zip(self.lookback.as_ref()) else {
             return Ok(seen.clone());
         };

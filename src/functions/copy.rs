@@ -1,6 +1,6 @@
-//! `COPY … TO 'trickle:name' (FORMAT trickle_merge | trickle_append | trickle_upsert)`.
+//! `COPY … TO 'trickle:name' (FORMAT trickle_merge | trickle_append | trickle_upsert | trickle_replace)`.
 
-use super::inlets::{self, request};
+use super::inlets::{self, READER, request};
 use crate::error::Result;
 use crate::inlet::{Inlet, Source};
 use crate::session::{Arguments, CopyFunction, Session, TableFunction, parse_name};
@@ -9,12 +9,13 @@ use crate::sql::Query;
 /// Without it, DuckDB would replace a file that has the Trickle's name.
 const PREFIX: &str = "trickle:";
 
-pub fn formats() -> [CopyFunction; 3] {
-    let [merge, append, upsert, ..] = inlets::functions();
+pub fn formats() -> [CopyFunction; 4] {
+    let [merge, append, upsert, replace, ..] = inlets::functions();
     [
         format(merge, |s, p, a, rows| run(Inlet::Merge, s, p, a, rows)),
         format(append, |s, p, a, rows| run(Inlet::Append, s, p, a, rows)),
         format(upsert, |s, p, a, rows| run(Inlet::Upsert, s, p, a, rows)),
+        format(replace, |s, p, a, rows| run(Inlet::Replace, s, p, a, rows)),
     ]
 }
 
@@ -25,7 +26,12 @@ fn format(
 ) -> CopyFunction {
     CopyFunction {
         format: inlet.name,
-        options: inlet.named.iter().map(|(name, _)| *name).collect(),
+        options: inlet
+            .named
+            .iter()
+            .filter(|it| !READER.iter().any(|own| own.0 == it.0))
+            .map(|(name, _)| *name)
+            .collect(),
         check,
         finish,
     }

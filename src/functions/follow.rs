@@ -1,6 +1,6 @@
 //! `trickle_follow`.
 
-use super::inlets::{FEED, SCHEMA, request};
+use super::inlets::{FEED, READER, SCHEMA, request};
 use super::options::{CONFLICTS, KEY, RUN, SOURCE, mode, warned_rows, writer};
 use crate::error::Result;
 use crate::follow::{Options, Reconcile};
@@ -17,7 +17,7 @@ const OWN: Parameters = &[
 ];
 
 pub fn function() -> TableFunction {
-    let options = [OWN, RUN, KEY, SCHEMA, CONFLICTS, FEED];
+    let options = [OWN, RUN, KEY, SCHEMA, CONFLICTS, FEED, READER];
     writer("trickle_follow", SOURCE, &options, run)
 }
 
@@ -37,6 +37,7 @@ fn run(session: &Session, arguments: &Arguments) -> Result<Vec<Row>> {
         on_schema_change: inlet.on_schema_change,
         fail_on_conflict: inlet.spec.fail_on_conflict,
         log_drops: inlet.spec.log_drops,
+        reader: inlet.reader,
         pk: inlet.spec.key.clone(),
         feed: inlet.feed.unwrap_or_default(),
     };

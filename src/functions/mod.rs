@@ -10,6 +10,7 @@ mod inlets;
 mod inspect;
 mod join_query;
 mod options;
+mod sync;
 mod transfer;
 mod upkeep;
 
@@ -33,8 +34,9 @@ pub fn register(registry: &Registry) -> Result<()> {
     }
     let views = view::functions().into_iter().chain(builders::functions());
     let readers = window::functions().into_iter().chain(inspect::functions());
-    let mut others = views
-        .chain(readers)
-        .chain([tables::function(), transfer::publish()]);
+    let mut others =
+        views
+            .chain(readers)
+            .chain([tables::function(), transfer::publish(), sync::function()]);
     others.try_for_each(|function| registry.table_function(function, false))
 }

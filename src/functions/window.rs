@@ -4,7 +4,7 @@ use super::options::{NAME, freshness};
 use super::target;
 use crate::error::Result;
 use crate::session::{Arguments, Body, Session, TableFunction, Type};
-use crate::sql::find;
+
 use crate::store::Reader;
 use crate::store::window::Shape;
 
@@ -20,12 +20,17 @@ pub fn functions() -> [TableFunction; 3] {
     };
     let (f, since) = (("f", Type::Any), ("previous_f", Type::Any));
     let window = [since, f, ("shape", Type::Text), ("token", Type::Text)];
-    let validity = VALIDITY.map(|option| (option, Type::Text));
+    let [from, to] = VALIDITY.map(|option| (option, Type::Text));
     let moment = &[("name", Type::Text), ("f", Type::Any)];
     [
         reader("trickle_window", NAME, &window, select_window),
         reader("trickle_as_of", moment, &[], select_as_of),
-        reader("trickle_versions", NAME, &validity, select_versions),
+        reader(
+            "trickle_versions",
+            NAME,
+            &[from, to, ("columns", Type::Any)],
+            select_versions,
+        ),
     ]
 }
 
@@ -66,12 +71,14 @@ fn select_versions(session: &Session, arguments: &Arguments) -> Result<String> {
         *name = arguments.text(option)?.unwrap_or(option);
         if name.is_empty() {
             bail!("{option} must be the name of a column");
-        } else if find(&trickle.columns, name).is_some() {
-            bail!("it has a column {name} of its own; choose another name with {option} :=");
         }
     }
     if named[0].eq_ignore_ascii_case(named[1]) {
         bail!("valid_from and valid_to must differ");
     }
-    Reader::Versions(named.map(Into::into)).bind(arguments.name()?, &trickle)
+    let reader = Reader::Versions {
+        validity: named.map(Into::into),
+        columns: arguments.names("columns")?,
+    };
+    reader.bind(arguments.name()?, &trickle)
 }

@@ -1,38 +1,46 @@
-//! Change feeds: events that may repeat, come late or delete.
-//!
-//! A key's events, its stored row and its remembered deletions compete, and the highest sequence
-//! wins. A maximum does not depend on order, batching or repetition.
+//! Change feeds: rows that are events, which may repeat, come late, delete or truncate.
 
+mod events;
 pub mod sequence;
+mod truncation;
+mod unchanged;
+
+pub use events::{upsert, upsert_and_delete};
+pub use truncation::Truncation;
+pub use unchanged::marked_keys;
 
 use super::input::Input;
-use super::keyed::{self, with_keys};
-use super::schema::{self, OnSchemaChange};
+use super::schema::OnSchemaChange;
 use super::source::Source;
-use crate::collection::{Executor, key_match, refuse_duplicate_keys};
+use crate::collection::Executor;
 use crate::error::{Error, Result};
+use crate::frontend::ast;
+use crate::frontend::parse::parse_expression;
 use crate::session::Session;
-use crate::sql::{Column, Join, Query, any, join, list, names, pick, shown, user_columns, zset};
-use crate::store::{Feed, Writer};
+use crate::sql::{Column, find, ident, list};
+use crate::store::{Feed, Trickle, Writer};
 
-/// Whether an event is a deletion.
-pub(super) const DELETES: &str = "_duckstring_deletes";
-/// Whether an event is known from an earlier run.
-const KNOWN: &str = "_duckstring_known";
+use super::input::{DELETES, TRUNCATES};
 
 /// What a call says about its feed. What it leaves out stays as remembered.
 #[derive(Clone, Debug, Default)]
 pub struct FeedOptions {
     pub sequence_by: Option<Vec<String>>,
     pub delete_when: Option<String>,
+    pub truncate_when: Option<String>,
+    pub unchanged: Option<String>,
 }
 
 impl FeedOptions {
     pub fn or(&self, known: &Feed) -> Feed {
-        let delete_when = self.delete_when.as_ref().or(known.delete_when.as_ref());
+        let or = |given: &Option<String>, known: &Option<String>| {
+            given.clone().or(known.clone()).filter(|it| !it.is_empty())
+        };
         Feed {
             sequence_by: (self.sequence_by.as_ref().unwrap_or(&known.sequence_by)).clone(),
-            delete_when: delete_when.filter(|it| !it.is_empty()).cloned(),
+            delete_when: or(&self.delete_when, &known.delete_when),
+            truncate_when: or(&self.truncate_when, &known.truncate_when),
+            unchanged: or(&self.unchanged, &known.unchanged),
         }
     }
 
@@ -48,187 +56,133 @@ impl FeedOptions {
                 list(&known.sequence_by)
             );
         }
+        if self.truncate_when.is_some()
+            && feed.truncate_when.is_some()
+            && feed.sequence_by.is_empty()
+        {
+            bail!("truncate_when needs sequence_by, to tell which rows came before a truncation");
+        }
         writer.set_feed(feed.clone())?;
         Ok(feed)
     }
 }
 
-/// The input with each row's verdict, reached before any cast to the stored types.
-pub fn judged(session: &Session, input: Input, feed: &Feed) -> Result<Input> {
-    let columns = names(&user_columns(input.columns.clone()));
-    reshaped(session, input, feed, |deletes, relation| {
-        relation.select(format!("{columns}, {deletes} AS {DELETES}"))
-    })
+/// The input with each row's verdicts and markers, found before any cast to the stored types.
+pub fn judged(
+    session: &Session,
+    writer: &Writer,
+    input: Input,
+    policy: OnSchemaChange,
+) -> Result<Input> {
+    let trickle = writer.trickle();
+    let mut input = with_verdicts(session, trickle, input, policy)?;
+    let mut known = trickle.columns.clone();
+    if writer.is_new() {
+        known.extend(
+            writer
+                .wanted_key()
+                .iter()
+                .map(|it| Column::new(it, "VARCHAR")),
+        );
+    }
+    known.retain(|it| find(&input.columns, &it.name).is_none());
+    if !known.is_empty() {
+        // A deletion needs no more than its key, and a truncation not even that.
+        let lacks_key = writer
+            .wanted_key()
+            .iter()
+            .any(|it| find(&known, it).is_some());
+        let is_whole = if lacks_key { TRUNCATES } else { DELETES };
+        input.relation = session.scratch(&input.relation)?.query();
+        if !session.has_rows(input.relation.filter(format!("NOT {is_whole}")))? {
+            input = input.with_nulls(&known);
+        }
+    }
+    Ok(unchanged::flagged(
+        input,
+        &trickle.feed,
+        writer.wanted_key(),
+    ))
 }
 
 /// The input without the rows that are deletions, for an inlet where absence deletes.
-pub fn survivors(session: &Session, input: Input, feed: &Feed) -> Result<Input> {
-    reshaped(session, input, feed, |deletes, relation| {
-        relation.filter(format!("NOT {deletes}"))
-    })
-}
-
-fn reshaped(
+pub fn survivors(
     session: &Session,
+    trickle: &Trickle,
     input: Input,
-    feed: &Feed,
-    relation: impl FnOnce(&str, &Query) -> Query,
-) -> Result<Input> {
-    let about = |error: Error| error.about("delete_when must be a condition on the source's row");
-    let condition = feed.delete_when.as_deref().unwrap_or("false");
-    if feed.delete_when.is_some() {
-        // Text that parses on its own cannot close the brackets that it is put in.
-        let alone = Source::parse(session, &format!("SELECT {condition}")).map_err(about)?;
-        if matches!(alone, Source::Files(_)) {
-            return Err(about(Error::new("it does not parse")));
-        }
-    }
-    let deletes = format!("coalesce(CAST(({condition}\n) AS BOOLEAN), false)");
-    Input::of(session, relation(&deletes, &input.relation)).map_err(about)
-}
-
-/// Writes a [`judged`] input, whose user columns are `columns`.
-pub fn upsert(
-    session: &Session,
-    writer: &mut Writer,
-    input: &Input,
-    columns: Vec<Column>,
-) -> Result<()> {
-    let key = pick("pk", writer.wanted_key(), &columns)?;
-    let sequence = pick("sequence_by", &writer.trickle().feed.sequence_by, &columns)?;
-    let batch = session.scratch(&input.relation)?.query();
-    if sequence.is_empty() {
-        return write(session, writer, &batch, &key, columns);
-    }
-    let mut identity = key.clone();
-    identity.extend(sequence.iter().filter(|c| !key.contains(c)).cloned());
-    refuse_null_sequence(session, &batch, &columns, &sequence)?;
-
-    // A deletion is its key and sequence alone, since no more of it is remembered.
-    let part = |columns: &[Column], deletes: bool, known: bool, rows: Query| {
-        let flags = format!("{deletes} AS {DELETES}, {known} AS {KNOWN}");
-        rows.select(format!("{}, {flags}", names(columns)))
-    };
-    let mut parts = vec![
-        part(&columns, false, false, survivors_of(&batch)),
-        part(&identity, true, false, batch.filter(DELETES)),
-    ];
-    if !writer.is_new() {
-        let stored = with_keys(session, writer, &batch, &key)?;
-        parts.push(part(&columns, false, true, stored));
-    }
-    if let Some(deletions) = writer.deletions(&identity)? {
-        let same = key_match(session, &batch, &key)?;
-        let earlier = deletions.rows().against(Join::Semi, &batch, same);
-        parts.push(part(&identity, true, true, earlier));
-    }
-    let event = format!("{}, {DELETES}", list(zset::identity(&columns)));
-    let items = sql!(
-        "{}, {DELETES}, bool_or({KNOWN}) AS {KNOWN}",
-        names(&columns)
-    );
-    let events = session.scratch(&Query::union_by_name(parts).group_by(event, items))?;
-    sequence::refuse_unordered_text(session, &events, &key, &sequence)?;
-    let ranks = sequence::ranks(&sequence);
-    let place = format!("{}, {}", names(&key), list(&ranks));
-    refuse_ties(session, &events, &columns, &identity, &place)?;
-
-    // A row from before the feed may have no sequence, and loses to any event.
-    let latest_first = ranks.iter().map(|rank| format!("{rank} DESC NULLS LAST"));
-    let (partition, order) = (names(&key), list(latest_first));
-    let order = format!("PARTITION BY {partition} ORDER BY {order}, {KNOWN} DESC");
-    let winners = session.scratch(&events.qualify(sql!("row_number() OVER ({order}) = 1")))?;
-    write(session, writer, &winners, &key, columns)?;
-    let deletions = winners.filter(format!("{DELETES} AND NOT {KNOWN}"));
-    writer.remember_deletions(&identity, &deletions)
-}
-
-fn survivors_of(events: &Query) -> Query {
-    events.filter(format!("NOT {DELETES}"))
-}
-
-/// Upserts `rows` into a Trickle with no sequence, and in the same change deletes the other keys of
-/// `stale`, a table of stored keys.
-pub fn upsert_and_delete(
-    session: &Session,
-    writer: &mut Writer,
-    rows: Input,
-    stale: &Query,
     policy: OnSchemaChange,
-) -> Result<()> {
-    let stale = Input {
-        relation: stale.clone(),
-        columns: writer.key()?,
-    };
-    let rows = judged(session, rows, &writer.trickle().feed)?;
-    let rows = schema::reconcile(session, writer, rows, policy)?;
-    let events = session.scratch(&rows.relation)?;
-    let key = writer.key()?;
-    session.run_all(refuse_duplicate_keys(&events, &key))?;
-    let keys = session.scratch(&Query::union_all([
-        events.select(names(&key)),
-        keyed::as_stored_keys(writer.trickle(), &stale)?,
-    ]))?;
-    let rows = survivors_of(&events);
-    keyed::replace_keys(session, writer, &keys, &rows)
+) -> Result<Input> {
+    let mut input = with_verdicts(session, trickle, input, policy)?;
+    let kept = input.relation.filter(format!("NOT {DELETES}"));
+    input.relation = kept.select(format!("* EXCLUDE ({DELETES}, {TRUNCATES})"));
+    input.columns.truncate(input.columns.len() - 2);
+    Ok(input)
 }
 
-/// Gives each key of `events` the row of its one event, or none.
-fn write(
+/// Adds the columns [`DELETES`] and [`TRUNCATES`]. A column that a condition names and the input
+/// lacks is NULL, if the Trickle has it or the `policy` fills.
+pub fn with_verdicts(
     session: &Session,
-    writer: &mut Writer,
-    events: &Query,
-    key: &[Column],
-    columns: Vec<Column>,
-) -> Result<()> {
-    session.run_all(refuse_duplicate_keys(events, key))?;
-    let rows = survivors_of(events);
-    match writer.is_new() {
-        true => writer.replace(&rows, columns),
-        false => keyed::replace_keys(session, writer, events, &rows),
+    trickle: &Trickle,
+    mut input: Input,
+    policy: OnSchemaChange,
+) -> Result<Input> {
+    let feed = &trickle.feed;
+    let conditions = [
+        ("truncate_when", &feed.truncate_when, TRUNCATES),
+        ("delete_when", &feed.delete_when, DELETES),
+    ];
+    for (option, condition, verdict) in conditions {
+        let about =
+            |error: Error| error.about(format!("{option} must be a condition on the source's row"));
+        let Some(condition) = condition else {
+            input.relation = input.relation.select(format!("*, false AS {verdict}"));
+            input.columns.push(Column::new(verdict, "BOOLEAN"));
+            continue;
+        };
+        let mut unseen = vec![];
+        for name in names_in(session, condition).map_err(about)? {
+            match find(&trickle.columns, &name) {
+                _ if find(&input.columns, &name).is_some() => {}
+                Some(column) if !trickle.key.contains(&column.name) => {
+                    input = input.with_nulls(std::slice::from_ref(column))
+                }
+                // A name like current_date binds with no column.
+                _ if policy == OnSchemaChange::Fill
+                    && session.probe(&format!("SELECT {}", ident(&name))).is_err() =>
+                {
+                    unseen.push(ident(&name))
+                }
+                _ => {}
+            }
+        }
+        let nulls = unseen.iter().map(|name| format!(", NULL AS {name}"));
+        let rows = input
+            .relation
+            .select(format!("*{}", String::from_iter(nulls)));
+        let holds = format!("coalesce(CAST(({condition}\n) AS BOOLEAN), false) AS {verdict}");
+        let items = input.columns.iter().map(Column::quoted).chain([holds]);
+        input = Input::of(session, rows.select(list(items))).map_err(about)?;
     }
+    let either = format!("* REPLACE ({DELETES} OR {TRUNCATES} AS {DELETES})");
+    input.relation = input.relation.select(either);
+    Ok(input)
 }
 
-fn refuse_null_sequence(
-    session: &Session,
-    batch: &Query,
-    columns: &[Column],
-    sequence: &[Column],
-) -> Result<()> {
-    let lacks_one = any(sequence.iter().map(|c| c.quoted() + " IS NULL"));
-    let example = batch
-        .alias("e")
-        .filter(lacks_one)
-        .select(shown(columns, "e"));
-    match session.text(&example.limit(1).sql())? {
-        Some(row) => bail!("an event has a NULL sequence ({row}); give it one, or leave it out"),
-        None => Ok(()),
+/// The names that may be columns in `condition`, each once.
+fn names_in(session: &Session, condition: &str) -> Result<Vec<String>> {
+    // Text that parses on its own cannot close the brackets that it is put in.
+    if matches!(
+        Source::parse(session, &format!("SELECT {condition}"))?,
+        Source::Files(_)
+    ) {
+        bail!("it does not parse");
     }
-}
-
-/// `place` lists the expressions in which two events must not agree.
-fn refuse_ties(
-    session: &Session,
-    events: &Query,
-    columns: &[Column],
-    identity: &[Column],
-    place: &str,
-) -> Result<()> {
-    let rows = session.texts(&sql!(
-        "SELECT CASE WHEN {KNOWN} THEN 'the stored ' ELSE 'the ' END || \
-         CASE WHEN {DELETES} THEN 'deletion (' || {} ELSE 'row (' || {} END || ')' \
-         FROM (FROM {events} WINDOW same AS (PARTITION BY {place}) \
-         QUALIFY count(*) OVER same > 1 \
-         AND NOT bool_and({DELETES}) OVER same) AS e ORDER BY {place}, 1 LIMIT 2",
-        shown(identity, "e"),
-        shown(columns, "e"),
-    ))?;
-    if rows.is_empty() {
-        return Ok(());
-    }
-    bail!(
-        "two different events have one key and sequence: {}; correct one, or add a column to \
-         sequence_by that orders them",
-        join(rows, " and ")
-    )
+    let tree = parse_expression(session, condition)?;
+    let first = |node| ast::strings(node, "column_names").into_iter().next();
+    let mut names = Vec::from_iter(ast::objects(&tree).into_iter().filter_map(first));
+    names.iter_mut().for_each(|it| it.make_ascii_lowercase());
+    names.sort();
+    names.dedup();
+    Ok(names)
 }

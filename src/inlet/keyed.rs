@@ -1,4 +1,4 @@
-//! The inlets that change part of a merge Trickle: upsert, delete and apply.
+//! The inlets that change part of a merge Trickle: upsert, replace, delete and apply.
 //!
 //! Each works out its change against the state before this freshness, and a replay then takes
 //! back what the earlier call wrote.
@@ -36,6 +36,26 @@ pub fn replace_keys(
     commit(writer, terms)
 }
 
+/// Puts `rows` in place of the stored rows that have their values in the columns `by`, or their key.
+pub fn replace_partitions(
+    session: &Session,
+    writer: &mut Writer,
+    rows: &Query,
+    by: &[Column],
+) -> Result<()> {
+    let (key, columns) = (writer.key()?, writer.trickle().columns.clone());
+    let rows = session.scratch(rows)?;
+    session.run_all(refuse_duplicate_keys(&rows, &key))?;
+    let partitions = session.scratch(&rows.group_by(list(zset::identity(by)), names(by)))?;
+    let mut old = vec![with_keys(session, writer, &partitions, by)?];
+    if !key.is_empty() && !by.iter().all(|it| key.contains(it)) {
+        let moved = with_keys(session, writer, &rows, &key)?;
+        old.push(moved.against(Join::Anti, &partitions, zset::same_key(by, "t", "d")));
+    }
+    let old = old.iter().map(|it| it.weighted(&columns, -1));
+    commit(writer, old.chain([rows.weighted(&columns, 1)]).collect())
+}
+
 pub fn delete(session: &Session, writer: &mut Writer, input: &Input) -> Result<()> {
     let key = writer.key()?;
     let keys = session.scratch(&as_stored_keys(writer.trickle(), input)?)?;
@@ -47,7 +67,7 @@ pub fn delete(session: &Session, writer: &mut Writer, input: &Input) -> Result<(
 /// The keys in the text `source`, as the Trickle stores them.
 pub fn keys_to_erase(session: &Session, writer: &mut Writer, source: &str) -> Result<Scratch> {
     let source = Source::parse(session, source)?;
-    let input = source.open(session, writer, Misfit::KeepText)?;
+    let input = source.open(session, writer, &Default::default(), Misfit::KeepText)?;
     let key = writer.key()?;
     if let Some(missing) = key.iter().find(|c| find(&input.columns, &c.name).is_none()) {
         bail!(

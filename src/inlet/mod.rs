@@ -14,11 +14,12 @@ mod text;
 
 pub use corrected::Corrected;
 pub use feed::FeedOptions;
-pub use input::Input;
+pub use input::{Input, TRUNCATES};
 pub use keyed::keys_to_erase;
 pub use request::{Inlet, Listing, Request};
 pub use schema::OnSchemaChange;
 pub use source::{Source, can_list, names_files};
+pub use text::ReaderOptions;
 
 use self::provisional::Log;
 use self::taken::{Scope, Taking};
@@ -27,7 +28,7 @@ use crate::collection::{Executor, Freshness};
 use crate::error::{Error, Result};
 use crate::lookup::scanned;
 use crate::session::{RelationKind, Session, parse_name};
-use crate::sql::{TableName, list, same_names, user_columns};
+use crate::sql::{Query, TableName, list, pick, same_names, user_columns};
 use crate::store::{
     Catalog, Feed, Mode, OnExisting, Outcome, ReaderCall, Report, Strategy, Trickle, Writer,
 };
@@ -54,6 +55,7 @@ impl Request {
             let taken_over = self.take_over(session, &mut catalog, &parts, &table)?;
             let mut writer = self.open(session, &mut catalog, table)?;
             let (strategy, reason) = match self.take(session, &mut writer, source()?)? {
+                outcome @ (Strategy::Skipped, Some(_)) => outcome,
                 // However many files an append reads, it only adds to the table.
                 _ if self.listing == Listing::Trusted => (Strategy::Incremental, None),
                 outcome => outcome,
@@ -151,8 +153,11 @@ impl Request {
 
     /// Writes `source`, and returns the strategy and the reason to report.
     pub fn take(&self, session: &Session, writer: &mut Writer, source: Source) -> Result<Outcome> {
-        writer.take_back_deletions()?;
         writer.follow_read_corrections();
+        if !matches!(&source, Source::Files(path) if text::is_text(path)) {
+            self.reader
+                .refuse_for("a table, a query or another kind of file", false)?;
+        }
         let feed = match &self.feed {
             Some(given) => {
                 given.settle(writer, self.on_schema_change == OnSchemaChange::Replace)?
@@ -165,11 +170,20 @@ impl Request {
             && can_list(path)
             && let Some(taking) = Taking::begin(session, writer, self, &feed, path)?
         {
+            writer.take_back_events()?;
             return self.write_files(session, writer, taking, &feed, path);
         }
+        // An inbox may be empty, unless its files are the complete state.
+        if self.inlet != Inlet::Merge
+            && !writer.is_new()
+            && let Some(path) = source.as_empty_glob(session)?
+        {
+            return Ok((Strategy::Skipped, Some(format!("no file matches {path}"))));
+        }
+        writer.take_back_events()?;
         // A replay's source must not see what it replaces.
         let may_read_itself = matches!(source, Source::Relation(_));
-        let mut input = source.open(session, writer, self.misfit())?;
+        let mut input = source.open(session, writer, &self.reader, self.misfit())?;
         if may_read_itself && writer.is_replay() && reads_itself(session, writer, &input)? {
             let rows = writer.as_before(|| session.scratch(&input.relation))?;
             input.relation = rows.query();
@@ -182,7 +196,8 @@ impl Request {
             keyed::require_weights(&input)?;
         }
         let is_first = writer.is_new();
-        let input = self.prepared(session, writer, input, &feed)?;
+        let input = self.as_events(session, writer, input, &feed)?;
+        let input = self.prepared(session, writer, input)?;
         self.write_rows(session, writer, &input, &feed)?;
         Ok(match self.inlet {
             Inlet::Merge if !is_first => (
@@ -209,11 +224,12 @@ impl Request {
             Log::append(session, self, path, writer, &mut taking)?;
         } else {
             let input = taking.open(writer, |writer, names, is_part| {
-                let mut files = text::Files::new(path, names.to_vec());
+                let mut files = text::Files::new(path, names.to_vec(), &self.reader);
                 (files.is_part, files.shows_files) = (is_part, self.inlet == Inlet::Merge);
-                source::open_files(session, &files, writer, self.misfit()).map(Some)
+                let input = source::open_files(session, &files, writer, self.misfit())?;
+                self.as_events(session, writer, input, feed).map(Some)
             })?;
-            let input = input.map(|input| self.prepared(session, writer, input, feed));
+            let input = input.map(|input| self.prepared(session, writer, input));
             let input = input.transpose()?;
             match &input {
                 _ if self.inlet == Inlet::Merge => taking.merge(writer, input.as_ref())?,
@@ -240,19 +256,42 @@ impl Request {
         self.inlet == Inlet::Upsert && *feed != Feed::default()
     }
 
-    /// `input` as the feed reads it, in the Trickle's columns, which change for it if they may.
-    fn prepared(
+    /// `input` as the feed reads it.
+    fn as_events(
+        &self,
+        session: &Session,
+        writer: &Writer,
+        input: Input,
+        feed: &Feed,
+    ) -> Result<Input> {
+        match &feed.delete_when {
+            _ if self.has_events(feed) => {
+                feed::judged(session, writer, input, self.on_schema_change)
+            }
+            Some(_) => feed::survivors(session, writer.trickle(), input, self.on_schema_change),
+            None => Ok(input),
+        }
+    }
+
+    /// Upserts `rows`, and in the same change deletes the other keys of `stale`, a table of stored keys.
+    pub fn upsert_and_delete(
         &self,
         session: &Session,
         writer: &mut Writer,
-        mut input: Input,
-        feed: &Feed,
-    ) -> Result<Input> {
-        if self.has_events(feed) {
-            input = feed::judged(session, input, feed)?;
-        } else if feed.delete_when.is_some() {
-            input = feed::survivors(session, input, feed)?;
-        }
+        rows: Input,
+        stale: &Query,
+    ) -> Result<()> {
+        let stale = Input {
+            relation: stale.clone(),
+            columns: writer.key()?,
+        };
+        let events = feed::judged(session, writer, rows, self.on_schema_change)?;
+        let events = schema::reconcile(session, writer, events, self.on_schema_change)?;
+        feed::upsert_and_delete(session, writer, &events.relation, &stale)
+    }
+
+    /// `input` in the Trickle's columns, which change for it if they may.
+    fn prepared(&self, session: &Session, writer: &mut Writer, mut input: Input) -> Result<Input> {
         input = keyed::erased::screened(session, writer, input, self.spec.is_follower)?;
         let rebuilds = self.inlet == Inlet::Merge
             && self.on_schema_change == OnSchemaChange::Replace
@@ -278,6 +317,24 @@ impl Request {
         match self.inlet {
             Inlet::Append => writer.append(&rows, columns),
             Inlet::Apply => keyed::apply(session, writer, input, columns),
+            Inlet::Replace => {
+                let by = if self.by.is_empty() {
+                    &writer.trickle().replace_by
+                } else {
+                    &self.by
+                };
+                let by = pick("by", by, &columns)?;
+                if by.is_empty() {
+                    bail!(
+                        "the first call needs by := to name the columns that tell its partitions apart"
+                    );
+                }
+                writer.set_replace_by(by.iter().map(|it| it.name.clone()).collect());
+                match writer.is_new() {
+                    true => writer.replace(&rows, columns),
+                    false => keyed::replace_partitions(session, writer, &rows, &by),
+                }
+            }
             Inlet::Upsert if self.has_events(feed) => feed::upsert(session, writer, input, columns),
             Inlet::Upsert if !writer.is_new() => keyed::upsert(session, writer, &rows),
             _ => writer.replace(&rows, columns),

@@ -11,8 +11,8 @@ use super::request::Request;
 use super::schema::same_shape;
 use super::snapshot::Snapshot;
 use super::taken::Taking;
-use super::text::last_line::{Kind, is_line_end};
-use super::text::{self, Misfit};
+use super::text::last_line::{self, Kind, is_line_end};
+use super::text::{self, Layout, Misfit, ReaderOptions};
 use crate::collection::Executor;
 use crate::error::Result;
 use crate::session::Session;
@@ -79,7 +79,7 @@ impl<'a> Log<'a> {
             if names.iter().all(is_empty) && (!writer.is_new() || paths.clone().count() == 0) {
                 return Ok(None);
             }
-            let mut files = text::Files::new(self.path, paths.collect());
+            let mut files = text::Files::new(self.path, paths.collect(), &self.request.reader);
             files.is_part = is_part;
             let input = text::open(self.session, &files, writer, self.request.misfit());
             due = names.to_vec();
@@ -93,10 +93,14 @@ impl<'a> Log<'a> {
 
     /// Takes snapshots, and finds the lines that have grown in them.
     fn look_at(&mut self, writer: &mut Writer, names: &[String], is_busy: bool) -> Result<()> {
-        let (is_csv, mut grown) = (text::is_csv(self.path), Vec::new());
+        let (options, known, mut grown) =
+            (&self.request.reader, text::known_names(writer), Vec::new());
+        let layout_of = |head: &str| Layout::of(head, options, &known);
+        let layout_of = text::is_csv(self.path).then_some(&layout_of as last_line::LayoutOf);
         for name in names {
             let lengths = Vec::from_iter(self.earlier.iter().map(|line| line.end));
-            let snapshot = Snapshot::take(self.session, name, is_csv, &lengths, is_busy)?;
+            let snapshot =
+                Snapshot::take(self.session, name, options, layout_of, &lengths, is_busy)?;
             // A line is known by all that leads up to it, since a log may be renamed.
             let prefix = |line: &ProvisionalLine| snapshot.prefixes.get(&line.end);
             let file = digest(name);
@@ -128,7 +132,7 @@ impl<'a> Log<'a> {
         taking: &mut Taking,
     ) -> Result<()> {
         let (session, request, feed) = (self.session, self.request.clone(), Feed::default());
-        let whole = whole.map(|input| request.prepared(session, writer, input, &feed));
+        let whole = whole.map(|input| request.prepared(session, writer, input));
         let mut whole = whole.transpose()?;
         if let Some(first) = whole.take_if(|_| writer.is_new()) {
             request.write_rows(session, writer, &first, &feed)?;
@@ -192,7 +196,8 @@ impl<'a> Log<'a> {
                 self.path
             );
         };
-        let files = text::Files::new(self.path, vec![path.clone()]);
+        let options = self.options_for(kind);
+        let files = text::Files::new(self.path, vec![path.clone()], &options);
         let mut input = text::open(self.session, &files, writer, Misfit::Refuse)?;
         for column in &mut input.columns {
             column.ty = "VARCHAR".into();
@@ -203,6 +208,14 @@ impl<'a> Log<'a> {
             self.lines.push(self.line_of(writer, name, None, &[]));
         }
         (self.request).write_rows(self.session, writer, &input, &Feed::default())
+    }
+
+    /// The copy of a last line is UTF-8, and that of a row has nothing above it.
+    fn options_for(&self, kind: &Kind) -> ReaderOptions {
+        let mut options = self.request.reader.clone();
+        options.encoding = None;
+        options.skip.take_if(|_| matches!(kind, Kind::Row(..)));
+        options
     }
 
     fn line_of(
@@ -259,7 +272,8 @@ impl<'a> Log<'a> {
 
     /// The inner error says why the last lines of these files are no rows of the Trickle.
     fn parsed(&self, writer: &mut Writer, names: &[String]) -> Result<Result<Input>> {
-        let mut files = text::Files::new(self.path, Vec::new());
+        let options = self.options_for(&Kind::Blank);
+        let mut files = text::Files::new(self.path, Vec::new(), &options);
         files.shows_files = true;
         for name in names {
             if let Some((Kind::Row(_, layout), path)) = &self.files[name].last {
@@ -281,7 +295,7 @@ impl<'a> Log<'a> {
         if request.on_schema_change != OnSchemaChange::Fail || writer.is_first_run() {
             request.on_schema_change = OnSchemaChange::Fill;
         }
-        request.prepared(self.session, writer, input, &Feed::default())
+        request.prepared(self.session, writer, input)
     }
 
     /// A prepared `input`, after a later one may have changed the columns.

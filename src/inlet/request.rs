@@ -2,6 +2,7 @@
 
 use super::feed::FeedOptions;
 use super::schema::OnSchemaChange;
+use super::text::ReaderOptions;
 use crate::store::Spec;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -9,6 +10,7 @@ pub enum Inlet {
     Merge,
     Append,
     Upsert,
+    Replace,
     Delete,
     Apply,
 }
@@ -22,6 +24,9 @@ pub struct Request {
     /// `None` takes the rows as they are, whatever feed the Trickle remembers.
     pub feed: Option<FeedOptions>,
     pub listing: Listing,
+    pub reader: ReaderOptions,
+    /// The columns that tell the partitions of a replacement apart; empty for the remembered ones.
+    pub by: Vec<String>,
 }
 
 /// Whether a run looks at which files it has taken before.

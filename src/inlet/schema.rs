@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::input::{Input, has_values, is_number, is_temporal};
+use super::input::{Input, fields_of, has_values, is_number, is_temporal};
 use crate::collection::Executor;
 use crate::error::Result;
 use crate::session::Session;
@@ -91,16 +91,10 @@ fn is_key(writer: &Writer, column: &Column) -> bool {
 }
 
 /// `input` with NULL for each stored column that it lacks, other than the key's.
-fn filled(mut input: Input, writer: &Writer) -> Input {
-    let mut values = vec!["*".to_string()];
-    for column in &writer.trickle().columns {
-        if find(&input.columns, &column.name).is_none() && !is_key(writer, column) {
-            values.push(column.item(format!("CAST(NULL AS {})", column.ty)));
-            input.columns.push(column.clone());
-        }
-    }
-    input.relation = input.relation.select(list(values));
-    input
+fn filled(input: Input, writer: &Writer) -> Input {
+    let mut lacking = writer.trickle().columns.clone();
+    lacking.retain(|it| find(&input.columns, &it.name).is_none() && !is_key(writer, it));
+    input.with_nulls(&lacking)
 }
 
 /// The options that let a source lack `column`, as the end of a message.
@@ -203,6 +197,11 @@ impl Judge<'_> {
         if untyped && by_default {
             return Ok(source.ty.clone());
         }
+        let values = self.held.select(format!("{} AS v", stored.quoted()));
+        let (held, stored) = (
+            stored,
+            &Column::new(&stored.name, self.settled(&values, &stored.ty, &source.ty)?),
+        );
         let Some(misfit) = self.misfit(given, source, stored)? else {
             return Ok(stored.ty.clone());
         };
@@ -211,7 +210,7 @@ impl Judge<'_> {
             let turns_into_text = wider.is_text() && (is_number(stored) || is_temporal(stored));
             if !turns_into_text
                 && self.misfit(given, source, &wider)?.is_none()
-                && self.misfit(&self.held, stored, &wider)?.is_none()
+                && self.misfit(&self.held, held, &wider)?.is_none()
             {
                 return Ok(wider.ty);
             }
@@ -226,6 +225,53 @@ impl Judge<'_> {
             stored.ty,
             source.ty,
         )
+    }
+
+    /// The `stored` type of the `values` `v`, where each JSON field that has only been NULL has its
+    /// type in `source`. DuckDB 1.5 has no other type for a field with no values.
+    fn settled(&self, values: &Query, stored: &str, source: &str) -> Result<String> {
+        let inner = |ty: &'_ str, start: &str, end: &str| {
+            Some(ty.strip_prefix(start)?.strip_suffix(end)?.to_string())
+        };
+        if !stored.contains("JSON") {
+            return Ok(stored.into());
+        }
+        for (start, end, items) in [
+            ("", "[]", "v"),
+            ("MAP(VARCHAR, ", ")", qualified!("map_values(v)")),
+        ] {
+            if let Some((stored, source)) = inner(stored, start, end).zip(inner(source, start, end))
+            {
+                let item = self.settled(
+                    &values.select(sql!("unnest({items}) AS v")),
+                    &stored,
+                    &source,
+                )?;
+                return Ok(format!("{start}{item}{end}"));
+            }
+        }
+        if inner(stored, "STRUCT(", ")")
+            .and(inner(source, "STRUCT(", ")"))
+            .is_none()
+        {
+            return Ok(stored.into());
+        }
+        let (given, mut fields) = (fields_of(self.session, source)?, vec![]);
+        for field in fields_of(self.session, stored)? {
+            let values = values.select(format!("v.{} AS v", field.quoted()));
+            let ty = match find(&given, &field.name) {
+                None => field.ty.clone(),
+                Some(given)
+                    if field.ty == "JSON"
+                        && !self.session.has_rows(values.filter("v IS NOT NULL"))? =>
+                {
+                    given.ty.clone()
+                }
+                Some(given) => self.settled(&values, &field.ty, &given.ty)?,
+            };
+            fields.push(format!("{} {ty}", field.quoted()));
+        }
+        Ok(format!("STRUCT({})", list(fields)))
     }
 
     fn wider_types(&self, stored: &Column, source: &Column) -> Result<Vec<String>> {

@@ -4,12 +4,15 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
+
+use encoding_rs::Encoding;
 
 use tempfile::TempDir;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::text::last_line::{self, Kind, is_line_end};
+use super::text::last_line::{self, Kind, LayoutOf, is_line_end};
+use super::text::{ReaderOptions, copy};
 use crate::error::{Error, Result};
 use crate::files::{Local, is_compressed, is_remote};
 use crate::session::Session;
@@ -37,7 +40,8 @@ impl Snapshot {
     pub fn take(
         session: &Session,
         name: &str,
-        is_csv: bool,
+        options: &ReaderOptions,
+        layout_of: Option<LayoutOf>,
         lengths: &[u64],
         is_busy: bool,
     ) -> Result<Self> {
@@ -49,9 +53,12 @@ impl Snapshot {
         if is_compressed(name) || (local.is_none() && !is_remote(name)) {
             return Ok(snapshot);
         }
-        let root = temp_root(session)?;
+        let root = copy::temp_root(session)?;
         session.with_file(name, |file| {
-            let mut end = *b"\n";
+            let (mut end, encoding) = (
+                *b"\n",
+                options.encoding_of(&mut io::BufReader::new(&mut *file))?,
+            );
             snapshot.size = file.size();
             if snapshot.size > 0 {
                 file.seek(SeekFrom::End(-1))?;
@@ -59,14 +66,13 @@ impl Snapshot {
                 file.rewind()?;
             }
             snapshot.was_empty = snapshot.size == 0;
-            if is_line_end(end[0]) && !is_busy && !snapshot.was_empty {
+            if is_line_end(end[0]) && encoding.is_none() && !is_busy && !snapshot.was_empty {
                 snapshot.version = local.as_ref().map(Local::version);
                 snapshot.prefixes = prefixes(file, lengths)?;
                 return Ok(());
             }
-            fs::create_dir_all(&root)?;
-            let copies = TempDir::with_prefix_in("duckstring", &root)?;
-            snapshot.copy(file, &folder_for(name, copies.path()), is_csv, lengths)?;
+            let (copies, folder) = copy::folder_for(name, &root)?;
+            snapshot.copy(file, encoding, &folder, layout_of, lengths)?;
             snapshot._copies = Some(copies);
             Ok(())
         })?;
@@ -85,14 +91,19 @@ impl Snapshot {
     fn copy(
         &mut self,
         file: &mut impl Read,
+        encoding: Option<&'static Encoding>,
         folder: &Path,
-        is_csv: bool,
+        layout_of: Option<LayoutOf>,
         lengths: &[u64],
     ) -> io::Result<()> {
-        fs::create_dir_all(folder)?;
         let [lines, last] = ["lines", "last"].map(|name| folder.join(name));
         let mut copy = File::create_new(&lines)?;
-        self.size = io::copy(&mut io::BufReader::with_capacity(1 << 20, file), &mut copy)?;
+        let mut text = io::BufReader::with_capacity(1 << 20, file);
+        match encoding {
+            Some(encoding) => copy::decode(&mut text, encoding, &mut copy, false)?,
+            None => drop(io::copy(&mut text, &mut copy)?),
+        }
+        self.size = copy.stream_position()?;
         copy.rewind()?;
         self.prefixes = prefixes(&mut copy, &[lengths, &[self.size]].concat())?;
         self.lines = Some(lines.to_string_lossy().into());
@@ -101,10 +112,10 @@ impl Snapshot {
             copy.seek(SeekFrom::End(-1))?;
             copy.read_exact(&mut end)?;
         }
-        let found = match is_csv {
+        let found = match layout_of {
             _ if is_line_end(end[0]) => None,
-            true => Some(last_line::of_csv(&copy)?),
-            false => last_line::of_json(&copy)?,
+            Some(layout_of) => Some(last_line::of_csv(&copy, layout_of)?),
+            None => last_line::of_json(&copy)?,
         };
         let Some(found) = found else { return Ok(()) };
         let mut alone = File::create_new(&last)?;
@@ -126,23 +137,6 @@ impl Snapshot {
         }
         error
     }
-}
-
-/// With no external access, DuckDB can still read its own temp directory.
-fn temp_root(session: &Session) -> Result<PathBuf> {
-    let is_confined = session.setting("enable_external_access")?.as_deref() == Some("false");
-    let own = session.setting("temp_directory")?;
-    let own = own.filter(|it| is_confined && !it.is_empty());
-    Ok(own.map_or_else(std::env::temp_dir, PathBuf::from))
-}
-
-/// A folder in `root` that gives the same hive columns as that of the file `name`.
-fn folder_for(name: &str, root: &Path) -> PathBuf {
-    let mut folders = name.split(['/', '\\']);
-    folders.next_back();
-    let mut folder = root.to_path_buf();
-    folder.extend(folders.filter(|it| it.contains('=')));
-    folder
 }
 
 fn prefixes(file: &mut impl Read, lengths: &[u64]) -> io::Result<BTreeMap<u64, Prefix>> {

@@ -3,7 +3,7 @@
 use serde_json::Value as Json;
 
 use super::input::{FILE, Input};
-use super::text::{self, Misfit};
+use super::text::{self, Misfit, ReaderOptions};
 use crate::error::Result;
 use crate::files::{self, exactly, is_glob, refuse_cut_off_in, unaliased, without_hidden};
 use crate::frontend::parse::select_tree;
@@ -55,6 +55,7 @@ impl Source {
         self,
         session: &Session,
         writer: &mut Writer,
+        options: &ReaderOptions,
         misfit: Misfit,
     ) -> Result<Input> {
         match self {
@@ -66,30 +67,36 @@ impl Source {
                 Input::of(session, Query::relation(literal(&path)))
             }
             Self::Files(path) => {
-                let names = files::glob(session, &literal(&path))?;
-                let names = visible(session, &path, names, String::as_str)?;
-                open_files(session, &text::Files::new(&path, names), writer, misfit)
+                let all = files::glob(session, &literal(&path))?;
+                let names = without_hidden(session, &path, all.clone(), String::as_str)?;
+                if let Some(hidden) = all.first().filter(|_| names.is_empty()) {
+                    bail!(
+                        "{path} matches only files like {hidden}; wildcards leave out names that start with \
+                         a dot and _temporary folders, so name that one in the path to read it"
+                    );
+                }
+                open_files(
+                    session,
+                    &text::Files::new(&path, names, options),
+                    writer,
+                    misfit,
+                )
             }
         }
     }
-}
 
-/// The `matches` of `path` that an inlet reads.
-pub(super) fn visible<T>(
-    session: &Session,
-    path: &str,
-    matches: Vec<T>,
-    name: impl Fn(&T) -> &str,
-) -> Result<Vec<T>> {
-    let first = matches.first().map(|it| name(it).to_string());
-    let kept = without_hidden(session, path, matches, name)?;
-    if let Some(hidden) = first.filter(|_| kept.is_empty()) {
-        bail!(
-            "{path} matches only files like {hidden}; wildcards leave out names that start with \
-             a dot and _temporary folders, so name that one in the path to read it"
-        );
+    /// Its path, if that has a wildcard and matches no file.
+    pub(super) fn as_empty_glob(&self, session: &Session) -> Result<Option<&str>> {
+        match self {
+            Self::Files(path) if is_glob(path) => {
+                let all = files::glob(session, &literal(path))?;
+                Ok(without_hidden(session, path, all, String::as_str)?
+                    .is_empty()
+                    .then_some(path))
+            }
+            _ => Ok(None),
+        }
     }
-    Ok(kept)
 }
 
 pub(super) fn open_files(

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::input::{FILE, Input};
 use super::request::{Inlet, Listing, Request};
-use super::source::visible;
+
 use super::{keyed, schema, text};
 use crate::collection::Executor;
 use crate::error::Result;
@@ -48,25 +48,26 @@ impl<'a> Taking<'a> {
         path: &str,
     ) -> Result<Option<Self>> {
         let found = files::list(session, &literal(path))?;
-        let found = visible(session, path, found, |file| &file.name)?;
+        let found = files::without_hidden(session, path, found, |file| &file.name)?;
         if found.is_empty() {
             return Ok(None);
         }
         let listed = list_files(session, &found)?;
         let (trickle, spec) = (writer.trickle(), &request.spec);
-        let basis = json!([
+        let mut basis = vec![json!([
             path,
             session.settings().relative_to(&trickle.database),
             format!("{:?}", request.inlet),
             feed,
             writer.wanted_key(),
             [spec.fail_on_conflict, spec.log_drops],
-        ]);
+        ])];
+        basis.extend((request.reader != Default::default()).then(|| json!(request.reader)));
         let mut taking = Self {
             session,
             names: found.into_iter().map(|file| file.name).collect(),
             unsettled: Vec::new(),
-            basis: digest(&basis.to_string()),
+            basis: digest(&list(basis)),
             listed: listed.query(),
             retracts: request.inlet == Inlet::Merge,
             scope: Scope::Nothing,

@@ -4,6 +4,7 @@ mod clock;
 mod compared;
 mod context;
 mod finding;
+mod lake;
 mod listed;
 mod mirrored;
 mod observation;
@@ -17,6 +18,7 @@ mod unkept;
 
 pub use context::Access;
 pub use finding::{Kind, Pattern};
+pub use lake::{Lake, LakeChanges};
 pub use mirrored::is_worth_mirroring;
 pub use observation::{Look, Observation};
 pub use observe::Observer;

@@ -8,6 +8,7 @@ use super::clock::Clock;
 use super::compared::Compared;
 use super::context::{Access, Context};
 use super::finding::{Finding, Kind, Pattern};
+use super::lake::{InLake, Lake};
 use super::listed::{InFiles, with_part};
 use super::mirrored::{Mirrored, Pending, is_worth_mirroring};
 use super::observation::{Look, Observation};
@@ -21,6 +22,7 @@ use crate::error::{Error, Result};
 use crate::files::{FileSet, hive};
 use crate::ir::{Origin, SourceId};
 use crate::physical::Plan;
+use crate::session::System;
 use crate::sql::{Column, find, ident, large};
 use crate::store::{Health, Level, SourceRecord, Trickle};
 
@@ -203,6 +205,31 @@ impl<'a> Observer<'a> {
                 }
             }
             None if planned.origin == Origin::Constant => self.read(at, &whole, &mut look)?,
+            None if let Some(table) = table
+                && !planned.placement.matters(false)
+                && session.system_of(&table.database)? == System::DuckLake =>
+            {
+                let lake = Lake { session, table };
+                let known = self
+                    .namesakes(at, &look.record)
+                    .into_iter()
+                    .find_map(|it| it.snapshot.as_ref());
+                let now = lake.snapshot(known)?;
+                let limit = self
+                    .access
+                    .compare_limit
+                    .map(|_| COUNTED_ROWS.max(now.rows / 8));
+                self.read(
+                    at,
+                    &InLake {
+                        lake,
+                        now,
+                        columns,
+                        limit,
+                    },
+                    &mut look,
+                )?
+            }
             None => {
                 let about_it = |it: Error| it.about(format!("source {}", planned.label));
                 let context = self.context(at, columns, rows)?;

@@ -134,7 +134,7 @@ impl Trickle {
             self.reshape_table(session, &columns)?;
             totals = session.measure(&table.rows(), &columns)?;
         } else if is_renamed {
-            for log in self.logs().iter().chain([&self.deletions()]) {
+            for log in self.logs().iter().chain(&self.feed_tables()) {
                 rename_columns(session, log, &self.columns, &columns)?;
             }
             let (by, sequence) = (&mut self.cluster.by, &mut self.feed.sequence_by);

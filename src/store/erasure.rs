@@ -3,7 +3,7 @@
 //! No retraction is logged, since it would hold the row. Whoever read the Trickle before an
 //! erasure reads it whole afterwards.
 
-use super::fields::Erasure;
+use super::fields::{Erasure, FeedTable};
 use super::names::hidden;
 use super::trickle::random;
 use super::{Catalog, Mode, Trickle, window};
@@ -108,8 +108,9 @@ impl Trickle {
         let mut known = vec![
             window::versions(root, [came, "_duckstring_went"]).filter(format!("{came} <= {until}")),
         ];
-        if session.exists(&root.deletions())? {
-            known.push(root.deletions().rows());
+        let deletions = root.feed_table(FeedTable::Deletions);
+        if session.exists(&deletions)? {
+            known.push(deletions.rows());
         }
         let known = Query::union_all(known.iter().map(|it| it.select(names(&columns))));
         let table = session.scratch(&query!("{held} EXCEPT {known}"))?;
@@ -119,7 +120,7 @@ impl Trickle {
     /// Those of its tables that have the columns `held_in`.
     fn holders_of(&self, session: &Session, held_in: &[String]) -> Result<Vec<TableName>> {
         let mut holders = vec![];
-        for table in [vec![self.table(), self.deletions()], self.logs()].concat() {
+        for table in [vec![self.table()], self.feed_tables(), self.logs()].concat() {
             let columns = session.shape(&table)?.map(|shape| shape.columns);
             if columns.is_some_and(|all| held_in.iter().all(|own| find(&all, own).is_some())) {
                 holders.push(table);

@@ -102,6 +102,19 @@ pub struct FollowRecord {
 pub struct Feed {
     pub sequence_by: Vec<String>,
     pub delete_when: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub truncate_when: Option<String>,
+    /// The marker for a value that an event left as it was.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unchanged: Option<String>,
+}
+
+/// The hidden tables of a feed with a sequence.
+#[derive(Clone, Copy)]
+pub enum FeedTable {
+    Deletions,
+    Truncations,
+    Markers,
 }
 
 impl Feed {
@@ -168,6 +181,18 @@ pub struct Listing {
     pub shared: Option<String>,
 }
 
+/// A DuckLake table at one moment.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub snapshot: u64,
+    /// When it was made, in microseconds. A catalog that was restored uses its ids again.
+    pub made: i64,
+    /// How many rows the table had. After some maintenance, time travel miscounts them.
+    pub rows: u64,
+    /// The uuids of the lake's tables of this name. A false alarm only costs a full read.
+    pub tables: String,
+}
+
 /// Which source a view read, and in which state.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -189,6 +214,8 @@ pub struct SourceRecord {
     pub ranges: Option<Ranges>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub listing: Option<Listing>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<Snapshot>,
     /// If nothing is kept of a table, the text by which this process knows that it is unchanged.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mark: Option<String>,

@@ -36,7 +36,8 @@ pub use catalogs::Catalogs;
 pub use corrections::{CORRECTED, Corrections, ProvisionalLine};
 pub use erasure::Keys;
 pub use fields::{
-    Erasure, Feed, FollowRecord, Level, Listing, Ranges, Retention, Seal, SourceRecord, ViewRecord,
+    Erasure, Feed, FeedTable, FollowRecord, Level, Listing, Ranges, Retention, Seal, Snapshot,
+    SourceRecord, ViewRecord,
 };
 pub use health::Health;
 pub use mirror::{

@@ -1,5 +1,6 @@
 //! The tables, views and macro that make up a Trickle, and their DDL.
 
+use super::fields::FeedTable;
 use super::identity::{mark, tag};
 use super::names::{hidden, portable};
 use super::window::History;
@@ -33,8 +34,22 @@ impl Trickle {
         self.hidden("surplus")
     }
 
-    pub(super) fn deletions(&self) -> TableName {
-        self.hidden("deletions")
+    pub(super) fn feed_table(&self, kind: FeedTable) -> TableName {
+        self.hidden(match kind {
+            FeedTable::Deletions => "deletions",
+            FeedTable::Truncations => "truncations",
+            FeedTable::Markers => "markers",
+        })
+    }
+
+    /// Some of them may not exist.
+    pub(super) fn feed_tables(&self) -> Vec<TableName> {
+        let kinds = [
+            FeedTable::Deletions,
+            FeedTable::Truncations,
+            FeedTable::Markers,
+        ];
+        kinds.map(|it| self.feed_table(it)).into()
     }
 
     /// The digests of the keys that were erased from a follower.
@@ -200,7 +215,8 @@ impl Trickle {
     pub(super) fn drop_objects(&self, session: &Session) -> Result<()> {
         let has_table = self.check(session)? != Health::Missing;
         self.drop_companions(session)?;
-        let mut tables = vec![self.token_table(), self.deletions(), self.erased_keys()];
+        let mut tables = vec![self.token_table(), self.erased_keys()];
+        tables.extend(self.feed_tables());
         tables.extend(self.file_tables().into_iter().chain(self.stages()));
         tables.extend(has_table.then(|| self.table()));
         tables.iter().try_for_each(|it| session.drop_relation(it))

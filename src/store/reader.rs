@@ -6,7 +6,7 @@ use super::Trickle;
 use super::window::{self, Shape};
 use crate::collection::Freshness;
 use crate::error::Result;
-use crate::sql::TableName;
+use crate::sql::{TableName, find, pick};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ReaderCall {
@@ -24,8 +24,12 @@ pub enum Reader {
         shape: Shape,
     },
     AsOf(Freshness),
-    /// The names of the two columns that it adds.
-    Versions([String; 2]),
+    Versions {
+        /// The names of the two columns that it adds.
+        validity: [String; 2],
+        /// Those that it shows beside the key, unless that is all.
+        columns: Option<Vec<String>>,
+    },
 }
 
 thread_local! {
@@ -42,9 +46,30 @@ impl Reader {
                 shape,
             } => window::window(trickle, *previous_f, *f, *shape),
             Self::AsOf(f) => window::as_of(trickle, *f),
-            Self::Versions([from, to]) => {
+            Self::Versions {
+                validity: [from, to],
+                columns,
+            } => {
                 trickle.refuse_unlogged()?;
-                Ok(window::versions(trickle, [from, to]))
+                let mut shown = trickle.clone();
+                if let Some(names) = columns {
+                    let others = pick("listed", names, &trickle.columns)?.into_iter();
+                    shown.columns = trickle.key_columns();
+                    shown
+                        .columns
+                        .extend(others.filter(|it| !trickle.key.contains(&it.name)));
+                }
+                if shown.columns.is_empty() {
+                    bail!("it has no pk, so columns must name at least one column");
+                }
+                for (option, name) in [("valid_from", from), ("valid_to", to)] {
+                    if find(&shown.columns, name).is_some() {
+                        bail!(
+                            "it has a column {name} of its own; choose another name with {option} :="
+                        );
+                    }
+                }
+                Ok(window::versions(&shown, [from, to]))
             }
         };
         Ok(rows?.sql())

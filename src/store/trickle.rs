@@ -65,6 +65,9 @@ pub struct Trickle {
     pub bookmark: serde_json::Value,
     #[serde(default)]
     pub feed: Feed,
+    /// The columns by which `trickle_replace` last divided it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replace_by: Vec<String>,
     #[serde(default)]
     pub follows: Option<FollowRecord>,
     #[serde(default)]

@@ -59,12 +59,7 @@ impl<'a> Directory<'a> {
 
     /// Call it outside a transaction. A directory that cannot be made fails the first write.
     pub fn create(&self) {
-        // A partitioned COPY of no rows makes its directory, but not the parents.
-        let copy = format!(
-            "COPY (SELECT 1 AS a, 2 AS b LIMIT 0) TO {} (FORMAT csv, PARTITION_BY a, \
-             OVERWRITE_OR_IGNORE)",
-            literal(self.path)
-        );
+        let copy = creation(self.path);
         let parent = self.path.rsplit_once(['/', '\\']).map(|(parent, _)| parent);
         if self.session.execute(copy.clone()).is_err()
             && let Some(path) = parent.filter(|parent| !parent.is_empty() && self.is_local())
@@ -72,6 +67,15 @@ impl<'a> Directory<'a> {
             Self { path, ..*self }.create();
             self.session.execute(copy).ok();
         }
+    }
+
+    /// Makes each level of a `folder` whose name ends with a slash.
+    pub fn create_within(&self, folder: &str) -> Result<()> {
+        for (at, _) in folder.match_indices('/').filter(|_| self.is_local()) {
+            self.session
+                .execute(creation(&format!("{}/{}", self.path, &folder[..at])))?;
+        }
+        Ok(())
     }
 
     fn destination(&self, file: &str) -> String {
@@ -86,11 +90,15 @@ impl<'a> Directory<'a> {
     }
 
     pub fn manifest_text(&self) -> Result<Option<String>> {
+        self.text(manifest::FILE)
+    }
+
+    /// That of one of its files, if it has that.
+    pub fn text(&self, file: &str) -> Result<Option<String>> {
         if can_clash(self.path) {
-            let mut texts = self.each([manifest::FILE], |file| read_to_string(file))?;
-            return Ok(texts.remove(manifest::FILE));
+            return Ok(self.each([file], |file| read_to_string(file))?.remove(file));
         }
-        let source = self.sources([manifest::FILE]);
+        let source = self.sources([file]);
         let rows = self.read(&sql!("SELECT content FROM read_text({source})"))?;
         Ok(rows.first().and_then(|row| row.text(0)).map(Into::into))
     }
@@ -169,6 +177,14 @@ impl<'a> Directory<'a> {
             self.sources(parts.iter().map(|part| part.file.as_str()))
         )
     }
+}
+
+/// A partitioned COPY of no rows makes its directory, but not the parents.
+fn creation(path: &str) -> String {
+    format!(
+        "COPY (SELECT 1 AS a, 2 AS b LIMIT 0) TO {} (FORMAT csv, PARTITION_BY a, OVERWRITE_OR_IGNORE)",
+        literal(path)
+    )
 }
 
 fn file_name(path: &str) -> String {

@@ -10,7 +10,7 @@ use crate::collection::Freshness;
 use crate::error::Result;
 use crate::lookup::scanned;
 use crate::source::Sources;
-use crate::sql::{TableName, all, join, literal};
+use crate::sql::{TableName, all, join, list, literal};
 use crate::store::window::Shape;
 use crate::store::{Reader, ReaderCall, hidden};
 
@@ -96,9 +96,9 @@ fn head(reader: &Reader) -> (&'static str, &'static str) {
             "name, previous_f := NULL, f := NULL, shape := NULL, token := NULL",
         ),
         Reader::AsOf(_) => ("trickle_as_of", "name, f"),
-        Reader::Versions(_) => (
+        Reader::Versions { .. } => (
             "trickle_versions",
-            "name, valid_from := NULL, valid_to := NULL",
+            "name, valid_from := NULL, valid_to := NULL, \"columns\" := NULL",
         ),
     }
 }
@@ -134,7 +134,23 @@ fn options(reader: &Reader) -> Vec<String> {
             ]
         }
         Reader::AsOf(f) => vec![moment("f", Some(*f))],
-        Reader::Versions([from, to]) => vec![
+        Reader::Versions {
+            validity: [from, to],
+            columns,
+        } => vec![
+            match columns {
+                None => "\"columns\" IS NULL".into(),
+                Some(names) => {
+                    let listed = sql!(
+                        "CAST(list_value({}) AS VARCHAR)",
+                        list(names.iter().map(|it| literal(it)))
+                    );
+                    format!(
+                        "CAST(\"columns\" AS VARCHAR) IN ({listed}, {})",
+                        literal(&list(names))
+                    )
+                }
+            },
             text("valid_from", "valid_from", from),
             text("valid_to", "valid_to", to),
         ],

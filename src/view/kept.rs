@@ -7,7 +7,7 @@ use super::tables::state_tables;
 use crate::error::Result;
 use crate::ir::{Origin, Source};
 use crate::physical::Plan;
-use crate::session::Session;
+use crate::session::{Session, System};
 use crate::source::{Observer, is_worth_mirroring};
 use crate::sql::{TableName, labels, row_count};
 use crate::store::{Level, SourceRecord, Trickle, hidden, stored_bytes};
@@ -31,6 +31,12 @@ pub fn describe(observer: &Observer, at: usize) -> Result<(String, Option<String
         (Origin::Files(_), _) => ("files", "new and changed files are"),
         (_, Some(table)) if session.is_native(&table.database)? => {
             ("a plain table", "changed blocks are")
+        }
+        (_, Some(table))
+            if !is_placed(source) && session.system_of(&table.database)? == System::DuckLake =>
+        {
+            let note = "its changes are read from the lake's snapshots, and nothing is kept of it";
+            return Ok(("a DuckLake table".into(), Some(note.into())));
         }
         _ => ("not a Trickle", "all its rows are"),
     };

@@ -9,18 +9,28 @@ from support import literal
 
 
 @pytest.fixture(scope="session")
-def connect(tmp_path_factory):
-    """Opens a database with duckstring and one of DuckDB's own extensions."""
+def loads(tmp_path_factory):
+    """The statements that load one of DuckDB's own extensions, and duckstring."""
     extension = older_api.copy_of_extension(tmp_path_factory.mktemp("extension"))
+    return lambda other: f"LOAD {literal(older_api.path_of(other))}; LOAD {literal(extension)}"
 
+
+@pytest.fixture(scope="session")
+def connect(loads):
     def open_database(other, path=":memory:"):
         config = {"allow_unsigned_extensions": True, "autoinstall_known_extensions": False}
-        con = duckdb.connect(str(path), config=config)
-        older_api.load(con, other)
-        con.execute(f"LOAD {literal(extension)}")
-        return con
+        return duckdb.connect(str(path), config=config).execute(loads(other))
 
     return open_database
+
+
+def pytest_addoption(parser):
+    parser.addoption("--soak", action="store_true", help="run many more random histories")
+
+
+@pytest.fixture
+def soak(request):
+    return request.config.getoption("--soak")
 
 
 @pytest.fixture(scope="session")

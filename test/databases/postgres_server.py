@@ -65,4 +65,9 @@ class PostgresServer:
         return f"host={self.folder} user={USER} dbname=postgres"
 
     def execute(self, sql):
-        run(self.programs / "psql", "-X", "-v", "ON_ERROR_STOP=1", "-d", self.address, "-c", sql)
+        psql = [self.programs / "psql", "-XAt", "-v", "ON_ERROR_STOP=1", "-d", self.address]
+        return run(*psql, input=sql).strip()
+
+    def dump(self):
+        """The SQL that makes its tables again."""
+        return run(self.programs / "pg_dump", "-d", self.address, "-t", "public.*")

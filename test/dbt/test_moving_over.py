@@ -208,3 +208,31 @@ def test_unit_tests_retry_defer_and_docs(shop):
     messages = {it.node.name: it.message for it in shop.dbt(*deferred)}
     assert messages["totals"].startswith("incremental")
     shop.assert_same_rows("FROM mine.totals", expected)
+
+
+def test_a_delete_and_insert_model_is_taken_over_and_synced_by_a_post_hook(shop):
+    query = """
+        select * from {{ source('raw', 'orders') }}
+        {% if is_incremental() %} where customer = 1 {% endif %}"""
+    config = {"unique_key": "customer", "incremental_strategy": "delete+insert"}
+    hook = "call trickle_sync('{{ this }}', './gold/totals', partition_by := 'customer')"
+    shop.write("macros/override.sql", OVERRIDE)
+    shop.model("twin", query, materialized="incremental", **config)
+    shop.model("latest", query, materialized="incremental", **config)
+    shop.model("totals", TOTALS, materialized="trickle", post_hook=hook)
+    shop.build("--select", "twin", "latest")
+    shop.build("--empty", "--select", "totals")
+    assert not (shop.directory / "gold").exists()
+    shop.build("--select", "totals")
+    shop.model("latest", query, materialized="trickle_replace", **config)
+    for _ in range(2):
+        shop.sql(f"""{CHANGE}; DELETE FROM raw.orders
+            WHERE id = (SELECT min(id) FROM raw.orders WHERE customer = 1)""")
+        log = shop.build("--select", "twin", "latest+")
+        shop.assert_same_rows("FROM latest", "FROM twin")
+        gold = f"""SELECT customer::INT AS customer, total::INT AS total
+            FROM '{shop.directory}/gold/**/*.parquet'"""
+        shop.assert_same_rows(
+            gold, "SELECT customer::INT AS customer, total::INT AS total FROM totals"
+        )
+    assert strategies(log, "latest", "totals") == ["incremental", "incremental"]

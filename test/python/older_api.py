@@ -19,7 +19,11 @@ def copy_of_extension(folder):
     return copy
 
 
-def load(con, name):
-    """Loads one of DuckDB's extensions from its Python package."""
+def path_of(name):
+    """That of one of DuckDB's extensions in its Python package."""
     folder = files(f"duckdb_extension_{name}") / f"extensions/v{duckdb.__version__}"
-    con.execute(f"LOAD {literal(folder / f'{name}.duckdb_extension')}")
+    return folder / f"{name}.duckdb_extension"
+
+
+def load(con, name):
+    con.execute(f"LOAD {literal(path_of(name))}")

@@ -26,6 +26,15 @@ def test_page_runs(page, con, tmp_path, monkeypatch):
     run_page(con, page.read_text())
 
 
+def test_the_recipes_for_debezium_and_dms_give_the_sources_rows(con, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_page(con, (ROOT / "docs/feeds.md").read_text())
+    assert con.execute("SELECT id, name, bio FROM customer").fetchall() == [
+        (2, "Rob", "A long text")
+    ]
+    assert con.execute("SELECT id, status FROM orders").fetchall() == [(1, "paid")]
+
+
 def test_only_a_wrong_example_fails(con):
     def page(tag, sql):
         return f"```text\nnot SQL\n```\n\n```{tag}\nSELECT 1;\n{sql};\n```\n"

@@ -13,6 +13,7 @@ SAME = {
     "byte order mark": "\ufeff" + CLEAN,
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "title line": "Price list\n" + CLEAN,
+    "padded title row": "Price list,,,\n" + CLEAN,
     "rows of metadata": "Shop,Tea\nYear,2026\n\n" + CLEAN,
     "comments": "# Shop: Tea\n# Year: 2026\n" + CLEAN,
     "empty rows": CLEAN.replace("\n2", "\n\n,,,\n2") + ",,,\n",
@@ -27,9 +28,8 @@ SAME = {
 }
 
 REFUSED = {
-    "title row": ("Price list,,,\n" + CLEAN, "skip"),
+    "title of two cells": ("Price list,March,,\n" + CLEAN, "skip"),
     "one long line": ("id,name\n1,Ann\n2,Bo\n3,Smith, John\n", "line 4.*null_padding"),
-    "narrow title row": ("Report,\nid,name\n1,Ann\n", "skip"),
     "thousands": (CLEAN.replace("1234.75", '"1,234.75"'), "'1,234.75'.*thousands"),
     "points": (SEMICOLONS.replace("2.50", "2,50").replace("1234.75", "1.234"), "thousands"),
     "either order": ("id,code,price,day\n1,007,2.50,01/03/2026\n", "'01/03/2026'.*dateformat"),
@@ -59,6 +59,11 @@ def test_an_ambiguous_file_is_refused(merge, form):
     text, message = REFUSED[form]
     with pytest.raises(duckdb.Error, match=message):
         merge(text)
+
+
+def test_a_padded_title_above_two_columns_is_left_out(con, merge):
+    merge("Report,\nid,name\n1,Ann\n")
+    assert con.execute("SELECT id, name FROM t").fetchall() == [(1, "Ann")]
 
 
 def test_stored_types_guide_the_next_file(con, merge):

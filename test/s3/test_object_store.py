@@ -2,7 +2,7 @@
 
 import duckdb
 import pytest
-from support import assert_same_rows, call
+from support import assert_same_rows, call, literal
 
 PUBLISH = "CALL trickle_publish('t', 's3://bucket/out/t')"
 DRAW = "CALL trickle_draw('t', 's3://bucket/out/t')"
@@ -191,3 +191,28 @@ def test_an_idle_refresh_reads_no_file(connect, store, tmp_path, monkeypatch, ke
         f"CREATE OR REPLACE VIEW lake AS SELECT day, id / 2 AS id FROM 's3://bucket/lake/*/*.{kind}'"
     )
     assert refresh()[0] == "full"
+
+
+def test_a_sync_uploads_only_the_partitions_that_changed(connect, store):
+    def sync():
+        store.requests.clear()
+        [report] = call(con, "CALL trickle_sync('t', 's3://bucket/gold', partition_by := 'size')")
+        files = "read_parquet('s3://bucket/gold/**/*.parquet')"
+        assert_same_rows(con, f"SELECT id, size FROM {files}", "FROM t")
+        written = {it.path.split("/")[-2] for it in store.requests if it.method == "PUT"}
+        return report["strategy"], written - {"gold"}
+
+    con = with_secret(connect(), store)
+    rows = "SELECT i AS id, ['s', 'm', 'x l'][1 + i % 3] AS size FROM range(9) r(i)"
+    call(con, f"CALL trickle_merge('t', {literal(rows)}, pk := 'id')")
+    assert sync() == ("initial", {"size=s", "size=m", "size=x%20l"})
+    assert sync() == ("skipped", set())
+    call(con, "CALL trickle_delete('t', 'FROM t WHERE id % 3 = 2')")
+    assert sync() == ("incremental", {"size=x%20l"})
+    call(con, "CALL trickle_erase('t', 'FROM t WHERE id % 3 = 1')")
+    store.refuses = lambda request: request.method == "PUT" and "size=m" in request.path
+    with pytest.raises(duckdb.Error, match="403"):
+        sync()
+    store.refuses = lambda request: False
+    assert sync()[0] == "full"
+    assert sync() == ("skipped", set())

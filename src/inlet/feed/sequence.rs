@@ -5,8 +5,10 @@
 
 use crate::error::Result;
 use crate::session::Session;
-use crate::sql::{Column, Query, literal, names, shown};
+use crate::sql::{Column, Query, clause, list, literal, names, shown};
 
+/// Whether an event is known from an earlier run.
+pub(super) const KNOWN: &str = "_duckstring_known";
 const ISO_TIMESTAMP: &str =
     r"^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d)(:\d\d)?(?:[.,](\d+))? ?(Z|UTC|[+-]\d\d(?::?\d\d)?)?)?$";
 
@@ -55,7 +57,24 @@ pub fn ranks(sequence: &[Column]) -> Vec<String> {
     sequence.iter().flat_map(of).collect()
 }
 
+/// The latest of `events` for each key. A row from before the feed may have no sequence, and loses to any.
+pub fn latest(events: &Query, key: &[Column], sequence: &[Column]) -> Query {
+    let partition = clause(
+        "PARTITION BY",
+        &Vec::from_iter(key.iter().map(Column::quoted)),
+    );
+    let order = list(
+        ranks(sequence)
+            .iter()
+            .map(|rank| format!("{rank} DESC NULLS LAST")),
+    );
+    events.select("*").qualify(sql!(
+        "row_number() OVER ({partition} ORDER BY {order}, {KNOWN} DESC) = 1"
+    ))
+}
+
 /// Refuses two values of a text column for one key that differ in length, unless both are instants.
+/// With no `key`, all are compared.
 pub fn refuse_unordered_text(
     session: &Session,
     events: &Query,
@@ -68,21 +87,26 @@ pub fn refuse_unordered_text(
         let other = sql!("max({value}) FILTER ({} IS NULL)", instant(&value));
         let shortest = sql!("arg_min({value}, {length})");
         let longest = sql!("arg_max({value}, {length})");
+        let (whose, group) = match key {
+            [] => ("'beside a truncation'".into(), "ALL".into()),
+            _ => (
+                format!("'for the key (' || {} || ')'", shown(key, "e")),
+                names(key),
+            ),
+        };
         let rows = session.query(&sql!(
-            "SELECT {}, {other}, {shortest}, {longest} FROM {events} AS e GROUP BY {} \
+            "SELECT {whose}, {other}, {shortest}, {longest} FROM {events} AS e GROUP BY {group} \
              HAVING min({length}) < max({length}) AND {other} IS NOT NULL \
              ORDER BY 1 LIMIT 1",
-            shown(key, "e"),
-            names(key),
         ))?;
         let Some(row) = rows.first() else { continue };
-        let [key, other, shortest, longest] = [0, 1, 2, 3].map(|at| row.text(at).unwrap_or(""));
+        let [whose, other, shortest, longest] = [0, 1, 2, 3].map(|at| row.text(at).unwrap_or(""));
         let (short, long) = match other.chars().count() == shortest.chars().count() {
             true => (other, longest),
             false => (shortest, other),
         };
         bail!(
-            "the sequence_by column {} is text, and '{short}' and '{long}' for the key ({key}) \
+            "the sequence_by column {} is text, and '{short}' and '{long}' {whose} \
              differ in length, so their order is not known; cast it to a number or a timestamp \
              in the source, with on_schema_change := 'replace' if it is already stored as text",
             column.name

@@ -7,8 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::collection::Executor;
 use crate::error::Result;
-use crate::inlet::Input;
-use crate::inlet::feed::DELETES;
+use crate::inlet::input::{DELETES, Input};
 use crate::inlet::schema::fits;
 use crate::session::Session;
 use crate::sql::{Column, Query, TableName, WEIGHT, all, any, find, list, literal};

@@ -1,11 +1,14 @@
 //! Chooses the one reading of each field that fits all of its values, or says why there is none.
 
-use super::reading::{COMMA, DECORATED, Field, GROUPED, POINT, Reading, Syntax, readings};
+use super::ReaderOptions;
+use super::reading::{
+    COMMA, DECORATED, Field, GROUPED, POINT, Reading, Syntax, given_styles, readings,
+};
 use crate::error::{Error, Result};
 use crate::inlet::input::{is_number, is_temporal};
 use crate::native::compiled_pattern;
 use crate::session::Session;
-use crate::sql::{any, literal};
+use crate::sql::any;
 use crate::store::Writer;
 
 /// What becomes of a column whose texts do not fit its stored type.
@@ -21,23 +24,26 @@ pub enum Misfit {
 pub fn values(
     session: &Session,
     fields: &[Field],
+    options: &ReaderOptions,
     writer: &mut Writer,
     misfit: Misfit,
 ) -> Result<Vec<String>> {
-    let may_replace = misfit == Misfit::Retype;
+    let (may_replace, given) = (misfit == Misfit::Retype, given_styles(options));
     let (remembered, mut found) = (writer.trickle().styles.clone(), Vec::new());
     for field in fields {
         let (texts, stored) = (Texts::of(session, field)?, field.stored.as_ref());
         let own = stored.and(remembered.get(&field.name.to_lowercase()));
         let is_dated = stored.is_some_and(is_temporal);
-        let mut all = readings(field, stored);
+        let mut all = readings(field, stored, options);
         if let Some(order) = own.filter(|_| is_dated && !may_replace) {
-            all.retain(|reading| reading.style.is_empty() || reading.style == order);
+            all.retain(|reading| {
+                ["", order].contains(&reading.style) || given.contains(&reading.style)
+            });
         }
         let mut fitting = texts.fitting(&all)?;
         if fitting.is_empty() && (is_dated || stored.is_some_and(is_number)) {
             if may_replace {
-                fitting = texts.fitting(&readings(field, None))?;
+                fitting = texts.fitting(&readings(field, None, options))?;
             } else if is_dated || misfit == Misfit::Refuse {
                 return Err(texts.misfit(&all, own)?);
             }
@@ -46,11 +52,20 @@ pub fn values(
     }
     let proven = found.iter().filter(|(.., fitting)| fitting.len() == 1);
     let proven = Vec::from_iter(proven.map(|(.., fitting)| fitting[0].style));
+    let has_points = proven.contains(&POINT) || remembered.values().any(|it| it == POINT);
     let mut values = Vec::new();
     for (texts, own, fitting) in &found {
         let field = texts.field;
-        let Some(mut reading) = fitting.first() else {
-            if let Some(value) = texts.odd_one_out()? {
+        // Where the decimal mark is a point, 38,40 is a list.
+        let is_list = given.contains(&POINT)
+            && fitting
+                .iter()
+                .all(|it| it.style == COMMA && it.ty != GROUPED);
+        let Some(mut reading) = fitting
+            .first()
+            .filter(|_| !is_list || field.has_fractions())
+        else {
+            if let Some(value) = texts.odd_one_out(options)? {
                 let name = &field.name;
                 writer.remark(format!(
                     "the column {name} is text, because of '{value:.100}'"
@@ -67,14 +82,19 @@ pub fn values(
             let mut shown = proven.clone();
             shown.extend(own.map(String::as_str));
             let elsewhere = remembered.values().map(String::as_str).collect();
-            let evidence = [shown, elsewhere, Vec::from_iter(is_usual.then_some(POINT))];
+            let evidence = [
+                given.clone(),
+                shown,
+                elsewhere,
+                Vec::from_iter(is_usual.then_some(POINT)),
+            ];
             let backed = evidence.map(|styles| {
                 Vec::from_iter(fitting.iter().filter(|it| styles.contains(&it.style)))
             });
             let (cause, option) = match reading.style {
                 POINT | COMMA => (
                     "may be a fraction or thousands",
-                    "decimal_separator or thousands",
+                    "decimal_separator := or thousands :=",
                 ),
                 _ => (
                     "is a date whose order nothing settles",
@@ -86,10 +106,12 @@ pub fn values(
                 _ => return Err(texts.refusal(value, cause, option)),
             };
         }
-        texts.refuse_unusual_number(reading)?;
+        let may_be_a_list =
+            (field.syntax == Syntax::Commas || has_points) && !given.contains(&COMMA);
+        texts.refuse_unusual_number(reading, may_be_a_list && !field.has_fractions())?;
         if !reading.style.is_empty()
             && (fitting.len() == 1 || doubt.is_some())
-            && (may_replace || own.is_none())
+            && (may_replace || own.is_none() || given.contains(&reading.style))
         {
             writer.remember_style(field.name.to_lowercase(), reading.style);
         }
@@ -100,9 +122,9 @@ pub fn values(
 
 fn date_option(ty: &str) -> &'static str {
     if ty == "DATE" {
-        "dateformat"
+        "dateformat :="
     } else {
-        "timestampformat"
+        "timestampformat :="
     }
 }
 
@@ -131,11 +153,14 @@ impl<'a> Texts<'a> {
     }
 
     /// What keeps a new column of figures from having a type, such as a total or a currency sign.
-    fn odd_one_out(&self) -> Result<Option<String>> {
+    fn odd_one_out(&self, options: &ReaderOptions) -> Result<Option<String>> {
         if self.field.stored.is_some() || self.field.is_json() {
             return Ok(None);
         }
-        let (mut all, mut most) = (readings(self.field, None), self.sampled_matches(DECORATED)?);
+        let (mut all, mut most) = (
+            readings(self.field, None, options),
+            self.sampled_matches(DECORATED)?,
+        );
         for at in 0..all.len() {
             let matches = self.sampled_matches(&all[at].pattern)?;
             if matches > most {
@@ -173,7 +198,7 @@ impl<'a> Texts<'a> {
         }
         for reading in all {
             let is_rival = |it: &Reading| {
-                !it.style.is_empty() && !reading.style.is_empty() && it.style != reading.style
+                !it.is_given && !it.style.is_empty() && !["", it.style].contains(&reading.style)
             };
             if fitting.iter().all(is_rival)
                 && self.sampled_matches(&reading.pattern)? == self.sample.len()
@@ -185,13 +210,20 @@ impl<'a> Texts<'a> {
         Ok(fitting)
     }
 
-    fn refuse_unusual_number(&self, reading: &Reading) -> Result<()> {
-        let may_be_a_list = self.field.syntax == Syntax::Commas && !self.field.has_fractions();
+    fn refuse_unusual_number(&self, reading: &Reading, may_be_a_list: bool) -> Result<()> {
         let grouped = "seems to have a thousands separator";
         let (pattern, cause, option) = match (reading.ty, reading.style) {
-            (GROUPED, POINT) => (r"\d[^.\d]\d", grouped, "thousands"),
-            (GROUPED, _) => (r"\d[^,\d]\d", grouped, "thousands and decimal_separator"),
-            (_, COMMA) if may_be_a_list => (",", "may be a number or a list", "decimal_separator"),
+            (GROUPED, POINT) => (r"\d[^.\d]\d", grouped, "thousands :="),
+            (GROUPED, _) => (
+                r"\d[^,\d]\d",
+                grouped,
+                "thousands := and decimal_separator :=",
+            ),
+            (_, COMMA) if may_be_a_list => (
+                ",",
+                "may be a number or a list",
+                "decimal_separator := ',' or '.'",
+            ),
             _ => return Ok(()),
         };
         let value = self.first(&sql!("regexp_matches(v, '{pattern}')"))?;
@@ -205,26 +237,21 @@ impl<'a> Texts<'a> {
         let stored = self.field.stored.as_ref().map_or("", |column| &column.ty);
         let style = style.map_or(String::new(), |style| format!(" ({style})"));
         let option = match value.contains(|c: char| c.is_ascii_digit()) && !value.starts_with('#') {
-            true if stored == "DATE" || stored.starts_with("TIME") => date_option(stored),
-            false if !self.field.is_json() => "nullstr",
-            _ => "a cast",
+            true if stored == "DATE" || stored.starts_with("TIME") => {
+                format!(" give {},", date_option(stored))
+            }
+            false if !self.field.is_json() => " make it NULL with the nullstr of read_csv,".into(),
+            _ => String::new(),
         };
         Ok(error!(
             "the column {} is stored as {stored}{style}, and the value '{value:.100}' \
-             does not fit; correct it, give the source as FROM {}(…) with {option}, or take its \
-             type with on_schema_change := 'replace'",
-            self.field.name,
-            self.field.reader()
+             does not fit; correct it,{option} or take its type with on_schema_change := 'replace'",
+            self.field.name
         ))
     }
 
     fn refusal(&self, value: &str, cause: &str, option: &str) -> Error {
-        let (field, name, reader) = (self.field, &self.field.name, self.field.reader());
-        let types = if field.is_json() { "columns" } else { "types" };
-        error!(
-            "the value '{value}' in the column {name} {cause}; give the source as \
-             FROM {reader}(…) with {option}, or keep it as text with {types} = {{{}: 'VARCHAR'}}",
-            literal(name)
-        )
+        let name = &self.field.name;
+        error!("the value '{value}' in the column {name} {cause}; say how to read it with {option}")
     }
 }

@@ -1,18 +1,16 @@
 //! Reads the lines of CSV files, and refuses one that is damaged.
 
-use super::layout::Layout;
-use super::{Load, Syntax};
+use super::layout::{HEAD_LINES, Layout};
+use super::{Load, Syntax, known_names};
 use crate::error::Result;
 use crate::inlet::input::has_values;
 use crate::session::Row;
 use crate::session::Session;
-use crate::sql::{Column, Query, all, any, find, join, list, literal, query};
+use crate::sql::{Column, Query, all, any, find, join, labels, list, literal, query};
 use crate::store::Writer;
 
-pub const HEAD_LINES: usize = 200;
 /// Takes mixed line ends and lines of spaces, but also a lost field and an open quote.
 const LENIENT: &str = ", strict_mode = false, null_padding = true, parallel = false";
-const OR_GIVE: &str = "correct it, or give the source as FROM read_csv(…) with";
 
 pub fn is_csv(path: &str) -> bool {
     let path = path.to_ascii_lowercase();
@@ -21,15 +19,24 @@ pub fn is_csv(path: &str) -> bool {
 }
 
 pub fn read(load: &mut Load, writer: &Writer) -> Result<()> {
-    let session = load.session;
+    let (session, known) = (load.session, known_names(writer));
+    let head_lines = HEAD_LINES.saturating_add(load.reader.skip.unwrap_or(0));
     let groups = load.grouped(|file| {
         let layout = match load.layouts.get(file) {
             Some(known) => Some(known.clone()),
             None => {
-                let head = session.texts(&format!("{} LIMIT {HEAD_LINES}", lines(file)))?;
-                Layout::of(&join(head, "\n"))
+                let head = session.texts(&format!("{} LIMIT {head_lines}", lines(file)))?;
+                Layout::of(&join(head, "\n"), load.reader, &known)
             }
         };
+        if layout.iter().any(|it| it.skipped_records.is_none()) {
+            bail!("a quote does not close in the lines of {file} that skip leaves out; correct it, or give another skip");
+        } else if let Some(layout) = layout.as_ref().filter(|it| it.is_in_doubt) {
+            bail!(
+                "the first line of {file} ({}) may be a header or a row; say which with header := true or false",
+                labels(&layout.columns)
+            );
+        }
         layout
             .map(|layout| Ok((leniency(session, file, &layout)?, layout)))
             .transpose()
@@ -73,7 +80,9 @@ pub fn read(load: &mut Load, writer: &Writer) -> Result<()> {
     };
     let columns = session.describe(&load.rows.rows())?;
     let header = list(groups[0].0.1.columns.iter().map(|column| &column.name));
-    let advice = format!("({header}); if that line is a title, {OR_GIVE} skip");
+    let advice = format!(
+        "({header}); if that line is a title, leave it out with skip :=, and if it is a row, give header := false"
+    );
     for (at, column) in columns.iter().enumerate() {
         let is_unnamed = layouts().any(|layout| layout.unnamed.contains(column));
         if is_unnamed && find(&writer.trickle().columns, &column.name).is_none() {
@@ -155,7 +164,7 @@ fn refuse_damage(session: &Session, file: &str, layout: &Layout) -> Result<()> {
     };
     bail!(
         "line {} of {file} ({}) has another number of fields than the header{or_quote}; \
-         {OR_GIVE} {option}",
+         correct it, give skip := if the header is further down, or read it in a query with DuckDB's {option}",
         row.count(0),
         row.str(1)
     )

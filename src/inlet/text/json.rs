@@ -9,6 +9,7 @@ use super::reading::keeps_digits;
 use super::{Field, Load, Syntax};
 use crate::collection::Executor;
 use crate::error::Result;
+use crate::inlet::input::fields_of;
 use crate::session::is_duckdb_1;
 use crate::sql::{Column, Query, find, ident, list, literal, query};
 use crate::store::Writer;
@@ -80,8 +81,15 @@ pub fn read(load: &mut Load, writer: &Writer, is_part: bool) -> Result<()> {
     }
     folders.retain(|folder| !has(&keys, folder));
 
+    let held = (!writer.is_new())
+        .then(|| writer.values_ever_held())
+        .transpose()?;
     let root = Place {
         name: String::new(),
+        depth: 0,
+        held: held.map_or(String::new(), |it| {
+            format!("(SELECT _duckstring_row AS v FROM {it} AS _duckstring_row)")
+        }),
         text: "_duckstring_record".into(),
         values: format!("(SELECT _duckstring_record AS v FROM {})", load.rows),
         sample,
@@ -165,9 +173,12 @@ fn holds(load: &Load, sample: &str, condition: &str) -> Result<bool> {
     Ok(load.session.query_row(&sql)?.is_true(0))
 }
 
-/// A place in the records. `values` and `sample` are relations of its text and of its JSON, as `v`.
+/// A place in the records. `values`, `sample` and `held` are relations of its text, its JSON and its
+/// stored values, as `v`.
 struct Place {
     name: String,
+    depth: usize,
+    held: String,
     text: String,
     values: String,
     sample: String,
@@ -179,6 +190,8 @@ impl Place {
         let sample = format!("(SELECT {json} AS v FROM {})", self.sample);
         Self {
             name,
+            depth: self.depth + 1,
+            held: format!("(SELECT {value} AS v FROM {})", self.held),
             text,
             values,
             sample,
@@ -207,7 +220,16 @@ fn fields(
             format!("{}.{key}", at.name)
         };
         let inner = at.within(name, of(&at.text), &of("v"), &member(key));
-        let stored = find(stored, key).map(|column| &*column.ty);
+        let mut stored = find(stored, key).map(|column| &*column.ty);
+        // On DuckDB 1.5, that is also the type of a field which has only been null.
+        if stored == Some("JSON")
+            && at.depth > 0
+            && !load
+                .session
+                .has_rows(format!("{} WHERE v IS NOT NULL", inner.held))?
+        {
+            stored = None;
+        }
         let (ty, value) = value(load, shape, inner, stored)?;
         types.push(format!("{} {ty}", ident(key)));
         values.push((key.clone(), value));
@@ -237,7 +259,7 @@ fn value(
         Shape::Leaf(kind) if kind == "NULL" => {
             let blank = if !is_duckdb_1() {
                 "\"NULL\""
-            } else if at.name.contains('.') {
+            } else if at.depth > 1 {
                 "JSON"
             } else {
                 "VARCHAR"
@@ -272,7 +294,7 @@ fn value(
                     && (keys.len() > MAP_KEYS || holds(&is_sparse)?));
             if !is_map {
                 let stored = match ty.filter(|ty| ty.starts_with("STRUCT") && ty.ends_with(')')) {
-                    Some(ty) => session.describe(&query!("SELECT unnest(CAST(NULL AS {ty}))"))?,
+                    Some(ty) => fields_of(session, ty)?,
                     None => Vec::new(),
                 };
                 let (ty, values) = fields(load, keys, &at, &stored)?;

@@ -6,7 +6,6 @@ use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use csv::ByteRecord;
 use serde::de::IgnoredAny;
 
-use super::csv::HEAD_LINES;
 use super::layout::Layout;
 use crate::files::{BOM, first_byte};
 use crate::sql::join;
@@ -14,6 +13,9 @@ use crate::sql::join;
 const HEAD_BYTES: u64 = 1 << 22;
 /// Follows a file's text, and is a record of its own unless a quote was left open.
 const END: &[u8] = b"\n\x01\n";
+
+/// [`Layout::of`] for one load.
+pub type LayoutOf<'a> = &'a dyn Fn(&str) -> Option<Layout>;
 
 pub struct LastLine {
     pub start: u64,
@@ -51,11 +53,11 @@ pub fn of_json(mut file: &File) -> io::Result<Option<LastLine>> {
 }
 
 /// A quoted value may have line ends in it, so the line is the file's last record.
-pub fn of_csv(mut file: &File) -> io::Result<LastLine> {
+pub fn of_csv(mut file: &File, layout_of: LayoutOf) -> io::Result<LastLine> {
     let (start, size) = (line_start(file)?, file.metadata()?.len());
-    let earlier = Layout::of(&head(file, start)?);
+    let earlier = layout_of(&head(file, start)?);
     let is_first = earlier.is_none();
-    let Some(layout) = earlier.or(Layout::of(&head(file, size)?)) else {
+    let Some(layout) = earlier.or(layout_of(&head(file, size)?)) else {
         let kind = Kind::Blank;
         return Ok(LastLine { start, kind });
     };
@@ -88,7 +90,7 @@ pub fn of_csv(mut file: &File) -> io::Result<LastLine> {
     Ok(LastLine { start, kind })
 }
 
-/// The first lines of the first `size` bytes, as [`Layout::of`] takes them.
+/// The lines of the first `size` bytes, as [`Layout::of`] takes them.
 fn head(mut file: &File, size: u64) -> io::Result<String> {
     let mut bytes = Vec::new();
     file.rewind()?;
@@ -96,7 +98,7 @@ fn head(mut file: &File, size: u64) -> io::Result<String> {
     let text = String::from_utf8_lossy(bytes.strip_prefix(BOM).unwrap_or(&bytes));
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let lines = text.lines().map(|it| if it.is_empty() { " " } else { it });
-    Ok(join(lines.take(HEAD_LINES), "\n"))
+    Ok(join(lines, "\n"))
 }
 
 fn line_start(mut file: &File) -> io::Result<u64> {

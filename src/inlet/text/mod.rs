@@ -1,15 +1,17 @@
 //! CSV and JSON files. Values are read as text, and take a type only if none changes under it.
 
 mod choice;
+pub mod copy;
 mod csv;
 mod json;
 pub mod last_line;
 mod layout;
+mod options;
 mod reading;
 
 use std::collections::HashMap;
 
-use self::layout::Layout;
+use self::copy::Copies;
 use self::reading::{Field, Syntax};
 use super::input::{FILE, Input, has_values};
 use crate::error::{Error, Result};
@@ -21,6 +23,8 @@ use crate::store::Writer;
 
 pub use self::choice::Misfit;
 pub use self::csv::is_csv;
+pub use self::layout::Layout;
+pub use self::options::ReaderOptions;
 
 pub fn is_text(path: &str) -> bool {
     is_csv(path) || reader_of(path) == Some("read_json_auto")
@@ -30,6 +34,7 @@ pub fn is_text(path: &str) -> bool {
 pub struct Files<'a> {
     pub path: &'a str,
     pub names: Vec<String>,
+    pub reader: &'a ReaderOptions,
     /// Whether the path has others.
     pub is_part: bool,
     /// Whether to add the column [`FILE`].
@@ -39,8 +44,9 @@ pub struct Files<'a> {
 }
 
 impl<'a> Files<'a> {
-    pub fn new(path: &'a str, names: Vec<String>) -> Self {
+    pub fn new(path: &'a str, names: Vec<String>, reader: &'a ReaderOptions) -> Self {
         Self {
+            reader,
             path,
             names,
             is_part: false,
@@ -67,6 +73,7 @@ struct Load<'a> {
     layouts: HashMap<String, Layout>,
     /// What every reader is told.
     options: String,
+    reader: &'a ReaderOptions,
     /// The Trickle's columns, less those whose type is only a default.
     stored: Vec<Column>,
     /// The table that is to hold the text.
@@ -83,12 +90,21 @@ pub fn open(
     misfit: Misfit,
 ) -> Result<Input> {
     let path = files.path;
-    if let Some(reader) = TextReader::of(reader_of(path).unwrap_or("read_csv"), false) {
-        for name in &files.names {
-            refuse_cut_off(session, name, reader)?;
-        }
+    if !is_csv(path) {
+        files.reader.refuse_for("a JSON file", true)?;
     }
-    let mut paths = Vec::from_iter(files.names.iter().map(|name| exactly(name)));
+    let (reader, mut copies, mut paths) = (
+        TextReader::of(reader_of(path).unwrap_or("read_csv"), false),
+        Copies::default(),
+        vec![],
+    );
+    for name in &files.names {
+        let path = copies.as_utf8(session, name, files.reader)?;
+        reader
+            .map_or(Ok(()), |it| refuse_cut_off(session, &path, it))
+            .map_err(|it| copies.explain(it))?;
+        paths.push(exactly(&path));
+    }
     if paths.is_empty() {
         // The reader says why.
         paths.push(literal(path));
@@ -101,6 +117,7 @@ pub fn open(
             .map(|(name, it)| (exactly(name), it.clone()))
             .collect(),
         options: files.options(),
+        reader: files.reader,
         stored: Vec::new(),
         rows: session.scratch_name(),
         fields: Vec::new(),
@@ -116,29 +133,51 @@ pub fn open(
         true => csv::read(&mut load, writer),
         false => json::read(&mut load, writer, files.is_part && is_glob(path)),
     }
-    .map_err(explained)?;
-    let values = choice::values(session, &load.fields, writer, misfit)?;
+    .map_err(|error| copies.explain(explained(error)))?;
+    let values = choice::values(session, &load.fields, files.reader, writer, misfit)?;
     let columns = load.columns.iter().map(|(name, value)| {
         let pieces = value.split('\0').enumerate();
         let pieces = pieces.map(|(at, piece)| match piece.parse::<usize>() {
             Ok(field) if at % 2 == 1 => &values[field],
             _ => piece,
         });
-        format!("{} AS {}", join(pieces, ""), ident(name))
+        let value = join(pieces, "");
+        format!(
+            "{} AS {}",
+            if name == FILE {
+                copies.original(&value)
+            } else {
+                value
+            },
+            ident(name)
+        )
     });
     Input::of(session, load.rows.rows().select(list(columns)))
 }
 
-/// DuckDB's message about an encoding goes on to list every option.
+/// The names by which the Trickle or the call knows some columns already.
+pub fn known_names(writer: &Writer) -> Vec<String> {
+    let stored = writer.trickle().columns.iter().map(|it| &it.name);
+    stored.chain(writer.wanted_key()).cloned().collect()
+}
+
+/// DuckDB's messages about an encoding name the options of its own readers.
 fn explained(error: Error) -> Error {
-    let named = |start| error.message.lines().find_map(|it| it.split_once(start));
-    match named("file = ").zip(named("on Line: ")) {
-        Some(((_, file), (_, line))) if error.message.contains("not utf-8") => error!(
-            "line {line} of {file} is not UTF-8; save it so, or give the source as \
-             FROM read_csv(…) with encoding"
-        ),
-        _ => error,
-    }
+    let named = |start| {
+        error
+            .message
+            .lines()
+            .find_map(|it| Some(it.split_once(start)?.1))
+    };
+    let place = match named("file = ").zip(named("on Line: ")) {
+        _ if !error.message.to_ascii_lowercase().contains("utf-8") => return error,
+        Some((file, line)) => format!("line {line} of {file}"),
+        None => named("in file \"")
+            .and_then(|it| it.split('"').next())
+            .unwrap_or("a file")
+            .into(),
+    };
+    error!("{place} {}", copy::malformed(encoding_rs::UTF_8))
 }
 
 impl Load<'_> {

@@ -1,5 +1,6 @@
 //! The ways to read a text as a value of another type, each of which loses nothing.
 
+use super::ReaderOptions;
 use crate::inlet::input::{is_number, is_temporal};
 use crate::session::is_duckdb_1;
 use crate::sql::{Column, list, literal};
@@ -23,14 +24,6 @@ impl Field {
     pub fn has_fractions(&self) -> bool {
         let mut stored = self.stored.iter();
         stored.any(|column| column.is_number() && !column.is_integer())
-    }
-
-    pub fn reader(&self) -> &str {
-        if self.is_json() {
-            "read_json"
-        } else {
-            "read_csv"
-        }
     }
 }
 
@@ -76,6 +69,8 @@ pub struct Reading {
     /// The date order or number style that it assumes, if any.
     pub style: &'static str,
     pub pattern: String,
+    /// Whether the call gave its format.
+    pub is_given: bool,
     /// SQL for the value of [`TEXT`], and whether that is faithful if `pattern` matches.
     value: String,
     check: String,
@@ -92,6 +87,7 @@ impl Reading {
             value: value.into(),
             check: format!("{value} IS NOT NULL"),
             sure: None,
+            is_given: false,
         }
     }
 
@@ -125,7 +121,7 @@ impl Reading {
 
 /// The readings that `field` may have, the preferred first. Where DuckDB's own readers differ
 /// between versions, the types here follow them.
-pub fn readings(field: &Field, stored: Option<&Column>) -> Vec<Reading> {
+pub fn readings(field: &Field, stored: Option<&Column>, options: &ReaderOptions) -> Vec<Reading> {
     let boolean = |words| {
         Reading::new("BOOLEAN", "", words, &sql!("CAST(trim({TEXT}) AS BOOLEAN)"))
             .sure_up_to(u32::MAX, "true")
@@ -133,7 +129,7 @@ pub fn readings(field: &Field, stored: Option<&Column>) -> Vec<Reading> {
     let uuid = || Reading::cast("UUID", r"(?i)[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}");
     let (syntax, mut all) = (field.syntax, Vec::new());
     match stored {
-        Some(column) if is_number(column) => all = numbers(syntax, stored),
+        Some(column) if is_number(column) => all = numbers(syntax, stored, options.thousands),
         Some(column) if is_temporal(column) => all = moments(syntax, stored),
         Some(column) if column.ty == "BOOLEAN" => {
             all.push(boolean("(?i)true|false|yes|no|[tfyn01]"))
@@ -145,12 +141,59 @@ pub fn readings(field: &Field, stored: Option<&Column>) -> Vec<Reading> {
         }
         None => {
             all.push(boolean("(?i)true|false"));
-            all.extend(numbers(syntax, None));
+            all.extend(numbers(syntax, None, options.thousands));
             all.extend(moments(syntax, None));
         }
     }
-    all.sort_by_key(|reading| stored.is_none_or(|column| column.ty != reading.ty));
+    if stored.is_none_or(is_temporal) && syntax != Syntax::JsonLiteral {
+        all.extend(options.formats().map(|(ty, format)| by_format(ty, format)));
+    }
+    all.sort_by_key(|it| (!it.is_given, stored.is_none_or(|column| column.ty != it.ty)));
     all
+}
+
+/// The date orders and the decimal mark that the call has given.
+pub fn given_styles(options: &ReaderOptions) -> Vec<&'static str> {
+    let mark = match (options.decimal_separator, options.thousands) {
+        (Some('.'), _) | (None, Some(',')) => POINT,
+        (Some(_), _) | (None, Some('.')) => COMMA,
+        _ => "",
+    };
+    let styles = options
+        .formats()
+        .map(|(_, format)| date_order(format))
+        .chain([mark]);
+    styles.filter(|it| !it.is_empty()).collect()
+}
+
+fn date_order(format: &str) -> &'static str {
+    let format = format.replace("%-", "%");
+    match ["%d", "%m", "%y", "%Y"].map(|it| format.find(it)) {
+        [Some(day), _, _, Some(year)] if year < day => "",
+        [Some(day), Some(_), Some(year), _] if year < day => "year first",
+        [Some(day), Some(month), ..] if day < month => "day first",
+        [Some(_), Some(_), ..] => "month first",
+        _ => "",
+    }
+}
+
+fn by_format(ty: &'static str, format: &str) -> Reading {
+    let (style, format) = (date_order(format), literal(format));
+    let parsed = sql!("try_strptime({TEXT}, {format})");
+    let value = if ty == "DATE" {
+        format!("CAST({parsed} AS DATE)")
+    } else {
+        parsed.clone()
+    };
+    // %Y also takes two digits, and a format with no separators would take many a number.
+    let check = sql!(
+        "coalesce(year({parsed}) >= 100 AND (TRY_CAST(v AS BIGINT) IS NULL OR strftime({parsed}, {format}) = trim(v)), false)"
+    );
+    Reading {
+        check,
+        is_given: true,
+        ..Reading::new(ty, style, ".*", &value)
+    }
 }
 
 /// Whether the DOUBLE `value` has every digit of `v`. `may_pad` allows those past the shortest
@@ -168,7 +211,7 @@ pub fn keeps_digits(value: &str, may_pad: bool) -> String {
     )
 }
 
-fn numbers(syntax: Syntax, stored: Option<&Column>) -> Vec<Reading> {
+fn numbers(syntax: Syntax, stored: Option<&Column>, thousands: Option<char>) -> Vec<Reading> {
     let mut all =
         vec![Reading::cast("BIGINT", WHOLE).sure_up_to(18, "TRY_CAST(v AS BIGINT) IS NOT NULL")];
     if stored.is_some() || syntax == Syntax::JsonLiteral || !is_duckdb_1() {
@@ -176,18 +219,44 @@ fn numbers(syntax: Syntax, stored: Option<&Column>) -> Vec<Reading> {
     }
     let styles = [(POINT, r"\.", ","), (COMMA, ",", ".")];
     let styles = &styles[..if syntax == Syntax::JsonLiteral { 1 } else { 2 }];
+    let may_pad = stored.is_none_or(|column| column.decimal_scale().is_none());
+    let with_point = |text: &str| sql!("replace({text}, ',', '.')");
+    let double = |style, pattern: &str, text: &str| {
+        let value = format!("TRY_CAST({text} AS DOUBLE)");
+        Reading::new("DOUBLE", style, pattern, &value)
+            .sure_up_to(15, &keeps_digits(&value, may_pad))
+    };
     for &(style, mark, _) in styles {
         let pattern =
             format!(r"(?i)({WHOLE}({mark}\d*)?|-?{mark}\d+){EXPONENT}|-?(nan|inf(inity)?)");
-        let text = if style == POINT {
-            TEXT
-        } else {
-            &sql!("replace({TEXT}, ',', '.')")
+        all.push(double(
+            style,
+            &pattern,
+            &if style == POINT {
+                TEXT.into()
+            } else {
+                with_point(TEXT)
+            },
+        ));
+    }
+    for &(style, mark, _) in styles {
+        let gap = match thousands.filter(|it| !mark.ends_with(*it)) {
+            None => continue,
+            Some(' ') => "( |\u{a0}|\u{202f})".into(),
+            Some(other) => regex::escape(&other.to_string()),
         };
-        let value = format!("TRY_CAST({text} AS DOUBLE)");
-        let may_pad = stored.is_none_or(|column| column.decimal_scale().is_none());
-        let reading = Reading::new("DOUBLE", style, &pattern, &value);
-        all.push(reading.sure_up_to(15, &keeps_digits(&value, may_pad)));
+        let whole = format!(r"({WHOLE}|-?[1-9]\d{{0,2}}({gap}\d{{2,3}})*{gap}\d{{3}})");
+        let plain = sql!("regexp_replace({TEXT}, {}, '', 'g')", literal(&gap));
+        let integer = Reading::new(
+            "BIGINT",
+            style,
+            &whole,
+            &format!("TRY_CAST({plain} AS BIGINT)"),
+        );
+        all.extend([
+            integer,
+            double(style, &format!(r"{whole}({mark}\d+)?"), &with_point(&plain)),
+        ]);
     }
     // Too many digits for any of those; an IP address or a phone number.
     all.push(Reading::cast("VARCHAR", r"-?\d+(\.\d+)?"));

@@ -3,7 +3,7 @@
 mod append;
 mod cluster;
 mod correction;
-mod deletions;
+mod feed;
 mod fingerprints;
 mod handover;
 mod merge;
@@ -208,6 +208,10 @@ impl<'a> Writer<'a> {
         self.remarks.push(remark);
     }
 
+    pub fn set_replace_by(&mut self, names: Vec<String>) {
+        self.trickle.replace_by = names;
+    }
+
     pub fn set_follows(&mut self, record: FollowRecord) {
         self.trickle.follows = Some(record);
     }
@@ -232,7 +236,7 @@ impl<'a> Writer<'a> {
             self.spec.key.clone_from(&trickle.key);
         }
         (self.key_in_doubt, self.repair) = (true, Some(reason));
-        self.reshape_deletions()?;
+        self.reshape_feed_tables()?;
         self.restore_public_log()
     }
 

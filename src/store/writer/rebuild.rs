@@ -60,7 +60,7 @@ impl Writer<'_> {
         if self.spec.mode == Mode::Append {
             self.trickle.create_log(session, &self.trickle.droplog())?;
         }
-        self.reshape_deletions()?;
+        self.reshape_feed_tables()?;
         self.restart_history(COLUMNS_CHANGED)?;
         self.hand_over(former)?;
         self.trickle.create_readers(self.session, false)?;
@@ -102,7 +102,7 @@ impl Writer<'_> {
             }
         }
         self.take_columns()?;
-        self.reshape_deletions()?;
+        self.reshape_feed_tables()?;
         self.trickle.create_readers(self.session, true)
     }
 
@@ -144,7 +144,7 @@ impl Writer<'_> {
         trickle.progress.reshape(&trickle.columns, &columns);
         trickle.reshape_table(self.session, &columns)?;
         self.take_columns()?;
-        self.reshape_deletions()?;
+        self.reshape_feed_tables()?;
         self.key_in_doubt = true;
         if self.trickle.mode == Mode::Merge {
             self.restart_history(COLUMNS_CHANGED)?;
@@ -153,7 +153,7 @@ impl Writer<'_> {
         self.trickle.create_readers(self.session, true)
     }
 
-    /// The values that the Trickle, its changelog and its deletions hold.
+    /// The values that the Trickle, its changelog and its feed's tables hold.
     pub fn values_ever_held(&self) -> Result<Query> {
         let trickle = &self.trickle;
         if trickle.mode == Mode::Append {
@@ -161,7 +161,7 @@ impl Writer<'_> {
         }
         let held =
             [trickle.table(), trickle.log()].map(|it| it.rows().select(names(&trickle.columns)));
-        let deleted = self.deletion_columns()?.map(|_| trickle.deletions().rows());
+        let deleted = self.feed_tables()?.into_iter().map(|it| it.rows());
         Ok(Query::union_by_name(held.into_iter().chain(deleted)))
     }
 
