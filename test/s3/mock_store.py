@@ -5,7 +5,7 @@ import re
 import threading
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 MODIFIED = "Thu, 01 Jan 2026 00:00:00 GMT"
 
@@ -47,7 +47,7 @@ class Handler(BaseHTTPRequestHandler):
         if request.key_id != store.key_id or store.refuses(request):
             self.reply(403)
         elif "list-type" in query:
-            self.list(path.rstrip("/") + "/", query.get("prefix", [""])[0])
+            self.list(path.rstrip("/") + "/", query)
         elif self.command in ("PUT", "POST"):
             self.upload(path, query, body)
         elif path in store.objects:
@@ -57,9 +57,11 @@ class Handler(BaseHTTPRequestHandler):
 
     do_GET = do_HEAD = do_PUT = do_POST = serve
 
-    def list(self, bucket, prefix):
+    def list(self, bucket, query):
+        prefix = query.get("prefix", [""])[0]
+        encoded = quote if query.get("encoding-type") == ["url"] else str
         entries = "".join(
-            f"<Contents><Key>{path.removeprefix(bucket)}</Key><Size>{len(content)}</Size>"
+            f"<Contents><Key>{encoded(path.removeprefix(bucket))}</Key><Size>{len(content)}</Size>"
             f"<LastModified>2026-01-01T00:00:00.000Z</LastModified>"
             f"<ETag>{etag(content)}</ETag></Contents>"
             for path, content in sorted(self.server.objects.items())

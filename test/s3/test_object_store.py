@@ -198,7 +198,8 @@ def test_a_sync_uploads_only_the_partitions_that_changed(connect, store):
         store.requests.clear()
         [report] = call(con, "CALL trickle_sync('t', 's3://bucket/gold', partition_by := 'size')")
         files = "read_parquet('s3://bucket/gold/**/*.parquet')"
-        assert_same_rows(con, f"SELECT id, size FROM {files}", "FROM t")
+        con.execute(f"CREATE OR REPLACE TABLE synced AS SELECT id, size FROM {files}")
+        assert_same_rows(con, "FROM synced", "FROM t")
         written = {it.path.split("/")[-2] for it in store.requests if it.method == "PUT"}
         return report["strategy"], written - {"gold"}
 
