@@ -22,6 +22,7 @@ mod matching;
 mod operators;
 mod partial_aggregate;
 mod parts;
+mod recursion;
 mod refold;
 mod refresh;
 mod resume;

@@ -1,8 +1,8 @@
 //! Each operator as SQL over its inputs, by its definition.
 
 use crate::ir::{
-    Accumulator, Col, Comparison, Expr, Frame, GroupForm, MatchKind, Op, Rel, Symbols, WindowCall,
-    over,
+    Accumulator, Col, Comparison, Expr, Frame, GroupForm, MatchKind, Op, Recursion, Rel, Symbols,
+    WindowCall, over,
 };
 use crate::physical::Stage;
 use crate::sql::{Join, Query, all, clause, list, query};
@@ -54,8 +54,39 @@ pub(super) fn operate(symbols: &Symbols, stage: &Stage, input: &Query) -> Query 
                 .limit(*count)
         }
         Op::Materialize => input.clone(),
-        op => unreachable!("{op:?} keeps no state"),
+        op => unreachable!("{op:?} is not computed from its input's rows"),
     }
+}
+
+/// The name under which the recursive term reads the table with the columns `working`.
+pub(super) fn working_table(working: &[Col]) -> String {
+    format!("_duckstring_working_{}", working[0].0)
+}
+
+/// The rows `first`, and all that `next` gives for the working table. Under `UNION`, rows also
+/// differ by the expressions `apart`.
+pub(super) fn iterated(of: &Recursion, first: &Query, next: &Query, apart: &[String]) -> Query {
+    let items = list(
+        of.columns
+            .iter()
+            .map(Col::to_string)
+            .chain(apart.iter().cloned()),
+    );
+    let (first, next) = (first.select(&items), next.select(&items));
+    let (name, all) = (
+        working_table(of.working),
+        if of.is_distinct { "" } else { " ALL" },
+    );
+    let result = of
+        .working
+        .iter()
+        .zip(of.columns)
+        .map(|(own, col)| format!("{own} AS {col}"));
+    Query::text(format!(
+        "WITH RECURSIVE {name}({}) AS ({first} UNION{all} {next}) SELECT {} FROM {name}",
+        list(of.working),
+        list(result)
+    ))
 }
 
 /// DuckDB 1.5 hands back a column that it sorts by from the sort key, where -0.0 has become 0.0.

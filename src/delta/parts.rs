@@ -28,7 +28,7 @@ impl Refresh<'_> {
         let rows = RowQueries::new(plan, &tables);
         let (table, new) = match stage {
             Some(stage) => {
-                let new = rows.of_stage(stage, &rows.all(tree));
+                let new = rows.computed(stage);
                 (self.collection(stage), rows.as_stored(stage, &new))
             }
             None => {

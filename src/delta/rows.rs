@@ -1,7 +1,7 @@
 //! The current rows of a tree as SQL, with a [`KeyFilter`] pushed down to its scans.
 
 use super::key_filter::KeyFilter;
-use super::operators::{Matching, operate, row_by_row};
+use super::operators::{Matching, iterated, operate, row_by_row, working_table};
 use super::work::Tables;
 use crate::ir::{Col, Expr, MatchKind, Op, Rel, stored_type};
 use crate::physical::{Plan, Stage};
@@ -33,8 +33,7 @@ pub fn trials(plan: &Plan) -> Vec<(Query, &[Column])> {
         tables: &tables,
         leaves: Leaves::Typed,
     };
-    let stage =
-        |stage: &Stage| rows.as_stored(stage, &rows.of_stage(stage, &rows.all(stage.rel.input())));
+    let stage = |stage: &Stage| rows.as_stored(stage, &rows.computed(stage));
     let stages = plan
         .stages
         .iter()
@@ -85,6 +84,14 @@ impl<'a> RowQueries<'a> {
     /// A stage's operator applied to `input`.
     pub fn of_stage(&self, stage: &Stage, input: &Query) -> Query {
         operate(&self.plan.symbols, stage, input)
+    }
+
+    /// All rows of a stage, from those of its inputs.
+    pub fn computed(&self, stage: &Stage) -> Query {
+        match stage.rel.as_recursion() {
+            Some(it) => iterated(&it, &self.all(it.anchor), &self.all(it.term), &[]),
+            None => self.of_stage(stage, &self.all(stage.rel.input())),
+        }
     }
 
     /// The query for the view's rows.
@@ -183,15 +190,18 @@ impl<'a> RowQueries<'a> {
                 Query::text(format!("SELECT {}", list(rel.columns.iter().map(null))))
             }
             (_, Leaves::Given(rows)) => rows.select(columns),
+            (Op::WorkingTable(working), _) => {
+                Query::relation(working_table(working)).select(columns)
+            }
             (Op::Opaque { sql, outputs, .. }, _) => Query::relation(sql)
                 .alias(format!("opaque({})", list(outputs)))
                 .select(columns),
             (Op::Scan { source, .. }, _) => {
                 self.tables.sources[source.0].select(self.leaf_columns(rel))
             }
-            _ if self.tables.stateless.contains(&self.stage(rel).id.0) => self
-                .of_stage(self.stage(rel), &self.all(rel.input()))
-                .select(columns),
+            _ if self.tables.stateless.contains(&self.stage(rel).id.0) => {
+                self.computed(self.stage(rel)).select(columns)
+            }
             _ => self
                 .table(self.stage(rel))
                 .rows()

@@ -65,7 +65,7 @@ impl Refresh<'_> {
 
     /// The query for all of a stage's rows as they are stored. Its tail is filled on the way.
     fn compute(&mut self, stage: &Stage, is_new: bool) -> Query {
-        let mut rows = self.rows.of_stage(stage, &self.rows.all(stage.rel.input()));
+        let mut rows = self.rows.computed(stage);
         if stage.state.tail.is_some() {
             (rows, _) = self.temp("compute it whole", &rows);
             self.fill(
@@ -133,13 +133,7 @@ impl Refresh<'_> {
             self.note_parts(input);
             self.apply(stage, "compute the changed parts again", change)
         } else if let Some(reason) = due {
-            let note = format!("stage {id} was recomputed: {reason}");
-            self.notes.recomputed.insert(id.0, note);
-            if stage.state.is_in_view {
-                return self.build(stage, false);
-            }
-            let change = self.recomputed(stage);
-            self.apply(stage, "recompute it", change)
+            self.recompute(stage, &reason)
         } else if self.is_reached(input) {
             if matches!(&stage.rel.op, Op::Aggregate { keys, .. } if keys.is_empty()) {
                 let note = format!(
@@ -152,6 +146,17 @@ impl Refresh<'_> {
             None
         };
         self.known.changes.extend(change.map(|it| (id, it)));
+    }
+
+    fn recompute(&mut self, stage: &Stage, reason: &str) -> Option<Delta> {
+        let note = format!("stage {} was recomputed: {reason}", stage.id);
+        self.notes.recomputed.insert(stage.id.0, note);
+        if stage.state.is_in_view {
+            self.build(stage, false);
+            return None;
+        }
+        let change = self.recomputed(stage);
+        self.apply(stage, "recompute it", change)
     }
 
     fn note_parts(&mut self, tree: &Rel) {
@@ -177,6 +182,10 @@ impl Refresh<'_> {
             Rule::Resume => ("compute its change", self.resume(stage)?),
             Rule::GroupTopK => ("rank the new rows beside them", self.group_top_k(stage)?),
             Rule::Top => ("merge the first rows", self.top(stage)?),
+            Rule::Recursion => match self.recursion(stage) {
+                Ok(change) => ("compute its change", change?),
+                Err(reason) => return self.recompute(stage, &reason),
+            },
         };
         self.apply(stage, what, change)
     }

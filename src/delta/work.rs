@@ -51,6 +51,8 @@ pub struct Hints {
     pub stage_rows: Vec<u64>,
     /// The stages that cost less to recompute, each with the reason. The last step follows them.
     pub recomputed: BTreeMap<usize, String>,
+    /// Whether a rule may give up on a change that turns out to reach most of its stage.
+    pub may_recompute: bool,
     /// True for one run in a few.
     pub is_due_for_upkeep: bool,
 }

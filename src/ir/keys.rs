@@ -135,6 +135,9 @@ impl<'a> Proof<'a> {
             {
                 true
             }
+            Op::Recursion {
+                is_distinct: true, ..
+            } if self.counts_rows => rel.columns.iter().all(|col| known.contains(col)),
             Op::Filter(conditions) if self.counts_rows => {
                 let numbers = conditions
                     .iter()

@@ -10,6 +10,7 @@ mod lineage;
 mod op;
 mod outline;
 mod ranks;
+mod recursion;
 mod rel;
 mod symbols;
 mod trace;
@@ -23,6 +24,7 @@ pub use expr::{Col, Columns, Comparison, Equality, Expr, Kind, Pace, equalities}
 pub use op::{GroupForm, MatchKind, Obstacle, Op, SourceId};
 pub use outline::{Notation, Outline};
 pub use ranks::RankBound;
+pub use recursion::Recursion;
 pub use rel::{Cardinality, Rel, RelId, unique};
 pub use symbols::{Files, Origin, RowOrder, Shared, Source, Symbols};
 pub use trace::Trace;

@@ -24,6 +24,8 @@ pub enum Op {
         sources: Vec<SourceId>,
         obstacle: Obstacle,
     },
+    /// The rows that the last iteration of an [`Op::Recursion`] added, with all their columns.
+    WorkingTable(Vec<Col>),
     /// Adds computed columns.
     Map(Vec<(Col, Expr)>),
     /// Pairs each row with the rows of a table function over it. An `outer` one keeps rows with none.
@@ -68,6 +70,12 @@ pub enum Op {
     Top {
         order: Vec<Ordering>,
         count: u64,
+    },
+    /// A recursive CTE. Its input is the [`Op::Union`] of its anchor and its recursive term, which
+    /// reads the [`Op::WorkingTable`] that has the columns `working`.
+    Recursion {
+        working: Vec<Col>,
+        is_distinct: bool,
     },
     /// Its input, stored: it is read more than once, or must be recomputed.
     Materialize,
@@ -167,8 +175,8 @@ impl Op {
         use Op::*;
         match self {
             Aggregate { .. } | GroupingSets { .. } | Accumulate { .. } => true,
-            Window { .. } | Top { .. } | Materialize => true,
-            Scan { .. } | Unit(_) | Opaque { .. } => false,
+            Window { .. } | Top { .. } | Recursion { .. } | Materialize => true,
+            Scan { .. } | Unit(_) | Opaque { .. } | WorkingTable(_) => false,
             Map(_) | Expand { .. } | Filter(_) | Join(_) | Match(..) | Union => false,
             Subquery { .. } | Lateral(..) | SetOperation { .. } | Limit { .. } => false,
         }
@@ -203,6 +211,7 @@ impl Op {
         match self {
             Self::Scan { names, .. } => firsts(names).collect(),
             Self::Unit(col) => vec![*col],
+            Self::WorkingTable(columns) => columns.clone(),
             Self::Opaque { outputs, .. } | Self::Expand { outputs, .. } => outputs.clone(),
             Self::Map(computed) => firsts(computed).collect(),
             Self::Match(kind, _) | Self::Lateral(Some(kind), _) => match kind {

@@ -242,6 +242,18 @@ impl<'a> Outline<'a> {
             Op::Subquery { is_reused } => {
                 format!("Subquery{}", if *is_reused { ", reused" } else { "" })
             }
+            Op::WorkingTable(columns) => format!("Working table {}", self.columns(columns)),
+            Op::Recursion {
+                working,
+                is_distinct,
+            } => {
+                let all = if *is_distinct { "" } else { " all" };
+                format!(
+                    "Recursive union{all} of {} as {}",
+                    self.columns(&rel.columns),
+                    self.columns(working)
+                )
+            }
             Op::Union => "Union all".into(),
             Op::Materialize => "Materialize".into(),
         }

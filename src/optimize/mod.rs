@@ -16,6 +16,7 @@ mod parts;
 mod prune_columns;
 mod push_down_filter;
 mod quantifiers;
+mod recursion;
 mod running;
 mod set_operations;
 mod single_rows;
@@ -49,6 +50,7 @@ const PASSES: &[Pass] = &[
     // An aggregate that nothing reads must not decide how its neighbours are maintained.
     prune_columns::run,
     grouping_sets::accumulate,
+    recursion::run,
 ];
 
 /// The passes that go by the data. What those after `pruned` share between stages stays shared.

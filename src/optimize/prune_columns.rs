@@ -79,7 +79,7 @@ fn narrow(rel: &Rel, wanted: &Columns, read_state: &mut ReadState) -> Rel {
         Op::Aggregate { calls, .. } | Op::GroupingSets { calls, .. } => {
             calls.retain(|call| kept.contains(&call.output))
         }
-        Op::Accumulate { .. } => kept.extend(&rel.columns),
+        Op::Accumulate { .. } | Op::Recursion { .. } => kept.extend(&rel.columns),
         Op::Window { calls, .. } => {
             let mut used = kept.clone();
             for (col, call) in calls.iter() {

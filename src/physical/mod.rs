@@ -48,6 +48,8 @@ pub enum Rule {
     GroupTopK,
     /// New rows are merged with the kept ones.
     Top,
+    /// What derives from the removed rows goes, and what derives from the added ones comes.
+    Recursion,
 }
 
 #[derive(Clone, Debug)]
@@ -155,6 +157,7 @@ impl Plan {
                 Op::Window { .. } if state.tail.is_some() => Rule::Resume,
                 Op::Aggregate { .. } | Op::Window { .. } => Rule::Refold,
                 Op::Top { .. } => Rule::Top,
+                Op::Recursion { .. } => Rule::Recursion,
                 Op::Materialize if joins_single_rows(rel.input(), &plan.symbols) => Rule::Reread,
                 Op::Materialize => Rule::Apply,
                 ref op => unreachable!("{op:?} keeps no state"),
@@ -175,7 +178,7 @@ impl Plan {
                     Rule::GroupTopK if shows_whole_top_k(&plan.root) => {
                         state.move_into_view(&rel.input().columns, &plan, &columns)
                     }
-                    Rule::Top if only_maps(&plan.root) => {
+                    Rule::Top | Rule::Recursion if only_maps(&plan.root) => {
                         state.move_into_view(&rel.columns, &plan, &columns)
                     }
                     _ => {}

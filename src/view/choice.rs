@@ -195,6 +195,7 @@ impl<'a> Situation<'a> {
                 .map(|it| it.record.rows)
                 .collect(),
             stage_rows: self.costs.stage_rows(plan, self.observed.rows()),
+            may_recompute: switches_on_size && !self.definition.options.obeys_p(),
             is_due_for_upkeep: writes.is_multiple_of(large(UPKEEP_EVERY).max(1)),
             ..Hints::default()
         };

@@ -160,6 +160,7 @@ impl Tree<'_> {
                 (joined(kind, conditions), Some(note))
             }
             Op::Unit(_) => ("One row".into(), None),
+            Op::WorkingTable(_) => ("The rows of the iteration before".into(), None),
             op => unreachable!("the passes leave no {op:?} outside a stage"),
         };
         let is_timed = rel.op.reads_clock() && rel.op.swept_by(&|_| true).is_empty();
@@ -207,6 +208,10 @@ impl Tree<'_> {
                     .map(|term| self.labels([term.col]) + &term.direction());
                 format!("First {count} by {}", list(terms))
             }
+            Op::Recursion {
+                is_distinct: true, ..
+            } => "Recursion without duplicates".into(),
+            Op::Recursion { .. } => "Recursion".into(),
             Op::Materialize => "Stored".into(),
             op => unreachable!("{op:?} keeps no state"),
         };
@@ -234,6 +239,10 @@ impl Tree<'_> {
             ),
             Rule::GroupTopK => (
                 "ranks new rows beside the kept ones; reads a partition again if a kept row goes",
+                place.into(),
+            ),
+            Rule::Recursion => (
+                "follows the removed and the added rows through the iterations",
                 place.into(),
             ),
             Rule::Top => (

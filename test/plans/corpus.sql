@@ -161,6 +161,17 @@ SELECT id FROM large_sale;
 -- macros
 SELECT grams(kg) AS grams FROM sales_of(1);
 
+/* [Recursive CTEs](#recursion) */
+-- recursive_union_all
+WITH RECURSIVE chain AS (
+    SELECT id, 0 AS depth FROM sale WHERE shop IS NULL
+    UNION ALL SELECT sale.id, depth + 1 FROM sale JOIN chain ON sale.shop = chain.id)
+FROM chain;
+-- recursive_union
+WITH RECURSIVE reach(a, b) AS (
+    SELECT shop, qty FROM sale UNION SELECT a, qty FROM reach JOIN sale ON b = shop)
+SELECT a, count(*) AS n FROM reach GROUP BY a;
+
 /* Plain tables, files and table functions */
 -- plain_table
 SELECT region, qty FROM shop JOIN target ON target.shop = shop.id;
@@ -180,9 +191,9 @@ SELECT shop, count(*) AS n, now() AS made FROM sale GROUP BY shop;
 -- sample
 SELECT count(*) AS n FROM (FROM sale USING SAMPLE 5);
 
-/* Recursive CTEs, `PIVOT`, `UNPIVOT`, `POSITIONAL JOIN`, virtual columns */
--- recursive_cte
-WITH RECURSIVE up(n) AS (SELECT qty FROM sale UNION SELECT n + 1 FROM up WHERE n < 9) FROM up;
+/* [Other recursive CTEs](#recursion), `PIVOT`, `UNPIVOT`, `POSITIONAL JOIN`, virtual columns */
+-- recursive_aggregate
+WITH RECURSIVE up(n) AS (SELECT qty FROM sale UNION SELECT max(n) + 1 FROM up WHERE n < 9) FROM up;
 -- pivot
 PIVOT sale ON qty IN (1, 2) USING count(*) GROUP BY shop;
 -- positional_join

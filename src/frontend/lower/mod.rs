@@ -16,6 +16,7 @@ mod opaque;
 mod placement;
 mod reach;
 mod reads;
+mod recursion;
 mod scope;
 mod select;
 mod set_operation;
@@ -64,6 +65,8 @@ pub struct Lowering<'a> {
 struct Cte {
     entry: Value,
     is_shared: bool,
+    /// Whether it is a recursive CTE as its own recursive term reads it.
+    is_working_table: bool,
     lowered: RefCell<Option<Query>>,
 }
 
@@ -130,7 +133,7 @@ impl<'a> Lowering<'a> {
         let query = self.with_ctes_of(node, |this| match ast::kind(node) {
             "SELECT_NODE" => this.select(node, outer),
             "SET_OPERATION_NODE" => this.set_operation(node, outer),
-            "RECURSIVE_CTE_NODE" => Err(no_rule("a recursive CTE has no delta rule")),
+            "RECURSIVE_CTE_NODE" => this.recursion(node),
             _ => Err(no_rule("this kind of query has no delta rule")),
         })?;
         let is_outer = |col: &Col| outer.as_ref().is_some_and(|scope| scope.reaches(*col));
@@ -185,6 +188,7 @@ impl<'a> Lowering<'a> {
             self.ctes.push(Rc::new(Cte {
                 entry: entry.clone(),
                 is_shared,
+                is_working_table: false,
                 lowered: RefCell::default(),
             }));
         }

@@ -20,6 +20,9 @@ impl Lowering<'_> {
         let mut node = node.clone();
         for cte in self.ctes.iter().rev() {
             if mentions(&node, ast::text(&cte.entry, "key")) > 0 {
+                if cte.is_working_table {
+                    return Err(no_rule(reason));
+                }
                 node = ast::select_all(ast::derived_table(node));
                 node["cte_map"]["map"] = json!([cte.entry]);
             }
@@ -111,7 +114,7 @@ impl Lowering<'_> {
             self.lookups
                 .ask(Question::Type(path, self.lookups.views.clone()))?;
         }
-        let mut is_leaf = false;
+        let (mut is_leaf, mut anchor) = (false, None);
         match (ast::class(node), ast::kind(node)) {
             ("COLLATE", _) => reads.collates = true,
             ("CAST", _) if ast::is_cast_to_date(node) && self.is_clock(&node["child"])? => {
@@ -132,7 +135,11 @@ impl Lowering<'_> {
                 Function::Macro(overloads) => self.walk_macro(overloads, reads)?,
                 Function::Scalar | Function::Aggregate => {}
             },
-            (_, "RECURSIVE_CTE_NODE") => reads.ctes.push(ast::text(node, "cte_name").into()),
+            // In the anchor, its name still means a table.
+            (_, "RECURSIVE_CTE_NODE") => {
+                self.walk(anchor.insert(node["left"].take()), reads)?;
+                reads.ctes.push(ast::text(node, "cte_name").into());
+            }
             (_, "BASE_TABLE") => {
                 self.walk_table(node, reads)?;
                 is_leaf = true;
@@ -148,6 +155,9 @@ impl Lowering<'_> {
             ast::members_mut(node)
                 .into_iter()
                 .try_for_each(|member| self.walk(member, reads))?;
+        }
+        if let Some(anchor) = anchor {
+            node["left"] = anchor;
         }
         if let Some(map) = cte_map {
             node["cte_map"] = map;

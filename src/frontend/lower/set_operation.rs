@@ -76,7 +76,7 @@ impl Lowering<'_> {
         Ok(names.iter().zip(types).map(column).collect())
     }
 
-    fn conformed(&self, rel: &Rel, own: &[Option<Col>], columns: &[Col]) -> Rel {
+    pub(super) fn conformed(&self, rel: &Rel, own: &[Option<Col>], columns: &[Col]) -> Rel {
         let computed = own.iter().zip(columns).map(|(own, col)| {
             let ty = stored_type(self.symbols.ty(*col));
             let expr = match own.filter(|own| self.symbols.ty(*own) != NULL_TYPE) {

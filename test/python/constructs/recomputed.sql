@@ -1,7 +1,3 @@
--- full: a recursive CTE
-WITH RECURSIVE r(n) AS (SELECT max(k) FROM t UNION ALL SELECT n - 1 FROM r WHERE n > 0) FROM r
--- partial: a recursive CTE
-WITH RECURSIVE r(n) AS (SELECT count(*) FROM u UNION SELECT n - 1 FROM r WHERE n > 0) SELECT id FROM t JOIN r ON n = x
 -- full: takes its columns from the data
 PIVOT t ON id % 2 USING sum(x) GROUP BY k
 -- full: sample
@@ -35,7 +31,6 @@ SELECT k, (SELECT max(y) FROM u) AS top, count(*) FROM t GROUP BY ALL
 SELECT "(x + 1)" FROM (SELECT x + 1 FROM t)
 SELECT "count_star()", "sum(x)" FROM (SELECT count(*), sum(x) FROM t GROUP BY k)
 SELECT * EXCLUDE (t.k) FROM t LEFT JOIN u USING (k)
-WITH RECURSIVE c AS (SELECT id FROM t UNION ALL SELECT id FROM u) FROM c
 SELECT id, (SELECT count(*) FROM e b WHERE b.name = a.name) AS n FROM e a
 SELECT id FROM t WHERE (k, x) NOT IN (SELECT k, y FROM u)
 SELECT id, (k, x) IN (SELECT k, y FROM u) AS hit FROM t

@@ -27,6 +27,7 @@ from .nested import Nested
 from .operations import EXPORTS, LAYOUTS, VIEWS
 from .plain import FORMATS
 from .queries import queries
+from .recursive import Recursive
 from .tuning import tuned
 
 # The seeds of a profile take its grammars in turn.
@@ -37,6 +38,7 @@ PROFILES: dict[str, list[type[Joins]]] = {
     "operations": [Joins, Nested],
     "plain": [Joins, Nested, Aggregates],
     "clock": [Clocked, ClockedNested, ClockedAggregates],
+    "recursion": [Recursive],
 }
 
 SMALL = ("0", "1", "1", "2", "2", "3", "NULL")
@@ -62,6 +64,7 @@ PROFILE_COLUMNS = {
     "operations": ["id", "n", "k", "j", "s"],
     "plain": ["id", "n", "k", "j", "s"],
     "clock": ["id", "n", "k", "s", "tz", "ts", "d"],
+    "recursion": ["id", "n", "k", "j", "s"],
 }
 
 
