@@ -95,7 +95,7 @@ test% soak%: export DUCKSTRING_VALIDATE = 1
 
 test: $(PROFILE) sql_runner
 	@$(MAKE) $(IN_PARALLEL) -o $(PROFILE) -o sql_runner \
-		$(call each,test_python-) $(call each,test_dbt-) test_unit test_s3 test_databases \
+		$(call each,test_python-) test_databases $(call each,test_dbt-) test_s3 test_unit \
 		test_plans $(call each,test_sql-)
 
 test_debug test_release:
@@ -109,8 +109,9 @@ test_sql: sql_runner
 test_sql test_python test_dbt soak: $(PROFILE)
 	@$(MAKE) $(IN_PARALLEL) -o $(PROFILE) -o sql_runner $(call each,$@-)
 
+# Optimising the crate again would take far longer than its tests do.
 test_unit:
-	cargo test --quiet $(CARGO_PROFILE)
+	cargo test --quiet --lib $(CARGO_PROFILE) --config profile.release.package.duckstring.opt-level=0
 
 sql_runner:
 	cargo test --quiet --package duckstring-test-runner
