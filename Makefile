@@ -5,6 +5,7 @@ PROFILE ?= release
 PYTHON ?= python3
 VENVS ?= build/venv
 DIST ?= build/dist
+WHEELS ?= build/wheel
 JOBS ?= 2
 
 EXTENSION := $(CURDIR)/build/$(PROFILE)/duckstring.duckdb_extension
@@ -33,7 +34,7 @@ endif
 each = $(addprefix $(1),$(DUCKDB_VERSIONS))
 
 .PHONY: all debug release configure configure_ci set_duckdb_version set_duckdb_tag \
-	set_duckdb_repository install dist demo demo_flights test test_debug test_release test_unit \
+	set_duckdb_repository install dist signed_dist wheel demo demo_flights test test_debug test_release test_unit \
 	test_sql test_python test_dbt test_s3 test_databases test_plans sql_runner environments soak \
 	bench lint clean
 .SECONDARY:
@@ -68,6 +69,13 @@ install: $(PROFILE) configure
 
 dist: $(PROFILE)
 	$(PYTHON) scripts/build_repository.py $(EXTENSION) $(DIST) $(DUCKDB_VERSIONS)
+
+signed_dist: $(PROFILE)
+	$(if $(SIGNING_KEY),,$(error Give SIGNING_KEY, the path of a private key; it is generated if absent))
+	$(PYTHON) scripts/build_repository.py $(EXTENSION) $(DIST) $(DUCKDB_VERSIONS) --key '$(SIGNING_KEY)'
+
+wheel: release
+	SKIP_BUILD=1 $(PYTHON) -m pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir $(WHEELS) .
 
 clean:
 	cargo clean

@@ -3,7 +3,7 @@
 extension:
   name: duckstring
   description: Keeps tables up to date from the changes to their inputs
-  version: 0.1.0
+  version: 0.2.0
   language: Rust
   build: cargo
   license: MIT

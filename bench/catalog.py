@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from . import (
+    ageing,
     bounds,
     clock,
     events,
@@ -46,6 +47,7 @@ GROUPS: dict[Group, list[str]] = {
     ordered.rates: ["ordered-rates"],
     graphs.tree: ["recursion-tree"],
     graphs.reachability: ["recursion-reach"],
+    ageing.bounded: ["bounded"],
     clock.rolling_window: ["clock"],
     systems.other_systems: systems.NAMES,
     files.csv_load: ["csv-load"],

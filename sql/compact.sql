@@ -2,7 +2,9 @@ INSERT INTO {schema}.runs BY NAME SELECT serial, id, run FROM {schema}.catalog W
 
 DELETE FROM {schema}.runs WHERE serial IN (
     SELECT serial FROM {schema}.runs
-    QUALIFY system.main.row_number() OVER (PARTITION BY id ORDER BY serial DESC) > {kept} OR id IN ({forgotten})
+    QUALIFY system.main.row_number() OVER (
+        PARTITION BY id, system.main.contains(run, '"strategy":"failed"') ORDER BY serial DESC
+    ) > {kept} OR id IN ({forgotten})
 );
 
 DELETE FROM {schema}.catalog

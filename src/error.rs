@@ -13,6 +13,8 @@ pub enum Cause {
     Statement,
     /// The query is valid, but the compiler has no rule for this part of it.
     NoRule,
+    /// The call is not allowed where its caller stands, as inside a transaction.
+    Caller,
     Other,
 }
 

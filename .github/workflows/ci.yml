@@ -40,8 +40,10 @@ jobs:
         with:
           python-version: "3.11"
       - run: rustup update stable
-      - run: make test_release dist
+      - run: make test_release dist wheel
       - uses: actions/upload-artifact@v4
         with:
           name: repository-${{ matrix.os }}
-          path: build/dist
+          path: |
+            build/dist
+            build/wheel

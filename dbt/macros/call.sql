@@ -24,6 +24,14 @@
   {% for name in accepted[writer] + ['retain_t', 'retain_n'] %}
     {% do options.update({name: duckstring.setting(name)}) %}
   {% endfor %}
+  {% set condition = 'freeze' if writer == 'trickle_view' else 'expire' %}
+  {% do options.update({condition: duckstring.setting(condition) or ''}) %}
+  {% set other = 'expire' if writer == 'trickle_view' else 'freeze' %}
+  {% if duckstring.setting(other) %}
+    {% do exceptions.raise_compiler_error(
+        "freeze is for materialized='trickle', and expire for the models that load rows, such as "
+        ~ "'trickle_append'. This model cannot have " ~ other ~ '.') %}
+  {% endif %}
   {% if writer == 'trickle_upsert' %}
     {% do options.update(
         sequence_by=duckstring.setting('sequence_by') or [],

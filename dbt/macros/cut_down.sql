@@ -23,7 +23,7 @@
     {% endif %}
   {% endfor %}
   {% for row in run_query("
-      select distinct t.database from trickle_tables(check_stale := false) t
+      select distinct t.database from trickle_tables(check_stale := false, check_size := false) t
       semi join duckdb_databases() on t.database = database_name and not readonly").rows if ids %}
     {% set table = duckstring.cut_down_table(row[0]) %}
     {% do run_query('create table if not exists %s (model varchar, run varchar);
@@ -75,5 +75,5 @@
 
 
 {% macro cut_down_table(database) %}
-  {{ return('"' ~ database.replace('"', '""') ~ '"._duckstring.cut_down') }}
+  {{ return(duckstring.quoted(database) ~ '._duckstring.cut_down') }}
 {% endmacro %}

@@ -7,6 +7,9 @@
     {% endif %}
     {% do duckstring.unlist_cut_down(results) %}
     {% do duckstring.drop_leftovers(results) %}
+    {% if flags.WHICH in ['run', 'build', 'retry'] and not duckstring.rehearsal_flag() %}
+      {% do duckstring.expire_rows(results) %}
+    {% endif %}
   {% endif %}
   {{ return('') }}
 {% endmacro %}
@@ -31,7 +34,7 @@
     {# Until its readers have run again they hold on to the log, and the drop would be refused. #}
     {% set readers %}
       select [t.database, t.schema, t.name].array_to_string('.').lower()
-      from trickle_tables(check_stale := false) t
+      from trickle_tables(check_stale := false, check_size := false) t
       where contains(lower(t.sources::varchar), lower({{ duckstring.literal(node.alias) }}))
     {% endset %}
     {% set waiting = run_query(readers).columns[0].values() | list %}

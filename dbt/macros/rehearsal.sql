@@ -59,7 +59,7 @@
   {% set trickles = run_query("
       select [t.database, t.schema, t.name].array_to_string('.').lower(),
           lower(concat(t.definition, ' ', t.follows))
-      from trickle_tables(check_stale := false) t") %}
+      from trickle_tables(check_stale := false, check_size := false) t") %}
   {% set paths = trickles.columns[0].values() %}
   {% set queries = trickles.columns[1].values() | join(' ') %}
   {% set read = [] %}

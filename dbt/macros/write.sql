@@ -23,7 +23,7 @@
           ~ 'its query no longer returns. Run with --full-refresh to replace it.') %}
     {% endif %}
   {# Recomputing in place keeps the changelog, so dependants stay incremental. #}
-  {% elif same_kind and writer == 'trickle_view' and mode == 'merge' %}
+  {% elif same_kind and writer == 'trickle_view' and mode == 'merge' and (options.freeze or not stored.is_frozen) %}
     {% set run = duckstring.call_writer(writer, relation, query, dict(options, strategy='full')) %}
     {# The strategy is stored, and 'full' keeps no state: put the model's own back. #}
     {% do duckstring.call_writer(writer, relation, query, options) %}
@@ -50,9 +50,9 @@
     {% do adapter.commit() %}
     {% for row in run_query("
         select [t.database, t.schema, t.name].array_to_string('.') as path,
-          definition is not null as is_view, mode, changelog,
+          definition is not null as is_view, mode, changelog, freeze_condition is not null as is_frozen,
           coalesce(array_to_string(pk, ','), '') as key
-        from trickle_tables(check_stale := false) t").rows %}
+        from trickle_tables(check_stale := false, check_size := false) t").rows %}
       {% do stored.update({row['path'] | lower: row.dict()}) %}
     {% endfor %}
     {% do graph.update({name: stored}) %}

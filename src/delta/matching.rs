@@ -105,7 +105,11 @@ impl Refresh<'_> {
         let partners_of = |rules: &mut Self, change: &Delta| {
             let keys = equalities(conditions, &right.rel.columns, &left.rel.columns);
             let keys = rules.key_filter(change, keys);
-            rules.restricted(right.rel, &keys)
+            let partners = rules.restricted(right.rel, &keys);
+            let sides = [left.rel, right.rel];
+            let nearest = matches!(kind, MatchKind::Asof { .. })
+                .then(|| rules.nearest(sides, conditions, change, right.change, &partners));
+            nearest.flatten().unwrap_or(partners)
         };
         let weighted = format!("{columns}, {WEIGHT}");
         let Some(right_change) = right.change else {

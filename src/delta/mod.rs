@@ -7,6 +7,7 @@
 //! The rules reach no database. They hand each step to an [`crate::collection::Executor`], and go on
 //! by what it found.
 
+mod asof;
 mod band;
 mod band_search;
 mod bounds;

@@ -9,7 +9,7 @@ use crate::session::Session;
 use crate::sql::{Column, all, list, literal, query};
 
 /// The key and the value of each folder in the path that DuckDB takes for a partition.
-fn folders(file: &str) -> impl Iterator<Item = (&str, &str)> {
+pub fn folders(file: &str) -> impl Iterator<Item = (&str, &str)> {
     let folders = file.rsplit(['/', '\\']).skip(1);
     let pairs = folders.filter(|it| !it.contains(['?', '\n']));
     let pairs = pairs.filter_map(|it| it.split_once('='));

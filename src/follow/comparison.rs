@@ -4,6 +4,7 @@
 
 use crate::collection::{Executor, Scratch};
 use crate::error::Result;
+use crate::inlet::expired::unexpired;
 use crate::inlet::feed::{self, Truncation, sequence};
 use crate::inlet::keyed::erased::ErasedKeys;
 use crate::inlet::schema::{collated_like, fits};
@@ -82,7 +83,7 @@ impl Comparison<'_> {
             )
         };
         let live = |relation: &Query| -> Result<Query> {
-            let mut rows = self.rows_of(relation);
+            let mut rows = self.rows_of(&unexpired(self.trickle, relation, &self.source.columns));
             if self.trickle.feed.delete_when.is_some() {
                 rows = feed::survivors(session, self.trickle, rows, self.policy)?;
             }

@@ -11,7 +11,7 @@ use super::{Definition, Origin, Pull, Reconcile, require_key};
 use crate::collection::{Executor, key_match};
 use crate::error::Result;
 use crate::inlet::keyed::erased::ErasedKeys;
-use crate::inlet::{Inlet, Input, Request, Source};
+use crate::inlet::{Inlet, Input, Request, Source, expired};
 use crate::session::Session;
 use crate::sql::{Column, FRESHNESS, Join, Query, find, row_count, zset};
 use crate::store::{Mode, Outcome, Strategy, Trickle, Writer};
@@ -130,6 +130,7 @@ impl<'a> Reading<'a> {
             columns: self.source.columns.clone(),
         };
         let rows = self.erased.keep_out(session, writer, rows)?;
+        let rows = expired::keep_out(session, writer, rows)?;
         request.upsert_and_delete(session, writer, rows, &stale)?;
         Ok(to)
     }

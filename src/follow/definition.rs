@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::Reconcile;
+use super::path::Place;
 use crate::collection::Freshness;
 use crate::error::Result;
 use crate::inlet::{FeedOptions, OnSchemaChange, ReaderOptions};
@@ -34,6 +35,10 @@ pub struct Options {
 #[derive(Clone, Debug)]
 pub struct Definition {
     pub source: String,
+    /// See [`FollowRecord::depth`].
+    pub depth: Option<usize>,
+    /// The follower's own.
+    pub database: String,
     pub options: Options,
     /// With every database named.
     pub settings: Settings,
@@ -58,6 +63,8 @@ impl Definition {
             .map_err(|error| error!("its stored definition is damaged: {error}"))?;
         Ok(Some(Self {
             source: record.source.clone(),
+            depth: record.depth,
+            database: trickle.database.clone(),
             options: state.options,
             settings: state.settings.absolute(&trickle.database),
         }))
@@ -75,10 +82,11 @@ impl Definition {
 
     pub(super) fn record(
         &self,
-        database: &str,
+        place: Option<&Place>,
         reads: &[TableName],
         compared: Option<Freshness>,
     ) -> FollowRecord {
+        let database = &*self.database;
         let state = State {
             compared: compared.filter(|_| !self.is_archive()),
             options: self.options.clone(),
@@ -86,7 +94,8 @@ impl Definition {
         };
         let own = reads.iter().filter(|table| table.database == database);
         FollowRecord {
-            source: self.source.clone(),
+            source: place.map_or(&self.source, |it| &it.stored).clone(),
+            depth: place.and_then(|it| it.depth),
             reads: own.map(|t| (t.schema.clone(), t.name.clone())).collect(),
             state: json!(state),
         }

@@ -6,6 +6,7 @@ mod cursor;
 mod definition;
 mod lake;
 mod origin;
+mod path;
 mod position;
 mod pushdown;
 mod reconcile;
@@ -34,6 +35,7 @@ pub struct Pull<'a> {
     pub f: Option<Freshness>,
     pub retention: Retention,
     pub cluster_by: Option<Vec<String>>,
+    pub expire: Option<String>,
     /// Whether to read the whole source, whatever has been read before.
     pub reads_all: bool,
 }
@@ -53,31 +55,34 @@ impl Pull<'_> {
         let feed = options.feed.or(&feed);
         self.refuse_idle_options(origin, &feed)?;
         session.lap_if_long("bind its source");
-        let request = self.request(&feed);
+        let mut request = self.request(&feed);
+        if let Origin::Files(place) = origin {
+            request.reader.prefix = place.prefix();
+        }
         // A follower with no cursor is compared by every run that takes the whole state.
         let mut is_compared = request.inlet == Inlet::Merge;
         let (mut writer, (strategy, reason)) = match origin {
-            Origin::Published(path) => {
-                let directory = Directory::new(session, path)?;
+            Origin::Published(place) => {
+                let directory = Directory::new(session, &place.path)?;
                 let whole = self.reads_all.then_some(ASKED_FOR_ALL);
                 transfer::follow(session, &directory, catalog, table, &request.spec, whole)?
             }
-            Origin::Files(path) => {
-                self.through_inlet(catalog, table, request, |writer, inlet| {
-                    self.take_whole(writer, inlet, Source::Files(path.into()))
+            Origin::Files(place) => {
+                self.through_inlet(catalog, table, &request, |writer, inlet| {
+                    self.take_whole(writer, inlet, Source::Files(place.path.clone()))
                 })?
             }
             Origin::Table(source)
                 if options.cursor.is_none()
                     && session.system_of(&source.database)? == System::DuckLake =>
             {
-                self.through_inlet(catalog, table, request, |writer, inlet| {
+                self.through_inlet(catalog, table, &request, |writer, inlet| {
                     lake::pull(self, writer, inlet, source)
                 })?
             }
             Origin::Table(_) | Origin::Query { .. } => {
                 let relation = origin.relation().expect("it is no file");
-                self.through_inlet(catalog, table, request, |writer, inlet| {
+                self.through_inlet(catalog, table, &request, |writer, inlet| {
                     let Some(cursor) = &options.cursor else {
                         return self.take_whole(writer, inlet, Source::Relation(relation));
                     };
@@ -96,7 +101,8 @@ impl Pull<'_> {
         session.lap("take in its source", None);
         let compared = is_compared.then_some(writer.trickle().f);
         let compared = compared.or(Definition::last_compared(writer.trickle()));
-        writer.set_follows(self.definition.record(&table.database, reads, compared));
+        writer.set_follows(self.definition.record(origin.place(), reads, compared));
+        request.check_expiry(session, writer.trickle())?;
         writer.finish(strategy, reason)
     }
 
@@ -104,11 +110,11 @@ impl Pull<'_> {
         &'w self,
         catalog: &'w mut Catalog,
         table: &TableName,
-        request: Request,
+        request: &Request,
         pull: impl FnOnce(&mut Writer, &Request) -> Result<Outcome>,
     ) -> Result<(Writer<'w>, Outcome)> {
         let mut writer = request.open(self.session, catalog, table.clone())?;
-        let outcome = self.session.scoped(|| pull(&mut writer, &request))?;
+        let outcome = self.session.scoped(|| pull(&mut writer, request))?;
         Ok((writer, outcome))
     }
 
@@ -148,6 +154,7 @@ impl Pull<'_> {
                 fail_on_conflict: options.fail_on_conflict,
                 log_drops: options.log_drops,
                 cluster_by: self.cluster_by.clone(),
+                expire: self.expire.clone(),
                 is_follower: true,
                 ..Spec::default()
             },
@@ -206,7 +213,7 @@ pub fn against_source(session: &Session, trickle: &Trickle) -> Result<Option<(bo
     };
     let about_it = |error: Error| error.about(format!("its source {}", definition.source));
     session.apply(&definition.settings)?;
-    let origin = Origin::of(session, &definition.source).map_err(about_it)?;
+    let origin = Origin::of(session, &definition).map_err(about_it)?;
     let Some(relation) = origin.relation() else {
         let fault = "its source is not a table or a SELECT";
         return Ok(Some((false, fault.into())));

@@ -1,5 +1,7 @@
 //! What a follower's `source` is.
 
+use super::Definition;
+use super::path::Place;
 use crate::error::Result;
 use crate::inlet::{Source, names_files};
 use crate::session::{RelationKind, Session, parse_name};
@@ -14,13 +16,24 @@ pub enum Origin {
         relation: Query,
     },
     /// A path or a glob.
-    Files(String),
+    Files(Place),
     /// A directory of `trickle_publish`.
-    Published(String),
+    Published(Place),
 }
 
 impl Origin {
-    pub fn of(session: &Session, text: &str) -> Result<Self> {
+    /// Its settings must be in force.
+    pub fn of(session: &Session, definition: &Definition) -> Result<Self> {
+        let (text, database) = (&*definition.source, &*definition.database);
+        if let Some(depth) = definition.depth {
+            let place = Place::stored(session, database, text, depth)?;
+            return Ok(if names_files(text) {
+                Self::Files(place)
+            } else {
+                Self::Published(place)
+            });
+        }
+        let place = || Place::given(session, database, text);
         let has_manifest =
             || -> Result<bool> { Ok(Directory::new(session, text)?.manifest_text()?.is_some()) };
         Ok(match Source::parse(session, text) {
@@ -35,14 +48,21 @@ impl Origin {
                     relation,
                 },
             },
-            Ok(Source::Files(path)) if names_files(&path) => Self::Files(path),
-            Ok(Source::Files(path)) => Self::Published(path),
+            Ok(Source::Files(path)) if names_files(&path) => Self::Files(place()?),
+            Ok(Source::Files(_)) => Self::Published(place()?),
             // A directory whose name has a space looks like a faulty SELECT.
             Err(_) if text.contains(['/', '\\']) && has_manifest().unwrap_or(false) => {
-                Self::Published(text.into())
+                Self::Published(place()?)
             }
             Err(error) => return Err(error),
         })
+    }
+
+    pub(super) fn place(&self) -> Option<&Place> {
+        match self {
+            Self::Files(place) | Self::Published(place) => Some(place),
+            Self::Table(_) | Self::Query { .. } => None,
+        }
     }
 
     /// A table or a query.

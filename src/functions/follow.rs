@@ -1,7 +1,7 @@
 //! `trickle_follow`.
 
 use super::inlets::{FEED, READER, SCHEMA, request};
-use super::options::{CONFLICTS, KEY, RUN, SOURCE, mode, warned_rows, writer};
+use super::options::{CONFLICTS, EXPIRE, KEY, RUN, SOURCE, mode, warned_rows, writer};
 use crate::error::Result;
 use crate::follow::{Options, Reconcile};
 use crate::inlet::Inlet;
@@ -17,7 +17,7 @@ const OWN: Parameters = &[
 ];
 
 pub fn function() -> TableFunction {
-    let options = [OWN, RUN, KEY, SCHEMA, CONFLICTS, FEED, READER];
+    let options = [OWN, RUN, KEY, EXPIRE, SCHEMA, CONFLICTS, FEED, READER];
     writer("trickle_follow", SOURCE, &options, run)
 }
 

@@ -1,6 +1,8 @@
 //! `trickle_merge`, `trickle_append`, `trickle_upsert`, `trickle_replace`, `trickle_delete` and `trickle_apply`.
 
-use super::options::{self, CONFLICTS, EXISTING, KEY, RUN, SOURCE, STRATEGY, warned_rows, writer};
+use super::options::{
+    self, CONFLICTS, EXISTING, EXPIRE, KEY, RUN, SOURCE, STRATEGY, warned_rows, writer,
+};
 use crate::error::Result;
 use crate::inlet::{FeedOptions, Inlet, Listing, OnSchemaChange, ReaderOptions, Request, Source};
 use crate::session::Parameters;
@@ -27,7 +29,7 @@ const BY: Parameters = &[("by", Type::Any)];
 /// The first four are also formats of `COPY`.
 pub fn functions() -> [TableFunction; 6] {
     let inlet = |name, own: &[Parameters], run| {
-        let options = [&[RUN, KEY, EXISTING, SCHEMA, READER], own].concat();
+        let options = [&[RUN, KEY, EXPIRE, EXISTING, SCHEMA, READER], own].concat();
         writer(name, SOURCE, &options, run)
     };
     [

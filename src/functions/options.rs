@@ -18,6 +18,7 @@ pub const RUN: Parameters = &[
     ("cluster_by", Type::Any),
 ];
 pub const KEY: Parameters = &[("pk", Type::Any)];
+pub const EXPIRE: Parameters = &[("expire", Type::Text)];
 pub const EXISTING: Parameters = &[("on_existing", Type::Text)];
 pub const CONFLICTS: Parameters = &[("fail_on_conflict", Type::Bool), ("log_drops", Type::Bool)];
 
@@ -46,7 +47,9 @@ pub fn report_row(report: Report) -> Row {
         counted(counts.inserted),
         counted(counts.updated),
         counted(counts.deleted),
-        counts.dropped.into(),
+        (!counts.is_dropped_unknown)
+            .then_some(counts.dropped)
+            .into(),
         report.previous_f.into(),
         report.f.into(),
         Value::Double(report.elapsed.as_micros() as f64 / 1e3),
@@ -63,7 +66,7 @@ pub fn warned_rows(session: &Session, reports: impl IntoIterator<Item = Report>)
     reports.into_iter().map(row).collect()
 }
 
-/// Reads [`RUN`], [`KEY`], [`EXISTING`] and [`CONFLICTS`] into the spec of a merge-mode inlet.
+/// Reads [`RUN`], [`KEY`], [`EXPIRE`], [`EXISTING`] and [`CONFLICTS`] into the spec of a merge-mode inlet.
 pub fn spec(session: &Session, arguments: &Arguments) -> Result<Spec> {
     let f = freshness(session, arguments, "f")?;
     if f.is_some_and(|f| !f.is_finite()) {
@@ -84,6 +87,7 @@ pub fn spec(session: &Session, arguments: &Arguments) -> Result<Spec> {
         fail_on_conflict: arguments.bool("fail_on_conflict")?.unwrap_or(true),
         log_drops: arguments.bool("log_drops")?.unwrap_or(true),
         cluster_by: arguments.names("cluster_by")?,
+        expire: arguments.text("expire")?.map(Into::into),
         ..Spec::default()
     })
 }

@@ -42,3 +42,18 @@ pub fn intact(session: &Session, name: &str) -> Result<(Catalog, Trickle)> {
         Health::Altered(how) => bail!("{how}; its next write or trickle_repair takes that in"),
     }
 }
+
+/// The catalog of each attached database, with those of its Trickles that have their table.
+pub fn all(session: &Session) -> Result<Vec<(Catalog, Vec<Trickle>)>> {
+    let mut found = vec![];
+    for database in session.databases()? {
+        let (catalog, mut live) = (Catalog::load(session, &database)?, vec![]);
+        for trickle in catalog.trickles() {
+            if trickle.check(session)? != Health::Missing {
+                live.push(trickle.clone());
+            }
+        }
+        found.push((catalog, live));
+    }
+    Ok(found)
+}

@@ -1,6 +1,6 @@
 //! `trickle_view` and `trickle_refresh`, and what every function that defines a view shares.
 
-use super::options::{self, CONFLICTS, EXISTING, KEY, NAME, RUN, STRATEGY, warned_rows, writer};
+use super::options::{self, CONFLICTS, EXISTING, KEY, RUN, STRATEGY, warned_rows, writer};
 use super::target;
 use crate::error::Result;
 use crate::session::{Arguments, Row, Session, TableFunction, Type, Value, parse_name};
@@ -12,11 +12,16 @@ const SHAPE: Parameters = &[
     ("mode", Type::Text),
     ("p", Type::Any),
     ("changelog", Type::Bool),
+    ("freeze", Type::Text),
 ];
 
 pub fn functions() -> [TableFunction; 2] {
     let query = &[("name", Type::Text), ("query", Type::Text)];
-    let options = [NAME, STRATEGY, &RUN[..1]];
+    let options = [
+        &[("name", Type::Any), ("on_error", Type::Text)],
+        STRATEGY,
+        &RUN[..1],
+    ];
     let view: Run = |session, arguments| {
         define(session, arguments, &|| {
             Ok(arguments.required_text("query")?.into())
@@ -56,6 +61,7 @@ pub fn define(
         log_drops: spec.log_drops,
         is_p_given: arguments.value("p").is_some(),
         is_unlogged: arguments.bool("changelog")? == Some(false),
+        freeze: arguments.text("freeze")?.map(Into::into),
     };
     if options.is_unlogged && options.mode == Mode::Append {
         bail!("changelog := false is for mode 'merge'; an append view's rows are its history");
@@ -69,11 +75,19 @@ pub fn define(
 
 fn refresh(session: &Session, arguments: &Arguments) -> Result<Vec<Row>> {
     let spec = options::spec(session, arguments)?;
-    let run = RunOptions::of(spec, policy(arguments)?);
-    let name = arguments.text("name")?;
-    let find = || name.map(|name| target::recorded(session, name)).transpose();
+    let mut run = RunOptions::of(spec, policy(arguments)?);
+    run.continues =
+        arguments.choice("on_error", &[("fail", false), ("continue", true)])? == Some(true);
+    let names = arguments
+        .names("name")
+        .map_err(|_| error!("name must be the name of a Trickle, or a list of names"))?;
     session.refuse_uncommitted_writes()?;
-    let reports = view::refresh(session, &run, &find)?;
+    let reports = match names {
+        Some(names) => view::refresh_named(session, &run, &names, &|name| {
+            target::recorded(session, name)
+        })?,
+        None => view::refresh_all(session, &run)?,
+    };
 
     Ok(warned_rows(session, reports))
 }

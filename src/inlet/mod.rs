@@ -1,6 +1,7 @@
 //! Inlets: snapshots, batches and change sets become runs of a Trickle.
 
 mod corrected;
+pub mod expired;
 pub mod feed;
 mod input;
 pub mod keyed;
@@ -26,7 +27,7 @@ use self::taken::{Scope, Taking};
 use self::text::Misfit;
 use crate::collection::{Executor, Freshness};
 use crate::error::{Error, Result};
-use crate::lookup::scanned;
+use crate::lookup::{region, scanned};
 use crate::session::{RelationKind, Session, parse_name};
 use crate::sql::{Query, TableName, list, pick, same_names, user_columns};
 use crate::store::{
@@ -41,8 +42,8 @@ impl Request {
         name: &str,
         source: impl FnOnce() -> Result<Source>,
     ) -> Result<Report> {
-        let parts = parse_name(name)?;
-        session.write(|| {
+        let (parts, mut target) = (parse_name(name)?, None);
+        let outcome = session.write(|| {
             let existing = match self.inlet {
                 Inlet::Delete => session.find(&parts)?,
                 _ => None,
@@ -51,6 +52,7 @@ impl Request {
                 Some((table, _)) => table,
                 None => session.resolve_target(&parts)?,
             };
+            target = Some(table.clone());
             let mut catalog = Catalog::load(session, &table.database)?;
             let taken_over = self.take_over(session, &mut catalog, &parts, &table)?;
             let mut writer = self.open(session, &mut catalog, table)?;
@@ -60,10 +62,27 @@ impl Request {
                 _ if self.listing == Listing::Trusted => (Strategy::Incremental, None),
                 outcome => outcome,
             };
+            self.check_expiry(session, writer.trickle())?;
             let report = writer.finish(strategy, taken_over.or(reason))?;
             catalog.flush(session)?;
             Ok(report)
-        })
+        });
+        if let Some((table, error)) = target.zip(outcome.as_ref().err()) {
+            Catalog::record_failure(session, &table, self.spec.f, error);
+        }
+        outcome
+    }
+
+    /// Fails if this call has left `trickle` with an `expire` that no refresh could evaluate.
+    pub fn check_expiry(&self, session: &Session, trickle: &Trickle) -> Result<()> {
+        let may_differ =
+            self.spec.expire.is_some() || self.on_schema_change == OnSchemaChange::Replace;
+        match trickle.expiry.as_ref().filter(|_| may_differ) {
+            Some(it) => {
+                region(session, "expire", &it.condition, &trickle.stored_columns()).map(drop)
+            }
+            None => Ok(()),
+        }
     }
 
     /// Frees the name as `on_existing` says. The rows of a table that this inlet would add to
@@ -293,6 +312,15 @@ impl Request {
     /// `input` in the Trickle's columns, which change for it if they may.
     fn prepared(&self, session: &Session, writer: &mut Writer, mut input: Input) -> Result<Input> {
         input = keyed::erased::screened(session, writer, input, self.spec.is_follower)?;
+        match self.inlet {
+            _ if !self.spec.is_follower => {}
+            // These bring expired rows again and again, or take them back.
+            Inlet::Merge | Inlet::Apply => {
+                input.relation =
+                    expired::unexpired(writer.trickle(), &input.relation, &input.columns)
+            }
+            _ => input = expired::keep_out(session, writer, input)?,
+        }
         let rebuilds = self.inlet == Inlet::Merge
             && self.on_schema_change == OnSchemaChange::Replace
             && !schema::same_shape(&input.columns, &writer.trickle().columns);

@@ -123,7 +123,7 @@ pub(super) fn open_files(
     if files.shows_files && !aliases.is_empty() {
         rows = rows.select(format!("* REPLACE ({} AS {FILE})", unaliased(FILE)));
     }
-    Input::of(session, rows)
+    files.without_outer_folders(session, Input::of(session, rows)?)
 }
 
 /// Whether the files at `path` can be read one by one.

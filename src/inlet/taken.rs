@@ -5,7 +5,7 @@ use serde_json::json;
 use super::input::{FILE, Input};
 use super::request::{Inlet, Listing, Request};
 
-use super::{keyed, schema, text};
+use super::{ReaderOptions, keyed, schema, text};
 use crate::collection::Executor;
 use crate::error::Result;
 use crate::files;
@@ -54,20 +54,21 @@ impl<'a> Taking<'a> {
         }
         let listed = list_files(session, &found)?;
         let (trickle, spec) = (writer.trickle(), &request.spec);
-        let mut basis = vec![json!([
+        let basis = json!([
             path,
             session.settings().relative_to(&trickle.database),
             format!("{:?}", request.inlet),
             feed,
             writer.wanted_key(),
             [spec.fail_on_conflict, spec.log_drops],
-        ])];
-        basis.extend((request.reader != Default::default()).then(|| json!(request.reader)));
+        ]);
+        let reader =
+            Some(json!(request.reader)).filter(|it| *it != json!(ReaderOptions::default()));
         let mut taking = Self {
             session,
             names: found.into_iter().map(|file| file.name).collect(),
             unsettled: Vec::new(),
-            basis: digest(&list(basis)),
+            basis: digest(&list([basis].into_iter().chain(reader))),
             listed: listed.query(),
             retracts: request.inlet == Inlet::Merge,
             scope: Scope::Nothing,

@@ -40,6 +40,12 @@ const COMMON_SCALARS: &[&str] = &[
     "date_trunc",
     "lower",
     "round",
+    "to_days",
+    "to_hours",
+    "to_minutes",
+    "to_months",
+    "to_years",
+    "trunc",
     "unnest",
     "upper",
 ];

@@ -3,6 +3,7 @@
 mod bindings;
 mod builtins;
 mod parser;
+mod region;
 mod scanned;
 
 use std::cell::RefCell;
@@ -15,6 +16,7 @@ use crate::store::{Catalogs, Mode};
 
 pub use bindings::{Bindings, Described};
 pub use builtins::Builtins;
+pub use region::region;
 pub use scanned::scanned;
 
 /// The names that DuckDB 2.0's parser gives the commonest types, which no user can redefine.

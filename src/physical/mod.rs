@@ -4,10 +4,12 @@
 //! tree ends at sources and at other stages, so each input has a current state and a change.
 
 mod filters;
+mod pruning;
 mod state;
 
 use std::collections::{HashMap, HashSet};
 
+pub use pruning::Pruning;
 pub use state::{Band, Layout, State, Tail};
 
 use crate::ir::{

@@ -1,7 +1,7 @@
 //! A call cannot join its caller's transaction, so it refuses what would seem to be part of one.
 
 use super::call::Session;
-use crate::error::Result;
+use crate::error::{Cause, Error, Result};
 
 const REMEDY: &str = "COMMIT first, or use autocommit";
 
@@ -10,10 +10,13 @@ impl Session {
     pub fn require_autocommit(&self, act: &str) -> Result<()> {
         self.refuse_nesting()?;
         if self.caller.transaction()?.is_explicit {
-            bail!(
-                "{act} cannot be done inside a transaction, because a call commits by itself and \
+            return Err(Error::caused_by(
+                Cause::Caller,
+                format!(
+                    "{act} cannot be done inside a transaction, because a call commits by itself and \
                  your ROLLBACK would not undo it; {REMEDY}"
-            );
+                ),
+            ));
         }
         Ok(())
     }

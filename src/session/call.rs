@@ -118,8 +118,12 @@ impl Session {
         self.warnings.borrow().clone()
     }
 
+    pub fn is_interrupted(&self) -> bool {
+        self.caller.is_interrupted()
+    }
+
     fn check_interrupt(&self) -> Result<()> {
-        if self.caller.is_interrupted() {
+        if self.is_interrupted() {
             bail!("interrupted");
         }
         Ok(())

@@ -3,6 +3,7 @@
 mod axis;
 mod column;
 mod column_stats;
+mod condition;
 mod query;
 mod scale;
 mod statement;
@@ -15,6 +16,7 @@ use crate::error::Result;
 pub use axis::Axis;
 pub use column::Column;
 pub use column_stats::ColumnStats;
+pub use condition::Condition;
 pub(crate) use query::query;
 pub use query::{Join, Query};
 pub use scale::{is_all_large, large};

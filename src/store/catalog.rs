@@ -12,6 +12,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::audit::{TABLES_AT_ONCE, Written};
 use super::fields::SourceRecord;
 use super::names::{SCHEMA, hidden};
+use super::runs::RUNS_KEPT;
 use super::storage::Storage;
 use super::vacuum::vacuum;
 use super::{Health, Mirror, Report, Trickle, identity, import, settle};
@@ -28,7 +29,6 @@ const TOKEN: &str = "token_";
 const MIRROR: &str = "mirror ";
 /// The catalog is compacted when it has this many rows more than four per Trickle.
 const SPARE_ROWS: usize = 48;
-const RUNS_KEPT: usize = 100;
 
 /// Fails if a user's macro has given another meaning to an operator that generated SQL uses.
 const OPERATORS_HOLD: &str = qualified!(
@@ -50,7 +50,7 @@ pub struct Catalog {
     needs_upgrade: bool,
     /// Whether every record has to be written afresh.
     is_outdated: bool,
-    /// Whether it has gained a few dozen rows since then.
+    /// Whether it has gained a few dozen rows since then, or many of a table's rows have expired.
     is_crowded: bool,
     trickles: Vec<Trickle>,
     next_f: Freshness,
@@ -58,6 +58,8 @@ pub struct Catalog {
     stored: BTreeMap<String, Arc<Fields>>,
     last_serial: i64,
     runs: Vec<(String, Report)>,
+    /// These leave their records as they are.
+    failed_runs: Vec<(String, Report)>,
     /// Where each Trickle that has run stood before, by id.
     loaded: BTreeMap<String, Position>,
     forgotten: Vec<String>,
@@ -126,7 +128,7 @@ impl Catalog {
             was_foreign,
             needs_upgrade,
             is_outdated: false,
-            is_crowded,
+            is_crowded: is_crowded || trickles.iter().any(Trickle::has_many_expired),
             stored_mirrors: kept.clone(),
             mirrors: kept,
             next_f: after_latest.fold(Freshness::now(), Freshness::max),
@@ -134,6 +136,7 @@ impl Catalog {
             stored,
             last_serial,
             runs: Vec::new(),
+            failed_runs: Vec::new(),
             loaded: BTreeMap::new(),
             forgotten: Vec::new(),
         })
@@ -196,17 +199,21 @@ impl Catalog {
         })
     }
 
-    /// The reports of a Trickle's recent runs, oldest first.
-    pub fn history(&self, session: &Session, id: &str) -> Result<Vec<Report>> {
-        let [catalog, runs] = ["catalog", "runs"].map(|name| hidden(&self.database, name));
-        let rows = session.query(&format!(
-            "SELECT run FROM (SELECT serial, id, run FROM {catalog} UNION ALL SELECT serial, id, \
-             run FROM {runs}) \
-             WHERE id = {} AND run IS NOT NULL ORDER BY serial DESC LIMIT {RUNS_KEPT}",
-            literal(id)
-        ))?;
-        let report = |row: &Row| serde_json::from_str(row.text(0)?).ok();
-        Ok(rows.iter().rev().filter_map(report).collect())
+    /// The report of a run of `trickle` that failed. It is kept, unless that alone would take the
+    /// database out of an earlier format.
+    pub fn note_failure(
+        &mut self,
+        session: &Session,
+        trickle: &Trickle,
+        f: Option<Freshness>,
+        reason: String,
+    ) -> Result<Report> {
+        let report = trickle.failed_run(f.unwrap_or(self.next_f), reason);
+        if !self.needs_upgrade {
+            self.settle(session)?;
+        }
+        self.failed_runs.push((trickle.id.clone(), report.clone()));
+        Ok(report)
     }
 
     /// Fails while the dbt package lists models that a run may have left with only some rows.
@@ -424,6 +431,18 @@ impl Catalog {
                     trickle.trimmed,
                 ));
                 stored.extend(changes);
+            }
+        }
+        for (id, run) in self.failed_runs.drain(..).filter(|_| !self.needs_upgrade) {
+            if let Some(trickle) = self.trickles.iter().find(|it| it.id == id) {
+                self.last_serial += 1;
+                let (serial, floor, trimmed) =
+                    (self.last_serial, trickle.floor_f.sql(), trickle.trimmed);
+                rows.push(format!(
+                    "({FORMAT}, {serial}, {}, '{{}}', {floor}, {trimmed}, {})",
+                    literal(&id),
+                    json(&run)
+                ));
             }
         }
         self.insert_checked(session, rows, &checks)?;

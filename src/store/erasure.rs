@@ -87,7 +87,10 @@ impl Trickle {
 
     /// Whether its table and its log still have every key that was written to it and not erased.
     pub fn has_whole_history(&self) -> bool {
-        self.edits.is_empty() && self.floor_f == self.created_f && !self.trimmed
+        self.edits.is_empty()
+            && self.expiries.own == 0
+            && self.floor_f == self.created_f
+            && !self.trimmed
     }
 
     /// The keys of `root` that it holds in the columns `held_in`, and of which `root` has no trace
@@ -140,6 +143,7 @@ impl Trickle {
             session.drop_relation(&table)?;
         }
         self.forget_erased_corrections(session)?;
+        self.relist_frozen(session, &self.frozen_among(&self.state()))?;
         // A cursor is a value of some row. A place in a published directory is not.
         if self.follows.is_some() && self.bookmark["drawn"].is_null() {
             self.bookmark = serde_json::Value::Null;
@@ -166,7 +170,7 @@ impl Trickle {
     pub fn logs(&self) -> Vec<TableName> {
         match self.mode {
             Mode::Merge => vec![self.log()],
-            Mode::Append => vec![self.droplog(), self.surplus()],
+            Mode::Append => vec![self.droplog(), self.surplus(), self.outlived()],
         }
     }
 

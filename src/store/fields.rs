@@ -40,6 +40,9 @@ pub(super) enum Invalidated {
     State,
     /// Its state may hold something of rows that were erased.
     Erased,
+    /// Its frozen region did not just grow.
+    Region,
+    Thawed,
 }
 
 /// The rows of a table in our snapshot, before we wrote to it.
@@ -95,6 +98,10 @@ pub struct FollowRecord {
     pub reads: Vec<(String, String)>,
     /// The follower's own.
     pub state: serde_json::Value,
+    /// For a path that was given as a relative one, the number of names in that. The source is then
+    /// relative to the database's file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub depth: Option<usize>,
 }
 
 /// How upserted rows are read as events.

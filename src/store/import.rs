@@ -40,17 +40,23 @@ impl Damage {
 }
 
 impl Trickle {
+    pub fn trust_state(&mut self) {
+        self.doubt = None;
+    }
+
     /// Has a view's next run build its stages afresh.
     pub fn doubt_state_after_erasure(&mut self) {
         self.doubt = self.doubt.or(Some(Invalidated::Erased));
     }
 
-    /// Why a view's stages cannot be built on, if an import or an erasure has left them so.
+    /// Why a view's stages cannot be built on, if its record says that they cannot.
     pub fn why_state_is_in_doubt(&self) -> Option<String> {
         match self.doubt? {
             Invalidated::Rows => None,
             Invalidated::State => Some("an export may have changed values in its state".into()),
             Invalidated::Erased => Some("rows were erased upstream of it".into()),
+Invalidated::Region => Some("its frozen region may have shrunk, which a condition like column < value rules out while the value rises".into()),
+Invalidated::Thawed => Some("it was thawed".into()),
         }
     }
 }

@@ -34,6 +34,11 @@ impl Trickle {
         self.hidden("surplus")
     }
 
+    /// The rows of an append view with no key that have outlived their sources.
+    pub(super) fn outlived(&self) -> TableName {
+        self.hidden("outlived")
+    }
+
     pub(super) fn feed_table(&self, kind: FeedTable) -> TableName {
         self.hidden(match kind {
             FeedTable::Deletions => "deletions",
@@ -211,13 +216,20 @@ impl Trickle {
         hidden.iter().try_for_each(|it| session.drop_relation(it))
     }
 
+    /// What it keeps beside its rows and its history. Some of them may not exist.
+    pub(super) fn state_tables(&self) -> Vec<TableName> {
+        let mut tables = vec![self.token_table(), self.erased_keys(), self.frozen_keys()];
+        tables.extend(self.feed_tables());
+        tables.extend(self.file_tables().into_iter().chain(self.stages()));
+        tables
+    }
+
     /// Leaves alone a table that someone has put in its place.
     pub(super) fn drop_objects(&self, session: &Session) -> Result<()> {
         let has_table = self.check(session)? != Health::Missing;
         self.drop_companions(session)?;
-        let mut tables = vec![self.token_table(), self.erased_keys()];
-        tables.extend(self.feed_tables());
-        tables.extend(self.file_tables().into_iter().chain(self.stages()));
+        let mut tables = self.state_tables();
+        tables.push(self.outlived());
         tables.extend(has_table.then(|| self.table()));
         tables.iter().try_for_each(|it| session.drop_relation(it))
     }

@@ -21,6 +21,8 @@ impl Trickle {
         let now = self.position();
         let reason = if now == *then {
             return Ok(Changes::None);
+        } else if let Some((_, change)) = self.expiries.latest.as_ref().filter(|it| it.0 == *then) {
+            return Ok(Changes::Delta(change.clone()));
         } else if then.id != now.id {
             "it was rebuilt"
         } else if let Some(reason) = self.progress.why_unreadable(then) {

@@ -7,14 +7,16 @@ use serde::{Deserialize, Serialize};
 use crate::collection::Freshness;
 use crate::session::Lap;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// In the order of how much they say of a call that ran a Trickle twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Strategy {
-    Initial,
     Skipped,
     Incremental,
     Partial,
     Full,
+    Initial,
+    Failed,
 }
 
 impl Strategy {
@@ -25,6 +27,7 @@ impl Strategy {
             Self::Incremental => "incremental",
             Self::Partial => "partial",
             Self::Full => "full",
+            Self::Failed => "failed",
         }
     }
 }
@@ -39,6 +42,9 @@ pub struct Counts {
     /// Whether the rows were replaced with no look at what differs.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_unknown: bool,
+    /// Whether changes to frozen rows may have been left out with no look at them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_dropped_unknown: bool,
 }
 
 impl Counts {
@@ -61,4 +67,21 @@ pub struct Report {
     pub elapsed: Duration,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub steps: Vec<Lap>,
+}
+
+impl Report {
+    /// Takes in a `later` run of the same Trickle in the same call.
+    pub fn add(&mut self, later: Self) {
+        let (own, more) = (&mut self.counts, later.counts);
+        own.inserted += more.inserted;
+        own.updated += more.updated;
+        own.deleted += more.deleted;
+        own.is_unknown |= more.is_unknown;
+        self.strategy = self.strategy.max(later.strategy);
+        self.elapsed += later.elapsed;
+        self.reason = match (self.reason.take(), later.reason) {
+            (Some(first), Some(second)) if first != second => Some(format!("{first}; {second}")),
+            (first, second) => first.or(second),
+        };
+    }
 }

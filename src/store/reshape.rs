@@ -37,9 +37,19 @@ pub(super) fn recast(
     cast: &str,
 ) -> Result<Query> {
     let stored = session.columns(table)?;
+    Ok(recast_rows(&table.rows(), &stored, columns, cast))
+}
+
+/// The same for `rows` that have the columns `stored`.
+pub(super) fn recast_rows(
+    rows: &Query,
+    stored: &[Column],
+    columns: &[Column],
+    cast: &str,
+) -> Query {
     let values = columns.iter().map(|column| {
         let (name, ty) = (column.quoted(), &column.ty);
-        match find(&stored, &column.name) {
+        match find(stored, &column.name) {
             None => format!("CAST(NULL AS {ty}) AS {name}"),
             Some(old) if old.has_type_of(column) => format!("{name} AS {name}"),
             Some(old) => format!("{} AS {name}", old.cast(cast, &name, column)),
@@ -47,5 +57,5 @@ pub(super) fn recast(
     });
     let reserved = stored.iter().filter(|c| is_reserved(&c.name));
     let items = values.chain(reserved.map(Column::quoted));
-    Ok(table.rows().select(list(items)))
+    rows.select(list(items))
 }

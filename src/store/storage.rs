@@ -11,26 +11,13 @@ use super::names::hidden;
 use crate::cache::Cache;
 use crate::error::Result;
 use crate::session::{HEADER_BYTES, OpenFile, Session, Value, last_checkpoint};
-use crate::sql::{Query, TableName, literal, query};
+use crate::sql::{TableName, literal};
 
 /// In the second header, after its checksum, iteration, two block pointers and count of blocks.
 const BLOCK_SIZE_AT: u64 = HEADER_BYTES + 40;
 
 /// By instance and the oid of the catalog, which is new each time a database is attached.
 static KNOWN: Cache<(u64, u64), Storage> = Cache::new(256);
-
-/// The bytes of the blocks that some tables of one database have in its file, as of the last checkpoint.
-pub fn stored_bytes(session: &Session, tables: &[TableName]) -> Result<u64> {
-    let blocks = Query::union_all(tables.iter().map(|table| {
-        query!(
-            "SELECT unnest(list_value(block_id) || additional_block_ids) AS block \
-             FROM pragma_storage_info({}) WHERE persistent",
-            literal(&table.to_string())
-        )
-    }));
-    let blocks = session.count(blocks.filter("block >= 0").group_by("block", "block"))?;
-    Ok(blocks * Storage::of(session, &tables[0].database)?.block_bytes())
-}
 
 /// Where one database keeps its tables.
 #[derive(Clone)]

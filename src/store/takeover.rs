@@ -45,6 +45,11 @@ impl Catalog {
         if let Some(owner) = (self.trickles().iter()).find(|it| is_it(it.public_log())) {
             bail!("it is the log of {}; choose another name", owner.name);
         }
+        if policy == OnExisting::TakeOver && known.is_some_and(|it| it.frozen.is_some()) {
+            bail!(
+                "it is a view with frozen rows, which exist nowhere else; on_existing := 'replace' gives them up"
+            );
+        }
         session.require_autocommit(&format!("replacing {}", table.name))?;
         if let Some(id) = known.map(|trickle| trickle.id.clone()) {
             self.settle(session)?;

@@ -7,10 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use super::Provenance;
 use super::corrections::Corrections;
+use super::expiry::{Expiries, Expiry};
 use super::fields::{
     Baseline, Cluster, Erasure, Feed, FollowRecord, Invalidated, Retention, Sealed, SourceRecord,
     ViewRecord,
 };
+use super::frozen::Frozen;
 use super::names::hidden;
 use super::provenance::Reference;
 use crate::collection::{Checksum, Collection, Freshness, Progress};
@@ -80,6 +82,13 @@ pub struct Trickle {
     pub styles: BTreeMap<String, String>,
     #[serde(default)]
     pub corrections: Corrections,
+    /// `None` until a run under `freeze` has ended.
+    #[serde(default)]
+    pub frozen: Option<Frozen>,
+    #[serde(default)]
+    pub expiry: Option<Expiry>,
+    #[serde(default, skip_serializing_if = "Expiries::is_empty")]
+    pub expiries: Expiries,
     pub checksum: Checksum,
     pub(super) created_f: Freshness,
     /// Whether retention has removed the run at `floor_f` from the changelog.
@@ -133,9 +142,10 @@ impl Trickle {
         TableName::new(&self.database, &self.schema, name)
     }
 
-    /// That of its last run, or of an edit by hand that a view has taken in since.
+    /// That of its last run, or of an edit by hand that a view has taken in since, or of an expiry.
     pub fn latest_f(&self) -> Freshness {
-        self.edits.last().map_or(self.f, |edit| self.f.max(*edit))
+        let later = self.edits.last().copied().max(self.expiries.f);
+        later.map_or(self.f, |it| self.f.max(it))
     }
 
     pub fn key_columns(&self) -> Vec<Column> {

@@ -122,10 +122,11 @@ impl<'a> History<'a> {
         }
     }
 
-    /// When rows changed in a way that the log may not tell: by an erasure, or by hand.
+    /// When rows changed in a way that the log may not tell: by an erasure, an expiry, or by hand.
     fn gaps(&self) -> impl Iterator<Item = Freshness> {
         let erasure = self.trickle.erasure.map(|it| it.f);
-        erasure.into_iter().chain(self.trickle.edits.clone())
+        let removals = erasure.into_iter().chain(self.trickle.expiries.f);
+        removals.chain(self.trickle.edits.clone())
     }
 
     fn user_names(&self) -> String {

@@ -12,6 +12,7 @@ use super::manifest::{self, Collations, Manifest, Part};
 use crate::collection::{Executor, Position};
 use crate::error::{Error, Result};
 use crate::inlet::Input;
+use crate::inlet::expired::{has_expired, unexpired};
 use crate::inlet::keyed::erased::ErasedKeys;
 use crate::session::{Session, parse_name};
 use crate::sql::{Query, TableName, names, same_columns, same_names};
@@ -120,6 +121,10 @@ fn open<'a>(
     Writer::open(session, catalog, table.clone(), spec)
 }
 
+fn keeps_rows_out(writer: &Writer, erased: &ErasedKeys) -> bool {
+    !erased.is_empty() || has_expired(writer.trickle())
+}
+
 struct Draw<'a> {
     session: &'a Session,
     directory: &'a Directory<'a>,
@@ -135,7 +140,7 @@ impl Draw<'_> {
         let owes_erasure = !writer.is_new() && self.owes_erasure(writer.trickle());
         let erased = ErasedKeys::of(self.session, writer.trickle())?;
         let (strategy, mut reason) = self.land(writer, &erased)?;
-        if erased.is_empty() && writer.trickle().checksum != self.manifest.checksum {
+        if !keeps_rows_out(writer, &erased) && writer.trickle().checksum != self.manifest.checksum {
             return Err(self.damaged());
         }
         let (id, corrections) = (&self.manifest.position.id, &self.manifest.corrections);
@@ -195,6 +200,7 @@ impl Draw<'_> {
             Some([]) => return Ok((Strategy::Skipped, None)),
             // Only the whole state can then be checked against the manifest.
             Some(_) if !erased.is_empty() => "it keeps erased keys out",
+            Some(_) if has_expired(local) => "it keeps expired rows out",
             Some(parts) => {
                 self.apply(writer, parts)?;
                 return Ok((Strategy::Incremental, None));
@@ -218,13 +224,13 @@ impl Draw<'_> {
     /// Writes the whole state, as a change wherever the local table can take one.
     fn replace(&self, writer: &mut Writer, erased: &ErasedKeys) -> Result<()> {
         let (columns, mut state) = (self.manifest.user_columns(), self.state()?);
-        if !erased.is_empty() {
+        if keeps_rows_out(writer, erased) {
             let published = Input::of(self.session, self.session.scratch(&state)?.query())?;
             if self.session.measure(&published.relation, &columns)?.1 != self.manifest.checksum {
                 return Err(self.damaged());
             }
             let kept = erased.keep_out(self.session, writer, published)?;
-            state = kept.select(&columns);
+            state = unexpired(writer.trickle(), &kept.select(&columns), &columns);
         }
         state = self.manifest.collated(&state);
         let bookmark = Bookmark::deserialize(&writer.trickle().bookmark).ok();

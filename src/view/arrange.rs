@@ -7,6 +7,7 @@ use super::compile::{Compiled, compiled};
 use super::cost::{Costs, WORTH_ESTIMATING};
 use super::definition::{Definition, StrategyOption};
 use super::forced::Forced;
+use super::freeze::{prune_changes, pruning};
 use super::job::{Job, Policy};
 use super::keep::{Keeper, compare_limit, is_always_recomputed, is_cheap_to_build};
 use super::sizing::{LARGE_ROWS, resize};
@@ -59,7 +60,7 @@ pub fn arrange(
         true => compare_limit(costs.rebuild(rows), threads),
         false => WORTH_ESTIMATING,
     });
-    let observed = observer.observe(|at, known| match known.map(|it| it.level) {
+    let mut observed = observer.observe(|at, known| match known.map(|it| it.level) {
         kept if forced.is_some() => kept.unwrap_or(Level::Nothing),
         _ if is_free && is_new => Level::Nothing,
         _ if !is_free || !was_large => Level::Mirror,
@@ -71,6 +72,10 @@ pub fn arrange(
         kept => kept.unwrap_or(Level::Nothing),
     })?;
     observer.access.compare_limit = None;
+    let has_pruned = match view.and_then(|it| pruning(plan, it)) {
+        Some(pruning) => prune_changes(catalogs.session, &pruning, &mut observed)?,
+        None => false,
+    };
 
     let (asked, planned) = (definition.clone(), compiled.clone());
     let mut now = Situation::new(catalogs, &asked, &planned, view, observed, costs)?;
@@ -136,6 +141,7 @@ pub fn arrange(
         compiled,
         policy,
         missing: last.stateless.clone(),
+        has_pruned,
         had_state: view.is_some() && !last.is_rebuilt,
     };
     (job.definition.stateless, job.definition.is_rebuilt) = (last.stateless, !keeps_state);

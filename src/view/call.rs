@@ -3,11 +3,12 @@
 
 use super::definition::{Definition, Options, RunOptions};
 use super::dependants::refuse_reading_itself;
+use super::expire::expire_all;
 use super::order::Order;
 use super::profile::commit_key;
-use super::retry::Failures;
+use super::retry::{Failed, Failures};
 use super::run::Runner;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::follow;
 use crate::session::Session;
 use crate::store::{Catalog, Report, Trickle};
@@ -21,7 +22,7 @@ pub fn define(
     write_query: &dyn Fn() -> Result<String>,
 ) -> Result<Vec<Report>> {
     transaction(session, run, &|runner| {
-        let table = session.resolve_target(name)?;
+        let (table, failures) = (session.resolve_target(name)?, runner.failures.len());
         let is_view = |known: &Trickle| known.view.is_some();
         let mut catalog = runner.sources.catalogs.of(&table.database)?;
         let replaced = catalog.vacate(session, name, &table, run.on_existing, is_view)?;
@@ -29,14 +30,21 @@ pub fn define(
         let mut definition = Definition::new(&write_query()?, options, session.settings());
         let known = runner.sources.catalogs.live(&table)?;
         let known = known.and_then(|(known, _)| Definition::of(&known).ok());
+        let freeze = options
+            .freeze
+            .clone()
+            .or(known.as_ref().and_then(|it| it.options.freeze.clone()));
+        definition.options.freeze = freeze.filter(|it| !it.trim().is_empty());
         if let Some(known) = known.filter(|known| known.query == definition.query) {
             (definition.sizes, definition.builtins) = (known.sizes, known.builtins);
             definition.bindings = known.bindings;
             (definition.accepted, definition.parts) = (known.accepted, known.parts);
         }
         let mut order = Order::new(runner, run, &table.database);
-        order.define(&table, definition)?;
-        order.finish()?;
+        let outcome = order
+            .define(&table, definition)
+            .and_then(|()| order.finish());
+        outcome.map_err(|error| runner.note_fatal(failures, &table, Failed::Wholly, error))?;
         if replaced.is_some() {
             refuse_reading_itself(&runner.sources.catalogs, &table)?;
         }
@@ -54,41 +62,79 @@ pub fn follow(
 ) -> Result<Vec<Report>> {
     let run = &own.shared();
     transaction(session, run, &|runner| {
-        let table = session.resolve_target(name)?;
+        let (table, failures) = (session.resolve_target(name)?, runner.failures.len());
         let definition = follow::Definition {
             source: source.into(),
+            depth: None,
+            database: table.database.clone(),
             options: options.clone(),
             settings: session.settings(),
         };
         let mut order = Order::new(runner, run, &table.database);
-        order.pull(&table, &definition, own)?;
-        order.finish()?;
+        let outcome = order
+            .pull(&table, &definition, own)
+            .and_then(|()| order.finish());
+        outcome.map_err(|error| runner.note_fatal(failures, &table, Failed::Wholly, error))?;
         Ok(table.database)
     })
 }
 
-/// Refreshes the view or follower that `target` finds and all upstream of it, or else every one
-/// of the current database.
-pub fn refresh(
+/// Refreshes the views and followers that `find` gives for `names`, and all upstream of them.
+pub fn refresh_named(
     session: &Session,
     run: &RunOptions,
-    target: &dyn Fn() -> Result<Option<(Catalog, Trickle)>>,
+    names: &[String],
+    find: &dyn Fn(&str) -> Result<(Catalog, Trickle)>,
 ) -> Result<Vec<Report>> {
-    transaction(session, run, &|runner| {
-        if let Some((catalog, view)) = target()? {
-            catalog.refuse_cut_down_inputs(session)?;
-            runner.sources.catalogs.adopt(catalog);
-            runner.sources.catalogs.examine_with_sources(&view)?;
-            if view.follows.is_none() {
-                Definition::of(&view)?;
-            } else if runner.sources.catalogs.live(&view.table())?.is_none() {
-                bail!("its table was dropped or replaced; call trickle_follow again");
-            }
-            let mut order = Order::new(runner, run, &view.database);
-            order.run_with_upstream(&view)?;
-            order.finish()?;
-            return Ok(view.database);
+    let about = |name: &str, error: Error| {
+        if names.len() > 1 {
+            error.about(name)
+        } else {
+            error
         }
+    };
+    transaction(session, run, &|runner| {
+        let (catalogs, mut targets) = (&runner.sources.catalogs, Vec::<Trickle>::new());
+        for name in names {
+            let (catalog, view) = find(name).map_err(|error| about(name, error))?;
+            match targets.first() {
+                None => {
+                    catalog.refuse_cut_down_inputs(session)?;
+                    catalogs.adopt(catalog);
+                }
+                Some(first) if first.database.eq_ignore_ascii_case(&view.database) => {}
+                Some(first) => bail!(
+                    "{} and {} are in different databases, and a call writes only one; refresh them apart",
+                    first.name,
+                    view.name
+                ),
+            }
+            catalogs.examine_with_sources(&view)?;
+            if view.follows.is_none() {
+                Definition::of(&view).map_err(|error| about(name, error))?;
+            } else if catalogs.live(&view.table())?.is_none() {
+                return Err(about(
+                    name,
+                    error!("its table was dropped or replaced; call trickle_follow again"),
+                ));
+            }
+            targets.push(view);
+        }
+        let database = targets
+            .first()
+            .map_or(session.search_path().database().into(), |it| {
+                it.database.clone()
+            });
+        let mut order = Order::new(runner, run, &database);
+        targets.iter().try_for_each(|view| order.refresh(view))?;
+        order.finish()?;
+        Ok(database)
+    })
+}
+
+/// Refreshes every view and follower of the current database, and then lets its rows expire.
+pub fn refresh_all(session: &Session, run: &RunOptions) -> Result<Vec<Report>> {
+    transaction(session, run, &|runner| {
         let database = session.search_path().database().to_string();
         (runner.sources.catalogs.of(&database)?).refuse_cut_down_inputs(session)?;
         let trickles = runner.sources.catalogs.of(&database)?.trickles().to_vec();
@@ -98,6 +144,7 @@ pub fn refresh(
             order.visit(&trickle.table())?;
         }
         order.finish()?;
+        expire_all(runner, &database)?;
         Ok(database)
     })
 }
@@ -111,7 +158,7 @@ pub fn transaction(
 ) -> Result<Vec<Report>> {
     let (callers, mut failures) = (session.settings(), Failures::new());
     loop {
-        let known = failures.len();
+        let known = failures.clone();
         let result = session.write(|| {
             let mut runner = Runner::new(session, options, &mut failures);
             let database = work(&mut runner)?;
@@ -120,13 +167,20 @@ pub fn transaction(
         });
         match result {
             Ok((database, reports)) => {
+                let reports = Vec::from_iter(reports.into_iter().map(|it| it.1));
                 if let Some(last) = reports.last() {
                     session.remember_commit(commit_key(&database, last.f));
                 }
                 return Ok(reports);
             }
-            Err(error) if failures.len() == known => return Err(error),
-            Err(_) => session.apply(&callers)?,
+            Err(error) => match failures.last().filter(|_| failures != known) {
+                None => return Err(error),
+                Some((table, how, _)) if how.is_fatal() && !options.continues => {
+                    Catalog::record_failure(session, table, options.f, &error);
+                    return Err(error);
+                }
+                Some(_) => session.apply(&callers)?,
+            },
         }
     }
 }

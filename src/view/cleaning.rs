@@ -61,7 +61,9 @@ impl Cleaning {
             let erasing = erasing.filter(|it| it.root == root.trickle && it.tokens == tokens);
             cleaning.knows_keys |= erasing.is_some();
             let keys = match erasing {
-                _ if keeps_rows(reader) && root.rerouted.is_some() => None,
+                _ if keeps_rows(reader) && reader.frozen.is_none() && root.rerouted.is_some() => {
+                    None
+                }
                 Some(it) => Some(it.keys.clone()).filter(|it| shows(reader, root, &it.columns)),
                 None if keeps_rows(reader) => deduced_keys(catalogs, reader, root, now)?,
                 None => None,
@@ -161,7 +163,7 @@ impl Cleaning {
         }
         record.seal_erasure(session, false)?;
         report.counts.deleted += self.removed.unwrap_or_default();
-        *runner.reports.last_mut().expect("it has just run") = report.clone();
+        runner.reports.last_mut().expect("it has just run").1 = report.clone();
         if self.is_blind || !keeps_rows(record) {
             let is_settled = |root: &Root| self.roots.contains(&root.trickle);
             (provenance.roots).retain(|root| !(is_settled(root) && root.is_former));

@@ -15,7 +15,7 @@ use crate::lookup::{Bindings, Builtins, Described, Lookup};
 use crate::optimize::{Question, Sizes, optimize};
 use crate::session::Settings;
 use crate::sql::{Column, digest, list};
-use crate::store::{Catalogs, Mode};
+use crate::store::Catalogs;
 use crate::{delta, ir, physical};
 
 /// DuckDB's parser nests each table of a `FROM` clause one level deeper.
@@ -119,7 +119,7 @@ fn cached(
         definition.query.clone(),
         session.settings(),
         as_written,
-        definition.options.mode == Mode::Merge,
+        definition.options.equals_query(),
         definition.sizes.clone(),
         definition.parts.clone(),
     );
@@ -141,7 +141,7 @@ fn compile(
     as_written: Option<&str>,
 ) -> Result<Compiled> {
     let (text, sizes) = (&definition.query, &definition.sizes);
-    let equals_query = definition.options.mode == Mode::Merge;
+    let equals_query = definition.options.equals_query();
     let cut = |plan, columns: &[Column], answers: &[bool]| {
         let mut sizes = Sizes::new(answers);
         let mut plan = optimize(plan, &mut sizes)?;

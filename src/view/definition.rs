@@ -87,9 +87,17 @@ pub struct Options {
     pub is_p_given: bool,
     #[serde(default)]
     pub is_unlogged: bool,
+    /// In a call, `None` is for the remembered condition and an empty one for none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub freeze: Option<String>,
 }
 
 impl Options {
+    /// Whether the view's table holds just the rows of its query.
+    pub fn equals_query(&self) -> bool {
+        self.mode == Mode::Merge && self.freeze.is_none()
+    }
+
     /// Whether `p` alone decides. Format 1 does not tell a 0.3 that was given from the default.
     pub fn obeys_p(&self) -> bool {
         self.is_p_given || self.p != Threshold::default()
@@ -173,6 +181,9 @@ pub struct RunOptions {
     pub cluster_by: Option<Vec<String>>,
     pub strategy: Option<StrategyOption>,
     pub on_existing: OnExisting,
+    pub expire: Option<String>,
+    /// Whether the other Trickles commit when one fails.
+    pub continues: bool,
 }
 
 impl RunOptions {
@@ -183,6 +194,8 @@ impl RunOptions {
             cluster_by: spec.cluster_by,
             strategy,
             on_existing: spec.on_existing,
+            expire: spec.expire,
+            continues: false,
         }
     }
 
@@ -190,6 +203,7 @@ impl RunOptions {
     pub fn shared(&self) -> Self {
         Self {
             f: self.f,
+            continues: self.continues,
             ..Self::default()
         }
     }

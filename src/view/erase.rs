@@ -91,7 +91,9 @@ fn erase_from_inlet(
     } else {
         Strategy::Incremental
     };
-    runner.reports.push(writer.finish(strategy, None)?);
+    let report = writer.finish(strategy, None)?;
+    drop(catalog);
+    runner.add_report(&trickle.table(), report);
     Ok((!is_finished).then_some(keys))
 }
 
@@ -113,7 +115,7 @@ fn seal(
         provenance.sequence = is_pure.then(|| record.position().sequence);
         record.provenance = Some(Arc::new(provenance));
     }
-    *runner.reports.last_mut().expect("it has just run") = report.clone();
+    runner.reports.last_mut().expect("it has just run").1 = report.clone();
     let token = record.own_erasure();
     drop(catalog);
     runner.sources.written(&trickle.table(), true);

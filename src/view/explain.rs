@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::choice::Choice;
 use super::compile::{Compiled, compiled};
 use super::definition::{Definition, RunOptions};
+use super::freeze::pruning;
 use super::job::{Job, Policy};
 use super::kept::{PLACED, describe, summary};
 use super::profile::profile;
@@ -49,12 +50,12 @@ pub fn explain(session: &Session, view: &Trickle, detail: Detail) -> Result<Vec<
         let definition = Definition::of(&view)?;
         let compiled = compiled(catalogs, &definition)?;
         let sources = catalogs.intact_sources(&compiled.plan)?;
-        let key = if view.key.is_empty() {
-            "no key".into()
-        } else {
-            format!("key {}", list(&view.key))
-        };
-        let title = format!("{}: {} view, {key}", view.name, view.mode.as_str());
+        let title = format!(
+            "{}: {} view, {}",
+            view.name,
+            view.mode.as_str(),
+            key_of(&view.key)
+        );
         let plan = &compiled.plan;
         let observer = Observer {
             sources: &known,
@@ -74,11 +75,22 @@ pub fn explain(session: &Session, view: &Trickle, detail: Detail) -> Result<Vec<
         blocks.push(tree::lines(title, plan, &described));
         blocks
             .extend(Some(summary(session, &view, &definition, plan)?).filter(|it| !it.is_empty()));
+        if let Some(condition) = &definition.options.freeze {
+            let how = match pruning(plan, &view) {
+                Some(_) => {
+                    "The rows of its sources that only reach those are left out, and no state is kept for them."
+                }
+                None => {
+                    "Its query cannot leave those out, so changes to them are computed and dropped."
+                }
+            };
+            blocks.push(vec![
+                format!("Rows are frozen where {condition}"),
+                how.into(),
+            ]);
+        }
         if detail.plan {
-            let mut logical = Outline::new(&compiled.logical.symbols, Notation::Labelled);
-            let outputs = logical.columns(&compiled.logical.outputs);
-            logical.section("Logical plan", &outputs, &compiled.logical.root);
-            blocks.extend([logical.lines, compiled.plan.outline(Notation::Labelled)]);
+            blocks.extend(outlines(&compiled));
         }
         if detail.sql {
             blocks.push(steps(session, &view, definition, compiled.clone())?);
@@ -93,6 +105,22 @@ pub fn explain(session: &Session, view: &Trickle, detail: Detail) -> Result<Vec<
         }
     }
     Ok(blocks.join(&String::new()))
+}
+
+pub fn key_of(key: &[String]) -> String {
+    if key.is_empty() {
+        "no key".into()
+    } else {
+        format!("key {}", list(key))
+    }
+}
+
+/// The logical plan, and the stages.
+pub fn outlines(compiled: &Compiled) -> [Vec<String>; 2] {
+    let mut logical = Outline::new(&compiled.logical.symbols, Notation::Labelled);
+    let outputs = logical.columns(&compiled.logical.outputs);
+    logical.section("Logical plan", &outputs, &compiled.logical.root);
+    [logical.lines, compiled.plan.outline(Notation::Labelled)]
 }
 
 /// The statements of a refresh in which each source has a change. They are recorded, and not run.
@@ -154,6 +182,7 @@ fn steps(
         }
         observed.catch_up(&sources)?;
         let job = Job {
+            has_pruned: pruning(plan, view).is_some(),
             choice: Choice {
                 work: Some(work),
                 ..Choice::default()

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::choice::Situation;
 use super::compile::{Compiled, compiled};
+use super::cost::Costs;
 use super::definition::Definition;
 use crate::collection::Executor;
 use crate::error::Result;
@@ -118,6 +119,10 @@ pub fn against_recompute(session: &Session, view: &Trickle) -> Result<(bool, Str
     };
     let Some(excuse) = excuse else {
         return Ok(match differing_rows(session, view, &compiled)? {
+            0 if view.frozen.is_some() => (
+                true,
+                "the table matches its history, and its unfrozen rows a recompute".into(),
+            ),
             0 => (true, "the table matches its history and a recompute".into()),
             rows if lag == Lag::Unknown => (
                 true,
@@ -139,13 +144,17 @@ fn excuse(view: &Trickle, definition: &Definition, compiled: &Compiled) -> Optio
         Some("its query is not deterministic")
     } else if view.mode == Mode::Append && !definition.options.fail_on_conflict {
         Some("it drops conflicting changes")
+    } else if view.mode == Mode::Append && view.expiries.has_lost_rows {
+        Some("it keeps rows that have expired from its sources")
     } else {
         None
     }
 }
 
 fn differing_rows(session: &Session, view: &Trickle, compiled: &Compiled) -> Result<u64> {
-    let rows = Query::text(&compiled.whole).minus(&view.state(), &view.columns);
+    let [recomputed, stored] =
+        [Query::text(&compiled.whole), view.state()].map(|it| view.unfrozen(&it));
+    let rows = recomputed.minus(&stored, &view.columns);
     let difference = session.scratch(&rows)?;
     session.count(beyond_rounding(&view.columns, &difference))
 }
@@ -178,4 +187,15 @@ fn beyond_rounding(columns: &[Column], difference: &Query) -> Query {
     let is_apart =
         format!("t._duckstring_n IS NULL OR d._duckstring_n IS NULL OR ({close}) IS NOT TRUE");
     pairs.filter(is_apart).select(1)
+}
+
+/// About how many milliseconds a rebuild of a view takes.
+pub fn rebuild_ms(view: &Trickle) -> Option<f64> {
+    let rows = view.sources().iter().map(|it| it.rows).sum();
+    let ms = Costs::of(view.view.as_ref()?).rebuild(rows);
+    (ms > 0.0).then_some((ms * 1e3).round() / 1e3)
+}
+
+pub fn freeze_of(view: &Trickle) -> Option<String> {
+    Definition::of(view).ok()?.options.freeze
 }

@@ -9,6 +9,7 @@ use super::choice::Choice;
 use super::compile::Compiled;
 use super::cost::{Costs, StepTime};
 use super::definition::{Definition, RunOptions, StrategyOption};
+use super::freeze::{needed, pruning};
 use super::keep::is_always_recomputed;
 use super::output::ViewOutput;
 use super::tables::{state_tables, tables};
@@ -18,7 +19,7 @@ use crate::physical::Plan;
 use crate::session::Session;
 use crate::source::Observation;
 use crate::sql::{Query, join};
-use crate::store::{Mode, Outcome, Spec, Strategy, Trickle, ViewRecord, Writer};
+use crate::store::{Outcome, Spec, Strategy, Trickle, ViewRecord, Writer};
 
 /// What decided how much the view keeps.
 #[derive(Clone, Copy, PartialEq)]
@@ -54,6 +55,8 @@ pub struct Job {
     /// Whether the last run left any state, and the stages for which it left none.
     pub had_state: bool,
     pub missing: BTreeSet<usize>,
+    /// Whether changes that only reach frozen rows may have been taken out of the sources'.
+    pub has_pruned: bool,
 }
 
 /// What a run did, and how long that took.
@@ -98,6 +101,7 @@ impl Job {
             inner_key: compiled.inner_key.clone(),
             is_view: true,
             is_follower: false,
+            expire: None,
             cluster_by: run.cluster_by.clone(),
             is_logged: !options.is_unlogged,
             may_change_little: matches!(self.policy, Policy::Weighed { .. })
@@ -115,6 +119,9 @@ impl Job {
 
     /// Returns the strategy and the reason to report.
     pub fn execute(&self, session: &Session, writer: &mut Writer) -> Result<(Outcome, Done)> {
+        if self.has_pruned {
+            writer.leave_dropped_uncounted();
+        }
         let (plan, Some(work)) = (&self.compiled.plan, &self.choice.work) else {
             return Ok(((Strategy::Skipped, None), Done::default()));
         };
@@ -128,12 +135,13 @@ impl Job {
             "computing"
         };
         session.log(|| format!("{}: {verb} it", writer.trickle().name))?;
-        let states = self.observed.looks.iter().map(|it| it.state.clone());
+        let pruning = pruning(plan, writer.trickle()).unwrap_or_default();
+        let states = self.observed.looks.iter().enumerate();
+        let states = states.map(|(at, it)| needed(&pruning, at, &it.state));
         let mut tables = tables(plan, writer.trickle(), states.collect());
         (tables.stateless, tables.missing) =
             (self.definition.stateless.clone(), self.missing.clone());
-        tables.view =
-            (self.definition.options.mode == Mode::Merge).then(|| writer.trickle().table());
+        tables.view = (self.definition.options.equals_query()).then(|| writer.trickle().table());
         session.lap_if_long("choose the work");
         let mut output = ViewOutput {
             session,

@@ -5,40 +5,71 @@ use super::definition::Definition;
 
 use super::tables::state_tables;
 use crate::error::Result;
-use crate::ir::{Origin, Source};
+use crate::ir::{Origin, Source, SourceId};
 use crate::physical::Plan;
 use crate::session::{Session, System};
 use crate::source::{Observer, is_worth_mirroring};
 use crate::sql::{TableName, labels, row_count};
 use crate::store::{Level, SourceRecord, Trickle, hidden, stored_bytes};
 
+const LAKE: &str = "a DuckLake table";
 pub const PLACED: &str = "each refresh reads it whole, to see whether its rows moved";
 
 fn size(session: &Session, rows: u64, tables: &[TableName]) -> Result<String> {
     Ok(match stored_bytes(session, tables)? {
-        0 => row_count(rows),
-        bytes => format!("{}, {:.1} MB on disk", row_count(rows), bytes as f64 / 1e6),
+        ..50_000 => row_count(rows),
+        bytes => format!("{}, {:.1} MB", row_count(rows), bytes as f64 / 1e6),
     })
+}
+
+/// What a source that is no Trickle is, and what of it would be compared with a mirror.
+fn kind_of(session: &Session, source: &Source) -> Result<(&'static str, Option<&'static str>)> {
+    Ok(match (&source.origin, &source.table) {
+        (Origin::Constant, _) => ("constant", None),
+        (Origin::Clock, _) => ("the clock", None),
+        (Origin::Files(_), _) => ("files", Some("new and changed files are")),
+        (_, Some(table)) if session.is_native(&table.database)? => {
+            ("a plain table", Some("changed blocks are"))
+        }
+        (_, Some(table))
+            if !is_placed(source) && session.system_of(&table.database)? == System::DuckLake =>
+        {
+            (LAKE, None)
+        }
+        _ => ("not a Trickle", Some("all its rows are")),
+    })
+}
+
+fn unkept(kind: &str) -> (String, Option<String>) {
+    let note = "its changes are read from the lake's snapshots, and nothing is kept of it";
+    (kind.into(), (kind == LAKE).then(|| note.into()))
+}
+
+/// [`describe`] for a view that does not exist yet, and whose sources are large or not.
+pub fn foresee(observer: &Observer, at: usize, is_large: bool) -> Result<(String, Option<String>)> {
+    let (plan, source) = (observer.plan, &observer.plan.symbols.sources[at]);
+    let (kind, how) = match kind_of(observer.sources.session, source)? {
+        (kind, Some(how)) => (kind, how),
+        (kind, None) => return Ok(unkept(kind)),
+    };
+    let note = match is_large {
+        _ if !is_worth_mirroring(plan, source) => "any change to it recomputes the view".into(),
+        true => "it would be read in place, and mirrored only if its changes need that".into(),
+        false => format!(
+            "{how} compared with a mirror of {}",
+            labels(&plan.columns_read(SourceId(at)))
+        ),
+    };
+    Ok((kind.into(), Some(note)))
 }
 
 /// What the source `at` is, if not a Trickle, and how its change is found.
 pub fn describe(observer: &Observer, at: usize) -> Result<(String, Option<String>)> {
     let (session, plan) = (observer.sources.session, observer.plan);
     let source = &plan.symbols.sources[at];
-    let (kind, how) = match (&source.origin, &source.table) {
-        (Origin::Constant, _) => return Ok(("constant".into(), None)),
-        (Origin::Clock, _) => return Ok(("the clock".into(), None)),
-        (Origin::Files(_), _) => ("files", "new and changed files are"),
-        (_, Some(table)) if session.is_native(&table.database)? => {
-            ("a plain table", "changed blocks are")
-        }
-        (_, Some(table))
-            if !is_placed(source) && session.system_of(&table.database)? == System::DuckLake =>
-        {
-            let note = "its changes are read from the lake's snapshots, and nothing is kept of it";
-            return Ok(("a DuckLake table".into(), Some(note.into())));
-        }
-        _ => ("not a Trickle", "all its rows are"),
+    let (kind, how) = match kind_of(session, source)? {
+        (kind, Some(how)) => (kind, how),
+        (kind, None) => return Ok(unkept(kind)),
     };
     let known = observer.known(at);
     let catalog = observer.sources.catalogs.of(observer.database)?;

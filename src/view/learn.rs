@@ -146,7 +146,12 @@ impl Job {
         let (started, whole) = (Instant::now(), &self.compiled.whole);
         // It may fail on a row that no change has reached, and that must not end the transaction.
         let columns = names(&view.columns);
-        let query = sql!("SELECT max(hash({columns})) IS NULL FROM ({whole}) AS result({columns})");
+        let unfrozen = view.frozen.as_ref().map_or("true".into(), |it| {
+            format!("({}) IS NOT TRUE", it.region.condition)
+        });
+        let query = sql!(
+            "SELECT max(hash({columns})) IS NULL FROM ({whole}) AS result({columns}) WHERE {unfrozen}"
+        );
         // Comparing a value with the stored one takes less than writing it.
         let each = if view.is_unlogged { 1.0 } else { 0.6 } * VALUE_MS;
         let stored = each * view.rows as f64 * view.columns.len() as f64;

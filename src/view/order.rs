@@ -1,9 +1,12 @@
 //! The order in which views and followers are refreshed: each after those that it reads, and none
 //! in a cycle.
 
+use std::collections::BTreeSet;
+
 use super::cleaning::Erasing;
 use super::definition::{Definition, RunOptions};
 use super::reads::Reads;
+use super::retry::Failed;
 use super::run::{Runner, cycle, refuse_cycle};
 use super::turn::Turn;
 use crate::error::{Error, Result};
@@ -17,8 +20,9 @@ pub struct Order<'r, 'a> {
     runner: &'r mut Runner<'a>,
     options: &'r RunOptions,
     database: &'r str,
-    /// With one, only the Trickles that it reaches are run.
     erasing: Option<&'r Erasing>,
+    /// The ids of those to run, unless that is all.
+    due: Option<BTreeSet<String>>,
     /// The views that are waiting for the one in hand, and then that one.
     waiting: Vec<TableName>,
     done: Vec<TableName>,
@@ -33,6 +37,7 @@ impl<'r, 'a> Order<'r, 'a> {
             options,
             database,
             erasing: None,
+            due: None,
             waiting: vec![],
             done: vec![],
             cleaned: vec![],
@@ -43,8 +48,18 @@ impl<'r, 'a> Order<'r, 'a> {
     pub fn after_erasing(self, root: &Trickle, erasing: &'r Erasing) -> Self {
         Self {
             erasing: Some(erasing),
+            due: Some(erasing.holders.iter().cloned().collect()),
             done: vec![root.table()],
             cleaned: vec![root.id.clone()],
+            ..self
+        }
+    }
+
+    /// For the dependants of `root` with these ids, which have run before rows expired from it.
+    pub fn after_expiring(self, root: &Trickle, due: BTreeSet<String>) -> Self {
+        Self {
+            due: Some(due),
+            done: vec![root.table()],
             ..self
         }
     }
@@ -61,18 +76,59 @@ impl<'r, 'a> Order<'r, 'a> {
         if self.done.contains(table) || !table.database.eq_ignore_ascii_case(self.database) {
             return Ok(());
         }
-        let is_due = |it: &Trickle| self.erasing.is_none_or(|all| all.holders.contains(&it.id));
+        let is_due = |it: &Trickle| self.due.as_ref().is_none_or(|ids| ids.contains(&it.id));
         match self.catalogs().live(table)? {
-            Some((it, _)) if it.is_refreshed() && is_due(&it) => self.run_with_upstream(&it),
+            Some((it, _)) if it.is_refreshed() && is_due(&it) => self.refresh(&it),
             _ => Ok(()),
         }
     }
 
-    pub fn run_with_upstream(&mut self, view: &Trickle) -> Result<()> {
-        let table = view.table();
+    /// Runs a view or follower after all that it reads, unless it has had its turn.
+    pub fn refresh(&mut self, view: &Trickle) -> Result<()> {
+        let (table, known) = (view.table(), self.runner.failures.len());
+        if self.done.contains(&table) {
+            return Ok(());
+        }
         // The sources it had come first, as its query may only bind to their new columns.
         let had = self.catalogs().recorded_sources(view)?;
-        self.visit_upstream(&table, had.iter())?;
+        if let Some(message) = self.runner.failure(&table, Failed::Wholly).cloned() {
+            // It is done first, as it may have failed for a cycle.
+            self.done.push(table.clone());
+            self.runner.failed.push(table);
+            had.iter().try_for_each(|it| self.visit(it))?;
+            return self.runner.report_failure(view, message);
+        }
+        let outcome = self.visit_upstream(&table, had.iter()).and_then(|_| {
+            match self.is_stranded(&table, had.iter())? {
+                true => Ok(()),
+                false => self.run(view),
+            }
+        });
+        outcome.map_err(|error| self.runner.note_fatal(known, &table, Failed::Wholly, error))
+    }
+
+    /// Whether one of its `sources` has failed, for which `table` is then reported as failed too.
+    fn is_stranded<'t>(
+        &mut self,
+        table: &TableName,
+        mut sources: impl Iterator<Item = &'t TableName>,
+    ) -> Result<bool> {
+        let Some(source) = sources.find(|it| self.runner.failed.contains(it)) else {
+            return Ok(false);
+        };
+        let trickle = self
+            .catalogs()
+            .recorded(table)?
+            .expect("only a refresh goes on after a failure");
+        self.done.push(table.clone());
+        self.runner.failed.push(table.clone());
+        self.runner
+            .report_failure(&trickle, format!("it reads {}, which failed", source.name))?;
+        Ok(true)
+    }
+
+    fn run(&mut self, view: &Trickle) -> Result<()> {
+        let table = view.table();
         if let Some(definition) = follow::Definition::of(view).map_err(|e| e.about(&view.name))? {
             return self.pull(&table, &definition, &RunOptions::default());
         }
@@ -146,6 +202,9 @@ impl<'r, 'a> Order<'r, 'a> {
         reads: &Reads,
         work: impl FnOnce(&mut Turn) -> Result<()>,
     ) -> Result<()> {
+        if self.is_stranded(table, reads.trickles())? {
+            return Ok(());
+        }
         let (options, erasing) = (self.options, self.erasing);
         let mut turn = Turn::begin(self.runner, options, erasing, table, reads, &self.done)?;
         work(&mut turn)?;

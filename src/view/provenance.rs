@@ -17,6 +17,7 @@ use crate::store::{Catalogs, Health, Mode, Provenance, Reference, Root, Trickle}
 pub fn keeps_rows(reader: &Trickle) -> bool {
     let follower = follow::Definition::of(reader).ok().flatten();
     reader.mode == Mode::Append
+        || reader.frozen.is_some()
         || !reader.feed.sequence_by.is_empty()
         || follower.is_some_and(|it| it.is_archive())
 }
@@ -61,20 +62,19 @@ fn reads_if_valid(catalogs: &Catalogs, reader: &Trickle) -> Option<Reads> {
     if reader.check(session).ok()? == Health::Missing {
         return None;
     }
-    let (settings, text) = match follow::Definition::of(reader).ok()? {
-        Some(follower) => (follower.settings, follower.source),
+    let query = match follow::Definition::of(reader).ok()? {
+        Some(follower) => {
+            session.apply(&follower.settings).ok()?;
+            match Origin::of(session, &follower).ok()? {
+                Origin::Query { select, .. } => select,
+                _ => return Reads::of(catalogs, reader).ok(),
+            }
+        }
         None => {
             let view = Definition::of(reader).ok()?;
-            (view.settings, view.query)
+            session.apply(&view.settings).ok()?;
+            view.query
         }
-    };
-    session.apply(&settings).ok()?;
-    let query = match reader.follows {
-        None => text,
-        Some(_) => match Origin::of(session, &text).ok()? {
-            Origin::Query { select, .. } => select,
-            _ => return Reads::of(catalogs, reader).ok(),
-        },
     };
     let relation = parenthesised(session, &query).ok()?;
     session.probe(&format!("SELECT * FROM {relation}")).ok()?;
@@ -201,4 +201,21 @@ pub fn carry_over(
     }
     now.sequence = before.sequence.filter(|_| is_pure);
     Ok(())
+}
+
+/// How often rows have expired from what `reads` gives.
+pub fn expiries(catalogs: &Catalogs, reads: &Reads) -> Result<u64> {
+    let mut count = 0;
+    for table in reads.trickles() {
+        if let Some(source) = catalogs.recorded(table)? {
+            let passes_on = source.expiries.upstream > 0 && !keeps_rows(&source);
+            count += source.expiries.own
+                + if passes_on {
+                    source.expiries.upstream
+                } else {
+                    0
+                };
+        }
+    }
+    Ok(count)
 }

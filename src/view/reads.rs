@@ -43,7 +43,7 @@ impl Reads {
         follower: &follow::Definition,
     ) -> Result<(Origin, Self)> {
         catalogs.session.apply(&follower.settings)?;
-        let origin = Origin::of(catalogs.session, &follower.source)?;
+        let origin = Origin::of(catalogs.session, follower)?;
         let mut reads = Self::default();
         match &origin {
             Origin::Table(table) => reads.add_named(catalogs, table)?,

@@ -19,6 +19,21 @@ pub enum Failed {
     Maintaining,
     /// The query is run as it is written instead, until the view is defined again.
     Computing,
+    /// No other way is left. It stays as it is, and the call ends unless it is to go on.
+    Wholly,
+    /// The same for the removal of its expired rows.
+    Expiring,
+    /// Its expired rows stay, since a view has shown that it needs them.
+    Waiting,
+}
+
+impl Failed {
+    pub fn has_another_way(self) -> bool {
+        matches!(self, Self::Reading | Self::Maintaining | Self::Computing)
+    }
+    pub fn is_fatal(self) -> bool {
+        matches!(self, Self::Wholly | Self::Expiring)
+    }
 }
 
 /// Notes a source's failure to be read, unless it has failed before.

@@ -7,6 +7,7 @@ use std::time::Instant;
 use super::arrange::arrange;
 use super::compile::{Compiled, compiled};
 use super::definition::{Definition, RunOptions, StrategyOption};
+use super::freeze;
 use super::job::{Job, Policy};
 use super::keep::Keeper;
 use super::retry::{Failed, Failures, note_failure, note_unread};
@@ -20,19 +21,56 @@ use crate::store::{CORRECTED, Catalogs, Report, Trickle, Writer, refuse_unusable
 
 pub struct Runner<'a> {
     pub sources: Sources<'a>,
-    options: &'a RunOptions,
-    failures: &'a mut Failures,
-    pub reports: Vec<Report>,
+    pub options: RunOptions,
+    pub failures: &'a mut Failures,
+    pub reports: Vec<(TableName, Report)>,
+    /// The Trickles that this attempt has reported as failed.
+    pub failed: Vec<TableName>,
 }
 
 impl<'a> Runner<'a> {
-    pub fn new(session: &'a Session, options: &'a RunOptions, failures: &'a mut Failures) -> Self {
+    pub fn new(session: &'a Session, options: &RunOptions, failures: &'a mut Failures) -> Self {
         Self {
             sources: Sources::new(session),
-            options,
+            options: options.clone(),
             failures,
             reports: vec![],
+            failed: vec![],
         }
+    }
+
+    /// A call reports each Trickle once, however often it has run it.
+    pub fn add_report(&mut self, table: &TableName, report: Report) {
+        match self.reports.iter_mut().find(|it| it.0 == *table) {
+            Some((_, earlier)) => earlier.add(report),
+            None => self.reports.push((table.clone(), report)),
+        }
+    }
+
+    pub fn report_failure(&mut self, trickle: &Trickle, reason: String) -> Result<()> {
+        let mut catalog = self.sources.catalogs.of(&trickle.database)?;
+        let report = catalog.note_failure(self.sources.session, trickle, self.options.f, reason)?;
+        drop(catalog);
+        self.add_report(&trickle.table(), report);
+        Ok(())
+    }
+
+    /// Notes that `table` has failed for good, unless `error` has been noted since there were `known` failures.
+    pub fn note_fatal(
+        &mut self,
+        known: usize,
+        table: &TableName,
+        how: Failed,
+        error: Error,
+    ) -> Error {
+        if self.failures.len() == known
+            && self.failure(table, how).is_none()
+            && error.is_the_runs(self.sources.session)
+        {
+            self.failures
+                .push((table.clone(), how, error.message.clone()));
+        }
+        error
     }
 
     /// `known` is the definition's plan, if nothing has run since it was checked.
@@ -52,7 +90,7 @@ impl<'a> Runner<'a> {
         known: Option<Arc<Compiled>>,
     ) -> Result<()> {
         let session = self.sources.session;
-        let view = self.sources.catalogs.live(table)?.map(|(view, _)| view);
+        let mut view = self.sources.catalogs.live(table)?.map(|(view, _)| view);
         if let Some(inlet) = view.as_ref().filter(|known| known.view.is_none()) {
             bail!(
                 "{} is {}, not a view; choose another name, or trickle_drop it first",
@@ -74,6 +112,12 @@ impl<'a> Runner<'a> {
             .catalogs
             .of(&table.database)?
             .prepare(session)?;
+        if let Some(view) = view.as_mut().filter(|it| it.frozen.is_some()) {
+            let mut catalog = self.sources.catalogs.of(&table.database)?;
+            let record = catalog.record_mut(&view.id);
+            freeze::admit(session, record, &definition, &compiled)?;
+            view.clone_from(record);
+        }
         let observer = Observer {
             sources: &self.sources,
             plan: &compiled.plan,
@@ -102,7 +146,7 @@ impl<'a> Runner<'a> {
         let corrected = Corrected::among(&self.sources, &job.compiled.plan, &job.observed)?;
 
         let mut catalog = self.sources.catalogs.of(&table.database)?;
-        let spec = job.spec(self.options);
+        let spec = job.spec(&self.options);
         let mut writer = Writer::open(session, &mut catalog, table.clone(), spec)?;
         if corrected.pass_to(&mut writer, &job.compiled.plan) {
             job.stop_maintaining(CORRECTED.into());
@@ -111,8 +155,11 @@ impl<'a> Runner<'a> {
         let note = |error| note_failure(self.failures, table, &job, strategy, error);
         let ((strategy, reason), done) = done.map_err(note)?;
         job.learn(session, writer.trickle(), &done, catching_up)?;
-        let written = writer.close(strategy, reason)?;
+        let mut written = writer.close(strategy, reason)?;
         drop(catalog);
+        // Its state is sound again, whatever its last run left in doubt.
+        written.trickle.trust_state();
+        freeze::advance(session, &job, &mut written.trickle)?;
         if job.policy == Policy::FirstBuild {
             keep_after_first_build(&observer, &mut job)
                 .map_err(|it| note_unread(self.failures, table, it))?;
@@ -129,7 +176,7 @@ impl<'a> Runner<'a> {
             let (strategy, ms) = (report.strategy.as_str(), report.elapsed.as_secs_f64() * 1e3);
             format!("{}: {strategy}, {ms:.1} ms", report.name)
         })?;
-        self.reports.push(report);
+        self.add_report(table, report);
         Ok(())
     }
 
@@ -156,7 +203,7 @@ impl<'a> Runner<'a> {
         }
     }
 
-    fn failure(&self, table: &TableName, failed: Failed) -> Option<&String> {
+    pub fn failure(&self, table: &TableName, failed: Failed) -> Option<&String> {
         let mut failures = self.failures.iter();
         let found = failures.find(|(view, what, _)| view == table && *what == failed);
         found.map(|(.., message)| message)
@@ -170,6 +217,7 @@ impl<'a> Runner<'a> {
         strategy: StrategyOption,
     ) -> Result<()> {
         let options = &definition.options;
+        freeze::refuse_append_mode(definition)?;
         options.p.check(&plan.symbols.sources)?;
         pick("pk", &options.pk, &plan.columns)?;
         if let (StrategyOption::Incremental, Some(obstacle)) = (strategy, plan.obstacles().next()) {

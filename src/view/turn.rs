@@ -6,7 +6,7 @@ use super::cleaning::{Cleaning, Erasing};
 use super::compile::compiled;
 use super::definition::{Definition, RunOptions, StrategyOption};
 use super::history::StandIns;
-use super::provenance::{carry_over, current, keeps_rows, recorded};
+use super::provenance::{carry_over, current, expiries, keeps_rows, recorded};
 use super::reads::Reads;
 use super::run::Runner;
 use crate::error::Result;
@@ -27,6 +27,8 @@ pub struct Turn<'t, 'a> {
     is_rerouted: bool,
     cleaning: Option<Cleaning>,
     stand_ins: StandIns,
+    /// See [`expiries`].
+    expiries: u64,
 }
 
 impl<'t, 'a> Turn<'t, 'a> {
@@ -42,8 +44,13 @@ impl<'t, 'a> Turn<'t, 'a> {
         let (catalogs, database) = (&runner.sources.catalogs, &table.database);
         let known = catalogs.live(table)?.map(|(known, _)| known);
         let mut provenance = current(catalogs, reads, database)?;
-        let (mut cleaning, mut is_rerouted) = (None, false);
+        let (mut cleaning, mut is_rerouted, expiries) = (None, false, expiries(catalogs, reads)?);
         if let Some(known) = &known {
+            if known.expiries.upstream != expiries {
+                let mut catalog = catalogs.of(database)?;
+                let own = &mut catalog.record_mut(&known.id).expiries;
+                (own.is_due, own.has_lost_rows) = (true, true);
+            }
             let before = recorded(catalogs, known)?;
             let f = options.f.unwrap_or(catalogs.of(database)?.next_f());
             carry_over(catalogs, known, &before, &mut provenance, f)?;
@@ -61,6 +68,7 @@ impl<'t, 'a> Turn<'t, 'a> {
             is_erasure: erasing.is_some(),
             is_rerouted,
             cleaning,
+            expiries,
         })
     }
 
@@ -110,6 +118,7 @@ impl<'t, 'a> Turn<'t, 'a> {
             f,
             retention: own.retention.clone(),
             cluster_by: own.cluster_by.clone(),
+            expire: own.expire.clone(),
             reads_all: self.options.strategy == Some(StrategyOption::Full),
         };
         let mut only_recorded = None;
@@ -139,7 +148,7 @@ impl<'t, 'a> Turn<'t, 'a> {
         };
         drop(catalog);
         sources.written(table, true);
-        self.runner.reports.push(report);
+        self.runner.add_report(table, report);
         Ok(())
     }
 
@@ -158,6 +167,7 @@ impl<'t, 'a> Turn<'t, 'a> {
         let is_needed = keeps_rows(record) && !self.provenance.roots.is_empty();
         self.provenance.sequence = (is_pure && is_needed).then(|| record.position().sequence);
         record.provenance = Some(Arc::new(self.provenance));
+        (record.expiries.upstream, record.expiries.is_due) = (self.expiries, false);
         Ok(cleaned)
     }
 }

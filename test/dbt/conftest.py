@@ -1,12 +1,22 @@
 import shutil
+import sys
 
 import pytest
 from project import Project
 from support import EXTENSION, ROOT
 
 
+@pytest.fixture(scope="session")
+def plugin(tmp_path_factory):
+    """The Python package as a wheel lays it out, around the extension under test."""
+    package = tmp_path_factory.mktemp("site") / "duckstring_duckdb"
+    shutil.copytree(ROOT / "python/duckstring_duckdb", package)
+    (package / EXTENSION.name).symlink_to(EXTENSION)
+    sys.path.append(str(package.parent))
+
+
 @pytest.fixture
-def example(tmp_path, monkeypatch):
+def example(plugin, tmp_path, monkeypatch):
     """A copy of the package and its example project, for a user with an empty home directory."""
     generated = shutil.ignore_patterns("dbt_packages", "target", "*.duckdb", "package-lock.yml")
     shutil.copytree(ROOT / "dbt", tmp_path / "repository/dbt", ignore=generated)
@@ -14,7 +24,6 @@ def example(tmp_path, monkeypatch):
     monkeypatch.chdir(directory)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("DO_NOT_TRACK", "1")
-    monkeypatch.setenv("DUCKSTRING_EXTENSION", str(EXTENSION))
     return Project(directory)
 
 

@@ -164,3 +164,25 @@ def test_one_proof_that_no_old_line_matches_serves_every_view(con, monkeypatch, 
     steps = refresh(con, views["v"])
     assert "count the rows with those keys" not in steps
     assert steps["write it to the view"] == 2 + has_old_line
+
+
+@pytest.mark.parametrize(("how", "minute"), [(">=", ROWS - 5), ("<", 5)])
+def test_an_asof_join_reads_the_right_rows_near_the_left_ones(db, how, minute):
+    def trades(start, stop, site="i % 20"):
+        return f"SELECT * REPLACE (TIMESTAMP '2026-01-01' + to_minutes({minute}) AS seen) FROM ({events(start, stop, site)})"
+
+    query = f"SELECT t.id, e.x FROM t ASOF LEFT JOIN e ON t.site = e.site AND t.seen {how} e.seen"
+    upsert(db, events(ROWS // 2, ROWS // 2 + 1, 77))
+    db.execute(f"CALL trickle_merge('t', {literal(trades(0, 10))}, pk := 'id')")
+    refresh(db, query)
+    upsert(db, trades(10, 40), "t")
+    steps = refresh(db, query)
+    assert steps["find their nearest matches"] < ROWS / 50
+    assert steps["find the rows with no match there"] == 0
+    # One site has only a row far away, and one has none.
+    upsert(db, trades(40, 42, "77 + i % 2"), "t")
+    assert refresh(db, query)["find the rows with no match there"] == 2
+    upsert(db, events(minute - 1, minute + 2, 77))
+    assert "find their nearest matches" in refresh(db, query)
+    db.execute(f"CALL trickle_delete('e', 'SELECT id FROM e WHERE abs(id - {minute}) < 30')")
+    refresh(db, query)

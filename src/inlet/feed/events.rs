@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::inlet::input::{DELETES, Input, TRUNCATES};
 use crate::inlet::keyed::{self, with_keys};
 use crate::session::Session;
-use crate::sql::{Column, Join, Query, any, join, list, names, pick, shown, zset};
+use crate::sql::{Column, FRESHNESS, Join, Query, any, join, list, names, pick, shown, zset};
 use crate::store::{FeedTable, Writer};
 
 /// Writes a [`super::judged`] input, whose user columns are `columns`.
@@ -24,7 +24,7 @@ pub fn upsert(
     let key = pick("pk", writer.wanted_key(), &columns)?;
     let sequence = pick("sequence_by", &writer.trickle().feed.sequence_by, &columns)?;
     let all = session.scratch(&input.relation)?.query();
-    let batch = all.filter(format!("NOT {TRUNCATES}"));
+    let mut batch = all.filter(format!("NOT {TRUNCATES}"));
     if sequence.is_empty() {
         session.run_all(refuse_duplicate_keys(&batch, &key))?;
         let rows = unchanged::over_stored(session, writer, &batch, &input.columns, &key)?;
@@ -33,6 +33,19 @@ pub fn upsert(
     let mut identity = key.clone();
     identity.extend(sequence.iter().filter(|c| !key.contains(c)).cloned());
     refuse_null_sequence(session, &all, &columns, &sequence)?;
+    let deletions = writer
+        .trickle()
+        .remembered(session, FeedTable::Deletions, &identity)?;
+    // The event that brought an expired row is a repeat, and no rival of that row's deletion.
+    if let Some(deletions) = deletions
+        .as_ref()
+        .filter(|_| writer.trickle().expiries.own > 0)
+    {
+        let expired = deletions.rows().filter(format!("{FRESHNESS} IS NULL"));
+        batch = session
+            .scratch(&batch.against(Join::Anti, &expired, zset::same_key(&identity, "t", "d")))?
+            .query();
+    }
 
     let truncation = Truncation::highest(session, writer.trickle(), &sequence, Some(&all))?;
     let (mut keys, state) = (
@@ -87,11 +100,7 @@ pub fn upsert(
             .iter()
             .map(|it| part(&flagged, false, true, markers.as_received(it))),
     );
-    if let Some(deletions) =
-        writer
-            .trickle()
-            .remembered(session, FeedTable::Deletions, &identity)?
-    {
+    if let Some(deletions) = deletions {
         let same = key_match(session, &keys, &key)?;
         let earlier = deletions.rows().against(Join::Semi, &keys, same);
         parts.push(part(&identity, true, true, earlier));

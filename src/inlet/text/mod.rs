@@ -15,7 +15,7 @@ use self::copy::Copies;
 use self::reading::{Field, Syntax};
 use super::input::{FILE, Input, has_values};
 use crate::error::{Error, Result};
-use crate::files::{TextReader, exactly, is_glob, refuse_cut_off};
+use crate::files::{TextReader, exactly, hive, is_glob, refuse_cut_off};
 use crate::frontend::reader_of;
 use crate::session::Session;
 use crate::sql::{Column, TableName, find, ident, join, list, literal};
@@ -53,6 +53,26 @@ impl<'a> Files<'a> {
             shows_files: false,
             layouts: HashMap::new(),
         }
+    }
+
+    /// `input` without the columns that DuckDB has taken from folders which the user did not name.
+    pub fn without_outer_folders(&self, session: &Session, mut input: Input) -> Result<Input> {
+        for (key, value) in hive::folders(&self.reader.prefix) {
+            let Some(column) = find(&input.columns, key).cloned() else {
+                continue;
+            };
+            // A file may have a column of that name.
+            let differs = format!(
+                "{} IS DISTINCT FROM {}",
+                column.quoted(),
+                hive::typed(&literal(value), &column)
+            );
+            if !session.has_rows(input.relation.filter(differs))? {
+                input.columns.retain(|it| *it != column);
+                input.relation = input.select(&input.columns);
+            }
+        }
+        Ok(input)
     }
 
     /// What every reader is told.
@@ -152,7 +172,10 @@ pub fn open(
             ident(name)
         )
     });
-    Input::of(session, load.rows.rows().select(list(columns)))
+    files.without_outer_folders(
+        session,
+        Input::of(session, load.rows.rows().select(list(columns)))?,
+    )
 }
 
 /// The names by which the Trickle or the call knows some columns already.

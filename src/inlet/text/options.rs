@@ -20,6 +20,9 @@ pub struct ReaderOptions {
     pub skip: Option<usize>,
     pub header: Option<bool>,
     pub encoding: Option<String>,
+    /// The folders that were put before the relative path which a follower was given.
+    #[serde(skip)]
+    pub prefix: String,
 }
 
 /// DuckDB spells one of the labels `latin-1`.
@@ -59,6 +62,7 @@ impl ReaderOptions {
             skip: skip.map_err(|_| error!("skip must be a number of lines, not below zero"))?,
             header: arguments.bool("header")?,
             encoding: arguments.text("encoding")?.map(Into::into),
+            prefix: String::new(),
         };
         if options.thousands.is_some() && options.thousands == options.decimal_separator {
             bail!("thousands and decimal_separator must differ");

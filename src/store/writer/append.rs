@@ -96,7 +96,7 @@ impl Writer<'_> {
         let equals_query = self.spec.fail_on_conflict && self.trickle.dropped_f.is_none();
         let cannot_conflict = match is_bag {
             true => !self.trickle.has_surplus,
-            false => self.spec.key_is_proven && equals_query,
+            false => self.spec.key_is_proven && equals_query && !self.outlives_sources(),
         };
         if change.summary.removed == 0 && cannot_conflict && !self.rewrites() {
             return self.accept(change);

@@ -5,8 +5,10 @@ mod cluster;
 mod correction;
 mod feed;
 mod fingerprints;
+mod frozen;
 mod handover;
 mod merge;
+mod outlived;
 mod rebuild;
 mod replay;
 mod spec;
@@ -18,6 +20,7 @@ use std::time::Duration;
 pub use spec::{Spec, refuse_unusable_name};
 
 use self::spec::{new_record, refuse_mismatch, spell_key};
+use super::expiry::Expiry;
 use super::fields::{FollowRecord, ViewRecord};
 use super::trickle::random;
 use super::{Catalog, Counts, Health, Mode, Report, Strategy, Trickle};
@@ -71,7 +74,7 @@ impl Written {
                     session.drop_relation(&stage)?;
                 }
             }
-            (self.trickle.view, self.trickle.doubt) = (Some(view.into()), None);
+            self.trickle.view = Some(view.into());
         }
         let report = &mut self.report;
         report.steps = session.take_laps();
@@ -111,7 +114,10 @@ impl<'a> Writer<'a> {
                 new_record(table, &spec, f)?
             }
         };
-        let is_behind_edit = trickle.latest_f() > trickle.f && trickle.latest_f() >= f;
+        let is_behind_edit = trickle
+            .edits
+            .last()
+            .is_some_and(|it| *it > trickle.f && *it >= f);
         let mut writer = Self::new(session, catalog, trickle, spec)?;
         match health {
             Health::Missing => {}
@@ -122,7 +128,30 @@ impl<'a> Writer<'a> {
             Health::Altered(how) => writer.adopt(how)?,
         }
         writer.take_logging()?;
+        writer.take_expiry();
         Ok(writer)
+    }
+
+    fn take_expiry(&mut self) {
+        let (Some(condition), trickle) = (self.spec.expire.clone(), &mut self.trickle) else {
+            return;
+        };
+        let regions = trickle
+            .expiry
+            .take()
+            .map(|it| it.regions)
+            .unwrap_or_default();
+        if !condition.trim().is_empty() {
+            let settings = self.session.settings().relative_to(&trickle.database);
+            trickle.expiry = Some(Expiry {
+                condition,
+                settings,
+                regions,
+            });
+        } else if !regions.is_empty() {
+            // A follower is to equal its whole source again.
+            trickle.bookmark = serde_json::Value::Null;
+        }
     }
 
     /// [`Self::open`] for an inlet's Trickle, in the mode and under the key that it has.
@@ -273,6 +302,17 @@ impl<'a> Writer<'a> {
         let rows = rows.select(names(&columns));
         // The stored rows may be those of another query.
         self.spec.inner_key.clear();
+        if self.trickle.frozen.is_some() {
+            self.replace_unfrozen(&rows, columns)
+        } else if self.outlives_sources() {
+            self.replace_all(&self.with_outlived(&rows, &columns)?, columns)
+        } else {
+            self.replace_all(&rows, columns)
+        }
+    }
+
+    fn replace_all(&mut self, rows: &Query, columns: Vec<Column>) -> Result<()> {
+        let rows = rows.select(names(&columns));
         if self.is_new() || self.trickle.mode != self.spec.mode {
             return self.create(&rows, columns);
         }
@@ -320,13 +360,18 @@ impl<'a> Writer<'a> {
             netting: !is_net && !inserts_only,
             inserts_only,
         };
-        self.table()?.store(self.session, change, checks)
+        let change = self.outside_frozen(change, checks)?;
+        self.table()?.store(self.session, &change, checks)
     }
 
     pub fn apply(&mut self, change: &StoredChange) -> Result<()> {
         match self.spec.mode {
             _ if change.size == 0 => Ok(()),
             Mode::Merge => self.merge_change(&self.table()?, change),
+            Mode::Append if self.outlives_sources() => match self.beside_expiry(change)? {
+                rest if rest.size > 0 => self.append_change(&rest),
+                _ => Ok(()),
+            },
             Mode::Append => self.append_change(change),
         }
     }

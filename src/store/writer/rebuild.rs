@@ -43,7 +43,9 @@ impl Writer<'_> {
             self.trickle.drop_companions(self.session)?;
         }
         let trickle = &mut self.trickle;
-        trickle.mode = self.spec.mode;
+        if std::mem::replace(&mut trickle.mode, self.spec.mode) != self.spec.mode {
+            session.drop_relation(&trickle.outlived())?;
+        }
         trickle.columns = user_columns(self.session.columns(&table)?);
         trickle.refuse_taken_companion(self.session)?;
         trickle.mark_table(self.session)?;

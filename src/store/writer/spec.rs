@@ -27,6 +27,8 @@ pub struct Spec {
     pub retention: Retention,
     /// `None` for the remembered one.
     pub cluster_by: Option<Vec<String>>,
+    /// `None` for the remembered condition, and empty for none.
+    pub expire: Option<String>,
     /// Whether a merge Trickle keeps its changes.
     pub is_logged: bool,
     /// Whether a whole new state is worth comparing for the views that read it, even if it keeps none.
@@ -48,6 +50,7 @@ impl Default for Spec {
             f: None,
             retention: Retention::default(),
             cluster_by: None,
+            expire: None,
             is_logged: true,
             may_change_little: false,
             fail_on_conflict: true,

@@ -29,6 +29,7 @@ impl Writer<'_> {
     pub(super) fn overwrites(&self) -> bool {
         let is_read = || !self.catalog.dependants(&self.trickle.id).is_empty();
         self.trickle.is_unlogged
+            && self.trickle.frozen.is_none()
             && self.trickle.rows > large(WORTH_REPLACING)
             && !(self.spec.may_change_little && is_read())
     }

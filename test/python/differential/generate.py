@@ -6,6 +6,8 @@ from collections.abc import Collection
 from dataclasses import replace
 from random import Random
 
+from .ageing import FOLLOWER
+from .ageing import PROFILES as AGEING
 from .aggregates import Aggregates
 from .clock import TRANSITIONS, Clocked, ClockedAggregates, ClockedNested, Transition
 from .expressions import TEMPORAL, Value
@@ -36,9 +38,11 @@ PROFILES: dict[str, list[type[Joins]]] = {
     "aggregates": [Aggregates],
     "nested": [Nested],
     "operations": [Joins, Nested],
-    "plain": [Joins, Nested, Aggregates],
+    "plain": [Joins, Nested, Aggregates, Recursive],
     "clock": [Clocked, ClockedNested, ClockedAggregates],
     "recursion": [Recursive],
+    "freeze": [Joins, Nested, Aggregates, Nested, Aggregates, Recursive],
+    "expire": [Joins, Nested, Aggregates, Nested, Aggregates, Recursive],
 }
 
 SMALL = ("0", "1", "1", "2", "2", "3", "NULL")
@@ -65,6 +69,8 @@ PROFILE_COLUMNS = {
     "plain": ["id", "n", "k", "j", "s"],
     "clock": ["id", "n", "k", "s", "tz", "ts", "d"],
     "recursion": ["id", "n", "k", "j", "s"],
+    "freeze": ["id", "n", "k", "j", "s"],
+    "expire": ["id", "n", "k", "j", "s"],
 }
 
 
@@ -75,7 +81,7 @@ def generate(profile: str, seed: int, without: Collection[str] = ()) -> History:
     draw = Joins(random, without, [])
     shape = draw.construct(
         ordinary=20,
-        append_mode=1.5 * (profile == "joins"),
+        append_mode={"joins": 1.5, "expire": 6}.get(profile, 0),
         first_write_wins=1.5 * (profile == "joins"),
         accumulate=3 * (profile == "aggregates"),
     )
@@ -88,6 +94,10 @@ def generate(profile: str, seed: int, without: Collection[str] = ()) -> History:
             key = ("id",)
         dated = draw.construct(undated=2, replay=shape != "append_mode") == "replay"
         storage = draw.one("table", "table", "table", *FORMATS, "") if profile == "plain" else ""
+        if profile in AGEING and shape == "ordinary":
+            storage = draw.one("", "", "", FOLLOWER if profile == "expire" else "table")
+        # A replay would be of a state from which rows have since expired.
+        dated &= profile not in AGEING
         sources.append(Source(f"t{number}", columns, mode, key, dated, storage))
 
     layout = draw.one(*LAYOUTS) if profile == "operations" else ""

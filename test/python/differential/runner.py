@@ -15,6 +15,7 @@ from itertools import groupby
 import duckdb
 from support import connect
 
+from . import ageing
 from .check import Mismatch, check
 from .history import FAMILY, History
 from .live import check as live
@@ -69,6 +70,8 @@ class Tester:
         try:
             if self.options.generator_only:
                 return [check_definition(self.plain, history) for history in family]
+            if family[0].profile in ageing.PROFILES:
+                return [ageing.check(self.subject, history) for history in family]
             return check(self.subject, self.plain, family)
         except duckdb.Error as error:
             # An internal error invalidates its database, so that even the clean-up fails.

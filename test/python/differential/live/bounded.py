@@ -10,6 +10,7 @@ from ..aggregates import Aggregates
 from ..expressions import Scope, Value
 from ..joins import From, Joins, Relation
 from ..nested import Nested
+from ..recursive import Recursive
 
 # The first two pair every row with every other. A product of so many rows overflows in some
 # orders and not in others.
@@ -87,3 +88,7 @@ class BoundedNested(Bounded, Nested):
         """A list or a text of a whole group would be copied into every row that it is joined to."""
         call = super().aggregate_ordered(scope)
         return call if call.kind == "int" else self.aggregate_ordered(scope)
+
+
+class BoundedRecursive(BoundedNested, Recursive):
+    pass

@@ -12,13 +12,14 @@ from ..history import FAMILY, History, Source, Step, View
 from ..joins import Joins, Relation
 from ..nested import Nested
 from ..queries import queries
+from ..recursive import Recursive
 from ..tuning import tuned
-from .bounded import Bounded, BoundedAggregates, BoundedNested, Unbounded
+from .bounded import Bounded, BoundedAggregates, BoundedNested, BoundedRecursive, Unbounded
 from .events import COLUMNS, FOLLOWER, PLAIN, SECRET_IDS, Event, Rows, scatter
 
 PROFILES: dict[str, list[type[Joins]]] = {
-    "edits": [Joins, Nested, Aggregates],
-    "large": [Bounded, BoundedNested, BoundedAggregates],
+    "edits": [Joins, Nested, Aggregates, Recursive],
+    "large": [Bounded, BoundedNested, BoundedAggregates, BoundedRecursive],
 }
 # Mode, key and storage.
 KINDS = {
