@@ -1,4 +1,4 @@
-# Needs only Rust, a C++ compiler, make and Python. docs/development.md describes each target.
+# Needs only Rust, a C++ compiler, make and Python. docs/contributing/development.md has each target.
 
 DUCKDB_VERSIONS ?= 1.5.6 2.0.1
 PROFILE ?= release

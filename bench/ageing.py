@@ -18,7 +18,8 @@ DAILY = """SELECT seen::DATE AS day, site, count(*) AS events, sum(amount)::BIGI
 def events(first: int, last: int, each_day: int) -> str:
     seconds = f"i * 86400 // {each_day}"
     return f"""SELECT i AS id, TIMESTAMP '{FIRST_DAY}' + to_seconds({seconds}) AS seen,
-        hash(i) % 300000 AS visitor, (hash(i, 1) % 200)::INT AS site, (hash(i, 2) % 1000)::INT AS amount
+        hash(i) % 300000 AS visitor, (hash(i, 1) % 200)::INT AS site,
+        (hash(i, 2) % 1000)::INT AS amount
         FROM range({first * each_day}, {(last + 1) * each_day}) r(i)"""
 
 

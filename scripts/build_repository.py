@@ -35,7 +35,9 @@ def signed(extension: bytes, key: Path) -> bytes:
     body = extension[:-SIGNATURE_BYTES]
     chunks = (body[at : at + CHUNK_BYTES] for at in range(0, len(body), CHUNK_BYTES))
     digest = sha256(b"".join(sha256(chunk).digest() for chunk in chunks)).digest()
-    signature = openssl("pkeyutl", "-sign", "-inkey", key, "-pkeyopt", "digest:sha256", stdin=digest)
+    signature = openssl(
+        "pkeyutl", "-sign", "-inkey", key, "-pkeyopt", "digest:sha256", stdin=digest
+    )
     if len(signature) != SIGNATURE_BYTES:
         raise SystemExit(f"DuckDB takes only an RSA key of 2048 bits, which {key} is not")
     return body + signature
@@ -50,7 +52,9 @@ def main() -> None:
     parser.add_argument("extension", type=Path)
     parser.add_argument("repository", type=Path)
     parser.add_argument("versions", nargs="+", help="DuckDB versions, such as 2.0.1")
-    parser.add_argument("--key", type=Path, help="a private key, which is generated if it is absent")
+    parser.add_argument(
+        "--key", type=Path, help="a private key, which is generated if it is absent"
+    )
     arguments = parser.parse_args()
 
     content, repository = arguments.extension.read_bytes(), arguments.repository.resolve()
@@ -65,7 +69,7 @@ def main() -> None:
     for version in arguments.versions:
         directory = repository / f"v{version}" / platform_of(content)
         directory.mkdir(parents=True, exist_ok=True)
-        # DuckDB asks a directory for the plain file and a web server for the compressed one.
+        # Which of the two DuckDB asks for depends on its version and on where the repository is.
         (directory / arguments.extension.name).write_bytes(content)
         (directory / f"{arguments.extension.name}.gz").write_bytes(compressed)
     if not arguments.key:

@@ -18,9 +18,15 @@ class ExtensionHook(BuildHookInterface):
         root = Path(self.root)
         if not os.environ.get("SKIP_BUILD"):
             if not shutil.which("cargo"):
-                raise SystemExit("Building duckstring from source needs Rust: see https://rustup.rs")
-            subprocess.run([sys.executable, root / "scripts/build_extension.py", "release"], check=True)
-        build_data["force_include"][str(root / "build/release" / NAME)] = f"duckstring_duckdb/{NAME}"
+                raise SystemExit(
+                    "Building duckstring from source needs Rust: see https://rustup.rs"
+                )
+            subprocess.run(
+                [sys.executable, root / "scripts/build_extension.py", "release"], check=True
+            )
+        build_data["force_include"][str(root / "build/release" / NAME)] = (
+            f"duckstring_duckdb/{NAME}"
+        )
         # DuckDB loads it, so it depends on no version of Python.
         platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
         build_data.update(tag=f"py3-none-{platform}", pure_python=False)

@@ -11,7 +11,7 @@ from pathlib import Path
 import duckdb
 
 FORMATS = Path(__file__).resolve().parents[1] / "test/formats"
-DATABASES = ["sample", "later"]
+DATABASES = ["sample", "later", "bounded"]
 
 
 def write_sample(extension: Path, archive: Path) -> None:

@@ -281,8 +281,8 @@ impl<'a> Log<'a> {
                 files.layouts.insert(path.clone(), layout.clone());
             }
         }
-        let input = text::open(self.session, &files, writer, Misfit::Refuse);
-        match input.and_then(|input| self.prepared(writer, input)) {
+        let input = text::load(self.session, &files, writer, Misfit::Refuse);
+        match input.and_then(|input| self.prepared(writer, input?)) {
             // An error of DuckDB's own has ended the transaction.
             Err(error) if self.session.query("SELECT 1").is_err() => Err(error),
             outcome => Ok(outcome),

@@ -1,5 +1,5 @@
 //! What is stored: the catalog, the one writer, changelogs and the windows read from them.
-//! docs/stored-format.md describes the layout.
+//! docs/contributing/stored-format.md describes the layout.
 
 mod audit;
 mod catalog;

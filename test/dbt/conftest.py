@@ -3,7 +3,16 @@ import sys
 
 import pytest
 from project import Project
-from support import EXTENSION, ROOT
+from support import EXTENSION, IS_OLDEST, ROOT
+
+
+def pytest_addoption(parser):
+    parser.addoption("--soak", action="store_true", help="run every test on the oldest DuckDB too")
+
+
+def pytest_runtest_setup(item):
+    if IS_OLDEST and item.get_closest_marker("once") and not item.config.getoption("--soak"):
+        pytest.skip("runs on the latest DuckDB, and on this one under --soak")
 
 
 @pytest.fixture(scope="session")

@@ -3,7 +3,9 @@
 from project import strategies
 
 TODAY = "(SELECT v FROM raw.today)"
-DAILY = "select placed::date as day, sum(amount)::int as amount from {{ ref('orders') }} group by all"
+DAILY = (
+    "select placed::date as day, sum(amount)::int as amount from {{ ref('orders') }} group by all"
+)
 
 
 def test_totals_outlive_their_rows_through_every_kind_of_run(project, capfd):

@@ -3,7 +3,10 @@
 import json
 import shutil
 
+import pytest
 from project import strategies
+
+pytestmark = pytest.mark.once
 
 OVERRIDE = "{% macro is_incremental() %}{{ return(duckstring.is_incremental()) }}{% endmacro %}"
 NEWER = """

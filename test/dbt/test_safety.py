@@ -3,6 +3,8 @@
 import duckdb
 import pytest
 
+pytestmark = pytest.mark.once
+
 SUMS = "select customer, sum(amount) as total from {{ ref('%s') }} group by all"
 EXPECTED = "SELECT customer, sum(amount) AS total FROM raw.orders GROUP BY 1"
 ORDERS = "select * from {{ ref('stg_orders') }}"

@@ -207,18 +207,18 @@ SELECT region FROM shop JOIN (FROM sale LIMIT 5) some_sales ON some_sales.shop =
 -- not_in_two_columns
 SELECT id FROM sale WHERE (shop, qty) NOT IN (SELECT shop, since FROM rate);
 
-/* A subquery in an outer join's `ON` that reads both sides; one that computes from outer text, in a query with a collation; one that reads an alias of the outer select list */
+/* [Rare forms of subqueries](#rare-forms) */
 -- subquery_in_on
 SELECT region, qty FROM shop LEFT JOIN sale ON EXISTS (FROM rate WHERE rate.shop = shop.id AND since = qty);
 
-/* `GROUP BY ALL` with a subquery in the select list, or the clock for its only key; more than 64 grouping sets, or several that are all empty; a constant key of grouping sets that also occurs inside an expression; a recursive `unnest` of structs; a lateral `VALUES` */
+/* [Rare forms of grouping and unnesting](#rare-forms) */
 -- group_by_all_with_subquery
 SELECT (SELECT max(id) FROM shop) AS last, count(*) AS n FROM sale GROUP BY ALL;
 
-/* An aggregate, window or `DISTINCT ON` that takes its order from a subquery, CTE, SQL view or unnested outer value; an aggregate of the outer query inside a subquery */
+/* [An order that is taken from a subquery](#rare-forms) */
 -- inherited_order
 SELECT list(id) AS ids FROM (FROM sale ORDER BY qty, id);
 
-/* `alias()`, `stats()`; a scalar subquery under `scalar_subquery_error_on_multiple_rows = false`; a value that no table can store, such as `EXPORT_STATE`; any part whose rewritten form DuckDB refuses, or gives other types */
+/* [Values that depend on how the query is written](#rare-forms) */
 -- alias_function
 SELECT alias(qty) AS called FROM sale;

@@ -15,6 +15,7 @@ EXTENSION = Path(
     os.environ.get("DUCKSTRING_EXTENSION", ROOT / "build/release/duckstring.duckdb_extension")
 ).resolve()
 CLI = Path(sys.executable).parent / "duckdb"
+IS_OLDEST = duckdb.__version__.startswith("1.")
 
 _FLOAT_TYPE = re.compile(r"\b(FLOAT|DOUBLE)\b")
 _FLOAT_TEXT = re.compile(r"-?\d+(?:\.\d+(?:e[-+]?\d+)?|e[-+]?\d+)")

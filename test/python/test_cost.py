@@ -7,6 +7,8 @@ import pytest
 from differential.tuning import thresholds
 from support import assert_same_rows, call, connect, literal
 
+pytestmark = pytest.mark.once
+
 LINES = "SELECT i AS id, (hash(i) % 100)::INT AS product, (1 + i % 5)::INT AS quantity FROM {} r(i)"
 JOINED = "SELECT id, product, quantity * price AS amount FROM line JOIN item USING (product)"
 

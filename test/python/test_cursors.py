@@ -6,6 +6,8 @@ import duckdb
 import pytest
 from support import assert_same_rows, call, connect, literal
 
+pytestmark = pytest.mark.once
+
 CURSOR = "pk := 'id', cursor := 'seen'"
 FEED = f"{CURSOR}, sequence_by := 'v', delete_when := 'v % 10 = 9'"
 ROWS = "SELECT id, v, seen FROM t"

@@ -4,6 +4,8 @@ import duckdb
 import pytest
 from support import assert_same_rows, call, connect
 
+pytestmark = pytest.mark.once
+
 # Each reads the view `m`, or the SQL view `staged` over it.
 HIDDEN = {
     "versions": "SELECT k, v, valid_to IS NULL AS is_current FROM trickle_versions('m')",

@@ -10,17 +10,17 @@ from differential.history import FAMILY
 from differential.profiles import PROFILES
 from differential.runner import Options, report, run
 
-# The writes are what these two profiles test, so CI takes a few seeds from several families.
-SEEDS = {
-    "edits": [FAMILY * family + member for family in range(10) for member in range(3)],
-    "large": range(4),
-}
+# Each DuckDB plays other seeds: a few from each of several families.
+HISTORIES = {"edits": 15, "large": 2, "freeze": 15, "expire": 15}
 SOAK_SEEDS = {"edits": 5_000, "large": 300}
 
 
 @pytest.mark.parametrize("profile", PROFILES)
 def test_generated_histories_equal_a_recompute(profile, soak):
-    seeds = range(SOAK_SEEDS.get(profile, 20_000)) if soak else SEEDS.get(profile, range(60))
+    step = FAMILY // 4
+    seeds = range(support.IS_OLDEST, step * HISTORIES.get(profile, 24), step)
+    if soak:
+        seeds = range(SOAK_SEEDS.get(profile, 20_000))
     jobs = (os.cpu_count() or 1) if soak and profile != "large" else 1
     options = Options(profile, jobs=jobs)
     outcome = run(options, seeds)

@@ -4,6 +4,8 @@ import duckdb
 import pytest
 from support import assert_same_rows, call, connect, literal
 
+pytestmark = pytest.mark.once
+
 ROWS = "SELECT who, note, seen FROM t"
 OTHERS = "FROM src WHERE who <> 'bob'"
 

@@ -73,6 +73,7 @@ def digest(query):
     return f"SELECT count(*), sum(md5_number_lower(t::VARCHAR)) FROM ({query}) t"
 
 
+@pytest.mark.once
 def test_flights_equal_a_recompute_at_every_step(con):
     def check(month):
         for view, query in RECOMPUTE.items():

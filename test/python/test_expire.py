@@ -40,7 +40,8 @@ def db(con):
     return con
 
 
-def load(con, inlet="append", key=", pk := 'id'", source=sales(0, 100)):
+def load(con, inlet="append", key=", pk := 'id'", source=None):
+    source = source or sales(0, 100)
     con.execute(f"CALL trickle_{inlet}('sale', {literal(source)}, {OLD}{key})")
 
 
@@ -129,7 +130,9 @@ def test_rows_that_cannot_be_told_apart_go_or_wait_together(db, frame, first):
 def test_rows_wait_for_a_view_that_has_failed(db):
     load(db)
     db.execute("CREATE TABLE rate AS SELECT '1' AS r")
-    view(db, "totals", "SELECT day, sum(r::INT) AS n FROM sale, rate GROUP BY day", CLOSED.format(2))
+    view(
+        db, "totals", "SELECT day, sum(r::INT) AS n FROM sale, rate GROUP BY day", CLOSED.format(2)
+    )
     db.execute("UPDATE rate SET r = 'x'")
     runs = refresh(db, 10, "on_error := 'continue'")
     assert runs["totals"]["strategy"] == "failed" and first_day(db) == 0
@@ -169,15 +172,24 @@ def test_a_thaw_after_an_expiry_needs_a_replacement(db):
 
 def test_expired_rows_leave_the_history_and_readers_start_again(db, tmp_path):
     load(db, "merge", ", pk := 'id', f := '2026-01-01'")
-    db.execute("CALL trickle_upsert('sale', 'SELECT id, day, 5 AS shop FROM sale', f := '2026-01-02')")
+    db.execute(
+        "CALL trickle_upsert('sale', 'SELECT id, day, 5 AS shop FROM sale', f := '2026-01-02')"
+    )
     db.execute("CALL trickle_delete('sale', 'SELECT unnest([1, 99]) AS id', f := '2026-01-03')")
     db.execute(f"ATTACH ':memory:' AS out; CALL trickle_publish('sale', '{tmp_path}')")
-    db.execute(f"CALL trickle_sync('sale', 'out.copy'); CALL trickle_draw('out.drawn', '{tmp_path}')")
+    db.execute(
+        f"CALL trickle_sync('sale', 'out.copy'); CALL trickle_draw('out.drawn', '{tmp_path}')"
+    )
     refresh(db, 10)
     versions = "SELECT min(day), count(*) FROM trickle_versions('sale')"
     assert rows(db, versions) == [(5, 100)]
-    for reader in ["trickle_window('sale', previous_f := '2026-01-03')", "sale__window('2026-01-03', NULL)"]:
-        assert rows(db, f"SELECT count(*), bool_and(_duckstring_full) FROM {reader}") == [(49, True)]
+    for reader in [
+        "trickle_window('sale', previous_f := '2026-01-03')",
+        "sale__window('2026-01-03', NULL)",
+    ]:
+        assert rows(db, f"SELECT count(*), bool_and(_duckstring_full) FROM {reader}") == [
+            (49, True)
+        ]
     db.execute(f"CALL trickle_sync('sale', 'out.copy'); CALL trickle_publish('sale', '{tmp_path}')")
     db.execute(f"CALL trickle_draw('out.drawn', '{tmp_path}')")
     for copy in ("copy", "drawn"):
@@ -209,7 +221,9 @@ def test_a_follower_does_not_bring_expired_rows_back(db, kind, tmp_path, monkeyp
         db.execute(f"CREATE OR REPLACE TABLE raw AS {sales(0, stop)}")
         db.execute("COPY raw TO 'raw.csv'; COPY raw TO 'raw.parquet'")
         if kind == "published":
-            db.execute("CALL trickle_merge('src', 'raw', pk := 'id'); CALL trickle_publish('src', 'out')")
+            db.execute(
+                "CALL trickle_merge('src', 'raw', pk := 'id'); CALL trickle_publish('src', 'out')"
+            )
 
     provide(100)
     db.execute(f"CALL trickle_follow('sale', {FOLLOWERS[kind]}, {OLD})")
@@ -220,7 +234,9 @@ def test_a_follower_does_not_bring_expired_rows_back(db, kind, tmp_path, monkeyp
         provide(stop)
         run = refresh(db, today, options)["sale"]
         assert (run["inserted"], run["deleted"]) == (stop - had[0], 10 * (today - 5 - had[1]))
-        assert rows(db, "SELECT count(*), min(day) FROM sale") == [(stop - 10 * (today - 5), today - 5)]
+        assert rows(db, "SELECT count(*), min(day) FROM sale") == [
+            (stop - 10 * (today - 5), today - 5)
+        ]
     assert rows(db, "SELECT sum(n) FROM totals") == [(110,)]
     assert rows(db, "FROM trickle_verify_all() WHERE NOT ok") == []
 
@@ -239,7 +255,9 @@ def test_an_expired_key_of_a_feed_keeps_its_sequence(db):
     def send(*events):
         listed = ", ".join(map(str, events))
         source = literal(f"FROM (VALUES {listed}) v(id, day, lsn)")
-        db.execute(f"CALL trickle_upsert('sale', {source}, pk := 'id', sequence_by := 'lsn', {OLD})")
+        db.execute(
+            f"CALL trickle_upsert('sale', {source}, pk := 'id', sequence_by := 'lsn', {OLD})"
+        )
 
     send((1, 0, 5), (2, 0, 5), (3, 0, 5))
     refresh(db, 10)
@@ -259,7 +277,9 @@ def test_an_append_view_still_refuses_a_real_deletion(db):
 def test_an_append_trickle_may_expire_by_arrival(db):
     old = "expire := $$_duckstring_f < '2026-01-02'$$"
     for day in (1, 2):
-        db.execute(f"CALL trickle_append('sale', '{sales(day, day + 1)}', f := '2026-01-0{day}', {old})")
+        db.execute(
+            f"CALL trickle_append('sale', '{sales(day, day + 1)}', f := '2026-01-0{day}', {old})"
+        )
     assert refresh(db)["sale"]["deleted"] == 1 and rows(db, "SELECT id FROM sale") == [(2,)]
 
 
@@ -292,12 +312,18 @@ def test_expiry_at_real_size(inlet, tmp_path):
                 view(con, "by_shop", by_shop, "strategy := 'incremental'")
                 view(con, "archive", "SELECT id FROM sale WHERE shop = 0", "mode := 'append'")
             for start in (0, 10_000):
-                load(con, inlet, source=sales(20_000 * today + start, 20_000 * today + start + 10_000, day))
+                load(
+                    con,
+                    inlet,
+                    source=sales(20_000 * today + start, 20_000 * today + start + 10_000, day),
+                )
                 runs = refresh(con, today - 13)
                 assert runs["by_shop"]["strategy"] == "incremental"
                 assert not any("by hand" in (it["reason"] or "") for it in runs.values())
             assert first_day(con) == today - 18
             assert_same_rows(con, "FROM by_shop", by_shop)
             total = 20_000 * (today + 1)
-            assert rows(con, "SELECT sum(n), 2 * (SELECT count(*) FROM archive) FROM totals") == [(total, total)]
+            assert rows(con, "SELECT sum(n), 2 * (SELECT count(*) FROM archive) FROM totals") == [
+                (total, total)
+            ]
             assert rows(con, "FROM trickle_verify_all() WHERE NOT ok") == []

@@ -6,6 +6,8 @@ import duckdb
 import pytest
 from support import assert_same_rows, call, connect, literal
 
+pytestmark = pytest.mark.once
+
 FEED = """pk := 'id', sequence_by := 'seq', delete_when := $$op = 'd'$$,
           truncate_when := $$op = 't'$$, unchanged := '?'"""
 SEQUENCES = {

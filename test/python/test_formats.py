@@ -96,9 +96,12 @@ def test_what_format_2_added_goes_on(archive, tmp_path, monkeypatch):
         assert not call(con, "CALL trickle_refresh(name := 'fee')")[0]["changed"]
         (tmp_path / "fees_2.csv").write_text("id;day;fee\n3;04/05/2026;1,234\n")
         call(con, "INSERT INTO reading VALUES (400, 1, 30, '2200-01-01')")
+        # That run has settled what the follower's relative path means.
+        monkeypatch.chdir(tmp_path / "published")
         late = "FROM (VALUES (1, 4, 'late'), (3, 2, 'di')) v(id, seq, name)"
         call(con, "CALL trickle_upsert('account', ?)", [late])
         runs = call(con, "CALL trickle_refresh()")
+        monkeypatch.chdir(tmp_path)
         runs += call(con, "CALL trickle_publish('account', 'published/account')")
         assert [run["strategy"] for run in runs] == ["incremental"] * 7
 
@@ -111,3 +114,36 @@ def test_what_format_2_added_goes_on(archive, tmp_path, monkeypatch):
         call(con, "CALL trickle_draw('drawn', 'published/account')")
         assert call(con, "FROM drawn") == [{"id": 3, "seq": 2, "name": "di"}]
         assert not call(con, "FROM trickle_versions('names') WHERE id = 2")
+
+
+@pytest.mark.parametrize("archive", [None, *RELEASED[2:]], ids=label)
+def test_what_format_3_added_goes_on(archive, tmp_path, monkeypatch):
+    unpack(archive, tmp_path, monkeypatch)
+    totals = "SELECT i % 10 AS day, sum(i) AS seconds FROM range(100) r(i) GROUP BY ALL"
+    with connect("bounded.duckdb") as con:
+        assert call(con, "SELECT min(day) AS day FROM visit") == [{"day": 4}]
+        assert call(con, "SELECT name FROM trickle_tables() WHERE last_error IS NOT NULL") == [
+            {"name": "parsed"}
+        ]
+        call(con, "DELETE FROM code WHERE text = 'one'; CALL trickle_refresh()")
+
+        late = (
+            "FROM (VALUES (1, 1, 'c', 'old', 'x'), (2, 4, 'u', 'bo', 'new'), (3, 3, 'c', 'a', 'y'))"
+        )
+        call(con, "CALL trickle_upsert('account', ?)", [f"{late} v(id, seq, op, name, bio)"])
+        call(con, "CALL trickle_append('visit', 'SELECT 100 AS id, 5 AS day, 1 AS seconds')")
+        call(con, "CALL trickle_merge('edge', 'FROM (VALUES (2, 3), (3, 2)) v(a, b)')")
+        call(con, "UPDATE cutoff SET day = 9; INSERT INTO ticket VALUES (10, 10)")
+        assert "full" not in {
+            run["strategy"]
+            for run in call(con, "CALL trickle_refresh()")
+            if run["name"] in ("daily", "reach")
+        }
+        assert call(con, "SELECT min(day) AS day FROM visit") == [{"day": 7}]
+        assert_same_rows(con, "FROM daily", totals)
+        assert_same_rows(con, "FROM open_ticket", "FROM ticket WHERE day >= 3")
+        assert len(call(con, "FROM short")) == len(call(con, "FROM seen")) == 20
+        assert call(con, "FROM reach") == [{"node": 1}]
+        assert call(con, "SELECT name, bio FROM account") == [{"name": "rob", "bio": "new"}]
+        assert call(con, "CALL trickle_sync('daily', './synced/daily')")[0]["strategy"] == "skipped"
+        assert call(con, "FROM trickle_verify_all() WHERE NOT ok") == []

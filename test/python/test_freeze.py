@@ -58,7 +58,9 @@ def test_frozen_rows_stay_and_the_others_are_maintained(db):
     assert (run["strategy"], run["updated"], run["dropped"]) == ("incremental", 2, None)
     assert_whole(db)
     assert view(db)["dropped"] == 0
-    assert rows(db, "SELECT freeze_condition FROM trickle_tables(name := 'daily')") == [("day < 3",)]
+    assert rows(db, "SELECT freeze_condition FROM trickle_tables(name := 'daily')") == [
+        ("day < 3",)
+    ]
 
 
 def test_no_state_is_kept_and_no_run_is_made_for_the_frozen_region(db):
@@ -73,12 +75,17 @@ def test_no_state_is_kept_and_no_run_is_made_for_the_frozen_region(db):
 
 def test_changes_that_are_computed_are_counted_as_dropped(con):
     upsert(con, sales(0, 100))
-    query = f"SELECT day, shop, sum(total) OVER (PARTITION BY shop ORDER BY day) AS n FROM ({DAILY})"
+    query = (
+        f"SELECT day, shop, sum(total) OVER (PARTITION BY shop ORDER BY day) AS n FROM ({DAILY})"
+    )
     view(con, query, ", freeze := 'day < 3'")
     upsert(con, sales(100, 101, 1))
     run = view(con, query)
     assert (run["strategy"], run["updated"], run["dropped"]) == ("incremental", 7, 2)
-    assert rows(con, "SELECT n FROM daily WHERE shop = 0 AND day IN (2, 3) ORDER BY day") == [(15,), (21,)]
+    assert rows(con, "SELECT n FROM daily WHERE shop = 0 AND day IN (2, 3) ORDER BY day") == [
+        (15,),
+        (21,),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -126,7 +133,10 @@ def test_a_frozen_key_keeps_its_row_wherever_the_query_or_an_edit_moves_it(con):
     con.execute("UPDATE daily SET day = 7 WHERE id = 1")
     view(con, "FROM sale")
     # The last has moved into the region, where the view takes no row.
-    assert rows(con, "SELECT id, day FROM daily WHERE id IN (0, 1, 20) ORDER BY id") == [(0, 0), (1, 7)]
+    assert rows(con, "SELECT id, day FROM daily WHERE id IN (0, 1, 20) ORDER BY id") == [
+        (0, 0),
+        (1, 7),
+    ]
 
 
 def test_rows_stay_frozen_when_the_region_shrinks(db):
@@ -170,7 +180,10 @@ def test_the_region_is_where_the_condition_held_at_the_last_run(con, monkeypatch
 def test_a_new_column_is_null_and_a_wider_type_is_cast(db):
     view(db, "SELECT day::BIGINT AS day, shop, sum(n) AS total, 'x' AS tag FROM sale GROUP BY ALL")
     assert frozen(db) == FROZEN
-    assert rows(db, "SELECT DISTINCT day < 3, tag FROM daily ORDER BY 1") == [(False, "x"), (True, None)]
+    assert rows(db, "SELECT DISTINCT day < 3, tag FROM daily ORDER BY 1") == [
+        (False, "x"),
+        (True, None),
+    ]
 
 
 def test_a_change_of_collation_keeps_frozen_rows(con):
@@ -185,18 +198,27 @@ def test_a_change_of_collation_keeps_frozen_rows(con):
 @pytest.mark.parametrize(
     ("statement", "message"),
     [
-        ("trickle_view('daily', 'SELECT day, shop FROM sale GROUP BY ALL')", "total cannot be removed"),
+        (
+            "trickle_view('daily', 'SELECT day, shop FROM sale GROUP BY ALL')",
+            "total cannot be removed",
+        ),
         (f"trickle_view('daily', '{DAILY}', pk := ['day', 'shop', 'total'])", "pk cannot change"),
         (f"trickle_view('daily', '{DAILY.replace('::INT', '::BOOL')}')", "from INTEGER to BOOLEAN"),
         (f"trickle_view('daily', '{DAILY}', mode := 'append')", "freeze is for mode 'merge'"),
         ("trickle_merge('daily', 'SELECT 1', on_existing := 'take_over')", "frozen rows"),
         (f"trickle_view('daily', '{DAILY}', freeze := 'dya < 3')", "freeze must be a condition"),
-        (f"trickle_view('daily', '{DAILY}', freeze := 'true) OR (true')", "freeze must be a condition"),
-        (f"trickle_view('daily', '{DAILY}', freeze := 'sum(day) > 1')", "freeze must be a condition"),
+        (
+            f"trickle_view('daily', '{DAILY}', freeze := 'true) OR (true')",
+            "freeze must be a condition",
+        ),
+        (
+            f"trickle_view('daily', '{DAILY}', freeze := 'sum(day) > 1')",
+            "freeze must be a condition",
+        ),
         (f"trickle_view('daily', '{DAILY}', freeze := 'day < random()')", "not deterministic"),
         (f"trickle_view('daily', '{DAILY}', freeze := '(day || ''x'')::INT < 3')", "Conversion"),
         (
-            f"trickle_view('daily', '{DAILY}', freeze := 'EXISTS (FROM range(3) WHERE range = day)')",
+            f"trickle_view('daily', '{DAILY}', freeze := 'EXISTS (SELECT 1 WHERE day = 1)')",
             "freeze must be a condition",
         ),
     ],
@@ -231,7 +253,9 @@ def test_an_erasure_removes_the_frozen_rows_that_show_the_key(db):
     db.execute("CALL trickle_erase('sale', 'SELECT unnest([31, 41, 91]) AS id')")
     assert rows(db, "SELECT count(*) FROM lines") == [(67,)]
     assert_whole(db)
-    tables = "SELECT schema_name || '.' || table_name FROM duckdb_columns() WHERE column_name = 'id'"
+    tables = (
+        "SELECT schema_name || '.' || table_name FROM duckdb_columns() WHERE column_name = 'id'"
+    )
     for (table,) in rows(db, f"{tables} AND data_type = 'INTEGER'"):
         assert not rows(db, f"FROM {table} WHERE id IN (31, 41, 91)"), table
 
@@ -250,7 +274,9 @@ def test_freezing_at_real_size(storage, tmp_path):
     def add(number, rows):
         if storage == "files":
             name = f"FILENAME_PATTERN 'part{number}', OVERWRITE_OR_IGNORE"
-            con.execute(f"COPY ({rows}) TO '{tmp_path}/lake' (FORMAT parquet, PARTITION_BY day, {name})")
+            con.execute(
+                f"COPY ({rows}) TO '{tmp_path}/lake' (FORMAT parquet, PARTITION_BY day, {name})"
+            )
         elif storage == "table":
             con.execute(f"INSERT INTO sale {rows}" if number else f"CREATE TABLE sale AS {rows}")
         else:
@@ -271,9 +297,12 @@ def test_freezing_at_real_size(storage, tmp_path):
                 fresh = f"FROM ({query}) WHERE day >= {[0, 10, 11, 15, 12][step]}"
                 expected = f"FROM old{at} UNION ALL FROM ({fresh}) ANTI JOIN old{at} USING ({key})"
                 expected = expected if step else query
-                both = f"(FROM v{at} EXCEPT ALL ({expected})) UNION ALL (({expected}) EXCEPT ALL FROM v{at})"
+                both = f"""(FROM v{at} EXCEPT ALL ({expected}))
+                    UNION ALL (({expected}) EXCEPT ALL FROM v{at})"""
                 assert rows(con, f"SELECT count(*) FROM ({both})") == [(0,)], (step, query)
                 earlier = f" UNION FROM old{at}" * bool(step)
-                con.execute(f"CREATE OR REPLACE TABLE old{at} AS FROM v{at} WHERE day < {bound}{earlier}")
+                con.execute(
+                    f"CREATE OR REPLACE TABLE old{at} AS FROM v{at} WHERE day < {bound}{earlier}"
+                )
         strategies = "SELECT list(strategy) FROM trickle_history('v0')"
         assert rows(con, strategies)[0][0][1] == "incremental"

@@ -6,6 +6,8 @@ import duckdb
 import pytest
 from support import assert_same_rows, call, connect, literal
 
+pytestmark = pytest.mark.once
+
 INLETS = ["merge", "append"]
 TOTAL = "SELECT count(*) AS n, sum(v) AS total FROM {}"
 

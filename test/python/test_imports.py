@@ -1,4 +1,4 @@
-"""The source keeps the layers that docs/architecture.md describes."""
+"""The source keeps the layers that docs/contributing/architecture.md describes."""
 
 import re
 from graphlib import TopologicalSorter
@@ -66,7 +66,12 @@ def test_no_files_import_each_other_in_a_cycle():
 
 
 def test_a_folder_imports_only_from_those_listed_before_it():
-    section = (ROOT / "docs/architecture.md").read_text().split("## Folders")[1].split("\n## ")[0]
+    section = (
+        (ROOT / "docs/contributing/architecture.md")
+        .read_text()
+        .split("## Folders")[1]
+        .split("\n## ")[0]
+    )
     order = re.findall(r"(?m)^\| `(\w+)(?:/|\.rs)`", section)
     graph = {module: targets for module, targets in imports().items() if module}
     assert sorted(order) == sorted({module[0] for module in graph})

@@ -6,6 +6,8 @@ import duckdb
 import pytest
 from support import assert_same_rows, call, connect, literal
 
+pytestmark = pytest.mark.once
+
 
 @pytest.mark.parametrize(("size", "steps"), [(30, 10), (300_000, 2)])
 @pytest.mark.parametrize("is_keyed", [True, False])

@@ -7,6 +7,8 @@ import duckdb
 import pytest
 from support import call
 
+pytestmark = pytest.mark.once
+
 
 def moment(day):
     return f"TIMESTAMPTZ '2026-01-01 00:00:00+00' + INTERVAL {day} DAY"

@@ -169,7 +169,8 @@ def test_one_proof_that_no_old_line_matches_serves_every_view(con, monkeypatch, 
 @pytest.mark.parametrize(("how", "minute"), [(">=", ROWS - 5), ("<", 5)])
 def test_an_asof_join_reads_the_right_rows_near_the_left_ones(db, how, minute):
     def trades(start, stop, site="i % 20"):
-        return f"SELECT * REPLACE (TIMESTAMP '2026-01-01' + to_minutes({minute}) AS seen) FROM ({events(start, stop, site)})"
+        seen = f"TIMESTAMP '2026-01-01' + to_minutes({minute})"
+        return f"SELECT * REPLACE ({seen} AS seen) FROM ({events(start, stop, site)})"
 
     query = f"SELECT t.id, e.x FROM t ASOF LEFT JOIN e ON t.site = e.site AND t.seen {how} e.seen"
     upsert(db, events(ROWS // 2, ROWS // 2 + 1, 77))

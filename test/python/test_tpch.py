@@ -1,5 +1,6 @@
 """All 22 TPC-H queries stay incremental, and equal a recompute, as every table changes."""
 
+import pytest
 from support import assert_same_rows, call, connect, literal
 
 from bench.tpch_data import KEYS, generate
@@ -45,6 +46,7 @@ class Tables:
         return run
 
 
+@pytest.mark.once
 def test_every_query_is_maintained_through_changes_to_every_table(con, soak, tmp_path):
     queries = generate(0.1 if soak else 0.01, tmp_path)
     assert len(queries) == 22

@@ -1,4 +1,4 @@
-"""What a pipeline needs to run with nobody watching: `on_error`, records, costs and stable paths."""
+"""What a pipeline needs to run unattended: `on_error`, records, costs and stable paths."""
 
 import shutil
 
@@ -101,10 +101,13 @@ def test_any_kind_of_failure_is_passed_over(con):
     assert verdicts["sound"] and not verdicts["orphan"] and len(verdicts) == 6
 
 
+@pytest.mark.once
 def test_failures_leave_the_catalog_bounded_and_the_history_whole(db):
     for _ in range(130):
         refresh(db, "name := 'sale', on_error := 'continue'")
-    counts = "SELECT strategy, count(*) FROM trickle_runs() WHERE name = 'sale' GROUP BY 1 ORDER BY 1"
+    counts = (
+        "SELECT strategy, count(*) FROM trickle_runs() WHERE name = 'sale' GROUP BY 1 ORDER BY 1"
+    )
     assert rows(db, counts) == [("failed", 100), ("initial", 1)]
     assert rows(db, "SELECT count(*) < 80 FROM _duckstring.catalog") == [(True,)]
 
@@ -120,18 +123,23 @@ def test_an_erasure_clears_the_errors_that_may_quote_its_rows(con):
 def test_one_query_shows_sizes_and_times(tmp_path):
     with connect(tmp_path / "d.duckdb") as con:
         con.execute("""
-            CALL trickle_merge('t', 'SELECT range AS id, hash(range) AS x FROM range(50000)', pk := 'id');
+            CALL trickle_merge('t', 'SELECT range AS id, hash(range) AS x FROM range(50000)',
+                pk := 'id');
             CALL trickle_view('v', 'SELECT id % 999 AS k, sum(x) AS x FROM t GROUP BY ALL')""")
         overview = "FROM trickle_tables() ORDER BY name"
         table, view = call(con, overview)
         assert table["bytes"] > 400_000 and (table["state_bytes"], table["log_bytes"]) == (0, 0)
         assert (table["rebuild_ms"], view["refresh_ms"]) == (None, None)
         assert view["rebuild_ms"] > 0 and view["state_bytes"] > 0
-        con.execute("CALL trickle_delete('t', 'FROM t LIMIT 99'); CALL trickle_refresh(); CHECKPOINT")
+        con.execute(
+            "CALL trickle_delete('t', 'FROM t LIMIT 99'); CALL trickle_refresh(); CHECKPOINT"
+        )
     with connect(tmp_path / "d.duckdb", access_mode="read_only") as con:
         table, view = call(con, overview)
         assert min(table["bytes"], table["log_bytes"], view["state_bytes"], view["refresh_ms"]) > 0
-        assert rows(con, "SELECT DISTINCT bytes FROM trickle_tables(check_size := false)") == [(None,)]
+        assert rows(con, "SELECT DISTINCT bytes FROM trickle_tables(check_size := false)") == [
+            (None,)
+        ]
         assert len(rows(con, "FROM trickle_runs()")) == 4
         assert rows(con, "SELECT bool_and(ok) FROM trickle_verify_all()") == [(True,)]
         assert rows(con, "FROM trickle_preview('FROM v')")
@@ -149,7 +157,9 @@ def test_one_query_shows_sizes_and_times(tmp_path):
 def test_a_preview_says_what_would_happen_and_creates_nothing(con, query, says):
     con.execute("CREATE TABLE item AS SELECT range AS id, range % 2 AS kind FROM range(10)")
     con.execute("CREATE TABLE large AS FROM range(300000)")
-    text = " ".join(row[0].strip(" │·") for row in rows(con, f"FROM trickle_preview({literal(query)})"))
+    text = " ".join(
+        row[0].strip(" │·") for row in rows(con, f"FROM trickle_preview({literal(query)})")
+    )
     assert [words for words in says if words not in text] == [], text
     assert rows(con, "SELECT count(*) FROM duckdb_tables() WHERE NOT temporary") == [(2,)]
     with pytest.raises(duckdb.Error, match="nowhere"):
@@ -189,4 +199,47 @@ def test_a_database_in_memory_stores_the_whole_path(db, tmp_path, monkeypatch):
     (tmp_path / "2.csv").write_text("id,amount\n2,7\n")
     monkeypatch.chdir("/")
     assert refresh(db, "")["sale"]["inserted"] == 1
-    assert rows(db, "SELECT follows FROM trickle_tables(name := 'sale')") == [(f"{tmp_path}/*.csv",)]
+    assert rows(db, "SELECT follows FROM trickle_tables(name := 'sale')") == [
+        (f"{tmp_path}/*.csv",)
+    ]
+
+
+@pytest.mark.parametrize("bad", [2, 5, 8])
+@pytest.mark.parametrize(
+    ("kind", "text"), [("csv", "id,n\n{},{}\n"), ("jsonl", '{{"id": {}, "n": ["{}"]}}\n')]
+)
+def test_a_refused_value_is_traced_to_its_file(con, tmp_path, kind, text, bad):
+    day = "[current_date]" if kind == "jsonl" else "current_date"
+    con.execute(f"CALL trickle_merge('t', 'SELECT 1 AS id, {day} AS n')")
+    for at in range(2, 9):
+        value = "soon" if at == bad else "2026-01-01"
+        (tmp_path / f"{at}.{kind}").write_text(text.format(at, value))
+    for function in ("merge", "follow"):
+        with pytest.raises(
+            duckdb.Error, match=rf"in {tmp_path}/{bad}\.{kind}, .*'soon' does not fit"
+        ):
+            con.execute(f"CALL trickle_{function}('t', '{tmp_path}/*.{kind}')")
+
+
+def test_a_view_of_a_detached_database_fails_alone(db, tmp_path):
+    (tmp_path / "2.csv").unlink()
+    db.execute("""
+        ATTACH 'other.duckdb'; CALL trickle_merge('other.t', 'SELECT 1 AS id');
+        CALL trickle_view('far', 'FROM other.t'); DETACH other""")
+    runs = refresh(db)
+    assert [name for name, run in runs.items() if run["strategy"] == "failed"] == ["far"]
+    assert_same_rows(db, "FROM good", GOOD)
+
+
+def test_an_append_follower_recovers_from_a_file_with_a_stray_column(con, tmp_path):
+    follow = f"CALL trickle_follow('t', '{tmp_path}/*.jsonl', pk := 'id'"
+    (tmp_path / "1.jsonl").write_text('{"id": 1, "n": 1}\n')
+    con.execute(f"{follow}, mode := 'append')")
+    (tmp_path / "2.jsonl").write_text('{"id": 2, "typo": 2}\n')
+    refresh(con)
+    (tmp_path / "2.jsonl").write_text('{"id": 2, "n": 2}\n')
+    con.execute("DELETE FROM t WHERE id = 2")
+    with pytest.raises(duckdb.Error, match="follow with mode := 'append'"):
+        con.execute(f"{follow}, on_schema_change := 'replace')")
+    con.execute(f"{follow}, mode := 'append', on_schema_change := 'replace')")
+    assert rows(con, "SELECT * EXCLUDE (_duckstring_f) FROM t ORDER BY id") == [(1, 1), (2, 2)]

@@ -109,6 +109,34 @@ pub fn open(
     writer: &mut Writer,
     misfit: Misfit,
 ) -> Result<Input> {
+    let mut refusal = match load(session, files, writer, misfit)? {
+        Err(refusal) if is_glob(files.path) => refusal,
+        outcome => return outcome,
+    };
+    // The rows do not say which file they are from, so a bisection finds one that is refused alone.
+    let mut names = &files.names[..];
+    while names.len() > 1 {
+        let (first, second) = names.split_at(names.len() / 2);
+        let refused = [first, second].into_iter().find_map(|half| {
+            let mut part = Files::new(files.path, half.to_vec(), files.reader);
+            part.is_part = true;
+            Some((half, load(session, &part, writer, misfit).ok()?.err()?))
+        });
+        (names, refusal) = refused.ok_or(refusal)?;
+    }
+    for name in names {
+        refusal.message = format!("in {name}, {}", refusal.message);
+    }
+    Err(refusal)
+}
+
+/// The inner error says why a value is refused, but not which file has it.
+pub fn load(
+    session: &Session,
+    files: &Files,
+    writer: &mut Writer,
+    misfit: Misfit,
+) -> Result<Result<Input>> {
     let path = files.path;
     if !is_csv(path) {
         files.reader.refuse_for("a JSON file", true)?;
@@ -154,7 +182,10 @@ pub fn open(
         false => json::read(&mut load, writer, files.is_part && is_glob(path)),
     }
     .map_err(|error| copies.explain(explained(error)))?;
-    let values = choice::values(session, &load.fields, files.reader, writer, misfit)?;
+    let values = match choice::values(session, &load.fields, files.reader, writer, misfit) {
+        Ok(values) => values,
+        Err(refusal) => return Ok(Err(refusal)),
+    };
     let columns = load.columns.iter().map(|(name, value)| {
         let pieces = value.split('\0').enumerate();
         let pieces = pieces.map(|(at, piece)| match piece.parse::<usize>() {
@@ -172,10 +203,8 @@ pub fn open(
             ident(name)
         )
     });
-    files.without_outer_folders(
-        session,
-        Input::of(session, load.rows.rows().select(list(columns)))?,
-    )
+    let input = Input::of(session, load.rows.rows().select(list(columns)))?;
+    files.without_outer_folders(session, input).map(Ok)
 }
 
 /// The names by which the Trickle or the call knows some columns already.

@@ -80,8 +80,14 @@ pub(super) fn new_record(table: TableName, spec: &Spec, f: Freshness) -> Result<
 
 pub(super) fn refuse_mismatch(trickle: &Trickle, spec: &Spec, f: Freshness) -> Result<()> {
     if trickle.view.is_some() != spec.is_view || (!spec.is_view && trickle.mode != spec.mode) {
+        let own_way = match trickle.mode {
+            _ if trickle.view.is_some() || spec.is_view => "",
+            Mode::Append => "use trickle_append or follow with mode := 'append', ",
+            Mode::Merge => "use trickle_merge or trickle_upsert, ",
+        };
         bail!(
-            "{} is {}, which this call cannot write; choose another name, or trickle_drop it first",
+            "{} is {}, which this call cannot write; \
+             {own_way}choose another name, or trickle_drop it first",
             trickle.name,
             trickle.kind()
         );

@@ -83,7 +83,9 @@ class Model:
 
     def unfrozen(self, rows: Rows) -> Rows:
         keys = {self.key_of(row) for row in self.frozen if self.key}
-        return [r for r in rows if self.key_of(r) not in keys and not any(t(r) for t in self.regions)]
+        return [
+            r for r in rows if self.key_of(r) not in keys and not any(t(r) for t in self.regions)
+        ]
 
     def expected(self, query: Rows) -> Rows:
         if self.view.kind != "append":
