@@ -3,7 +3,6 @@
 
 use super::compile::Compiled;
 use super::definition::Definition;
-use super::job::Job;
 use super::tables::tables;
 use crate::error::Result;
 use crate::inlet::schema::fits;
@@ -142,8 +141,13 @@ pub fn prune_changes(
 }
 
 /// Freezes the rows of `view` for which its condition holds now, and drops the state for them.
-pub fn advance(session: &Session, job: &Job, view: &mut Trickle) -> Result<()> {
-    let (Some(condition), plan) = (&job.definition.options.freeze, &job.compiled.plan) else {
+pub fn advance(
+    session: &Session,
+    definition: &Definition,
+    plan: &Plan,
+    view: &mut Trickle,
+) -> Result<()> {
+    let Some(condition) = &definition.options.freeze else {
         return Ok(());
     };
     let now = region(session, "freeze", condition, &view.columns)?;
@@ -157,14 +161,13 @@ pub fn advance(session: &Session, job: &Job, view: &mut Trickle) -> Result<()> {
         session.count(view.state().filter(&now.condition))?;
     }
     view.freeze(session, now, is_growth)?;
-    let pruning =
-        pruning(plan, view).filter(|_| has_moved && is_growth && !job.definition.is_rebuilt);
+    let pruning = pruning(plan, view).filter(|_| has_moved && is_growth && !definition.is_rebuilt);
     let names = tables(plan, view, vec![]).stages;
     for (stage, test) in pruning.iter().flat_map(|it| &it.stages) {
         let tail = stage.state.tail.as_ref().map(|it| &it.layout);
         let layouts = [&stage.state.rows].into_iter().chain(tail);
         for (table, layout) in names[stage.id.0].iter().zip(layouts) {
-            if !job.definition.stateless.contains(&stage.id.0) {
+            if !definition.stateless.contains(&stage.id.0) {
                 session.execute(table.delete(stored(test, layout)))?;
             }
         }

@@ -159,7 +159,12 @@ impl<'a> Runner<'a> {
         drop(catalog);
         // Its state is sound again, whatever its last run left in doubt.
         written.trickle.trust_state();
-        freeze::advance(session, &job, &mut written.trickle)?;
+        freeze::advance(
+            session,
+            &job.definition,
+            &job.compiled.plan,
+            &mut written.trickle,
+        )?;
         if job.policy == Policy::FirstBuild {
             keep_after_first_build(&observer, &mut job)
                 .map_err(|it| note_unread(self.failures, table, it))?;

@@ -17,9 +17,10 @@ def scalar(con, sql):
 
 
 def everything(con):
-    """What any write would alter."""
+    """What any write would alter. The record of a failed run has no changes."""
     objects = "SELECT table_schema, table_name FROM information_schema.tables ORDER BY ALL"
-    return call(con, objects), call(con, "SELECT serial FROM _duckstring.catalog ORDER BY ALL")
+    runs = "SELECT serial FROM _duckstring.catalog WHERE changes <> '{}' ORDER BY ALL"
+    return call(con, objects), call(con, runs)
 
 
 @pytest.fixture

@@ -223,7 +223,9 @@ def test_a_failed_erasure_changes_nothing(people):
     people.execute("CALL trickle_merge('bag', 'SELECT 1 AS n')")
     query = "SELECT if(min(who) = 'ann', 1, error('no ann')) AS x FROM person"
     people.execute(f"CALL trickle_view('fragile', $${query}$$)")
-    state = "SELECT changes FROM _duckstring.catalog UNION ALL SELECT note FROM person__changelog"
+    # The record of a failed run has no changes.
+    state = """SELECT changes FROM _duckstring.catalog WHERE changes <> '{}'
+        UNION ALL SELECT note FROM person__changelog"""
     before = rows(people, state)
     for arguments, message in REFUSED:
         with pytest.raises(duckdb.Error, match=message):

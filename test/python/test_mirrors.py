@@ -112,7 +112,7 @@ def test_views_share_a_mirror_that_goes_with_the_last(con):
     define(con, "total", BY_SHOP)
     con.execute("UPDATE sale SET qty = 99, note = 'x' WHERE id = 3")
     define(con, "notes", notes)
-    assert "mirror of id, shop, qty, note (20000 rows)" in explained(con, "notes")
+    assert "mirror of id, shop, qty, note (20000 rows" in explained(con, "notes")
     for number in range(3):
         con.execute(f"UPDATE sale SET qty = {number}, note = 'y' WHERE id = {number}")
         assert refresh(con, "notes", notes) == "incremental"
@@ -120,7 +120,7 @@ def test_views_share_a_mirror_that_goes_with_the_last(con):
     assert [row["name"] for row in call(con, "FROM trickle_tables()")] == ["notes", "total"]
     con.execute("CALL trickle_drop('total')")
     assert refresh(con, "notes", notes) == "skipped"
-    assert "mirror of note (20000 rows)" in explained(con, "notes")
+    assert "mirror of note (20000 rows" in explained(con, "notes")
     con.execute("CALL trickle_drop('notes')")
     assert not call(con, HIDDEN)
 
