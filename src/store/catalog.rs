@@ -12,7 +12,6 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::audit::{TABLES_AT_ONCE, Written};
 use super::fields::SourceRecord;
 use super::names::{SCHEMA, hidden};
-use super::runs::RUNS_KEPT;
 use super::storage::Storage;
 use super::vacuum::vacuum;
 use super::{Health, Mirror, Report, Trickle, identity, import, settle};
@@ -21,6 +20,9 @@ use crate::collection::{Freshness, Position, expect_rows};
 use crate::error::Result;
 use crate::session::{Row, Session};
 use crate::sql::{Query, Statement, TableName, fill, ident, list, literal};
+
+/// Of each Trickle, this many runs that succeeded are kept, and as many that failed.
+pub(super) const RUNS_KEPT: usize = 100;
 
 const FORMAT: i64 = 3;
 /// With a sequence number, it names the field of a record that holds that write's token.

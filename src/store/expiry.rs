@@ -3,56 +3,17 @@
 //! No retraction is logged, since the rows are to leave the history. The views of the same call are
 //! handed the change, and every other reader reads the whole table afterwards.
 
-use std::collections::BTreeMap;
-
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::fields::FeedTable;
 use super::trickle::random;
 use super::{Catalog, Counts, Report, Strategy, Trickle};
-use crate::collection::{Change, Checksum, Executor, Freshness, Position, Scratch, Step, Summary};
+use crate::collection::{Change, Checksum, Executor, Freshness, Scratch, Step, Summary};
 use crate::error::Result;
-use crate::session::{Lap, Session, Settings};
+use crate::session::{Lap, Session};
 use crate::sql::{
     Column, Condition, FRESHNESS, Join, Query, WEIGHT, all, list, named, names, zset,
 };
-
-/// What `expire` asks for. Its JSON is part of the stored format.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Expiry {
-    pub condition: String,
-    /// Those of the call that gave it, with no name for its own database.
-    pub settings: Settings,
-    /// Where a follower's rows have expired, by a digest of the conditions that decided it.
-    pub regions: BTreeMap<String, Condition>,
-}
-
-/// How often rows have expired in a Trickle and upstream of it. Its JSON is stored.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Expiries {
-    pub own: u64,
-    /// When the last of those was.
-    pub f: Option<Freshness>,
-    /// How many rows have expired since their room was last freed.
-    pub(super) unvacuumed: u64,
-    /// Those that had reached its sources at its last run.
-    pub upstream: u64,
-    /// Whether any did so after its first run.
-    pub has_lost_rows: bool,
-    /// Whether the run in progress takes one in.
-    #[serde(skip)]
-    pub is_due: bool,
-    /// What this transaction has just removed, for the readers that stood at that position.
-    #[serde(skip)]
-    pub latest: Option<(Position, Change)>,
-}
-
-impl Expiries {
-    pub fn is_empty(&self) -> bool {
-        *self == Self::default()
-    }
-}
 
 impl Catalog {
     /// A run of the Trickle `id` at `f` that removes the rows in `region`, if there is one. Its `f`

@@ -3,24 +3,13 @@
 //! They are those in its region, and those whose keys a hidden table lists. It lists none while the
 //! key alone says whether a row is in the region, and that has only grown.
 
-use serde::{Deserialize, Serialize};
-
+use super::ageing::Frozen;
 use super::fields::Invalidated;
 use super::{Region, Trickle};
 use crate::collection::Executor;
 use crate::error::Result;
 use crate::session::Session;
 use crate::sql::{Column, Condition, Join, Query, TableName, any, find, names, zset};
-
-/// Its JSON is part of the stored format.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Frozen {
-    /// Where the condition held at the end of the last run.
-    pub region: Region,
-    /// Earlier regions that hold rows of a bag outside that, since no key tells those from new ones.
-    former: Vec<Condition>,
-    pub(super) has_keys: bool,
-}
 
 impl Frozen {
     fn regions(&self) -> impl Iterator<Item = &Condition> {

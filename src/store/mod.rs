@@ -1,6 +1,7 @@
 //! What is stored: the catalog, the one writer, changelogs and the windows read from them.
 //! docs/contributing/stored-format.md describes the layout.
 
+mod ageing;
 mod audit;
 mod catalog;
 mod catalogs;

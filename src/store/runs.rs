@@ -3,15 +3,13 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use super::catalog::RUNS_KEPT;
 use super::names::hidden;
 use super::{Catalog, Counts, Report, Strategy, Trickle};
 use crate::collection::Freshness;
 use crate::error::{Cause, Error, Result};
 use crate::session::Session;
 use crate::sql::{TableName, literal};
-
-/// Of each Trickle, this many runs that succeeded are kept, and as many that failed.
-pub(super) const RUNS_KEPT: usize = 100;
 
 /// By id, and oldest first.
 type Runs = HashMap<String, Vec<Report>>;

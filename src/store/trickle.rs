@@ -6,13 +6,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::Provenance;
+use super::ageing::{Expiries, Expiry, Frozen};
 use super::corrections::Corrections;
-use super::expiry::{Expiries, Expiry};
 use super::fields::{
     Baseline, Cluster, Erasure, Feed, FollowRecord, Invalidated, Retention, Sealed, SourceRecord,
     ViewRecord,
 };
-use super::frozen::Frozen;
 use super::names::hidden;
 use super::provenance::Reference;
 use crate::collection::{Checksum, Collection, Freshness, Progress};

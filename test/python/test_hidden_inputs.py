@@ -10,6 +10,8 @@ import duckdb
 import pytest
 from support import assert_same_rows, call, connect, run
 
+pytestmark = pytest.mark.once
+
 TIMES = count(1_000_000)
 IS_2 = duckdb.__version__ >= "2"
 

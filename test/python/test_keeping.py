@@ -9,6 +9,8 @@ import pytest
 from differential.keeping import keeping
 from support import assert_same_rows, call, connect, literal
 
+pytestmark = pytest.mark.once
+
 ROWS = 400_000
 BY_SITE = "SELECT site, count(*) AS n, sum(x) AS total, max(id) AS last FROM {} GROUP BY ALL"
 

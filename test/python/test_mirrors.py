@@ -8,6 +8,8 @@ import duckdb
 import pytest
 from support import assert_same_rows, call, connect, literal
 
+pytestmark = pytest.mark.once
+
 TIMES = count(1_000_000)
 HIDDEN = "FROM duckdb_tables() WHERE regexp_matches(table_name, '^(mirror|parts|changes)')"
 

@@ -7,6 +7,8 @@ import duckdb
 import pytest
 from support import call, literal
 
+pytestmark = pytest.mark.once
+
 WAYS = {
     "merge": "trickle_merge('t', {}, pk := 'id'{})",
     "follow": "trickle_follow('t', {}, pk := 'id'{})",

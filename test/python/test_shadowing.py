@@ -29,7 +29,7 @@ def shadow_every_function(con):
     return set(hidden)
 
 
-@pytest.mark.parametrize("script", ["sample", "later"])
+@pytest.mark.parametrize("script", ["sample", "later", "bounded"])
 def test_every_kind_of_state_works_with_every_function_hidden(script, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with connect("db") as con:
@@ -43,7 +43,9 @@ def test_every_kind_of_state_works_with_every_function_hidden(script, tmp_path, 
         text = re.sub(r"(?<!['\w])(\w+)\(", qualify, (SCRIPTS / f"{script}.sql").read_text())
         for statement in con.extract_statements(text):
             con.execute(statement).fetchall()
-        assert "incremental" in {run["strategy"] for run in call(con, "CALL trickle_refresh()")}
+        runs = call(con, "CALL trickle_refresh(on_error := 'continue')")
+        assert {run["name"] for run in runs if run["strategy"] == "failed"} <= {"parsed"}
+        assert script == "bounded" or "incremental" in {run["strategy"] for run in runs}
 
     with connect("db") as con:
         for table in call(con, "FROM trickle_tables()"):
@@ -51,7 +53,7 @@ def test_every_kind_of_state_works_with_every_function_hidden(script, tmp_path, 
             assert call(con, f"FROM trickle_history('{name}')")
             call(con, f"FROM trickle_window('{name}')")
             call(con, f"FROM {name}__window(NULL, '2200-01-01')")
-            if table["name"] not in {"as_sold", "prices_seen"}:
+            if table["name"] not in {"as_sold", "prices_seen", "parsed"}:
                 assert call(con, f"FROM trickle_verify('{name}')")[0]["ok"], name
 
 

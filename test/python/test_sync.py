@@ -10,6 +10,8 @@ from differential.sync import KINDS, History
 from differential.targets import Folder, Target
 from support import EXTENSION, assert_same_rows, call, connect, literal
 
+pytestmark = pytest.mark.once
+
 SETUP = f"LOAD {literal(EXTENSION)}"
 TARGETS = {"table": Target, "folder": Folder, "file": lambda home: Folder(home, ())}
 

@@ -10,6 +10,8 @@ import pyarrow.parquet
 import pytest
 from support import assert_same_rows, call, connect, literal
 
+pytestmark = pytest.mark.once
+
 
 class Link:
     """The Trickle `t`, published to a directory and drawn as `other.t`."""

@@ -6,6 +6,8 @@ import duckdb
 import pytest
 from support import assert_same_rows, call, connect, literal
 
+pytestmark = pytest.mark.once
+
 GOOD = "SELECT kind, count(*) AS n FROM item GROUP BY kind"
 
 
@@ -101,7 +103,6 @@ def test_any_kind_of_failure_is_passed_over(con):
     assert verdicts["sound"] and not verdicts["orphan"] and len(verdicts) == 6
 
 
-@pytest.mark.once
 def test_failures_leave_the_catalog_bounded_and_the_history_whole(db):
     for _ in range(130):
         refresh(db, "name := 'sale', on_error := 'continue'")

@@ -20,7 +20,7 @@ use std::time::Duration;
 pub use spec::{Spec, refuse_unusable_name};
 
 use self::spec::{new_record, refuse_mismatch, spell_key};
-use super::expiry::Expiry;
+use super::ageing::Expiry;
 use super::fields::{FollowRecord, ViewRecord};
 use super::trickle::random;
 use super::{Catalog, Counts, Health, Mode, Report, Strategy, Trickle};
