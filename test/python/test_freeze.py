@@ -306,3 +306,16 @@ def test_freezing_at_real_size(storage, tmp_path):
                 )
         strategies = "SELECT list(strategy) FROM trickle_history('v0')"
         assert rows(con, strategies)[0][0][1] == "incremental"
+
+
+def test_a_frozen_row_may_share_its_row_number_with_a_live_one(con):
+    upsert(con, sales(0, 1))
+    numbered = (
+        "SELECT day, shop, row_number() OVER (PARTITION BY shop ORDER BY id) AS place FROM sale"
+    )
+    view(con, numbered, ", freeze := 'day < 3', strategy := 'incremental'")
+    con.execute(f"CALL trickle_merge('sale', '{sales(2, 3, day='5')}'); CALL trickle_refresh()")
+    assert rows(con) == [(0, 0, 1), (5, 0, 1)]
+    con.execute(f"CALL trickle_merge('sale', '{sales(2, 3, day='6')}')")
+    assert call(con, "CALL trickle_refresh()")[0]["strategy"] == "incremental"
+    assert rows(con) == [(0, 0, 1), (6, 0, 1)]

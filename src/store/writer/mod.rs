@@ -431,7 +431,10 @@ impl<'a> Writer<'a> {
         table.cluster = named(&table.columns, &self.trickle.cluster.by);
         // An append view may hold rows that its query no longer has.
         if self.trickle.mode == Mode::Merge {
-            table.inner_key = named(&table.columns, &self.spec.inner_key);
+            // A frozen row may have the same row number as one of today's.
+            if self.trickle.frozen.is_none() {
+                table.inner_key = named(&table.columns, &self.spec.inner_key);
+            }
             let (f, sequence) = (self.trickle.f.sql(), self.trickle.progress.sequence + 1);
             let stamp = format!("{f} AS {FRESHNESS}, {sequence} AS {SEQUENCE}");
             table.log = Some(Log {

@@ -24,6 +24,7 @@ from .tuning import thresholds
 
 PROFILES = ("freeze", "expire")
 FOLLOWER = "follower"
+INTEGER = r"\w*INT(EGER)?"
 Test = Callable[[tuple[Any, ...]], bool]
 
 # SQL, its meaning for a value and a bound, and whether a rising bound is known to widen it.
@@ -142,7 +143,9 @@ class Player:
                 self.recompute(model)
 
     def rule(self, columns: list[tuple[str, str]], forms: int, bounds: list[str]) -> Rule | None:
-        numbers = [(name, at) for at, (name, kind) in enumerate(columns) if "INT" in kind[-7:]]
+        numbers = [
+            (name, at) for at, (name, kind) in enumerate(columns) if re.fullmatch(INTEGER, kind)
+        ]
         numbers = [it for it in numbers if not it[0].startswith("z")]
         if not numbers:
             return None
@@ -252,8 +255,7 @@ class Player:
         if not model.rule or self.history.profile == "expire":
             return
         if draw < 0.15 and model.rows:
-            doomed = self.random.choice(model.rows)
-            at = self.stored(name).index(doomed)
+            at = self.random.randrange(len(model.rows))
             rowid = f"(SELECT rowid FROM {name} LIMIT 1 OFFSET {at})"
             self.call(f"DELETE FROM {name} WHERE rowid = {rowid}")
             model.rows = self.stored(name)
