@@ -75,6 +75,7 @@ class Model:
     rule: Rule | None = None
     frozen: Rows = field(default_factory=list)
     regions: list[Test] = field(default_factory=list)  # The last is the present one.
+    bound: int | None = None  # That of the present region.
     last_query: Rows = field(default_factory=list)
     key: list[int] = field(default_factory=list)
     excuses: set[str] = field(default_factory=set)  # Why its next run may recompute.
@@ -96,11 +97,13 @@ class Model:
             return self.rows + [row for row in query if self.key_of(row) not in keys]
         return self.rows + minus(query, self.last_query)
 
-    def freeze(self, region: Test) -> None:
+    def freeze(self, region: Test, bound: int) -> None:
         live = self.unfrozen(self.rows)
         self.frozen = [*minus(self.rows, live), *filter(region, live)]
-        earlier = [t for t in self.regions if any(t(r) and not region(r) for r in self.rows)]
-        self.regions = [*([] if self.key else earlier), region]
+        # An earlier region that has lost its rows is let go only when the present one moves.
+        if bound != self.bound or not self.regions:
+            earlier = [t for t in self.regions if any(t(r) and not region(r) for r in self.rows)]
+            self.regions, self.bound = [*([] if self.key else earlier), region], bound
 
 
 class Player:
@@ -243,7 +246,7 @@ class Player:
         model.rows, was_unsettled = actual, "region" in model.excuses
         model.excuses = {"region"} if was_unsettled else set()
         if model.rule:
-            model.freeze(model.rule.test(self.bound))
+            model.freeze(model.rule.test(self.bound), self.bound)
         if has_expired and keeps_rows:
             unfrozen = model.unfrozen(actual) if model.rule and not was_unsettled else []
             rule = model.unfrozen if model.rule and not was_unsettled else lambda _: []
@@ -279,6 +282,10 @@ class Player:
             # Only a new call can move a bound that is in the text.
             if model.rule and model.rule.bound == BOUNDS[-1]:
                 self.judge(model, self.define(model, model.rule.sql(self.bound)))
+        # A view that has just read an edited one is recomputed again when that is put right.
+        for at, model in enumerate(self.models):
+            for reader in self.models[at + 1 :] if "hand" in model.excuses else []:
+                reader.excuses.add("afresh")
         if self.history.profile == "expire":
             return self.refresh_and_expire()
         is_full = self.random.random() < 0.15
