@@ -62,11 +62,11 @@ fn run(session: &Session, arguments: &Arguments) -> Result<Vec<Row>> {
         for (catalog, live) in name.map_or_else(|| target::all(session), |it| named(session, it))? {
             let only = live.first().filter(|_| live.len() == 1).map(|it| &*it.id);
             let mut runs = catalog.runs_by_strategy(session, only, RECENT_RUNS)?;
+            let sized = if is_sized { &live[..] } else { &[] };
+            let mut sizes = catalog.sizes(session, sized)?.into_iter();
             for trickle in live {
                 costs.push(Costs {
-                    sizes: is_sized
-                        .then(|| catalog.sizes(session, &trickle))
-                        .transpose()?,
+                    sizes: sizes.next(),
                     runs: runs.remove(&trickle.id).unwrap_or_default(),
                 });
                 trickles.push(trickle);

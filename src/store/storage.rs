@@ -120,15 +120,10 @@ impl Storage {
         let full = (0..groups.len()).rfind(is_full);
         let (mut digest, mut rowids, mut prefixes) = (Xxh3::new(), 0, vec![]);
         for group in &groups[..full.map_or(0, |last| last + 1)] {
-            let (Some(true), Value::List(blocks)) = (group.bool(0), &group.0[3]) else {
+            if !group.is_true(0) {
                 break;
-            };
-            let id = |block: &Value| match block {
-                Value::Int(id) => u64::try_from(*id).ok(),
-                _ => None,
-            };
-            let blocks = BTreeSet::from_iter(blocks.iter().filter_map(id));
-            for block in blocks {
+            }
+            for block in BTreeSet::from_iter(block_ids(&group.0[3])) {
                 match file.read::<16>(3 * HEADER_BYTES + block * block_bytes) {
                     Some(header) => digest.update(&header),
                     None => return Ok(prefixes),
@@ -141,4 +136,16 @@ impl Storage {
         }
         Ok(prefixes)
     }
+}
+
+/// The blocks in a list from `pragma_storage_info`, which has -1 for a segment with none.
+pub(super) fn block_ids(list: &Value) -> impl Iterator<Item = u64> {
+    let blocks = match list {
+        Value::List(blocks) => &blocks[..],
+        _ => &[],
+    };
+    blocks.iter().filter_map(|block| match block {
+        Value::Int(id) => u64::try_from(*id).ok(),
+        _ => None,
+    })
 }

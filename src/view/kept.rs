@@ -16,7 +16,7 @@ const LAKE: &str = "a DuckLake table";
 pub const PLACED: &str = "each refresh reads it whole, to see whether its rows moved";
 
 fn size(session: &Session, rows: u64, tables: &[TableName]) -> Result<String> {
-    Ok(match stored_bytes(session, tables)? {
+    Ok(match stored_bytes(session, &[tables.into()])?[0] {
         ..50_000 => row_count(rows),
         bytes => format!("{}, {:.1} MB", row_count(rows), bytes as f64 / 1e6),
     })
