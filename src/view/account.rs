@@ -73,7 +73,12 @@ impl Account {
         let is_recent = self
             .measured_in
             .is_some_and(|run| self.runs < run + REMEASURE_EVERY);
-        !(is_recent && (0.5..2.0).contains(&self.growth(rows))) && ms > 0.35 * self.rebuild(rows)
+        let (is_comparable, share) = (
+            (0.5..2.0).contains(&self.growth(rows)),
+            ms / self.rebuild(rows),
+        );
+        // A clear loss soon ends in a real rebuild, which is timed at no cost.
+        share > 0.35 && !(is_comparable && (is_recent || share > 1.5))
     }
 
     pub fn note_first_build(&mut self, rows: u64, ms: f64) {
@@ -221,6 +226,15 @@ mod tests {
         let tries = |times: &[f64]| times.iter().filter(|it| **it == 180.0).count();
         let times = play(|_| 200.0, 2000);
         assert!(tries(&times[..1000]) > tries(&times[1000..]) && tries(&times) < 15);
+    }
+
+    #[test]
+    fn a_rebuild_is_timed_only_if_the_choice_is_close() {
+        let mut account = Account::default();
+        account.note_first_build(1_000, 100.0);
+        let is_timed = [20.0, 90.0, 200.0].map(|ms| account.needs_measuring(1_000, ms));
+        assert_eq!(is_timed, [false, true, false]);
+        assert!(account.needs_measuring(9_000, 900.0));
     }
 
     #[test]

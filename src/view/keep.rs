@@ -21,6 +21,9 @@ const WORTH_A_LOOK: f64 = 0.6;
 /// What two threads take to copy a value to a mirror, and to compare a row with it, in nanoseconds.
 const COPY_NS: f64 = 25.0;
 const COMPARE_NS: f64 = 150.0;
+/// What copying a table takes, and finding scattered changes with the copy, in passes for its digests.
+const COPY_PASSES: f64 = 8.0;
+const COMPARE_PASSES: f64 = 3.0;
 /// What the statements of a look at a source, a mirror and a stage take, in milliseconds.
 const LOOK_MS: f64 = 3.0;
 const MIRROR_MS: f64 = 8.0;
@@ -104,6 +107,25 @@ impl Keeper<'_> {
         rows as f64 * ns * 2.0 / threads as f64 / 1e6
     }
 
+    /// What the last look that found a change took, if that was or was not with a mirror.
+    fn measured_look(&self, at: usize, is_mirror: bool) -> Option<f64> {
+        let finding = &self.look(at).finding;
+        let has_looked = finding.level != Level::Nothing
+            && matches!(finding.pattern, Pattern::Appended | Pattern::Rewritten);
+        let (level, ms) = has_looked
+            .then_some((finding.level, finding.ms as f32))
+            .or(self.account().history(at).look)?;
+        ((level == Level::Mirror) == is_mirror).then_some(ms.into())
+    }
+
+    /// What the digests of a large table took. Unlike its types, that shows how wide its rows are.
+    fn digest_time(&self, at: usize) -> Option<f64> {
+        let look = self.look(at);
+        let is_large = look.finding.kind == Kind::Table && look.record.rows >= FEW_ROWS;
+        let ms = self.measured_look(at, false).filter(|_| is_large)?;
+        Some((ms - LOOK_MS).max(0.0))
+    }
+
     /// What finding its change takes at a level.
     pub fn find_cost(&self, at: usize, level: Level) -> f64 {
         let (
@@ -115,16 +137,11 @@ impl Keeper<'_> {
         let sealing = sealing_ns(&self.plan.symbols.sources[at].columns, &read, record.rows);
         let scan = self.pass_over(at, digest_ns(&read) + sealing.unwrap_or(0.0));
         let is_mirror = level == Level::Mirror;
-        let has_looked = finding.level != Level::Nothing
-            && matches!(finding.pattern, Pattern::Appended | Pattern::Rewritten);
-        let measured = has_looked
-            .then_some((finding.level, finding.ms as f32))
-            .or(self.account().history(at).look);
-        let measured = measured.filter(|(was, _)| (*was == Level::Mirror) == is_mirror);
-        let look = match self.look(at).finding.kind {
+        let look = match finding.kind {
             _ if level == Level::Nothing => return 0.0,
-            _ if let Some((_, ms)) = measured => return ms.into(),
+            _ if let Some(ms) = self.measured_look(at, is_mirror) => return ms,
             Kind::Free => return 0.0,
+            Kind::Table if is_mirror && let Some(ms) = self.digest_time(at) => COMPARE_PASSES * ms,
             Kind::Table => scan,
             Kind::Files => 0.0,
             // It may be most of what a rebuild does.
@@ -135,7 +152,8 @@ impl Keeper<'_> {
 
     fn copy_cost(&self, at: usize) -> f64 {
         let columns = self.plan.columns_read(SourceId(at)).len() + 1;
-        MIRROR_MS + self.pass_over(at, COPY_NS * columns as f64)
+        let measured = self.digest_time(at).map_or(0.0, |ms| COPY_PASSES * ms);
+        MIRROR_MS + self.pass_over(at, COPY_NS * columns as f64).max(measured)
     }
 
     fn can_mirror(&self, at: usize) -> bool {
@@ -262,7 +280,7 @@ impl Keeper<'_> {
         let is_hopeless = |(at, look): (usize, &Look)| match look.status {
             Status::Severed(_) | Status::Altered(_) => true,
             Status::Replaced(_) if look.finding.kind == Kind::Free => true,
-            _ => levels[at] == present[at] && self.is_lost(at),
+            _ => (levels[at] == present[at] || levels[at] == Level::Digests) && self.is_lost(at),
         };
         let maintain = match self.observed.looks.iter().enumerate().any(is_hopeless) {
             true => rebuild,
