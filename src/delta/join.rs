@@ -13,38 +13,92 @@ use crate::sql::{Join, Query, WEIGHT, all, join, large, list, zset};
 /// than this, one that has a key is read with just its old rows.
 const FEW_INPUTS: u64 = 3;
 
-impl Refresh<'_> {
-    pub fn join(&mut self, rel: &Rel, conditions: &[Expr]) -> Option<Delta> {
-        let (inputs, mut changed) = (&rel.inputs[..], vec![]);
-        for (at, input) in inputs.iter().enumerate() {
-            changed.extend(self.stored_delta(input).map(|delta| (at, delta)));
-        }
+/// A join as one of the inputs that moved, and one of that with the rest.
+struct Split {
+    moved: Vec<Rel>,
+    still: Vec<Rel>,
+    /// The conditions of the first join, and of the second.
+    among: Vec<Expr>,
+    rest: Vec<Expr>,
+    /// What the first gives.
+    columns: Vec<Col>,
+}
+
+impl Split {
+    fn of(rel: &Rel, conditions: &[Expr], has_moved: impl Fn(usize) -> bool) -> Self {
         let (mut moved, mut still) = (vec![], vec![]);
-        for (at, input) in inputs.iter().cloned().enumerate() {
-            match changed.iter().any(|(own, _)| *own == at) {
+        for (at, input) in rel.inputs.iter().cloned().enumerate() {
+            match has_moved(at) {
                 true => moved.push(input),
                 false => still.push(input),
             }
         }
-        let mut columns: Vec<Col> = moved.iter().flat_map(|i| i.columns.clone()).collect();
-        let is_among = |c: &Expr| c.is_within(&columns) && is_safe_on_any_pair(c, inputs);
+        let all = Vec::from_iter(moved.iter().flat_map(|it| it.columns.clone()));
+        let is_among = |it: &Expr| it.is_within(&all) && is_safe_on_any_pair(it, &rel.inputs);
         let (among, rest): (Vec<_>, Vec<_>) = conditions.iter().cloned().partition(is_among);
-        if moved.len() < 2 || still.is_empty() || !self.is_joined_on_keys(&moved, &among) {
-            return self.sum_of_terms(&rel.columns, inputs, conditions, changed);
+        let is_read = |col: &Col| {
+            rel.columns.contains(col) || rest.iter().any(|it| it.columns().any(|read| read == *col))
+        };
+        let mut columns = Vec::from_iter(all.iter().copied().filter(is_read));
+        if columns.is_empty() {
+            columns.extend(all.first());
+        }
+        Self {
+            moved,
+            still,
+            among,
+            rest,
+            columns,
+        }
+    }
+}
+
+impl Refresh<'_> {
+    pub fn join(&mut self, rel: &Rel, conditions: &[Expr]) -> Option<Delta> {
+        let reached = Split::of(rel, conditions, |at| self.is_reached(&rel.inputs[at]));
+        if let [a, b] = &reached.moved[..]
+            && self.match_only_each_other([a, b], &reached.among)
+        {
+            let mut change = self.join_of_changes([a, b], &reached)?;
+            if !reached.still.is_empty() || !reached.rest.is_empty() {
+                change = self.shared("join the changes", &self.typed(&reached.columns), change)?;
+            }
+            return self.join_to_the_rest(rel, reached, change);
         }
 
-        // The changed inputs are joined first, so that the others are read once, not once a term.
-        let first = columns[0];
-        columns.retain(|col| {
-            rel.columns.contains(col) || rest.iter().any(|c| c.columns().any(|read| read == *col))
-        });
-        if columns.is_empty() {
-            columns.push(first);
+        let (inputs, mut changed) = (&rel.inputs[..], vec![]);
+        for (at, input) in inputs.iter().enumerate() {
+            changed.extend(self.stored_delta(input).map(|delta| (at, delta)));
         }
+        let split = Split::of(rel, conditions, |at| changed.iter().any(|it| it.0 == at));
+        let Split { moved, among, .. } = &split;
+        if moved.len() < 2 || split.still.is_empty() || !self.is_joined_on_keys(moved, among) {
+            return self.sum_of_terms(&rel.columns, inputs, conditions, changed);
+        }
+        // The changed inputs are joined first, so that the others are read once, not once a term.
         let changed = changed.into_iter().map(|(_, delta)| delta).enumerate();
-        let change = self.sum_of_terms(&columns, &moved, &among, changed.collect())?;
-        still.insert(0, Rel::giving(Op::Join(among), moved, columns));
-        self.sum_of_terms(&rel.columns, &still, &rest, vec![(0, change)])
+        let change = self.sum_of_terms(&split.columns, moved, among, changed.collect())?;
+        self.join_to_the_rest(rel, split, change)
+    }
+
+    /// For changes that match only each other: `δ(A ⋈ B) = δA⁺ ⋈ δB⁺ − δA⁻ ⋈ δB⁻`.
+    fn join_of_changes(&mut self, [a, b]: [&Rel; 2], split: &Split) -> Option<Delta> {
+        let (a, b) = (self.delta(a)?, self.delta(b)?);
+        let inserts_only = a.inserts_only && b.inserts_only;
+        let pairs = Query::product([a.rows.alias("input_0"), b.rows.alias("input_1")]);
+        let (of_a, of_b) = (format!("input_0.{WEIGHT}"), format!("input_1.{WEIGHT}"));
+        let weight = sql!("{of_a} * abs({of_b}) AS {WEIGHT}");
+        let rows = (pairs.filter(all(&split.among)))
+            .filter(format!("({of_a} > 0) = ({of_b} > 0)"))
+            .select(format!("{}, {weight}", list(&split.columns)));
+        Some(Delta::new(rows, inserts_only))
+    }
+
+    /// `change` is that to the join of the inputs that moved.
+    fn join_to_the_rest(&mut self, rel: &Rel, split: Split, change: Delta) -> Option<Delta> {
+        let joined = Rel::giving(Op::Join(split.among), split.moved, split.columns);
+        let inputs = [vec![joined], split.still].concat();
+        self.sum_of_terms(&rel.columns, &inputs, &split.rest, vec![(0, change)])
     }
 
     /// Whether the join has at most one row for each row of one of its inputs.
@@ -69,7 +123,6 @@ impl Refresh<'_> {
         mut changed: Vec<(usize, Delta)>,
     ) -> Option<Delta> {
         // The first is never read in its old state, which costs more than its new.
-
         changed.sort_by_key(|(_, delta)| Reverse(delta.size));
         let inserts_only = changed.iter().all(|(_, delta)| delta.inserts_only);
         if changed.len() < 2 {

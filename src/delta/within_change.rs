@@ -2,17 +2,42 @@
 //! the other can match. A join then need not read the table.
 
 use super::key_filter::KeyFilter;
-use super::refresh::{Delta, Refresh};
+use super::refresh::{Delta, Refresh, with_weight};
 use crate::cache::Cache;
 use crate::collection::Change;
-use crate::ir::{Col, Columns, Comparison, Equality, Op, Rel};
-use crate::sql::{Query, WEIGHT, all, large, list};
+use crate::ir::{Col, Columns, Comparison, Equality, Expr, Op, Rel, equalities};
+use crate::sql::{Query, all, large, list};
 
 /// Fewer rows are scanned in about the time that the proof takes.
 const MANY_ROWS: u64 = 1_000_000;
 
-/// What [`Refresh::has_whole_groups`] found, by the change and its columns. Other views ask the same.
-static PROOFS: Cache<(u128, Vec<String>), bool> = Cache::new(1024);
+/// What was found out about changes. Other views ask the same.
+static WHOLE_GROUPS: Cache<SharedChange, bool> = Cache::new(1024);
+static SAME_KEYS: Cache<(SharedChange, SharedChange), bool> = Cache::new(1024);
+
+/// Some columns of a change, in terms that are the same for each view that reads it.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct SharedChange(u128, Vec<String>);
+
+impl SharedChange {
+    fn of(scan: &Rel, change: &Change, columns: &[Col]) -> Option<Self> {
+        let Op::Scan { names, .. } = &scan.op else {
+            return None;
+        };
+        let name = |col: &Col| Some(names.iter().find(|it| it.0 == *col)?.1.clone());
+        let names = columns.iter().map(name).collect::<Option<_>>()?;
+        Some(Self(change.identity?, names))
+    }
+}
+
+/// A large table or stage that has changed, and the columns that it is joined on.
+struct Keyed {
+    leaf: Rel,
+    columns: Vec<Col>,
+    shared: Option<SharedChange>,
+    /// Whether its change is known to hold every row that has one of the change's keys.
+    is_proven: bool,
+}
 
 impl Refresh<'_> {
     /// The rows of `rel` that pass `within`.
@@ -20,6 +45,7 @@ impl Refresh<'_> {
         let rows = self.within_change(rel, within);
         rows.unwrap_or_else(|| self.rows.restricted(rel, within))
     }
+
     /// The same, if a large table's own change holds all of its rows that do.
     pub fn within_change(&mut self, rel: &Rel, within: &KeyFilter) -> Option<Query> {
         let (queries, mut is_any) = (self.rows, false);
@@ -29,83 +55,124 @@ impl Refresh<'_> {
         is_any.then_some(rows)
     }
 
+    /// Whether both only map and filter a large table, and the rows of each change match none but
+    /// those of the other.
+    pub fn match_only_each_other(&mut self, [a, b]: [&Rel; 2], conditions: &[Expr]) -> bool {
+        if !self.is_scanned_as_is(a) || !self.is_scanned_as_is(b) {
+            return false;
+        }
+        let keys = equalities(conditions, &a.columns, &b.columns);
+        let origins = keys.iter().filter_map(|key| {
+            let (near, far) = self.plain_columns(key)?;
+            Some((a.origin(near)?, b.origin(far)?))
+        });
+        let (of_a, of_b): (Vec<_>, Vec<_>) = origins.unzip();
+        let keyed = |input: &Rel, columns| {
+            let is_filtered = input.tree().iter().any(|it| matches!(it.op, Op::Filter(_)));
+            self.keyed(input.core(), columns, is_filtered)
+        };
+        let (Some(a), Some(b)) = (keyed(a, of_a), keyed(b, of_b)) else {
+            return false;
+        };
+        self.have_same_keys(&a, &b) == Some(true) && self.is_whole(&a) && self.is_whole(&b)
+    }
+
     /// The rows that were added to the source or the groups that `leaf` reads, if no other passes `within`.
     fn added_rows(&mut self, leaf: &Rel, within: &KeyFilter, is_filtered: bool) -> Option<Query> {
-        let symbols = &self.rows.plan.symbols;
-        let change = match &leaf.op {
-            _ if self.size_of(leaf) < large(MANY_ROWS) => return None,
-            Op::Scan { source, .. } => Some(
-                self.changes.sources[source.0]
-                    .as_ref()
-                    .filter(|it| !it.has_updates)?,
-            ),
-            Op::Accumulate { .. } => None,
-            _ => return None,
-        };
-        let flipped = |key: &Equality| {
-            let (own, theirs) = (key.near.as_column()?, key.far.as_column()?);
-            (key.how == Comparison::Equal && symbols.is_alike(own, theirs)).then(|| Equality {
-                near: theirs.into(),
-                how: key.how,
-                far: own.into(),
-            })
-        };
-        let keys = Vec::from_iter(within.keys.iter().filter_map(flipped));
-        let columns = Vec::from_iter(keys.iter().flat_map(|it| it.far.as_column()));
-        let wanted = within.rows.as_ref().filter(|_| !keys.is_empty())?;
-        let known = match symbols.is_unique(leaf, &Columns::from_iter(columns.clone())) {
-            true => Some(true),
-            false => PROOFS.get(&proof_key(leaf, change?, &columns)?),
-        };
-        // A proof reads all of the key, so it is left to a view that would do that anyway.
-        let is_updated = self
-            .changes
-            .sources
-            .iter()
-            .flatten()
-            .any(|it| it.has_updates);
-        if !known.unwrap_or(!is_filtered && !is_updated) {
-            return None;
-        }
-        let wanted = wanted.filter(all(keys
-            .iter()
-            .map(|it| format!("{} IS NOT NULL", it.near))));
-        let own = self.delta(leaf)?.rows;
-        let changed = KeyFilter {
-            rows: Some(own.clone()),
-            keys,
-            clusters: None,
-        };
-        if self.has_rows(
-            "look for matches outside the change",
-            &changed.outside(&wanted),
-        ) {
-            return None;
-        }
-        (known.is_some() || self.has_whole_groups(leaf, change?, &columns)?)
+        let keys = within.keys.iter().filter_map(|key| self.plain_columns(key));
+        let (columns, theirs): (Vec<_>, Vec<_>) = keys.unzip();
+        let keyed = self.keyed(leaf, columns, is_filtered)?;
+        let (wanted, own) = (within.rows.as_ref()?, self.delta(leaf)?.rows);
+        let unmatched = unmatched((wanted, &theirs), (&own, &keyed.columns));
+        (!self.has_rows("look for matches outside the change", &unmatched) && self.is_whole(&keyed))
             .then(|| own.added().select(list(&leaf.columns)))
     }
 
-    /// Whether no row that `change` left alone has the same `columns` as one that it added or removed.
-    fn has_whole_groups(&mut self, scan: &Rel, change: &Change, columns: &[Col]) -> Option<bool> {
-        let mut keys = self.delta(scan)?;
-        let is_known = all(columns.iter().map(|it| format!("{it} IS NOT NULL")));
-        keys.rows = (keys.rows.filter(is_known)).select(format!("{}, {WEIGHT}", list(columns)));
-        let keys = self.summed("store the changed keys", &self.typed(columns), &keys.rows);
+    /// The near and far side, if they are columns in which a value equals no other.
+    fn plain_columns(&self, key: &Equality) -> Option<(Col, Col)> {
+        let (near, far) = (key.near.as_column()?, key.far.as_column()?);
+        (key.how == Comparison::Equal && self.rows.plan.symbols.is_alike(near, far))
+            .then_some((near, far))
+    }
+
+    /// None if the change to `leaf` does not hold whole groups, or it is not worth finding out.
+    fn keyed(&self, leaf: &Rel, columns: Vec<Col>, is_filtered: bool) -> Option<Keyed> {
+        let changes = &self.changes.sources;
+        let change = match &leaf.op {
+            _ if columns.is_empty() || self.size_of(leaf) < large(MANY_ROWS) => return None,
+            Op::Scan { source, .. } => {
+                Some(changes[source.0].as_ref().filter(|it| !it.has_updates)?)
+            }
+            Op::Accumulate { .. } => None,
+            _ => return None,
+        };
+        let shared = change.and_then(|it| SharedChange::of(leaf, it, &columns));
+        let key = Columns::from_iter(columns.clone());
+        let known = match self.rows.plan.symbols.is_unique(leaf, &key) {
+            true => Some(true),
+            false => WHOLE_GROUPS.get(shared.as_ref()?),
+        };
+        // A proof reads all of the key, so it is left to a view that would do that anyway.
+        let is_updated = changes.iter().flatten().any(|it| it.has_updates);
+        known.unwrap_or(!is_filtered && !is_updated).then(|| Keyed {
+            leaf: leaf.clone(),
+            columns,
+            shared,
+            is_proven: known.is_some(),
+        })
+    }
+
+    fn have_same_keys(&mut self, a: &Keyed, b: &Keyed) -> Option<bool> {
+        let pair = a.shared.clone().zip(b.shared.clone());
+        let pair = pair.map(|(a, b)| if a < b { (a, b) } else { (b, a) });
+        if let Some(known) = pair.as_ref().and_then(|it| SAME_KEYS.get(it)) {
+            return Some(known);
+        }
+        let rows = [self.delta(&a.leaf)?.rows, self.delta(&b.leaf)?.rows];
+        let (a, b) = ((&rows[0], &a.columns[..]), (&rows[1], &b.columns[..]));
+        let lone = Query::union_all([unmatched(a, b), unmatched(b, a)].map(|it| it.select(1)));
+        let found = self.look("compare the keys of the changes", &lone.limit(1).count())?;
+        let is_same = found.count(0) == 0;
+        if let Some(pair) = pair {
+            SAME_KEYS.insert(pair, is_same);
+        }
+        Some(is_same)
+    }
+
+    fn is_whole(&mut self, keyed: &Keyed) -> bool {
+        keyed.is_proven || self.has_whole_groups(keyed) == Some(true)
+    }
+
+    /// Whether no row that the change left alone has the same key as one that it added or removed.
+    fn has_whole_groups(&mut self, keyed: &Keyed) -> Option<bool> {
+        let (scan, columns) = (&keyed.leaf, &keyed.columns);
+        let keys = without_nulls(&self.delta(scan)?.rows, columns).select(with_weight(columns));
+        let keys = self.summed("store the changed keys", &self.typed(columns), &keys);
         let added = keys.summary.added;
         let groups = self.groups_in(&Delta::stored(keys, false)?, columns);
         let rows = self.rows.restricted(scan, &groups).limit(added + 1);
         let found = self.look("count the rows with those keys", &rows.count())?;
         let is_whole = found.count(0) == added;
-        PROOFS.insert(proof_key(scan, change, columns)?, is_whole);
+        WHOLE_GROUPS.insert(keyed.shared.clone()?, is_whole);
         Some(is_whole)
     }
 }
 
-fn proof_key(scan: &Rel, change: &Change, columns: &[Col]) -> Option<(u128, Vec<String>)> {
-    let Op::Scan { names, .. } = &scan.op else {
-        return None;
+fn without_nulls(rows: &Query, columns: &[Col]) -> Query {
+    rows.filter(all(columns.iter().map(|it| format!("{it} IS NOT NULL"))))
+}
+
+/// Those of `rows` whose key could have a match, and has none among `others`.
+fn unmatched((rows, key): (&Query, &[Col]), (others, theirs): (&Query, &[Col])) -> Query {
+    let equal = |(near, far): (&Col, &Col)| Equality {
+        near: (*near).into(),
+        how: Comparison::Equal,
+        far: (*far).into(),
     };
-    let named = names.iter().filter(|(col, _)| columns.contains(col));
-    Some((change.identity?, named.map(|it| it.1.clone()).collect()))
+    let matched = KeyFilter {
+        rows: Some(others.clone()),
+        keys: key.iter().zip(theirs).map(equal).collect(),
+        clusters: None,
+    };
+    matched.outside(&without_nulls(rows, key))
 }

@@ -124,6 +124,34 @@ def test_lines_that_come_and_go_with_their_orders_are_joined_within_the_change(c
         assert "look for matches outside the change" in refresh(con, query)
 
 
+def test_changes_with_the_same_keys_are_joined_to_each_other_alone(tmp_path):
+    orders = "SELECT i AS id, i % 7 AS shop FROM range({}, {}) r(i)".format
+    lines = "SELECT i AS id, i // 2 AS o, i % 5 AS n FROM range(2 * {}, 2 * {}) r(i)".format
+    query = """SELECT name, sum(n) AS n FROM l JOIN o ON l.o = o.id JOIN s USING (shop)
+               WHERE n <> shop GROUP BY name"""
+
+    def change(con, new, gone, more=""):
+        for name, rows in [("o", orders), ("l", lines)]:
+            both = f"SELECT *, 1 AS _duckstring_d FROM ({rows(new, new + 500)}) UNION ALL "
+            both += f"SELECT *, -1 FROM ({rows(gone, gone + 500)}){more * (name == 'l')}"
+            con.execute(f"CALL trickle_apply('{name}', {literal(both)})")
+        steps = refresh(con, query)
+        assert "compare the keys of the changes" in steps
+        return "store an input's change" not in steps
+
+    end = 1_100_000
+    with connect(tmp_path / "shop.duckdb", threads=2) as con:
+        con.execute(f"CALL trickle_merge('o', '{orders(0, end)}', pk := 'id')")
+        con.execute(f"CALL trickle_merge('l', '{lines(0, end)}', pk := 'id')")
+        con.execute("CREATE TABLE s AS SELECT i AS shop, 'shop ' || i AS name FROM range(7) r(i)")
+        refresh(con, query)
+        assert change(con, end, 0)
+        # A line comes before its order, and then that order comes with its other lines.
+        assert not change(con, end + 500, 500, f" UNION ALL SELECT -1, {end + 1000}, 100, 1")
+        assert not change(con, end + 1000, 1000)
+        assert change(con, end + 1500, 1500, " UNION ALL SELECT -2, NULL, 100, 1")
+
+
 def test_a_row_for_each_partition_gets_its_own_frame_also_beside_ties(db):
     over = "OVER (PARTITION BY site ORDER BY seen, id ROWS 40 PRECEDING)"
     query = f"SELECT id, sum(x) {over} AS total, count(*) {over} AS n FROM e"

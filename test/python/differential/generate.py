@@ -106,7 +106,8 @@ def generate(profile: str, seed: int, without: Collection[str] = ()) -> History:
 
     threads = 2 if draw.chance(0.05) else 1
     transition = TRANSITIONS[family % len(TRANSITIONS)]
-    batches = writes(draw, sources, transition)
+    has_parents = profile in ("joins", "aggregates", "nested") and family % 5 == 3
+    batches = writes(draw, sources, transition, 2 * has_parents)
     if profile == "clock":
         # A step in which only the clock moves.
         batches.insert(random.randint(1, len(batches)), ())
@@ -127,7 +128,7 @@ def generate(profile: str, seed: int, without: Collection[str] = ()) -> History:
     drawn = zip(steps(draw, batches, views), done, clocks, strict=True)
     played = tuple(replace(step, operations=before, clock=clock) for step, before, clock in drawn)
     history = History(profile, seed, tuple(sources), tuple(views), played, threads, layout)
-    history = tuned(history, family)
+    history = tuned(replace(history, is_large=has_parents), family)
     if profile != "clock":
         return history
     # 'incremental' would refuse the clock in every row, so the check itself refuses a recompute.
@@ -259,6 +260,25 @@ class Changes:
         state.write(write)
         return write
 
+    def keyed_write(self, new: range, gone: range) -> Write:
+        """Rows come and go by keys that every source has, as lines do with their orders."""
+        draw, source = self.draw, self.source
+        names = [name for name, _ in source.columns]
+
+        def row(**keys: int) -> Row:
+            return tuple(str(keys[name]) if name in keys else self.cell(name) for name in names)
+
+        rows = [row(id=it, n=it, k=draw.random.choice([it, it, new[0]]), j=it) for it in new]
+        rows += rows[:1] * (not source.key and draw.chance(0.3))
+        # A row comes before its parent.
+        rows += [row(id=-new[0], k=new.stop, j=new.stop)] * draw.chance(0.2)
+        if source.mode == "merge":
+            leaving = [str(it) for it in gone if draw.chance(0.93)]
+            rows += [it for it in self.state.rows if it[names.index("id")] not in leaving]
+        write = Write(source.name, source.mode, tuple(rows))
+        self.state.write(write)
+        return write
+
     def next_state(self, base: list[Row], last: bool) -> list[Row]:
         draw = self.draw
         if draw.chance(0.07):
@@ -271,11 +291,16 @@ class Changes:
         return self.add(rows, draw.random.randint(0 if rows else 1, 2))
 
 
-def writes(draw: Joins, sources: list[Source], transition: Transition) -> list[tuple[Write, ...]]:
-    """The writes before each refresh."""
+def writes(
+    draw: Joins, sources: list[Source], transition: Transition, keyed: int
+) -> list[tuple[Write, ...]]:
+    """The writes before each refresh. After the first come `keyed` in which all share their keys."""
     changes = [Changes(draw, source, transition) for source in sources]
     batches = [tuple(change.next_write(last=False) for change in changes)]
-    count = draw.random.randint(3, 4)
+    for start in range(20, 20 + 2 * keyed, 2):
+        new, gone = range(start, start + 2), range(start - 2, start)
+        batches.append(tuple(change.keyed_write(new, gone) for change in changes))
+    count = draw.random.randint(3, 4) - keyed // 2
     for number in range(1, count + 1):
         last = number == count
         # The last step retracts every hostile float, so that any trace of one shows.

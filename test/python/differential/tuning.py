@@ -31,7 +31,7 @@ def tuned(history: History, family: int) -> History:
         options += UNLOGGED * (it.kind in ("merge", "accumulate") and own.random() < 0.25)
         return replace(it, options=it.options + options)
 
-    is_large = shared.random() < 0.5
+    is_large = shared.random() < 0.5 or history.is_large
     sources, views = tuple(map(source, history.sources)), tuple(map(view, history.views))
     keeps = drawn(Random(f"keeping {history.profile} {family}"), len(history.steps))
     steps = tuple(replace(it, keep=keep) for it, keep in zip(history.steps, keeps, strict=True))
