@@ -2,6 +2,7 @@
 
 use super::call::Session;
 use super::names::{DEFAULT_SCHEMA, SearchPath, nested_schema};
+use super::systems::System;
 use crate::error::Result;
 use crate::ffi::{Entry, RelationKind, Row, lock};
 use crate::sql::{TableName, ident};
@@ -76,7 +77,10 @@ impl Session {
 
     /// The schema that `database.table` means when the search path has none of that database.
     fn default_schema(&self, database: &str) -> Result<Option<String>> {
-        if self.attachment(database)? != Some(false) {
+        // Asking a lake would open a transaction there.
+        if self.attachment(database)? != Some(false)
+            || self.system_of(database)? == System::DuckLake
+        {
             return Ok(self.attachment(database)?.map(|_| DEFAULT_SCHEMA.into()));
         }
         let database = ident(database);
