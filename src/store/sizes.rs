@@ -77,7 +77,7 @@ impl Catalog {
             let mirrors = self.mirrors().iter().filter(|it| is_read(&it.id));
             let mut state = trickle.state_tables();
             state.extend(mirrors.flat_map(|it| it.tables()));
-            [vec![trickle.table()], state, trickle.logs().into()]
+            [vec![trickle.table()], state, trickle.logs()]
         });
         let bytes = stored_bytes(session, &Vec::from_iter(sets))?;
         Ok(bytes.as_chunks().0.into())

@@ -294,7 +294,7 @@ class Changes:
 def writes(
     draw: Joins, sources: list[Source], transition: Transition, keyed: int
 ) -> list[tuple[Write, ...]]:
-    """The writes before each refresh. After the first come `keyed` in which all share their keys."""
+    """The writes before each refresh. In `keyed` of them, all sources get the same keys."""
     changes = [Changes(draw, source, transition) for source in sources]
     batches = [tuple(change.next_write(last=False) for change in changes)]
     for start in range(20, 20 + 2 * keyed, 2):
