@@ -304,9 +304,18 @@ impl Keeper<'_> {
             (_, Level::Partials) => self.state_cost() - state + STAGE_MS,
             (_, new) => self.find_cost(at, new),
         };
+        // Digests serve only a source that grows, and a view that has never looked cannot know.
+        let is_guess = |at: usize| {
+            (present[at], levels[at]) == (Level::Nothing, Level::Digests)
+                && account.history(at).look.is_none()
+        };
         let rise: f64 = self.outside().map(rise).sum();
+        let worth = match self.outside().any(is_guess) {
+            true => WORTH_A_LOOK,
+            false => 0.9,
+        };
         let is_investment = (!has_state || rise > 0.0)
-            && expected < 0.9 * rebuild
+            && expected < worth * rebuild
             && account.can_afford(rebuild, state + rise);
         let history = self.history_cost(choice.largest_share().min(1.0) * self.logged_rows as f64);
         let goes_on = has_state
