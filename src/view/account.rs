@@ -64,6 +64,10 @@ impl Account {
         rows.max(1) as f64 / self.rows.max(1) as f64
     }
 
+    fn is_comparable(&self, rows: u64) -> bool {
+        (0.5..2.0).contains(&self.growth(rows))
+    }
+
     pub fn has_rebuild(&self) -> bool {
         self.rebuild > 0.0
     }
@@ -73,12 +77,9 @@ impl Account {
         let is_recent = self
             .measured_in
             .is_some_and(|run| self.runs < run + REMEASURE_EVERY);
-        let (is_comparable, share) = (
-            (0.5..2.0).contains(&self.growth(rows)),
-            ms / self.rebuild(rows),
-        );
+        let share = ms / self.rebuild(rows);
         // A clear loss soon ends in a real rebuild, which is timed at no cost.
-        share > 0.35 && !(is_comparable && (is_recent || share > 1.5))
+        share > 0.35 && !(self.is_comparable(rows) && (is_recent || share > 1.5))
     }
 
     pub fn note_first_build(&mut self, rows: u64, ms: f64) {
@@ -87,11 +88,10 @@ impl Account {
 
     pub fn note_rebuild(&mut self, rows: u64, ms: f64) {
         let known = self.rebuild(rows);
-        let is_comparable = self.measured_in.is_some() && (0.5..2.0).contains(&(ms / known));
-        let ms = if is_comparable {
-            (known + ms) / 2.0
-        } else {
-            ms
+        // A busy machine only ever adds time, so a slow run counts for little.
+        let ms = match self.has_rebuild() && self.is_comparable(rows) {
+            true => ms.min(known + (ms.min(2.0 * known) - known) / 4.0),
+            false => ms,
         };
         (self.rebuild, self.rows, self.measured_in) = (ms as f32, rows, Some(self.runs));
     }
@@ -235,6 +235,17 @@ mod tests {
         let is_timed = [20.0, 90.0, 200.0].map(|ms| account.needs_measuring(1_000, ms));
         assert_eq!(is_timed, [false, true, false]);
         assert!(account.needs_measuring(9_000, 900.0));
+    }
+
+    #[test]
+    fn the_time_of_a_rebuild_falls_at_once_and_rises_slowly() {
+        let mut account = Account::default();
+        account.note_first_build(1, 150.0);
+        let estimates = [100.0, 900.0, 100.0].map(|ms| {
+            account.note_rebuild(1, ms);
+            account.rebuild(1)
+        });
+        assert_eq!(estimates, [100.0, 125.0, 100.0]);
     }
 
     #[test]

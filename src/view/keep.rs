@@ -18,6 +18,8 @@ const MANY_APPENDS: u32 = 8;
 const WATCH_EVERY: u32 = 16;
 /// For that, and after a first build, a look at them may take this share of a rebuild.
 const WORTH_A_LOOK: f64 = 0.6;
+/// State is built if a run is expected to take this share of a rebuild. Most take more than expected.
+const WORTH_STATE: f64 = 0.65;
 /// What two threads take to copy a value to a mirror, and to compare a row with it, in nanoseconds.
 const COPY_NS: f64 = 25.0;
 const COMPARE_NS: f64 = 150.0;
@@ -304,18 +306,9 @@ impl Keeper<'_> {
             (_, Level::Partials) => self.state_cost() - state + STAGE_MS,
             (_, new) => self.find_cost(at, new),
         };
-        // Digests serve only a source that grows, and a view that has never looked cannot know.
-        let is_guess = |at: usize| {
-            (present[at], levels[at]) == (Level::Nothing, Level::Digests)
-                && account.history(at).look.is_none()
-        };
         let rise: f64 = self.outside().map(rise).sum();
-        let worth = match self.outside().any(is_guess) {
-            true => WORTH_A_LOOK,
-            false => 0.9,
-        };
         let is_investment = (!has_state || rise > 0.0)
-            && expected < worth * rebuild
+            && expected < WORTH_STATE * rebuild
             && account.can_afford(rebuild, state + rise);
         let history = self.history_cost(choice.largest_share().min(1.0) * self.logged_rows as f64);
         let goes_on = has_state
