@@ -111,7 +111,7 @@ def try_package(requirement, home, with_dbt, path):
     if with_dbt:
         generated = shutil.ignore_patterns("dbt_packages", "target", "*.duckdb")
         user["cwd"] = shutil.copytree(ROOT / "dbt", home / "dbt", ignore=generated) / "example"
-        user["env"]["DO_NOT_TRACK"] = "1"
+        user["env"] |= {"DO_NOT_TRACK": "1", "DBT_USE_COLORS": "false"}
         run("dbt", "deps", **user)
         assert "[initial " in run("dbt", "build", **user)
         assert "[skipped " in run("dbt", "build", **user)
