@@ -51,7 +51,7 @@ pub use mirror::{
     stored,
 };
 pub use names::hidden;
-pub use provenance::{Provenance, Reference, Root};
+pub use provenance::{Provenance, Reference, RelativeName, Root};
 pub use reader::{Reader, ReaderCall};
 pub use region::{Bound, Region};
 pub use report::{Counts, Outcome, Report, Strategy};

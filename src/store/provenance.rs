@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::collection::Freshness;
+use crate::sql::TableName;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Provenance {
@@ -10,6 +11,9 @@ pub struct Provenance {
     pub reads: Vec<Reference>,
     /// The inlets and followers of whose rows it, or its history, may hold anything.
     pub roots: Vec<Root>,
+    /// The plain tables that its rows come from, directly or not. A Trickle may take one over.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tables: Vec<RelativeName>,
     /// For one that keeps rows: its last write, as long as all its rows came by the present roots.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sequence: Option<u64>,
@@ -24,10 +28,16 @@ pub struct Reference {
     pub database: Option<String>,
 }
 
+/// The database, unless it is the record's own, the schema and the name of a table.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RelativeName(Option<String>, String, String);
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Root {
     #[serde(flatten)]
     pub trickle: Reference,
+    /// If the Trickle is replaced, the next one of this name stands for it.
+    pub name: RelativeName,
     /// Stands for the erasures from the root that have reached the reader.
     pub erasure: u64,
     /// The reader's columns that show the root's key, if each of its rows derives from one key.
@@ -51,7 +61,24 @@ impl Reference {
     }
 }
 
+impl RelativeName {
+    /// For a record in the database `from`.
+    pub fn new(table: &TableName, from: &str) -> Self {
+        let database = (!table.database.eq_ignore_ascii_case(from)).then(|| table.database.clone());
+        Self(database, table.schema.clone(), table.name.clone())
+    }
+
+    pub fn table(&self, from: &str) -> TableName {
+        TableName::new(self.0.as_deref().unwrap_or(from), &self.1, &self.2)
+    }
+}
+
 impl Provenance {
+    /// Whether it read `table` as a plain table, for a record in the database `from`.
+    pub fn has_read_plain(&self, table: &TableName, from: &str) -> bool {
+        self.tables.iter().any(|it| it.table(from).is(table))
+    }
+
     /// Another database may have been attached under another name before.
     pub fn root(&self, trickle: &Reference) -> Option<&Root> {
         let is_elsewhere = |it: &&Root| {

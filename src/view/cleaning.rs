@@ -52,13 +52,22 @@ impl Cleaning {
     ) -> Result<Option<Self>> {
         let mut cleaning = Self::default();
         for root in &now.roots {
-            let old = before.root(&root.trickle);
-            let Some(old) = old.filter(|old| old.erasure != root.erasure) else {
-                continue;
+            let (erasing, from) = (
+                erasing.filter(|it| it.root == root.trickle),
+                &reader.database,
+            );
+            // A root that is new to it may have taken the place of a plain table that it read.
+            let seen = match (before.root(&root.trickle), erasing) {
+                (Some(old), _) => old.erasure,
+                (None, Some(it)) => it.tokens.0,
+                (None, None) if before.has_read_plain(&root.name.table(from), from) => 0,
+                (None, None) => continue,
             };
+            if seen == root.erasure {
+                continue;
+            }
             cleaning.roots.push(root.trickle.clone());
-            let tokens = (old.erasure, root.erasure);
-            let erasing = erasing.filter(|it| it.root == root.trickle && it.tokens == tokens);
+            let erasing = erasing.filter(|it| it.tokens == (seen, root.erasure));
             cleaning.knows_keys |= erasing.is_some();
             let keys = match erasing {
                 _ if keeps_rows(reader) && reader.frozen.is_none() && root.rerouted.is_some() => {

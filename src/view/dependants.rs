@@ -33,15 +33,24 @@ pub fn dependants(catalogs: &Catalogs, first: &Trickle) -> Result<Vec<Trickle>> 
 }
 
 /// Those that may hold anything of the rows of `root`, which is no view: also those that have
-/// stopped reading it, and those that were dropped by hand, whose history remains.
+/// stopped reading it, those that were dropped by hand, whose history remains, and those that read
+/// it or one of the others when that was still a plain table.
 pub fn holders(catalogs: &Catalogs, root: &Trickle) -> Result<Vec<Trickle>> {
-    let (reference, mut found) = (root.reference(&root.database), vec![]);
-    for reader in refreshed(catalogs, &root.database)? {
-        if recorded(catalogs, &reader)?.root(&reference).is_some() && reader.id != root.id {
-            found.push(reader);
+    let (database, mut readers) = (&root.database, vec![]);
+    for reader in refreshed(catalogs, database)? {
+        if reader.id != root.id {
+            readers.push((recorded(catalogs, &reader)?, reader));
         }
     }
-    Ok(found)
+    let (reference, mut found, mut next) = (root.reference(database), vec![root.clone()], 0);
+    while let Some(table) = found.get(next).map(Trickle::table) {
+        let holding = readers.extract_if(.., |(provenance, _)| {
+            provenance.root(&reference).is_some() || provenance.has_read_plain(&table, database)
+        });
+        found.extend(holding.map(|(_, reader)| reader));
+        next += 1;
+    }
+    Ok(found.split_off(1))
 }
 
 fn refreshed(catalogs: &Catalogs, database: &str) -> Result<Vec<Trickle>> {

@@ -11,7 +11,7 @@ use crate::follow::{self, Origin};
 use crate::frontend::parse::parenthesised;
 use crate::ir::{Source, Trace};
 use crate::sql::TableName;
-use crate::store::{Catalogs, Health, Mode, Provenance, Reference, Root, Trickle};
+use crate::store::{Catalogs, Health, Mode, Provenance, Reference, RelativeName, Root, Trickle};
 
 /// Whether it holds on to rows that its source no longer has.
 pub fn keeps_rows(reader: &Trickle) -> bool {
@@ -22,8 +22,29 @@ pub fn keeps_rows(reader: &Trickle) -> bool {
         || follower.is_some_and(|it| it.is_archive())
 }
 
-/// What the record of `reader` says. For one that last ran in an earlier format, its query is asked.
+/// What the record of `reader` says, with a root that was replaced taken for its successor.
 pub fn recorded(catalogs: &Catalogs, reader: &Trickle) -> Result<Arc<Provenance>> {
+    let (stored, from) = (stored(catalogs, reader)?, &reader.database);
+    let mut provenance = stored.clone();
+    for (at, root) in stored.roots.iter().enumerate() {
+        let table = root.name.table(from);
+        let catalog = catalogs.of(&table.database)?;
+        if catalog.trickles().iter().any(|it| it.id == root.trickle.id) {
+            continue;
+        }
+        let successor = catalog.get(&table).filter(|it| it.view.is_none());
+        let successor = successor.map(|it| it.reference(from));
+        if let Some(successor) = successor.filter(|it| provenance.root(it).is_none()) {
+            let provenance = Arc::make_mut(&mut provenance);
+            let root = &mut provenance.roots[at];
+            (root.trickle, root.erasure, provenance.sequence) = (successor, 0, None);
+        }
+    }
+    Ok(provenance)
+}
+
+/// For a reader that last ran in an earlier format, its query is asked.
+fn stored(catalogs: &Catalogs, reader: &Trickle) -> Result<Arc<Provenance>> {
     let store = |provenance: Arc<Provenance>| -> Result<_> {
         let mut catalog = catalogs.of(&reader.database)?;
         let record = catalog.record_mut(&reader.id);
@@ -84,14 +105,25 @@ fn reads_if_valid(catalogs: &Catalogs, reader: &Trickle) -> Option<Reads> {
 /// The provenance of what `reads` gives now, for a reader in `database`.
 pub fn current(catalogs: &Catalogs, reads: &Reads, database: &str) -> Result<Provenance> {
     let (mut provenance, mut offers) = (Provenance::default(), vec![]);
+    let plain = reads.tables.iter().filter(|it| !reads.direct.contains(it));
+    let mut plain = Vec::from_iter(plain.cloned());
     for table in reads.trickles() {
         let Some(upstream) = catalogs.recorded(table)? else {
             continue;
         };
         provenance.reads.push(upstream.reference(database));
-        let is_direct = !reads.indirect.contains(table);
-        for root in offered(catalogs, &upstream, is_direct, database)? {
+        let (theirs, is_direct) = (
+            recorded(catalogs, &upstream)?,
+            !reads.indirect.contains(table),
+        );
+        plain.extend(theirs.tables.iter().map(|it| it.table(&upstream.database)));
+        for root in offered(&upstream, &theirs, is_direct, database) {
             offers.push((table, root));
+        }
+    }
+    for name in plain.iter().map(|it| RelativeName::new(it, database)) {
+        if !provenance.tables.contains(&name) {
+            provenance.tables.push(name);
         }
     }
     for (_, first) in &offers {
@@ -115,13 +147,14 @@ pub fn current(catalogs: &Catalogs, reads: &Reads, database: &str) -> Result<Pro
 /// The roots of what `upstream` shows to a reader in `database`: its rows if `is_direct`, or else
 /// anything that it holds.
 fn offered(
-    catalogs: &Catalogs,
     upstream: &Trickle,
+    provenance: &Provenance,
     is_direct: bool,
     database: &str,
-) -> Result<Vec<Root>> {
-    let offer = |trickle, erasure, shown_in: Option<Vec<String>>| Root {
+) -> Vec<Root> {
+    let offer = |trickle, table, erasure, shown_in: Option<Vec<String>>| Root {
         trickle,
+        name: RelativeName::new(&table, database),
         erasure,
         shown_in: shown_in.filter(|columns| is_direct && !columns.is_empty()),
         is_former: false,
@@ -130,9 +163,14 @@ fn offered(
     let mut roots = vec![];
     if upstream.view.is_none() {
         let (itself, key) = (upstream.reference(database), upstream.key.clone());
-        roots.push(offer(itself, upstream.own_erasure(), Some(key)));
+        roots.push(offer(
+            itself,
+            upstream.table(),
+            upstream.own_erasure(),
+            Some(key),
+        ));
     }
-    for root in &recorded(catalogs, upstream)?.roots {
+    for root in &provenance.roots {
         if root.is_former && is_direct && !keeps_rows(upstream) {
             continue;
         }
@@ -140,11 +178,12 @@ fn offered(
         let home = root.trickle.database.as_ref().unwrap_or(&upstream.database);
         roots.push(offer(
             Reference::new(&root.trickle.id, home, database),
+            root.name.table(&upstream.database),
             root.erasure,
             root.shown_in.clone().filter(|_| !has_old_rows),
         ));
     }
-    Ok(roots)
+    roots
 }
 
 /// The columns of the result that show the key of one root, which comes by `ways`.
@@ -188,7 +227,10 @@ pub fn carry_over(
         is_pure = false;
         let mut root = old.clone();
         match catalogs.find(&old.trickle, &reader.database)? {
-            Some(found) => root.erasure = found.own_erasure(),
+            Some(found) => {
+                root.erasure = found.own_erasure();
+                root.name = RelativeName::new(&found.table(), &reader.database);
+            }
             None if old.trickle.database.is_none() => continue,
             None => {}
         }

@@ -364,6 +364,64 @@ def test_an_erasure_reaches_what_has_stopped_reading_the_trickle(con, how):
     assert not holders(con, "bob ")
 
 
+REPLACEMENTS = {
+    "taken over": ("CREATE OR REPLACE TABLE {0} AS FROM {0}", ", on_existing := 'take_over'"),
+    "dropped": ("DROP TABLE {0}", ""),
+    "replaced": ("", ", on_existing := 'replace'"),
+    "renamed onto": ("DROP TABLE {0}; ALTER TABLE {0}_next RENAME TO person", ""),
+    "was plain": ("", ", on_existing := 'take_over'"),
+}
+
+
+@pytest.mark.parametrize("refreshes", [0, 1])
+@pytest.mark.parametrize("database", ["", "far."])
+@pytest.mark.parametrize("how", REPLACEMENTS)
+def test_an_erasure_reaches_the_readers_of_what_had_the_name_before(con, how, database, refreshes):
+    person, (by_hand, options) = f"{database}person", REPLACEMENTS[how]
+    batch = "SELECT who, who || ' 1' AS note FROM unnest(['ann', 'bob']) v(who)"
+    con.execute("ATTACH ':memory:' AS far")
+    if how == "was plain":
+        con.execute(f"CREATE TABLE {person} AS {batch}")
+    else:
+        write(con, 1, person)
+    write(con, 1, f"{person}_next")
+    con.execute(f"""
+        CALL trickle_view('{database}copy', 'FROM {person}');
+        CALL trickle_view('low', 'SELECT min(note) AS note FROM {database}copy');
+        CALL trickle_view('first_seen', 'FROM {person}', pk := 'who'{DROPPING});
+        CALL trickle_follow('follower', '{person}', pk := 'who');
+        CALL trickle_view('former', 'FROM {person}{"_next LIMIT 0" * (how == "was plain")}');
+        CALL trickle_view('former', $$SELECT 'cy' AS who, 'cy 1' AS note$$);
+        {by_hand.format(person)};
+        CALL trickle_merge('{person}', $${batch}$$, pk := 'who'{options});
+        CALL trickle_drop('{person}_next', if_exists := true)""")
+    refresh = f"CALL trickle_refresh(name := '{database}copy'); CALL trickle_refresh()"
+    for _ in range(refreshes):
+        con.execute(refresh)
+    erase(con, "ann", person)
+    if database:
+        con.execute("CALL trickle_refresh()")
+    assert not holders(con, "ann ")
+    for name in [f"{database}copy", "low", "first_seen", "follower"]:
+        assert con.execute(f"SELECT note FROM {name}").fetchall() == [("bob 1",)]
+    floors = "SELECT floor_f::VARCHAR, erased_f::VARCHAR FROM trickle_tables() ORDER BY name"
+    before = con.execute(floors).fetchall()
+    write(con, 2, person, ["bob"])
+    con.execute(refresh)
+    assert con.execute(floors).fetchall() == before
+
+
+def test_an_erasure_reaches_the_readers_of_a_table_that_became_a_view(con):
+    write(con, 1)
+    con.execute("""
+        CREATE TABLE copy AS FROM person;
+        CALL trickle_view('a', 'SELECT note FROM copy');
+        CALL trickle_view('b', 'FROM a');
+        CALL trickle_view('copy', 'FROM person', on_existing := 'take_over')""")
+    assert set(erase(con, "ann")) == {"person", "copy", "a", "b"}
+    assert not holders(con, "ann ")
+
+
 def test_a_history_that_showed_the_key_otherwise_is_trimmed(con):
     write(con, 1)
     con.execute("CALL trickle_view('v', 'SELECT upper(who) AS who, note FROM person')")
