@@ -94,7 +94,10 @@ impl Job {
         let (rows, looks) = (self.observed.rows(), &self.observed.looks);
         let finding = catching_up + looks.iter().map(|it| it.finding.ms).sum::<f64>();
         let is_maintained = matches!(self.choice.work, Some(Work::Maintain(_))) && !is_investment;
-        if is_maintained && self.costs.account.needs_measuring(rows, finding + ms) {
+        // One slow run is no reason to spend a rebuild on top of it.
+        let usual = (self.costs.account).maintaining(rows, self.choice.largest_share());
+        let usual = finding + usual.map_or(ms, |usual| usual.min(ms));
+        if is_maintained && self.costs.account.needs_measuring(rows, usual) {
             self.time_rebuild(session, view)?;
         }
         let keeper = Keeper {
