@@ -37,4 +37,4 @@ mod work;
 
 pub use rows::{result, sample, trials};
 pub use stage::refresh;
-pub use work::{Changes, Hints, Notes, Output, Rewrite, Tables, Work};
+pub use work::{Changes, CheckedKeys, Hints, Notes, Output, Rewrite, Tables, Work};

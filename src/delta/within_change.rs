@@ -5,7 +5,7 @@ use super::key_filter::KeyFilter;
 use super::refresh::{Delta, Refresh, with_weight};
 use crate::cache::Cache;
 use crate::collection::Change;
-use crate::ir::{Col, Columns, Comparison, Equality, Expr, Op, Rel, equalities};
+use crate::ir::{Col, Columns, Comparison, Equality, Expr, Op, Rel, SourceId, equalities};
 use crate::sql::{Query, all, large, list};
 
 /// Fewer rows are scanned in about the time that the proof takes.
@@ -37,6 +37,8 @@ struct Keyed {
     shared: Option<SharedChange>,
     /// Whether its change is known to hold every row that has one of the change's keys.
     is_proven: bool,
+    /// The source and the names of the columns, if the proof pays for this view alone.
+    own_check: Option<(SourceId, Vec<String>)>,
 }
 
 impl Refresh<'_> {
@@ -108,17 +110,24 @@ impl Refresh<'_> {
         };
         let shared = change.and_then(|it| SharedChange::of(leaf, it, &columns));
         let key = Columns::from_iter(columns.clone());
-        let known = match self.rows.plan.symbols.is_unique(leaf, &key) {
+        let is_unique = self.rows.plan.symbols.is_unique(leaf, &key);
+        let known = match is_unique {
             true => Some(true),
             false => WHOLE_GROUPS.get(shared.as_ref()?),
         };
-        // A proof reads all of the key, so it is left to a view that would do that anyway.
-        let is_updated = changes.iter().flatten().any(|it| it.has_updates);
-        known.unwrap_or(!is_filtered && !is_updated).then(|| Keyed {
+        let check = match (&leaf.op, &shared) {
+            (Op::Scan { source, .. }, Some(it)) if !is_unique => Some((*source, it.1.clone())),
+            _ => None,
+        };
+        // A proof reads all of the key, so it is made only if some view would do that anyway.
+        let pays = !is_filtered && !changes.iter().flatten().any(|it| it.has_updates);
+        let is_due = (check.as_ref()).is_some_and(|it| self.hints.checked_keys.contains(it));
+        known.unwrap_or(pays || is_due).then(|| Keyed {
             leaf: leaf.clone(),
             columns,
             shared,
             is_proven: known.is_some(),
+            own_check: check.filter(|_| pays),
         })
     }
 
@@ -140,7 +149,10 @@ impl Refresh<'_> {
     }
 
     fn is_whole(&mut self, keyed: &Keyed) -> bool {
-        keyed.is_proven || self.has_whole_groups(keyed) == Some(true)
+        let is_whole = keyed.is_proven || self.has_whole_groups(keyed) == Some(true);
+        let check = keyed.own_check.clone().filter(|_| is_whole);
+        self.notes.checked_keys.extend(check);
+        is_whole
     }
 
     /// Whether no row that the change left alone has the same key as one that it added or removed.

@@ -55,7 +55,12 @@ pub struct Hints {
     pub may_recompute: bool,
     /// True for one run in a few.
     pub is_due_for_upkeep: bool,
+    /// Those that another view is likely to check for the same change.
+    pub checked_keys: CheckedKeys,
 }
+
+/// Columns of sources by which a change is checked to hold whole groups of rows.
+pub type CheckedKeys = BTreeSet<(SourceId, Vec<String>)>;
 
 impl Hints {
     pub(super) fn rows_of(&self, stage: &Stage) -> u64 {
@@ -95,4 +100,6 @@ pub struct Notes {
     pub recomputed: BTreeMap<usize, String>,
     /// What was maintained, but at the cost of reading all its input or whole parts of it.
     pub reread: Vec<String>,
+    /// Those that it would check even if no other view did.
+    pub checked_keys: CheckedKeys,
 }

@@ -228,6 +228,9 @@ pub struct SourceRecord {
     pub mark: Option<String>,
     /// In the Trickle's log, or in that of the source's mirror.
     pub position: Option<Position>,
+    /// The keys by which its last run had to know that the change holds whole groups of rows.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub checked_keys: Vec<Vec<String>>,
     /// Those that it reads of a mirror.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub columns: Vec<String>,

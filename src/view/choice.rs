@@ -6,7 +6,7 @@ use super::definition::{Definition, StrategyOption};
 
 use super::weigh::{Way, weigh};
 use crate::collection::Change;
-use crate::delta::{Changes, Hints, Rewrite, Work};
+use crate::delta::{Changes, CheckedKeys, Hints, Rewrite, Work};
 use crate::error::Result;
 use crate::ir::SourceId;
 use crate::source::{Observation, Status};
@@ -197,6 +197,7 @@ impl<'a> Situation<'a> {
             stage_rows: self.costs.stage_rows(plan, self.observed.rows()),
             may_recompute: switches_on_size && !self.definition.options.obeys_p(),
             is_due_for_upkeep: writes.is_multiple_of(large(UPKEEP_EVERY).max(1)),
+            checked_keys: self.keys_checked_by_others()?,
             ..Hints::default()
         };
         let work = match way {
@@ -215,6 +216,26 @@ impl<'a> Situation<'a> {
             is_large,
             is_void: false,
         })
+    }
+
+    /// What the views checked at their last runs that stand where this one does in a source's log.
+    fn keys_checked_by_others(&self) -> Result<CheckedKeys> {
+        let mut keys = CheckedKeys::new();
+        let Some((view, _)) = self.last else {
+            return Ok(keys);
+        };
+        let catalog = self.catalogs.of(&view.database)?;
+        let others = catalog.trickles().iter().filter(|it| it.id != view.id);
+        let readings = others.flat_map(Trickle::sources);
+        for theirs in readings.filter(|it| !it.checked_keys.is_empty()) {
+            for (at, own) in view.sources().iter().enumerate() {
+                if own.position == theirs.position {
+                    let checked = theirs.checked_keys.iter().cloned();
+                    keys.extend(checked.map(|key| (SourceId(at), key)));
+                }
+            }
+        }
+        Ok(keys)
     }
 
     fn can_estimate(&self) -> bool {

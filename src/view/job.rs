@@ -13,7 +13,7 @@ use super::freeze::{needed, pruning};
 use super::keep::is_always_recomputed;
 use super::output::ViewOutput;
 use super::tables::{state_tables, tables};
-use crate::delta::{self, Notes, Work};
+use crate::delta::{self, CheckedKeys, Notes, Work};
 use crate::error::Result;
 use crate::physical::Plan;
 use crate::session::Session;
@@ -67,6 +67,7 @@ pub struct Done {
     pub recomputed: BTreeSet<usize>,
     /// How many of the view's rows changed, if they were counted.
     pub changed_rows: Option<u64>,
+    pub checked_keys: CheckedKeys,
 }
 
 impl Done {
@@ -162,6 +163,7 @@ impl Job {
             steps: output.times,
             recomputed: notes.recomputed.keys().copied().collect(),
             changed_rows: writer.changed_rows(),
+            checked_keys: notes.checked_keys.clone(),
         };
         let outcome = match is_maintained {
             true => reported(plan, notes, self.reason()),

@@ -28,6 +28,10 @@ impl Job {
         catching_up: f64,
     ) -> Result<()> {
         self.learn_stages(done);
+        for (source, key) in &done.checked_keys {
+            let record = &mut self.observed.looks[source.0].record;
+            record.checked_keys.push(key.clone());
+        }
         let (rows, account) = (self.observed.rows(), &mut self.costs.account);
         account.note_looks(&self.observed.looks);
         match (self.policy, &self.choice.work) {

@@ -192,6 +192,10 @@ def test_one_proof_that_no_old_line_matches_serves_every_view(con, monkeypatch, 
     steps = refresh(con, views["v"])
     assert "count the rows with those keys" not in steps
     assert steps["write it to the view"] == 2 + has_old_line
+    # The filtered view now comes first, and makes the proof if that served the other one last time.
+    upsert(con, lines(24, 28), "l")
+    upsert(con, "FROM range(12, 14) r(id)", "o")
+    assert ("count the rows with those keys" in refresh(con, views["v"])) != has_old_line
 
 
 @pytest.mark.parametrize(("how", "minute"), [(">=", ROWS - 5), ("<", 5)])
