@@ -12,6 +12,8 @@ use crate::sql::{Join, Query, WEIGHT, all, join, large, list, zset};
 /// As `A' − δA`, an updated row is three, and those multiply from input to input. With more inputs
 /// than this, one that has a key is read with just its old rows.
 const FEW_INPUTS: u64 = 3;
+/// Looking rows up in a smaller table costs about as much as another statement.
+const MANY_ROWS: u64 = 100_000;
 
 /// A join as one of the inputs that moved, and one of that with the rest.
 struct Split {
@@ -79,6 +81,34 @@ impl Refresh<'_> {
         let changed = changed.into_iter().map(|(_, delta)| delta).enumerate();
         let change = self.sum_of_terms(&split.columns, moved, among, changed.collect())?;
         self.join_to_the_rest(rel, split, change)
+    }
+
+    /// A semi join with at most one match for each left row. If those rows come from a join with
+    /// large tables that have not changed, it goes first, so that fewer rows are looked up in them.
+    pub fn unique_semi_join(&mut self, rel: &Rel, conditions: &[Expr]) -> Option<Delta> {
+        let (left, right) = (rel.input(), &rel.inputs[1]);
+        let split = match &left.op {
+            Op::Join(inner) if !self.rows.plan.is_shared_join(left) => {
+                Split::of(left, inner, |at| self.is_reached(&left.inputs[at]))
+            }
+            _ => return self.join(rel, conditions),
+        };
+        let known = [&split.columns[..], &right.columns].concat();
+        let is_movable = |it: &Expr| it.is_within(&known) && it.is_infallible();
+        let is_lookup = |it: &Rel| !it.is_filtered() && self.size_of(it) >= large(MANY_ROWS);
+        if split.moved.is_empty()
+            || split.still.is_empty()
+            || !split.still.iter().all(is_lookup)
+            || !conditions.iter().all(is_movable)
+        {
+            return self.join(rel, conditions);
+        }
+        let moved = Rel::giving(Op::Join(split.among), split.moved, split.columns.clone());
+        let semi = Rel::giving(rel.op.clone(), vec![moved, right.clone()], split.columns);
+        let (change, typed) = (self.join(&semi, conditions)?, self.typed(&semi.columns));
+        let change = self.shared("apply the semi join first", &typed, change.net(&typed))?;
+        let inputs = [vec![semi], split.still].concat();
+        self.sum_of_terms(&rel.columns, &inputs, &split.rest, vec![(0, change)])
     }
 
     /// For changes that match only each other: `δ(A ⋈ B) = δA⁺ ⋈ δB⁺ − δA⁻ ⋈ δB⁻`.

@@ -53,7 +53,7 @@ impl Refresh<'_> {
         // With at most one match for each left row, it is an inner join, which costs less.
         if *kind == MatchKind::Semi && symbols.is_unique_join(&rel.inputs[1..], conditions, &known)
         {
-            return self.join(rel, conditions);
+            return self.unique_semi_join(rel, conditions);
         }
         let changes = [0, 1].map(|at| self.stored_delta(&rel.inputs[at]));
         let [left, right] = [0, 1].map(|at| Side {

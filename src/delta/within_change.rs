@@ -69,10 +69,7 @@ impl Refresh<'_> {
             Some((a.origin(near)?, b.origin(far)?))
         });
         let (of_a, of_b): (Vec<_>, Vec<_>) = origins.unzip();
-        let keyed = |input: &Rel, columns| {
-            let is_filtered = input.tree().iter().any(|it| matches!(it.op, Op::Filter(_)));
-            self.keyed(input.core(), columns, is_filtered)
-        };
+        let keyed = |input: &Rel, columns| self.keyed(input.core(), columns, input.is_filtered());
         let (Some(a), Some(b)) = (keyed(a, of_a), keyed(b, of_b)) else {
             return false;
         };

@@ -93,6 +93,11 @@ impl Rel {
         RelId(Arc::as_ptr(&self.0) as usize)
     }
 
+    /// Whether its tree has a filter.
+    pub fn is_filtered(&self) -> bool {
+        self.tree().iter().any(|it| matches!(it.op, Op::Filter(_)))
+    }
+
     /// The input of an operator that has one, or the left input of a join.
     pub fn input(&self) -> &Rel {
         &self.inputs[0]

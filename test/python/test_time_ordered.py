@@ -198,6 +198,23 @@ def test_one_proof_that_no_old_line_matches_serves_every_view(con, monkeypatch, 
     assert ("count the rows with those keys" in refresh(con, views["v"])) != has_old_line
 
 
+@pytest.mark.parametrize("changed", ["l", "o", "c", "lo", "loc"])
+def test_a_semi_join_comes_before_the_lookups_in_unchanged_tables(con, monkeypatch, changed):
+    monkeypatch.setenv("DUCKSTRING_ALL_IS_LARGE", "1")
+    rows = {
+        "l": "SELECT i AS id, i % 10 AS o, (i + {}) % 7 AS x FROM range(40) r(i)",
+        "o": "SELECT i AS id, (i + {}) % 5 AS c FROM range(10) r(i)",
+        "c": "SELECT i AS id, 'name ' || (i + {}) AS name FROM range(4) r(i)",
+    }
+    query = """SELECT l.id, c.name FROM c, o, l WHERE c.id = o.c AND o.id = l.o
+        AND o.id IN (SELECT o FROM l GROUP BY o HAVING sum(x) > 12)"""
+    for turn in range(4):
+        for name in changed if turn else rows:
+            con.execute(f"CALL trickle_merge('{name}', $${rows[name].format(turn)}$$, pk := 'id')")
+        steps = refresh(con, query)
+    assert ("apply the semi join first" in steps) == (changed in ("o", "lo"))
+
+
 @pytest.mark.parametrize(("how", "minute"), [(">=", ROWS - 5), ("<", 5)])
 def test_an_asof_join_reads_the_right_rows_near_the_left_ones(db, how, minute):
     def trades(start, stop, site="i % 20"):

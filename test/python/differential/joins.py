@@ -110,6 +110,18 @@ class Joins(Expressions):
             return From(f"{left.sql}, {right_sql}", scope, True, condition)
         return From(f"{left.sql} {kind} JOIN {right_sql} ON {condition}", scope, True)
 
+    def semi_join_on_key(self, left: From) -> From:
+        """A semi join of `left` and one more table, in which a row has at most one match."""
+        lookup = self.operand(0)
+        keyed = [table for table in self.tables if any(it.unique for it in table.columns)]
+        self.wanted += self.random.sample(keyed, min(1, len(keyed)))
+        right = self.operand(0)
+        keys = [value for value in of_kind(right.scope, "int") if value.unique]
+        scope = [replace(value, unique=False) for value in (*left.scope, *lookup.scope)]
+        sql = f"{left.sql} JOIN {lookup.sql} ON {self.equality(left.scope, lookup.scope)}"
+        matches = f"{self.column(keys or right.scope)} = {self.column(scope)}"
+        return From(f"{sql} SEMI JOIN {right.sql} ON {matches}", scope, True)
+
     def filter(self, scope: Scope, depth: int) -> str:
         return self.predicate(scope) if self.chance(0.3) else ""
 
@@ -117,6 +129,9 @@ class Joins(Expressions):
         """A FROM clause with its WHERE."""
         operands = max(self.operand_count(), len(self.wanted))
         tree = self.join_tree(depth - (operands > 2), operands, outermost=True)
+        can_grow = operands < 3 and not tree.condition and not self.wanted
+        if can_grow and self.construct(as_joined=10, semi_join_on_key=1) != "as_joined":
+            tree = self.semi_join_on_key(tree)
         sql = f"FROM {tree.sql}"
         if tree.condition:
             sql += f" WHERE {tree.condition}"
