@@ -11,10 +11,11 @@ use crate::ir::{Col, Columns, Expr, Plan, Rel, Symbols};
 use crate::sql::{list, literal};
 
 /// Fences off the dates and times that reach such a cast, so that DuckDB knows no bounds for them.
-pub fn hide_bounds_from_zoned_casts(catalog: &dyn Catalog, plan: &mut Plan) -> Result<()> {
+/// Returns whether a column is cast, so that the query as it is written may be decided wrongly.
+pub fn hide_bounds_from_zoned_casts(catalog: &dyn Catalog, plan: &mut Plan) -> Result<bool> {
     let is_utc = |zone: String| ["UTC", "Etc/UTC"].contains(&&*zone);
     if !catalog.version().starts_with("v1.5.") || catalog.setting("TimeZone").is_none_or(is_utc) {
-        return Ok(());
+        return Ok(false);
     }
     let symbols = &plan.symbols;
     let is_temporal = |col| symbols.ty(col).contains("DATE") || symbols.ty(col).contains("TIME");
@@ -22,16 +23,20 @@ pub fn hide_bounds_from_zoned_casts(catalog: &dyn Catalog, plan: &mut Plan) -> R
     let mut exposed = Vec::from_iter(graph.iter().flat_map(|rel| rel.op.expressions()).cloned());
     exposed.retain(|expr| expr.as_column().is_none() && expr.columns().any(is_temporal));
     if exposed.is_empty() {
-        return Ok(());
+        return Ok(false);
     }
     let bound = exposed.iter().map(|expr| bound_plan(symbols, expr));
     let mut bound = catalog
         .evaluate(&format!("SELECT {}", list(bound)))?
         .into_iter();
+    let mut casts_column = false;
     exposed.retain(|_| {
         let json = bound.next().flatten().unwrap_or_default();
         let plan: Value = serde_json::from_str(&json).unwrap_or_default();
-        plan.is_null() || plan["error"] == true || ast::objects(&plan).into_iter().any(gives_zone)
+        let mut casts = ast::objects(&plan);
+        casts.retain(|node| gives_zone(node));
+        casts_column |= casts.iter().any(|cast| reads_column(cast));
+        plan.is_null() || plan["error"] == true || !casts.is_empty()
     });
     plan.root = plan.root.rewrite(|rel| {
         let expressions = rel.op.expressions();
@@ -45,7 +50,7 @@ pub fn hide_bounds_from_zoned_casts(catalog: &dyn Catalog, plan: &mut Plan) -> R
         }
         Some(Rel::giving(op, rel.inputs.clone(), rel.columns.clone()))
     });
-    Ok(())
+    Ok(casts_column)
 }
 
 /// SQL for the JSON of `expr` once DuckDB has bound it, which shows its implicit casts.
@@ -54,6 +59,11 @@ fn bound_plan(symbols: &Symbols, expr: &Expr) -> String {
     let row = list(Columns::from_iter(expr.columns()).into_iter().map(null));
     let select = literal(&format!("SELECT {expr} FROM (SELECT {row})"));
     sql!("CAST(json_serialize_plan({select}) AS VARCHAR)")
+}
+
+fn reads_column(node: &Value) -> bool {
+    let is_column = |it: &Value| it["type"] == "BOUND_REF" || it["type"] == "BOUND_COLUMN_REF";
+    ast::objects(node).into_iter().any(is_column)
 }
 
 fn gives_zone(node: &Value) -> bool {

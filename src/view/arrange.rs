@@ -208,8 +208,9 @@ fn fit_plan(observer: &Observer, job: &mut Job, forced: Option<&Forced>) -> Resu
 /// The query for all of a view's rows that needs no state.
 fn rebuild(job: &Job) -> Query {
     let (plan, looks) = (&job.compiled.plan, &job.observed.looks);
-    // Only our own form of the query can read files under other names.
-    match looks.iter().any(|it| it.finding.is_aliased) && !plan.is_volatile() {
+    // Only our own form of the query can read files under other names, or fence off a cast.
+    let is_aliased = looks.iter().any(|it| it.finding.is_aliased);
+    match (is_aliased || job.compiled.has_zoned_cast) && !plan.is_volatile() {
         true => without_state(plan, looks.iter().map(|it| it.state.clone()).collect()),
         false => Query::text(&job.compiled.whole),
     }

@@ -2,6 +2,7 @@
 //! as long as the catalog gives the answers that it was built on.
 
 use serde_json::json;
+use std::cell::Cell;
 use std::sync::Arc;
 
 use super::definition::{Definition, StrategyOption};
@@ -34,6 +35,8 @@ pub struct Compiled {
     /// The query as plain DuckDB runs it.
     pub whole: String,
     pub is_as_written: bool,
+    /// Whether DuckDB may get `whole` wrong, and not the plan.
+    pub has_zoned_cast: bool,
     pub signature: Signature,
     pub builtins: Builtins,
     /// See [`Definition::accepted`].
@@ -142,10 +145,13 @@ fn compile(
 ) -> Result<Compiled> {
     let (text, sizes) = (&definition.query, &definition.sizes);
     let equals_query = definition.options.equals_query();
+    let has_zoned_cast = Cell::new(false);
     let cut = |plan, columns: &[Column], answers: &[bool]| {
         let mut sizes = Sizes::new(answers);
         let mut plan = optimize(plan, &mut sizes)?;
-        hide_bounds_from_zoned_casts(catalog, &mut plan)?;
+        if hide_bounds_from_zoned_casts(catalog, &mut plan)? {
+            has_zoned_cast.set(true);
+        }
         let stages = physical::Plan::cut(plan, columns.into(), equals_query);
         Ok((stages, sizes.open))
     };
@@ -214,6 +220,7 @@ fn compile(
         question,
         whole: query.whole.clone(),
         is_as_written,
+        has_zoned_cast: has_zoned_cast.get() && !is_as_written,
         builtins: catalog.builtins_used(),
         described: catalog.described(),
         assumptions,

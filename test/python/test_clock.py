@@ -177,3 +177,7 @@ def test_a_date_begins_in_the_time_zone_however_few_rows_have_it(con, monkeypatc
     con.execute("INSERT INTO t VALUES ('2026-03-08', '2026-03-08', NULL, '2026-03-07 22:00:00')")
     [run] = call(con, "CALL trickle_refresh()")
     assert (run["strategy"], call(con, "FROM v")) == ("incremental", [])
+    monkeypatch.setenv("DUCKSTRING_KEEP", "nothing;none")
+    con.execute("INSERT INTO t FROM t")
+    [run] = call(con, "CALL trickle_refresh()")
+    assert (run["strategy"], call(con, "FROM v")) == ("full", [])
