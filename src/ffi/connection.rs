@@ -203,7 +203,9 @@ impl Outcome {
             | ffi::duckdb_error_type_DUCKDB_ERROR_INVALID_TYPE
             | ffi::duckdb_error_type_DUCKDB_ERROR_NOT_IMPLEMENTED
             | ffi::duckdb_error_type_DUCKDB_ERROR_PARAMETER_NOT_RESOLVED
-            | ffi::duckdb_error_type_DUCKDB_ERROR_SERIALIZATION => Cause::Statement,
+            | ffi::duckdb_error_type_DUCKDB_ERROR_SERIALIZATION
+            // Its optimizer can trip over one form of a query and not over another.
+            | ffi::duckdb_error_type_DUCKDB_ERROR_INTERNAL => Cause::Statement,
             _ => Cause::Other,
         };
         Some(Error::caused_by(cause, without_sql(&message)))
@@ -248,10 +250,11 @@ impl Outcome {
     }
 }
 
-/// Cuts off the excerpt of our SQL that DuckDB puts after a message, and the prefix that it will
-/// put back in front.
+/// Cuts off the excerpt of our SQL or the stack trace that DuckDB puts after a message, and the
+/// prefix that it will put back in front.
 fn without_sql(message: &str) -> &str {
     let message = message.split("\nLINE ").next().unwrap_or(message);
+    let message = message.split("\nStack Trace:").next().unwrap_or(message);
     let message = message.trim_end();
     message
         .strip_prefix("Invalid Input Error: ")

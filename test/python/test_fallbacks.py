@@ -228,3 +228,25 @@ def test_grouping_sets_that_are_all_empty_are_one(con):
     merge(con, "tag", "id, code", "(1, 4)")
     _, reason = define(con, "SELECT count(*) AS n FROM tag GROUP BY GROUPING SETS ((), ())")
     assert "all empty" in reason
+
+
+def test_a_query_runs_as_written_if_the_optimizer_fails_on_its_maintained_form(con):
+    """DuckDB 2.0.1 has an internal error in simplifying these outer joins, once we rewrite them."""
+    query = """SELECT e.k, c.s FROM (
+            SELECT b.k, a.s FROM one a JOIN two b
+            ON b.k + 1 = a.id AND a.k = b.k AND b.j BETWEEN 1 AND 4) c
+        RIGHT JOIN two d ON c.k = d.k AND c.k <= d.k
+        FULL JOIN (
+            SELECT b.k FROM two a LEFT JOIN empty b ON a.j = b.k AND b.id > b.j
+            WHERE b.k BETWEEN 0 AND 4) e ON d.j IS NOT DISTINCT FROM e.k AND d.j < -900
+        WHERE c.s >= 'a'"""
+    con.execute(f"""
+        CREATE TABLE empty (id INT, k INT, j BIGINT, s TEXT);
+        CREATE TABLE one AS FROM empty;
+        CREATE TABLE two AS FROM empty;
+        INSERT INTO one VALUES (2, 3, NULL, 'a'), (3, 2, 0, 'A');
+        INSERT INTO two VALUES (1, 1, 2, 'A'), (4, 2, 2, NULL);
+        CALL trickle_view('v', $${query}$$)""")
+    assert_same_rows(con, "FROM v", query)
+    con.execute("INSERT INTO one VALUES (3, 2, 0, 'b'); CALL trickle_refresh()")
+    assert con.execute("FROM v").fetchall() == [(None, "b")]

@@ -120,6 +120,9 @@ class Playback:
         try:
             return read(self.subject, sql)
         except duckdb.Error as error:
+            # DuckDB's optimizer failed, and `strategy := 'incremental'` allows no other way.
+            if "Failed to bind column reference" in str(error) and "recomputes it" in str(error):
+                raise Undefined(str(error).splitlines()[0]) from error
             raise Mismatch(f"error: {str(error).splitlines()[0]}", str(error)[:600]) from error
 
     def call(self, sql: str) -> list[dict[str, Any]]:
