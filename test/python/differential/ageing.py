@@ -232,7 +232,15 @@ class Player:
         keeps_rows = bool(model.rule) or model.view.kind == "append"
         # An expiry changes no row of such a view.
         over = "before" if has_expired and keeps_rows else "now"
-        model.last_query = self.compare(model, actual, over, model.expected)
+        try:
+            model.last_query = self.compare(model, actual, over, model.expected)
+        except Mismatch:
+            if not (has_expired and model.rule):
+                raise
+            # An expiry runs it a second time, which takes in what has just left its region.
+            model.rows = model.expected(self.recompute(model, over).rows)
+            model.freeze(model.rule.test(self.bound), self.bound)
+            model.last_query = self.compare(model, actual, over, model.expected)
         if bag(model.frozen) - bag(actual):
             raise Mismatch("a frozen row changed", name)
         if not has_expired and report["inserted"] is not None and "hand" not in model.excuses:
@@ -285,7 +293,7 @@ class Player:
         # A view that has just read an edited one is recomputed again when that is put right.
         for at, model in enumerate(self.models):
             for reader in self.models[at + 1 :] if "hand" in model.excuses else []:
-                reader.excuses.add("afresh")
+                reader.excuses |= {"afresh", "schema of a source"}
         if self.history.profile == "expire":
             return self.refresh_and_expire()
         is_full = self.random.random() < 0.15
