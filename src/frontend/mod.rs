@@ -5,6 +5,7 @@ mod catalog;
 mod first_rows;
 mod limits;
 mod lower;
+mod nested_joins;
 pub mod parse;
 mod print;
 mod zoned_casts;

@@ -4,6 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::ast;
+use super::nested_joins::{make_printable, may_be_misread};
 use crate::error::{Cause, Error, Result, no_rule, or_no_rule};
 
 /// The longest query accepted, in bytes.
@@ -82,10 +83,12 @@ pub fn parenthesised(parser: &dyn Parser, mut text: &str) -> Result<String> {
 
 /// Parses the text of an SQL view or macro, which DuckDB may have printed wrongly.
 pub fn parse_definition(parser: &dyn Parser, text: &str) -> Result<Value> {
-    parse_select(parser, text).map_err(|error| match error.cause {
-        Cause::Statement => no_rule("DuckDB cannot read back the text of an SQL view or macro"),
-        _ => error,
-    })
+    let unreadable = || no_rule("DuckDB cannot read back the text of an SQL view or macro");
+    match parse_select(parser, text) {
+        Ok(query) if may_be_misread(&query) => Err(unreadable()),
+        Err(error) if error.cause == Cause::Statement => Err(unreadable()),
+        result => result,
+    }
 }
 
 /// What the text of an SQL view or macro says, apart from how it is printed. When DuckDB 1.5 saves
@@ -115,9 +118,13 @@ fn render_queries(parser: &dyn Parser, queries: &[Value]) -> Result<Vec<String>>
     if queries.is_empty() {
         return Ok(vec![]);
     }
-    let tree =
-        |query| json!({"error": false, "statements": [{"node": query, "named_param_map": []}]});
-    let trees = Vec::from_iter(queries.iter().map(|query| tree(query).to_string()));
+    let mut trees = vec![];
+    for query in queries {
+        let mut tree =
+            json!({"error": false, "statements": [{"node": query, "named_param_map": []}]});
+        make_printable(parser, &mut tree)?;
+        trees.push(tree.to_string());
+    }
     parser
         .deserialize(&trees)?
         .ok_or_else(|| no_rule("DuckDB cannot print this query back"))

@@ -380,3 +380,45 @@ def test_the_first_rows_of_a_table_whose_greatest_were_deleted(tmp_path, is_tric
 def test_a_macro_called_range_is_not_taken_for_the_built_in(con, case):
     con.execute("CREATE MACRO range(x) AS []")
     check(con, case)
+
+
+NESTED_JOINS = [
+    "a CROSS JOIN b RIGHT JOIN c ON y = z",
+    "a CROSS JOIN b FULL JOIN c ON y = z",
+    "a, b RIGHT JOIN c ON y = z",
+    "a CROSS JOIN (b RIGHT JOIN c ON y = z)",
+    "a CROSS JOIN b JOIN c ON x = z SEMI JOIN b d ON d.y = z",
+    "a CROSS JOIN b LEFT JOIN c ON x = z",
+    "a CROSS JOIN b JOIN (SELECT z AS x FROM c) USING (x)",
+    "a CROSS JOIN b NATURAL JOIN (SELECT z AS x FROM c)",
+    "c LEFT JOIN (a CROSS JOIN b) ON y = z",
+    "c LEFT JOIN (a NATURAL JOIN (SELECT y AS x FROM b)) ON x = z",
+    "a NATURAL LEFT JOIN ((SELECT y AS x FROM b) d JOIN c ON d.x = z)",
+]
+
+
+@pytest.mark.parametrize("joins", NESTED_JOINS)
+def test_nested_joins_keep_their_places_when_they_are_printed(tmp_path, joins):
+    """DuckDB 1.5 prints no parentheses, and a comma for a cross join that it has stored."""
+    with connect(tmp_path / "joins.duckdb") as con:
+        con.execute(f"""
+            CALL trickle_append('a', 'FROM range(3) r(x)');
+            CREATE TABLE b AS FROM range(1, 3) r(y);
+            CREATE TABLE c AS FROM range(2, 5) r(z);
+            CREATE VIEW stored AS SELECT x, count(*) AS n FROM {joins} GROUP BY x;
+            CREATE MACRO counted() AS (SELECT count(*) FROM {joins})""")
+    queries = [
+        "FROM stored",
+        "SELECT counted() AS n",
+        f"SELECT count(*) AS n FROM (SELECT x FROM {joins} USING SAMPLE 1000)",
+        f"SELECT count(*) AS n FROM (SELECT * FROM {joins} WHERE random() < 2)",
+    ]
+    with connect(tmp_path / "joins.duckdb") as con:
+        for at, query in enumerate(queries):
+            call(con, f"CALL trickle_view('v{at}', {literal(query)})")
+            call(con, f"CALL trickle_view('full{at}', {literal(query)}, strategy := 'full')")
+        con.execute("INSERT INTO b VALUES (4); CALL trickle_refresh()")
+        for at, query in enumerate(queries):
+            assert_same_rows(con, f"FROM v{at}", query)
+            assert_same_rows(con, f"FROM full{at}", query)
+        assert all(verdict["ok"] for verdict in call(con, "FROM trickle_verify_all()"))
