@@ -120,11 +120,23 @@ def script(history: History, failure: Mismatch) -> str:
     return "\n".join([*(f"-- {line}" for line in comments), *(f"{s};" for s in failure.script)])
 
 
+def is_ambiguous_view(history: History, failure: Mismatch) -> bool:
+    """Whether it is only that DuckDB 1.5 prints an SQL view so that it must be recomputed."""
+    stored = (view.query for view in history.views if view.kind == "sql")
+    return (
+        duckdb.__version__.startswith("1.5.")
+        and "whose text cannot be read" in failure.summary
+        and any(re.search("(RIGHT|FULL) JOIN", query) for query in stored)
+    )
+
+
 def run_batch(options: Options, seeds: Sequence[int]) -> Outcome:
     tester, outcome = Tester(options), Outcome()
     for _, members in groupby(seeds, lambda seed: seed // FAMILY):
         family = [generate(options.profile, seed, options.without) for seed in members]
         for history, verdict in zip(family, tester.play(family), strict=True):
+            if isinstance(verdict, Mismatch) and is_ambiguous_view(history, verdict):
+                verdict = Undefined(verdict.summary)
             if isinstance(verdict, Undefined):
                 kind = kind_of(str(verdict).split(": missing")[0])
                 text = f"-- {options.profile} seed {history.seed}: {verdict}"
