@@ -4,7 +4,6 @@
 use serde_json::Value;
 
 use super::ast;
-use super::parse::{Parser, parse_expression};
 use crate::error::Result;
 
 /// A later version marks which joins were commas, and prints every tree as it is.
@@ -20,8 +19,9 @@ fn is_natural_or_positional(join: &Value) -> bool {
     join["ref_type"] == "NATURAL" || join["ref_type"] == "POSITIONAL"
 }
 
-/// Gives `ON true` to each cross join below `node` that a comma would not stand for.
-pub fn make_printable(parser: &dyn Parser, node: &mut Value) -> Result<()> {
+/// Gives `ON true` to each cross join below `node` that a comma would not stand for. `truth` is
+/// the tree of that condition.
+pub fn make_printable(node: &mut Value, truth: &dyn Fn() -> Result<Value>) -> Result<()> {
     if is_printed_flat(node) {
         if is_natural_or_positional(node) && is_printed_flat(&node["right"]) {
             bail_no_rule!("DuckDB cannot print this query back");
@@ -35,13 +35,13 @@ pub fn make_printable(parser: &dyn Parser, node: &mut Value) -> Result<()> {
             let operand = &mut node[side];
             if is_printed_flat(operand) && is_cross(operand) {
                 operand["ref_type"] = "REGULAR".into();
-                operand["condition"] = parse_expression(parser, "true")?;
+                operand["condition"] = truth()?;
             }
         }
     }
     ast::members_mut(node)
         .into_iter()
-        .try_for_each(|member| make_printable(parser, member))
+        .try_for_each(|member| make_printable(member, truth))
 }
 
 /// Whether the text that gave `query` is also that of a query with other rows.

@@ -122,7 +122,7 @@ fn render_queries(parser: &dyn Parser, queries: &[Value]) -> Result<Vec<String>>
     for query in queries {
         let mut tree =
             json!({"error": false, "statements": [{"node": query, "named_param_map": []}]});
-        make_printable(parser, &mut tree)?;
+        make_printable(&mut tree, &|| parse_expression(parser, "true"))?;
         trees.push(tree.to_string());
     }
     parser

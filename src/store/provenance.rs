@@ -29,7 +29,7 @@ pub struct Reference {
 }
 
 /// The database, unless it is the record's own, the schema and the name of a table.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RelativeName(Option<String>, String, String);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -37,6 +37,7 @@ pub struct Root {
     #[serde(flatten)]
     pub trickle: Reference,
     /// If the Trickle is replaced, the next one of this name stands for it.
+    #[serde(default)]
     pub name: RelativeName,
     /// Stands for the erasures from the root that have reached the reader.
     pub erasure: u64,
