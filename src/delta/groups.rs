@@ -195,6 +195,13 @@ impl Refresh<'_> {
             let touched = self.groups_in(&stored, keys).onto(&stage.state.rows);
             folded = stored.rows;
             state = touched.around(&state);
+            // Text is slow to hash, so the other keys narrow the groups down first.
+            let is_text = |key: &Col| symbols.ty(*key).contains("VARCHAR");
+            if keys.iter().any(is_text) {
+                let mut quick = touched.clone();
+                (quick.keys).retain(|it| it.far.as_column().is_some_and(|key| !is_text(&key)));
+                state = quick.inside(&state);
+            }
             equals = touched.keys.iter().map(|key| key.how).collect();
         }
         let on = keys.iter().zip(equals);
