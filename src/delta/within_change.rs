@@ -5,8 +5,10 @@ use super::key_filter::KeyFilter;
 use super::refresh::{Delta, Refresh, with_weight};
 use crate::cache::Cache;
 use crate::collection::Change;
-use crate::ir::{Col, Columns, Comparison, Equality, Expr, Op, Rel, SourceId, equalities};
-use crate::sql::{Query, all, large, list};
+use crate::ir::{
+    Accumulator, Col, Columns, Comparison, Equality, Expr, Op, Rel, SourceId, equalities,
+};
+use crate::sql::{Query, all, is_all_large, large, list};
 
 /// Fewer rows are scanned in about the time that the proof takes.
 const MANY_ROWS: u64 = 1_000_000;
@@ -52,7 +54,8 @@ impl Refresh<'_> {
     pub fn within_change(&mut self, rel: &Rel, within: &KeyFilter) -> Option<Query> {
         let (queries, mut is_any) = (self.rows, false);
         let rows = queries.restricted_with(rel, within, false, &mut |leaf, keys, is_filtered| {
-            (self.added_rows(leaf, keys, is_filtered)).inspect(|_| is_any = true)
+            let rows = self.added_rows(leaf, keys, is_filtered);
+            (rows.or_else(|| self.added_groups(leaf, keys))).inspect(|_| is_any = true)
         });
         is_any.then_some(rows)
     }
@@ -85,6 +88,41 @@ impl Refresh<'_> {
         let unmatched = unmatched((wanted, &theirs), (&own, &keyed.columns));
         (!self.has_rows("look for matches outside the change", &unmatched) && self.is_whole(&keyed))
             .then(|| own.added().select(list(&leaf.columns)))
+    }
+
+    /// The groups of a large stage that pass `within`, if all their rows were just added to its
+    /// table. Unlike the stage's own change, this also tells which keys have no group.
+    fn added_groups(&mut self, leaf: &Rel, within: &KeyFilter) -> Option<Query> {
+        let (queries, op) = (self.rows, &leaf.op);
+        let Op::Accumulate { accumulators, .. } = op else {
+            return None;
+        };
+        // Any other could come out differently from the stored value.
+        let is_exact = |(_, it): &(Col, Accumulator)| {
+            matches!(
+                it,
+                Accumulator::Rows | Accumulator::Count(_) | Accumulator::Sum(_)
+            )
+        };
+        let has_spellings = |key: &Col| queries.plan.symbols.has_spellings(*key);
+        if !accumulators.iter().all(is_exact)
+            || op.keys().iter().any(has_spellings)
+            || op.mask().is_some()
+            || self.size_of(leaf) < large(MANY_ROWS)
+            || !self.is_scanned_as_is(leaf.input())
+        {
+            return None;
+        }
+        let key = |near: &Expr| near.as_column().filter(|it| op.keys().contains(it));
+        let groups = within.moved(|near| key(near).map(Expr::from));
+        // The table is larger than the stage, so a proof does not pay for this alone.
+        let (is_filtered, mut is_added) = (!is_all_large(), false);
+        let mut added = |scan: &Rel, keys: &KeyFilter, is_filtered| {
+            (self.added_rows(scan, keys, is_filtered)).inspect(|_| is_added = true)
+        };
+        let rows = queries.restricted_with(leaf.input(), &groups, is_filtered, &mut added);
+        let stage = queries.plan.stage_of(leaf).filter(|_| is_added)?;
+        Some(queries.of_stage(stage, &rows).select(list(&leaf.columns)))
     }
 
     /// The near and far side, if they are columns in which a value equals no other.

@@ -198,6 +198,48 @@ def test_one_proof_that_no_old_line_matches_serves_every_view(con, monkeypatch, 
     assert ("count the rows with those keys" in refresh(con, views["v"])) != has_old_line
 
 
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT id FROM o WHERE id IN (SELECT o FROM l WHERE n > 1)",
+        "SELECT id FROM o WHERE NOT EXISTS (FROM l WHERE l.o = o.id AND n > 1)",
+        "FROM o JOIN (SELECT o AS id, sum(n) AS n FROM l WHERE n > 1 GROUP BY o) USING (id)",
+    ],
+)
+@pytest.mark.parametrize("end", [1_000, 1_600_000])
+def test_the_groups_of_new_lines_are_computed_from_the_change(tmp_path, monkeypatch, query, end):
+    if end < 1_000_000:
+        monkeypatch.setenv("DUCKSTRING_ALL_IS_LARGE", "1")
+    orders = "SELECT i AS id FROM range({}, {}) r(i)".format
+    # One order in four has no line that passes the filter, and so no group.
+    lines = "SELECT i AS id, i // 2 AS o, i % 8 AS n FROM range(2 * {}, 2 * {}) r(i)".format
+    with connect(tmp_path / "shop.duckdb", threads=2) as con:
+        con.execute(f"CALL trickle_merge('o', '{orders(0, end)}', pk := 'id')")
+        con.execute(f"CALL trickle_merge('l', '{lines(0, end)}', pk := 'id')")
+        # This view makes the proof that the other relies on.
+        con.execute("""CALL trickle_view('w', 'SELECT sum(n) FROM l JOIN o ON l.o = o.id',
+                       strategy := 'incremental')""")
+        refresh(con, query)
+        # In the second turn a line comes before its order, which has no other that passes.
+        for turn, early in enumerate(["", f" UNION ALL SELECT -1, {end + 200}, 7, 1", ""]):
+            new, gone = end + 100 * turn, 100 * turn
+            for name, rows, more in [("o", orders, ""), ("l", lines, early)]:
+                both = f"SELECT *, 1 AS _duckstring_d FROM ({rows(new, new + 100)}) UNION ALL "
+                both += f"SELECT *, -1 FROM ({rows(gone, gone + 100)}){more}"
+                con.execute(f"CALL trickle_apply('{name}', {literal(both)})")
+            con.execute("CALL trickle_refresh(name := 'w')")
+            assert "look for matches outside the change" in refresh(con, query)
+
+
+def test_groups_that_share_a_number_are_told_apart_by_their_text(db):
+    query = """SELECT nullif(id // 2, 3) AS pair, 'x ' || x % 5 AS label, count(*) AS n
+               FROM e GROUP BY ALL"""
+    refresh(db, query)
+    for ids in ("10, 11", "6, 20", "6, 7, 41"):
+        upsert(db, f"SELECT * REPLACE (x + 1 AS x) FROM e WHERE id IN ({ids})")
+        assert "fold the change" in refresh(db, query)
+
+
 @pytest.mark.parametrize("changed", ["l", "o", "c", "lo", "loc"])
 def test_a_semi_join_comes_before_the_lookups_in_unchanged_tables(con, monkeypatch, changed):
     monkeypatch.setenv("DUCKSTRING_ALL_IS_LARGE", "1")
