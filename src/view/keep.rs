@@ -284,7 +284,8 @@ impl Keeper<'_> {
             Status::Replaced(_) if look.finding.kind == Kind::Free => true,
             _ => (levels[at] == present[at] || levels[at] == Level::Digests) && self.is_lost(at),
         };
-        let maintain = match self.observed.looks.iter().enumerate().any(is_hopeless) {
+        let is_hopeless = self.observed.looks.iter().enumerate().any(is_hopeless);
+        let maintain = match is_hopeless {
             true => rebuild,
             false => self.maintain_cost(choice.largest_share()),
         };
@@ -307,8 +308,14 @@ impl Keeper<'_> {
             (_, new) => self.find_cost(at, new),
         };
         let rise: f64 = self.outside().map(rise).sum();
+        // With no source to look at and little to build, a try that fails loses next to nothing.
+        let is_safe = self.outside().next().is_none() && is_cheap_to_build(self.plan);
+        let worth = match is_safe && !is_hopeless && !self.plan.is_recomputed_whole() {
+            true => rebuild + Account::slack(rebuild),
+            false => WORTH_STATE * rebuild,
+        };
         let is_investment = (!has_state || rise > 0.0)
-            && expected < WORTH_STATE * rebuild
+            && expected < worth
             && account.can_afford(rebuild, state + rise);
         let history = self.history_cost(choice.largest_share().min(1.0) * self.logged_rows as f64);
         let goes_on = has_state

@@ -148,6 +148,20 @@ def test_state_that_loses_is_dropped_and_comes_back_once_it_would_pay(db):
     assert re.search(r"Stage 1: 50 rows.* Maintaining the view: \d+ ms", explained(db))
 
 
+@pytest.mark.parametrize(("having", "expected"), [("", "incremental"), ("HAVING n > 9", "full")])
+def test_a_small_gain_is_enough_for_cheap_state_over_trickles(db, having, expected):
+    db.execute("CALL trickle_append('e', 'FROM t')")
+    db.execute("CALL trickle_merge('s', 'SELECT i::INT AS site FROM range(50) r(i)', pk := 'site')")
+    query = f"SELECT site, count(*) AS n FROM e JOIN s USING (site) GROUP BY ALL {having}"
+    run(db, query)
+    for number in range(2):
+        teach(db, rebuild=24, measured_in=0)
+        start = ROWS + number
+        db.execute(f"CALL trickle_append('e', {literal(events(start, start + 1))})")
+        report = run(db, query)
+    assert report["strategy"] == expected
+
+
 def test_a_first_build_keeps_no_state_that_may_cost_more_than_the_query(db):
     query = "SELECT site, count(DISTINCT id) AS n FROM t GROUP BY ALL"
     run(db, query)
