@@ -1,7 +1,8 @@
 """DuckDB's sort may hand back -0.0 as 0.0. A row that went through one must be found again."""
 
 import pytest
-from support import call
+from differential.check import LOSES_SIGNS
+from support import call, connect
 
 QUERIES = [
     "SELECT DISTINCT ON (k) k, id, x FROM t ORDER BY k, x",
@@ -56,3 +57,16 @@ def test_a_zero_keeps_its_sign_in_a_column_that_only_breaks_ties(con, query):
     call(con, "CALL trickle_merge('t', ?, pk := 'id')", [ROWS])
     call(con, "CALL trickle_view('v', ?, strategy := 'incremental')", [query])
     assert con.execute("SELECT signbit(x) FROM v WHERE x = 0").fetchall() == [(True,)]
+
+
+@pytest.mark.xfail(LOSES_SIGNS, reason="its checkpoint flips zeros in the log", strict=True)
+def test_a_view_takes_in_zeros_of_both_signs_from_a_log_that_was_checkpointed(tmp_path):
+    rows = "SELECT i AS id, {}::DOUBLE AS x FROM range({}, {}) r(i)".format
+    with connect(tmp_path / "db") as con:
+        call(con, "CALL trickle_merge('t', ?, pk := 'id')", [rows("'-0.0'", 0, 100)])
+        call(con, "CALL trickle_view('v', 'SELECT x FROM t', strategy := 'incremental')")
+        for state in [f"FROM t UNION ALL {rows('0', 100, 200)}", rows("1", 0, 1)]:
+            call(con, "CALL trickle_merge('t', ?)", [state])
+        con.execute("CHECKPOINT")
+        assert call(con, "CALL trickle_refresh()")[0]["strategy"] == "incremental"
+        assert con.execute("FROM v").fetchall() == [(1,)]
