@@ -122,6 +122,7 @@ impl Refresh<'_> {
         };
         let rows = queries.restricted_with(leaf.input(), &groups, is_filtered, &mut added);
         let stage = queries.plan.stage_of(leaf).filter(|_| is_added)?;
+        self.step("take the new groups from the change", |_| Ok(((), None)))?;
         Some(queries.of_stage(stage, &rows).select(list(&leaf.columns)))
     }
 

@@ -228,7 +228,8 @@ def test_the_groups_of_new_lines_are_computed_from_the_change(tmp_path, monkeypa
                 both += f"SELECT *, -1 FROM ({rows(gone, gone + 100)}){more}"
                 con.execute(f"CALL trickle_apply('{name}', {literal(both)})")
             con.execute("CALL trickle_refresh(name := 'w')")
-            assert "look for matches outside the change" in refresh(con, query)
+            steps = refresh(con, query)
+            assert ("take the new groups from the change" in steps) == (turn < 2)
 
 
 def test_groups_that_share_a_number_are_told_apart_by_their_text(db):
