@@ -15,6 +15,8 @@ pub enum Cause {
     NoRule,
     /// The call is not allowed where its caller stands, as inside a transaction.
     Caller,
+    /// A change retracts rows that are not stored.
+    Unmatched,
     Other,
 }
 
@@ -38,7 +40,10 @@ impl Error {
 
     /// For a step that evaluates no part of the query, so that no other way to run that can mend it.
     pub fn without_cause(self) -> Self {
-        Self::new(self.message)
+        match self.cause {
+            Cause::Unmatched => self,
+            _ => Self::new(self.message),
+        }
     }
 
     pub fn is_refusal(&self) -> bool {

@@ -6,7 +6,7 @@
 
 use super::call::Session;
 use crate::collection::{Collector, Executor, Recorder, Scratch, Step, Wanted, expect_rows};
-use crate::error::Result;
+use crate::error::{Cause, Error, Result};
 use crate::ffi::{Row, is_duckdb_1};
 use crate::native::open_collector;
 use crate::sql::{Column, Query, Statement, TableName};
@@ -29,10 +29,13 @@ impl Executor for Session {
                 match &statements[0] {
                     Statement::Insert(table, ..) => expect_rows(table, rows, expected)?,
                     _ if rows == expected => {}
-                    _ => bail!(
-                        "the change retracts {expected} rows, but {rows} stored rows match them; \
-                         trickle_verify shows whether a table was changed by hand"
-                    ),
+                    _ => {
+                        let message = format!(
+                            "the change retracts {expected} rows, but {rows} stored rows match \
+                             them; trickle_verify shows whether a table was changed by hand"
+                        );
+                        return Err(Error::caused_by(Cause::Unmatched, message));
+                    }
                 }
                 Ok(rows)
             }

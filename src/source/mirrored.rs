@@ -348,6 +348,7 @@ fn mirror_of(context: &Context, set: Option<&FileSet>) -> Result<Mirror> {
     if let Some(known) = is_named(&name)
         && known.collations == source.collations
         && known.is_whole(session)?
+        && (known.negative_zeros).are_still_in(session, &known.tables())?
     {
         return Ok(known.clone());
     }

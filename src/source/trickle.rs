@@ -7,7 +7,7 @@ use crate::collection::Changes;
 use crate::error::Result;
 use crate::session::Session;
 use crate::sql::{Column, Query};
-use crate::store::{SourceRecord, Trickle};
+use crate::store::{SourceRecord, Trickle, lost_signs};
 
 pub(super) struct Logged<'a> {
     pub session: &'a Session,
@@ -23,17 +23,24 @@ impl Source for Logged<'_> {
 
     fn record(&self, record: &mut SourceRecord) -> Result<()> {
         record.position = Some(self.trickle.position());
+        record.checksum = self.trickle.checksum_for(self.session, &self.columns)?;
         Ok(())
     }
 
     fn change_since(&self, read: &[&SourceRecord]) -> Result<Status> {
         let (trickle, name) = (&self.trickle, &self.trickle.name);
-        let Some(position) = read.iter().find_map(|it| it.position_in(&trickle.id)) else {
+        let found = (read.iter()).find_map(|it| Some((it.position_in(&trickle.id)?, it.checksum)));
+        let Some((position, checksum)) = found else {
             return Ok(Status::Severed(format!(
                 "source {name} was built afresh, or is another table now"
             )));
         };
         let mut changes = trickle.changes_since(self.session, position, &self.columns)?;
+        if let (Changes::Delta(_), Some(checksum)) = (&changes, checksum)
+            && !trickle.has_logged_since(self.session, (position, checksum), &self.columns)?
+        {
+            changes = Changes::Unreadable(lost_signs("its changelog"));
+        }
         if let Changes::Delta(change) = &mut changes {
             let ends = serde_json::json!([position, trickle.position()]).to_string();
             change.identity = Some(xxh3_128(ends.as_bytes()));

@@ -13,6 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::fields::{Prefix, Sealed};
 use super::storage::Storage;
+use super::zeros::may_lose_signs;
 use super::{Health, Trickle};
 use crate::cache::Cache;
 use crate::collection::{Checksum, Executor, Position};
@@ -67,7 +68,7 @@ impl Trickle {
             }
             let last = trickle.last_audit(session);
             if let Some(mut last) = last
-                && session.still_holds(&trickle.table(), trickle.fact())?
+                && session.still_holds(&trickle.table(), trickle.fact(session)?)?
             {
                 last.transaction = session.transaction_id();
                 trickle.remember(session, last);
@@ -155,7 +156,9 @@ impl Trickle {
     /// Spares the next call a scan of a table that this call has just written and committed.
     pub(super) fn seal(&self, session: &Session) -> Result<()> {
         let table = self.table();
-        if !session.has_just_made(&table) && !session.still_holds(&table, self.fact())? {
+        let is_known =
+            session.has_just_made(&table) || session.still_holds(&table, self.fact(session)?)?;
+        if !is_known || may_lose_signs(session, &self.database, &self.columns)? {
             return Ok(());
         }
         let auditor = Auditor::new(session, self, None)?;
@@ -174,8 +177,12 @@ impl Trickle {
         Ok(())
     }
 
-    fn fact(&self) -> String {
-        format!("{} {}", self.rows, self.checksum.0)
+    fn fact(&self, session: &Session) -> Result<String> {
+        let checkpoint = match may_lose_signs(session, &self.database, &self.columns)? {
+            true => Storage::of(session, &self.database)?.last_checkpoint(),
+            false => None,
+        };
+        Ok(format!("{} {} {checkpoint:?}", self.rows, self.checksum.0))
     }
 
     /// Whether its rows are sure to have kept their freshness since the write `sequence`. Its
@@ -230,7 +237,7 @@ impl Trickle {
     pub(super) fn close_audit(&mut self, session: &Session, was: Written) -> Result<Option<Query>> {
         let audit = self.current_audit(session);
         if audit.is_some() {
-            session.note_fact(&self.table(), self.fact(), true)?;
+            session.note_fact(&self.table(), self.fact(session)?, true)?;
         }
         if audit.is_some() || was != Written::Not {
             self.sealed = audit.and_then(|it| it.sealed);

@@ -142,6 +142,20 @@ pub struct ViewRecord {
     /// What its runs have taught it about their cost.
     #[serde(default)]
     pub costs: serde_json::Value,
+    /// In its stages.
+    #[serde(default, skip_serializing_if = "NegativeZeros::is_none")]
+    pub negative_zeros: NegativeZeros,
+}
+
+/// The checksum of the rows of some tables that have `-0.0` in a float column. Nested floats are
+/// left out, as they would take too long to search in each run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct NegativeZeros(pub(super) Checksum);
+
+impl NegativeZeros {
+    pub fn is_none(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// What is kept of a source that is not a Trickle.
@@ -228,6 +242,9 @@ pub struct SourceRecord {
     pub mark: Option<String>,
     /// In the Trickle's log, or in that of the source's mirror.
     pub position: Option<Position>,
+    /// The Trickle's at that position, if its log may lose the sign of a zero.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checksum: Option<Checksum>,
     /// The keys by which its last run had to know that the change holds whole groups of rows.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub checked_keys: Vec<Vec<String>>,

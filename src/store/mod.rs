@@ -36,6 +36,7 @@ mod trickle;
 mod vacuum;
 pub mod window;
 mod writer;
+mod zeros;
 
 pub use catalog::Catalog;
 pub use catalogs::Catalogs;
@@ -60,3 +61,4 @@ pub use sizes::stored_bytes;
 pub use takeover::OnExisting;
 pub use trickle::{Mode, Trickle, random_id};
 pub use writer::{Spec, Writer, refuse_unusable_name};
+pub use zeros::{lost_signs, may_lose_signs};

@@ -63,7 +63,7 @@ impl Trickle {
         }
     }
 
-    fn written_since(&self, then: &Position) -> Query {
+    pub(super) fn written_since(&self, then: &Position) -> Query {
         let (table, column, last) = match self.mode {
             Mode::Merge => (self.log(), SEQUENCE, then.sequence.to_string()),
             Mode::Append => (self.table(), FRESHNESS, then.f.sql()),

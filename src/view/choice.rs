@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::ir::SourceId;
 use crate::source::{Observation, Status};
 use crate::sql::{WEIGHT, large};
-use crate::store::{Catalogs, Health, Mode, Trickle};
+use crate::store::{Catalogs, Health, Mode, Trickle, lost_signs};
 
 /// What a source is taken to have changed by, if its old rows are gone.
 const UNKNOWN_SHARE: f64 = 0.01;
@@ -284,7 +284,10 @@ impl<'a> Situation<'a> {
                 return Ok(Some("its state was dropped by hand".into()));
             }
         }
-        Ok(None)
+        let zeros = view.view.as_ref().map(|it| it.negative_zeros);
+        let is_intact =
+            (zeros.unwrap_or_default()).are_still_in(self.catalogs.session, &view.stages())?;
+        Ok((!is_intact).then(|| lost_signs("its state")))
     }
 
     fn why_too_large(

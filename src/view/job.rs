@@ -235,6 +235,7 @@ impl Job {
                 .map(|it| it.record)
                 .collect(),
             costs: json!(self.costs),
+            ..ViewRecord::default()
         }
     }
 }

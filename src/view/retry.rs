@@ -4,7 +4,10 @@ use super::definition::StrategyOption;
 use super::job::Job;
 use crate::delta::Work;
 use crate::error::{Cause, Error};
+use crate::ir::SourceId;
+use crate::session::Session;
 use crate::sql::{Query, TableName};
+use crate::store::{lost_signs, may_lose_signs};
 
 /// What failed for a view in an earlier attempt of this call, with DuckDB's message.
 pub type Failures = Vec<(TableName, Failed, String)>;
@@ -47,13 +50,21 @@ pub fn note_unread(failures: &mut Failures, table: &TableName, error: Error) -> 
 
 /// Notes a failure that another way of running the view may avoid, if the caller allows one.
 pub fn note_failure(
+    session: &Session,
     failures: &mut Failures,
     table: &TableName,
     job: &Job,
     strategy: StrategyOption,
     error: Error,
 ) -> Error {
+    let mut message = error.message.lines().next().unwrap_or_default().to_string();
     let failed = match job.choice.work {
+        Some(Work::Maintain(..))
+            if error.cause == Cause::Unmatched && may_have_lost_signs(session, table, job) =>
+        {
+            message = lost_signs("what it keeps");
+            Failed::Maintaining
+        }
         _ if job.compiled.is_as_written || !error.is_refusal() => return error,
         Some(Work::AsWritten(ref rows)) if *rows == Query::text(&job.compiled.whole) => {
             return error;
@@ -65,7 +76,16 @@ pub fn note_failure(
         let hint = "if the query runs by itself, strategy := 'auto' recomputes it";
         return error!("{}; {hint}", error.message);
     }
-    let message = error.message.lines().next().unwrap_or_default();
-    failures.push((table.clone(), failed, message.into()));
+    failures.push((table.clone(), failed, message));
     error
+}
+
+/// A large write is compressed at once, before its zeros can be noted.
+fn may_have_lost_signs(session: &Session, table: &TableName, job: &Job) -> bool {
+    let plan = &job.compiled.plan;
+    let stored = plan.stages.iter().flat_map(|it| &it.rel.columns);
+    let stored = stored.map(|it| plan.symbols.column(*it));
+    let read = (0..plan.symbols.sources.len()).flat_map(|at| plan.columns_read(SourceId(at)));
+    let columns = Vec::from_iter(stored.chain(read).chain(plan.columns.clone()));
+    may_lose_signs(session, &table.database, &columns).unwrap_or(false)
 }

@@ -152,7 +152,7 @@ impl<'a> Runner<'a> {
             job.stop_maintaining(CORRECTED.into());
         }
         let done = job.execute(session, &mut writer);
-        let note = |error| note_failure(self.failures, table, &job, strategy, error);
+        let note = |error| note_failure(session, self.failures, table, &job, strategy, error);
         let ((strategy, reason), done) = done.map_err(note)?;
         job.learn(session, writer.trickle(), &done, catching_up)?;
         let mut written = writer.close(strategy, reason)?;

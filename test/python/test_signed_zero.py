@@ -1,4 +1,4 @@
-"""DuckDB's sort may hand back -0.0 as 0.0. A row that went through one must be found again."""
+"""DuckDB 1.5 may lose the sign of a zero, in a sort or in a file. Its row must be found again."""
 
 import pytest
 from differential.check import LOSES_SIGNS
@@ -59,14 +59,80 @@ def test_a_zero_keeps_its_sign_in_a_column_that_only_breaks_ties(con, query):
     assert con.execute("SELECT signbit(x) FROM v WHERE x = 0").fetchall() == [(True,)]
 
 
-@pytest.mark.xfail(LOSES_SIGNS, reason="its checkpoint flips zeros in the log", strict=True)
-def test_a_view_takes_in_zeros_of_both_signs_from_a_log_that_was_checkpointed(tmp_path):
-    rows = "SELECT i AS id, {}::DOUBLE AS x FROM range({}, {}) r(i)".format
+def check_refresh(con, query, strategy):
+    """DuckDB 2.0 keeps every sign, so there the change is always taken in."""
+    [report] = call(con, "CALL trickle_refresh(name := 'v')")
+    assert report["strategy"] == (strategy if LOSES_SIGNS else "incremental")
+    found, expected = (con.execute(it).fetchall() for it in ("FROM v", query))
+    assert sorted(map(repr, found)) == sorted(map(repr, expected))
+    return report["reason"] or ""
+
+
+@pytest.mark.parametrize("value", ["{}::DOUBLE", "[{}::FLOAT]", "{{'a': {}::DOUBLE}}"])
+@pytest.mark.parametrize(("zero", "strategy"), [("0", "full"), ("'-0.0'", "incremental")])
+def test_zeros_in_a_log_that_was_checkpointed(tmp_path, value, zero, strategy):
+    def rows(x, start, stop):
+        return f"SELECT i AS id, {value.format(x)} AS x FROM range({start}, {stop}) r(i)"
+
     with connect(tmp_path / "db") as con:
         call(con, "CALL trickle_merge('t', ?, pk := 'id')", [rows("'-0.0'", 0, 100)])
         call(con, "CALL trickle_view('v', 'SELECT x FROM t', strategy := 'incremental')")
-        for state in [f"FROM t UNION ALL {rows('0', 100, 200)}", rows("1", 0, 1)]:
+        for state in [f"FROM t UNION ALL {rows(zero, 100, 200)}", rows("1", 0, 1)]:
             call(con, "CALL trickle_merge('t', ?)", [state])
         con.execute("CHECKPOINT")
-        assert call(con, "CALL trickle_refresh()")[0]["strategy"] == "incremental"
-        assert con.execute("FROM v").fetchall() == [(1,)]
+        reason = check_refresh(con, "SELECT x FROM t", strategy)
+        assert ("zero in its changelog" in reason) == (LOSES_SIGNS and strategy == "full")
+
+
+def apart(start, stop, other="0"):
+    """The odd rows have runs of two kinds of zero, which the even rows keep apart."""
+    return f"""SELECT i AS id, CASE WHEN i % 2 = 0 THEN i + 1 WHEN i % 400 < 200 THEN '-0.0'::DOUBLE
+               ELSE {other} END AS x FROM range({start}, {stop}) r(i)"""
+
+
+ODD = "(FROM t WHERE id % 2 = 1)"
+SPELT = f"SELECT id, x::VARCHAR AS s FROM (SELECT DISTINCT id // 2 AS id, x FROM {ODD})"
+
+
+@pytest.mark.parametrize(("other", "strategy"), [("0", "full"), ("1", "incremental")])
+def test_zeros_in_a_stage_that_was_checkpointed(tmp_path, other, strategy):
+    with connect(tmp_path / "db") as con:
+        call(con, "CALL trickle_merge('t', ?, pk := 'id')", [apart(0, 4000, other)])
+        call(con, "CALL trickle_view('v', ?, strategy := 'incremental')", [SPELT])
+        con.execute("CHECKPOINT")
+        call(con, "CALL trickle_merge('t', ?)", [apart(300, 4000, other)])
+        reason = check_refresh(con, SPELT, strategy)
+        assert ("zero in its state" in reason) == (LOSES_SIGNS and strategy == "full")
+
+
+def test_zeros_in_a_mirror_that_was_checkpointed(tmp_path, monkeypatch):
+    monkeypatch.setenv("DUCKSTRING_KEEP", "mirror")
+    query = f"SELECT id, x::VARCHAR AS s FROM {ODD}"
+    with connect(tmp_path / "db") as con:
+        con.execute(f"CREATE TABLE t AS {apart(0, 40_000)}")
+        call(con, "CALL trickle_view('v', ?, strategy := 'incremental')", [query])
+        con.execute("CHECKPOINT; DELETE FROM t WHERE id < 300")
+        check_refresh(con, query, "full")
+
+
+def test_zeros_in_a_table_after_a_checkpoint_by_its_own_write(tmp_path):
+    rows = "SELECT i AS id, if(i < 2000, '-0.0'::DOUBLE, 0) AS x FROM range({}, 4000) r(i)".format
+    query = "SELECT x::VARCHAR AS s, count(*) AS n FROM t GROUP BY ALL"
+    with connect(tmp_path / "db", checkpoint_threshold="1B") as con:
+        call(con, "CALL trickle_merge('t', ?, pk := 'id')", [rows(3990)])
+        call(con, "CALL trickle_view('v', ?, strategy := 'incremental')", [query])
+        for start in (0, 100):
+            call(con, "CALL trickle_merge('t', ?)", [rows(start)])
+            check_refresh(con, query, "full")
+
+
+def test_zeros_in_a_stage_that_was_compressed_as_it_was_written(tmp_path):
+    with connect(tmp_path / "db", threads=2) as con:
+        call(con, "CALL trickle_merge('t', ?, pk := 'id')", [apart(0, 10)])
+        call(con, "CALL trickle_view('v', ?, p := 1)", [SPELT])
+        for ids in [(0, 300_000), (700, 299_000)]:
+            call(con, "CALL trickle_merge('t', ?)", [apart(*ids)])
+            [report] = call(con, "CALL trickle_refresh()")
+        assert report["strategy"] == ("full" if LOSES_SIGNS else "incremental")
+        assert ("sign of a zero" in (report["reason"] or "")) == LOSES_SIGNS
+        assert con.execute("SELECT count(*), min(id) FROM v").fetchall() == [(149_150, 350)]

@@ -15,6 +15,7 @@ use crate::collection::{
 use crate::error::Result;
 use crate::session::{Session, duckdb_version};
 use crate::sql::{Column, Join, PART, Query, SEQUENCE, WEIGHT, any, list, names};
+use crate::store::fields::NegativeZeros;
 
 /// A log may hold this many rows more than its mirror before the views that lag are left behind.
 const SPARE_LOG_ROWS: u64 = 100_000;
@@ -311,6 +312,9 @@ impl CatchUp {
             if self.change.is_some() && !self.is_refiltered {
                 expect_rows(&table, mirror.rows, self.mirror.rows)?;
             }
+        }
+        if !self.steps.is_empty() {
+            mirror.negative_zeros = NegativeZeros::note(session, &mirror.tables())?;
         }
         if !self.is_logged {
             (mirror.progress).bar(mirror.progress.sequence, "its changes were not kept");

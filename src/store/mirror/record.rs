@@ -10,9 +10,8 @@ use crate::collection::{Collection, Log, Position, Progress};
 use crate::error::Result;
 use crate::session::Session;
 use crate::sql::{Column, Query, SEQUENCE, Statement, TableName};
-use crate::store::fields::{Seal, SourceRecord};
+use crate::store::fields::{NegativeZeros, Seal, SourceRecord};
 use crate::store::names::{SCHEMA, hidden};
-
 use crate::store::trickle::{Trickle, random_id};
 
 const KINDS: [&str; 3] = ["mirror", "parts", "changes"];
@@ -46,6 +45,8 @@ pub struct Mirror {
     pub(in crate::store) changed: BTreeMap<String, u64>,
     /// The writes that its log holds: those after the first, up to the second.
     pub(in crate::store) logged: (u64, u64),
+    #[serde(default, skip_serializing_if = "NegativeZeros::is_none")]
+    pub negative_zeros: NegativeZeros,
 }
 
 impl Mirror {

@@ -21,7 +21,8 @@ pub use spec::{Spec, refuse_unusable_name};
 
 use self::spec::{new_record, refuse_mismatch, spell_key};
 use super::ageing::Expiry;
-use super::fields::{FollowRecord, ViewRecord};
+use super::fields::{FollowRecord, NegativeZeros, ViewRecord};
+use super::names::hidden;
 use super::trickle::random;
 use super::{Catalog, Counts, Health, Mode, Report, Strategy, Trickle};
 use crate::collection::{
@@ -68,12 +69,20 @@ impl Written {
         catalog: &mut Catalog,
         view: Option<ViewRecord>,
     ) -> Result<Report> {
-        if let Some(view) = view {
+        if let Some(mut view) = view {
             for stage in self.trickle.stages() {
                 if view.tables().all(|it| *it != stage.name) {
                     session.drop_relation(&stage)?;
                 }
             }
+            let stages = view
+                .stages
+                .iter()
+                .map(|it| hidden(&self.trickle.database, it));
+            view.negative_zeros = match (&self.trickle.view, self.report.strategy) {
+                (Some(last), Strategy::Skipped) => last.negative_zeros,
+                _ => NegativeZeros::note(session, &Vec::from_iter(stages))?,
+            };
             self.trickle.view = Some(view.into());
         }
         let report = &mut self.report;

@@ -17,7 +17,8 @@ CO_MOMENTS = (
 class Aggregates(Joins):
     def productions(self, depth: int) -> dict[str, float]:
         nested = {"union_all": 0.5 * (depth > 0), "cte": depth > 0}
-        return {"group_by": 8, "select": 2, "star": 2, "parents": 1.5, "cube": 1, **nested}
+        joined = {"star": 2, "parents": 1.5, "children": 1.5}
+        return {"group_by": 8, "select": 2, "cube": 1, **joined, **nested}
 
     def operand_count(self) -> int:
         return self.random.choices([1, 2, 3], [12, 6, 1])[0]
@@ -142,6 +143,18 @@ class Aggregates(Joins):
         items, columns = self.select_list([key, *measures])
         return Relation(f"SELECT {items} {rest} GROUP BY {key.sql}", columns)
 
+    def children(self, depth: int) -> Relation:
+        """Rows joined to the groups of their children, of which some have none."""
+        parent, child, alias = self.operand(0), self.operand(0), self.name("a")
+        own, key = self.column(parent.scope), self.column(child.scope)
+        rest = f"FROM {child.sql}" + f" WHERE {self.predicate(child.scope)}" * self.chance(0.3)
+        totals = f"count(*) AS n, sum({self.column(child.scope)}) AS total"
+        groups = f"(SELECT {key} AS k, {totals} {rest} GROUP BY {key}) {alias}"
+        kind = self.one("", "", "LEFT ", "SEMI ", "ANTI ")
+        shown = [Value(f"{alias}.{name}", "int") for name in ("n", "total")]
+        values = [*self.outputs(parent.scope), *shown * (kind in ("", "LEFT "))]
+        return self.project(values, f"FROM {parent.sql} {kind}JOIN {groups} ON {own} = {alias}.k")
+
     def cube(self, depth: int) -> Relation:
         """Grouping sets of sums and counts, which share one stage."""
         rows = self.rows(depth)
@@ -209,20 +222,3 @@ class Aggregates(Joins):
 def rounded(*inputs: Value) -> str:
     """The kind of a result that subtracts large terms when its inputs are large."""
     return "fragile" if of_kind(inputs, "hostile") else "fuzzy"
-
-
-class JoinedAggregates(Aggregates):
-    def productions(self, depth: int) -> dict[str, float]:
-        return {**super().productions(depth), "children": 1.5}
-
-    def children(self, depth: int) -> Relation:
-        """Rows joined to the groups of their children, of which some have none."""
-        parent, child, alias = self.operand(0), self.operand(0), self.name("a")
-        own, key = self.column(parent.scope), self.column(child.scope)
-        rest = f"FROM {child.sql}" + f" WHERE {self.predicate(child.scope)}" * self.chance(0.3)
-        totals = f"count(*) AS n, sum({self.column(child.scope)}) AS total"
-        groups = f"(SELECT {key} AS k, {totals} {rest} GROUP BY {key}) {alias}"
-        kind = self.one("", "", "LEFT ", "SEMI ", "ANTI ")
-        shown = [Value(f"{alias}.{name}", "int") for name in ("n", "total")]
-        values = [*self.outputs(parent.scope), *shown * (kind in ("", "LEFT "))]
-        return self.project(values, f"FROM {parent.sql} {kind}JOIN {groups} ON {own} = {alias}.k")

@@ -48,6 +48,11 @@ def may_lose_a_sign(rows: Rows) -> bool:
     return LOSES_SIGNS and any({"0.0", "-0.0"} <= it for it in columns)
 
 
+def found_lost_sign(reason: str) -> bool:
+    """Whether a checksum showed it. A failed run that is put down to it may be a wrong delta."""
+    return LOSES_SIGNS and "sign of a zero in its" in reason
+
+
 @dataclass
 class Progress:
     """What is known of one view."""
@@ -260,8 +265,9 @@ class Playback:
         actual = self.table(self.present_name(view.name), is_append)
         if expected:
             self.check_rows(progress, actual, expected)
-        lost_a_sign = "by hand" in (report["reason"] or "") and may_lose_a_sign(progress.rows)
-        if report["strategy"] not in allowed and not lost_a_sign:
+        reason = report["reason"] or ""
+        lost_a_sign = "by hand" in reason and may_lose_a_sign(progress.rows)
+        if report["strategy"] not in allowed and not (lost_a_sign or found_lost_sign(reason)):
             summary = f"strategy {report['strategy']}: {report['reason']}"
             raise Mismatch(summary, f"{view.name}: expected {' or '.join(sorted(allowed))}")
         before, after = bag(progress.rows), bag(actual.rows)

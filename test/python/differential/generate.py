@@ -8,7 +8,7 @@ from random import Random
 
 from .ageing import FOLLOWER
 from .ageing import PROFILES as AGEING
-from .aggregates import Aggregates, JoinedAggregates
+from .aggregates import Aggregates
 from .clock import TRANSITIONS, Clocked, ClockedAggregates, ClockedNested, Transition
 from .expressions import TEMPORAL, Value
 from .history import (
@@ -35,7 +35,7 @@ from .tuning import tuned
 # The seeds of a profile take its grammars in turn.
 PROFILES: dict[str, list[type[Joins]]] = {
     "joins": [Joins],
-    "aggregates": [JoinedAggregates],
+    "aggregates": [Aggregates],
     "nested": [Nested],
     "operations": [Joins, Nested],
     "plain": [Joins, Nested, Aggregates, Recursive],

@@ -8,7 +8,7 @@ from threading import Timer
 
 import duckdb
 
-from ..check import LOSES_SIGNS, Mismatch, check_counts
+from ..check import LOSES_SIGNS, Mismatch, check_counts, found_lost_sign
 from ..history import History, Source, View
 from ..keeping import explains, may_run_unasked
 from ..oracle import Connection, Undefined
@@ -224,6 +224,7 @@ class Model:
             (is_auto and "incremental" in allowed and BY_SIZE.search(reason))
             or (node.passed_over and LEFT_BEHIND.search(reason))
             or (self.may_lose_signs(node) and AFTER_AN_EDIT.search(reason))
+            or found_lost_sign(reason)
         )
         reads_table = any(it.storage == PLAIN for it in node.inputs)
         is_due = "incremental" in allowed or (reads_table and may_run_unasked(node.keep))
