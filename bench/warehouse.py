@@ -32,7 +32,7 @@ def total(run: dict[str, Timing]) -> Timing:
 
 
 def brokerage(settings: Settings) -> Iterator[Result]:
-    data = Brokerage(1.5 * settings.rows / 10_000_000)
+    data = Brokerage(2 * settings.rows / 10_000_000)
     ours, plain = (Project(settings, "brokerage", "brokerage", it) for it in SIDES.values())
     days = list(range(DAYS, DAYS + 1 + FREE_RUNS + settings.rounds))
     first, *runs = play(ours, data, days)
