@@ -3,7 +3,7 @@
 //! No retraction is logged, since it would hold the row. Whoever read the Trickle before an
 //! erasure reads it whole afterwards.
 
-use super::fields::{Erasure, FeedTable};
+use super::fields::{Erasure, FeedTable, NegativeZeros};
 use super::names::hidden;
 use super::trickle::random;
 use super::{Catalog, Mode, Trickle, window};
@@ -199,7 +199,12 @@ impl Catalog {
             if let Some(trim) = mirror.trim(read.unwrap_or(0))
                 && mirror.is_whole(session)?
             {
+                let tables = mirror.tables();
+                let was_intact = mirror.negative_zeros.are_still_in(session, &tables)?;
                 session.execute(trim)?;
+                if was_intact {
+                    mirror.negative_zeros = NegativeZeros::note(session, &tables)?;
+                }
             }
             self.put_mirror(mirror);
         }

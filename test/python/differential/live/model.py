@@ -22,8 +22,8 @@ BY_SIZE = re.compile(r"more than p = |an estimated")
 # The same for a large view, which may keep little of a plain table.
 BY_COST = re.compile(r"nothing was kept of|rewritten|keeps no state|kept no state|built afresh")
 LEFT_BEHIND = re.compile(r"more rows have changed than it has")
-# Any call may be the one to take a flipped zero for an edit.
-AFTER_AN_EDIT = re.compile(r"by hand|written by another call")
+# Any call may be the one to take a flipped zero for an edit, or to replace a mirror that has one.
+AFTER_A_FLIP = re.compile(r"by hand|written by another call|had no mirror")
 # DuckDB 1.5 runs some joins as nested loops despite their equality, which takes minutes each time.
 ORACLE_SECONDS = 30
 
@@ -124,6 +124,11 @@ class Model:
         node.loses_signs |= LOSES_SIGNS and snapshot.has_both_zeros
         return snapshot
 
+    def note_zeros(self, node: Node) -> None:
+        """A plain table's rows are checked only at the end, and its mirror may lose a sign."""
+        if LOSES_SIGNS and not node.loses_signs:
+            self.take(node, f"FROM {node.name}", self.twin)
+
     def may_lose_signs(self, node: Node) -> bool:
         return any(it.loses_signs for it in (node, *node.upstream()))
 
@@ -223,7 +228,7 @@ class Model:
         is_excused = (
             (is_auto and "incremental" in allowed and BY_SIZE.search(reason))
             or (node.passed_over and LEFT_BEHIND.search(reason))
-            or (self.may_lose_signs(node) and AFTER_AN_EDIT.search(reason))
+            or (self.may_lose_signs(node) and AFTER_A_FLIP.search(reason))
             or found_lost_sign(reason)
         )
         reads_table = any(it.storage == PLAIN for it in node.inputs)

@@ -120,6 +120,7 @@ class Stage:
         assert node.source
         if node.storage == PLAIN:
             self.both(f"CREATE TABLE {node.name} AS {event.added}")
+            self.model.note_zeros(node)
             return
         if node.storage == FOLLOWER:
             self.cursor_type, node.has_cursor = event.value, event.method == "cursor"
@@ -147,7 +148,7 @@ class Stage:
             rebuild = f"CREATE OR REPLACE TABLE {name} AS {next_state(event, name)}"
             for sql in [rebuild] if event.method == "rebuild" else statements(event, name):
                 self.database.run(sql)
-            return
+            return self.model.note_zeros(node)
         if event.method in ("statements", "rebuild"):
             # It was a plain table, and has been taken over.
             event = replace(event, method="merge")
