@@ -219,6 +219,14 @@ impl Plan {
         self.stages.get(at).map_or(&self.root, |it| it.rel.input())
     }
 
+    /// How often its stages and its last step read a source or a stage.
+    pub fn reads(&self) -> usize {
+        let nodes = (0..=self.stages.len()).flat_map(|at| self.tree_of(at).tree());
+        nodes
+            .map(|it| self.stage_of(it).map_or(it.op.sources().len(), |_| 1))
+            .sum()
+    }
+
     /// The stored column of the stage `at`, or of the view, that holds the column `name` of `source`.
     /// The rows for some of its values come from just those rows of the source that have them.
     pub fn column_showing(&self, at: usize, source: SourceId, name: &str) -> Option<Column> {
@@ -443,6 +451,16 @@ pub mod tests {
         assert_eq!(chosen(grouped("mode", true, false)), (Rule::Refold, true));
         assert_eq!(chosen(grouped("mode", false, false)), (Rule::Refold, false));
         assert_eq!(chosen(grouped("min", true, false)), (Rule::Groups, false));
+    }
+
+    #[test]
+    fn a_source_or_a_stage_counts_each_time_that_it_is_read() {
+        let symbols = &mut Symbols::default();
+        let (t, [_, k]) = scan(symbols, "t");
+        let twice = |rel: Rel| Rel::new(Op::Union, vec![rel.clone(), rel]);
+        let roots = [t.clone(), twice(t.clone()), twice(t.distinct(&[k]))];
+        let reads = roots.map(|root| planned(symbols, &root, &[k]).reads());
+        assert_eq!(reads, [1, 2, 3]);
     }
 
     #[test]

@@ -262,7 +262,8 @@ impl Keeper<'_> {
     pub fn maintain_cost(&self, share: f64) -> f64 {
         let (plan, rebuild) = (self.plan, self.rebuild());
         let is_daily = plan.obstacles().all(|it| it.pace == Some(Pace::Daily));
-        let steps = plan.stages.len() as f64 + 0.4 * plan.symbols.sources.len() as f64 + 0.6;
+        // An input that is read twice has its change joined twice.
+        let steps = 0.6 * (plan.stages.len() + 1) as f64 + 0.4 * plan.reads() as f64;
         match self.account().maintaining(self.observed.rows(), share) {
             _ if plan.is_recomputed_whole() && !is_daily => rebuild,
             Some(measured) => measured.max(3.0 * share * rebuild),
