@@ -147,11 +147,15 @@ impl Account {
         f64::from(self.balance) + 0.25 * rebuild + 15.0
     }
 
+    pub fn has_free_run(&self) -> bool {
+        self.runs < FREE_RUNS
+    }
+
     /// Whether to spend that much more than a rebuild on state that is expected to pay.
     pub fn can_afford(&self, rebuild: f64, cost: f64) -> bool {
         let balance = f64::from(self.balance);
         match self.failures {
-            0 => self.runs < FREE_RUNS || cost <= balance + Self::most(rebuild),
+            0 => self.has_free_run() || cost <= balance + Self::most(rebuild),
             n => (cost + 0.5 * rebuild + 20.0) * 2f64.powi(n.min(10) as i32 - 1) <= balance,
         }
     }

@@ -20,6 +20,8 @@ const WATCH_EVERY: u32 = 16;
 const WORTH_A_LOOK: f64 = 0.6;
 /// State is built if a run is expected to take this share of a rebuild. Most take more than expected.
 const WORTH_STATE: f64 = 0.65;
+/// The same for a view that has settled on rebuilding. The gap keeps a few slow runs from turning it.
+const WORTH_STATE_LATER: f64 = 0.45;
 /// What two threads take to copy a value to a mirror, and to compare a row with it, in nanoseconds.
 const COPY_NS: f64 = 25.0;
 const COMPARE_NS: f64 = 150.0;
@@ -313,7 +315,8 @@ impl Keeper<'_> {
         let is_safe = self.outside().next().is_none() && is_cheap_to_build(self.plan);
         let worth = match is_safe && !is_hopeless && !self.plan.is_recomputed_whole() {
             true => rebuild + Account::slack(rebuild),
-            false => WORTH_STATE * rebuild,
+            false if has_state || account.has_free_run() => WORTH_STATE * rebuild,
+            false => WORTH_STATE_LATER * rebuild,
         };
         let is_investment = (!has_state || rise > 0.0)
             && expected < worth

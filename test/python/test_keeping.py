@@ -162,6 +162,20 @@ def test_a_small_gain_is_enough_for_cheap_state_over_trickles(db, having, expect
     assert report["strategy"] == expected
 
 
+@pytest.mark.parametrize(
+    ("runs", "rebuild", "builds"), [(1, 1000, True), (9, 1000, False), (9, 1400, True)]
+)
+def test_a_view_that_has_settled_on_rebuilding_needs_a_wider_margin(db, runs, rebuild, builds):
+    db.execute("CALL trickle_append('e', 'FROM t')")
+    query = "SELECT site, count(DISTINCT id) AS n FROM e GROUP BY ALL"
+    run(db, query)
+    maintained = {"ms": 550, "share": 0, "rebuild": rebuild, "run": runs}
+    teach(db, rebuild=rebuild, runs=runs, maintained=maintained)
+    db.execute(f"CALL trickle_append('e', {literal(events(ROWS, ROWS + 1))})")
+    assert strategy(db, query) == "full"
+    assert bool(hidden(db, "stage")) == builds
+
+
 def test_a_first_build_keeps_no_state_that_may_cost_more_than_the_query(db):
     query = "SELECT site, count(DISTINCT id) AS n FROM t GROUP BY ALL"
     run(db, query)
