@@ -76,7 +76,7 @@ pub fn judged(
 ) -> Result<Input> {
     let trickle = writer.trickle();
     let mut input = with_verdicts(session, trickle, input, policy)?;
-    let mut known = trickle.columns.clone();
+    let mut known = trickle.columns.to_vec();
     if writer.is_new() {
         known.extend(
             writer

@@ -148,7 +148,7 @@ impl<'a> Log<'a> {
 
         let types = writer.trickle().columns.clone();
         let last = self.last_lines(writer)?;
-        let columns = writer.trickle().columns.clone();
+        let columns = writer.trickle().columns.to_vec();
         let whole = whole.map(|it| self.fitted(writer, it)).transpose()?;
         // DuckDB cannot alter a table once the transaction has deleted from it.
         let taken_back = writer.correct(&self.grown)?;
@@ -328,7 +328,7 @@ impl<'a> Log<'a> {
         taking: &mut Taking,
     ) -> Result<Query> {
         let key = writer.key()?;
-        let columns = user_columns(writer.trickle().columns.clone());
+        let columns = user_columns(writer.trickle().columns.to_vec());
         let (all, mut selects) = (names(&columns), Vec::new());
         for input in last {
             let rows = self.fitted(writer, input)?.relation;

@@ -33,7 +33,7 @@ pub fn reconcile(
     if policy == OnSchemaChange::Fill {
         input = filled(input, writer);
     }
-    let given = user_columns(input.columns.clone());
+    let given = user_columns(input.columns.to_vec());
     if !same_shape(&given, &stored) {
         // The values that are inspected must be those written, even if they come from this table.
         input.relation = session.scratch(&input.relation)?.query();
@@ -44,7 +44,7 @@ pub fn reconcile(
     }
     let added = Vec::from_iter(given.iter().filter(|c| find(&stored, &c.name).is_none()));
     let mut pairs = Vec::new();
-    for column in &stored {
+    for column in stored.iter() {
         let Some(source) = find(&given, &column.name) else {
             bail!(
                 "the source lacks the column {} (it has {has}); add it{}",
@@ -92,7 +92,7 @@ fn is_key(writer: &Writer, column: &Column) -> bool {
 
 /// `input` with NULL for each stored column that it lacks, other than the key's.
 fn filled(input: Input, writer: &Writer) -> Input {
-    let mut lacking = writer.trickle().columns.clone();
+    let mut lacking = writer.trickle().columns.to_vec();
     lacking.retain(|it| find(&input.columns, &it.name).is_none() && !is_key(writer, it));
     input.with_nulls(&lacking)
 }

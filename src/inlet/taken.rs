@@ -211,7 +211,7 @@ impl<'a> Taking<'a> {
 fn identity(writer: &Writer) -> Vec<Column> {
     let trickle = writer.trickle();
     match trickle.key.is_empty() {
-        true => trickle.columns.clone(),
+        true => trickle.columns.to_vec(),
         false => trickle.key_columns(),
     }
 }

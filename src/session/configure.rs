@@ -1,7 +1,7 @@
 //! Gives a session's connections the caller's settings, or a view's.
 
 use std::collections::HashSet;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use super::call::Session;
 use super::instance::{ExtensionSettings, Instance};
@@ -68,12 +68,14 @@ impl Session {
 
     /// How many threads can work on a statement at once.
     pub fn threads(&self) -> u64 {
-        let cores = std::thread::available_parallelism().map_or(1, |it| it.get() as u64);
+        // Finding the number of cores reads several files.
+        static CORES: LazyLock<u64> =
+            LazyLock::new(|| std::thread::available_parallelism().map_or(1, |it| it.get() as u64));
         let setting = self.link.setting("threads").ok().flatten();
         setting
             .and_then(|it| it.parse().ok())
-            .unwrap_or(cores)
-            .min(cores)
+            .unwrap_or(*CORES)
+            .min(*CORES)
     }
 
     /// Whether a filter on `rowid` spares a scan the other row groups.

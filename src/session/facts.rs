@@ -4,6 +4,7 @@
 //! nothing there, so where other connections are open, that checkpoint is waited for.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use super::call::Session;
 use super::state::{Fact, Facts, Watch};
@@ -69,7 +70,7 @@ impl Session {
     pub fn note_fact(&self, table: &TableName, fact: String, is_after_writes: bool) -> Result<()> {
         if let Some(fact) = self.fact(table, fact)? {
             let found = &mut self.transaction.borrow_mut().facts.found;
-            found.insert(fact, is_after_writes);
+            found.insert(fact.into(), is_after_writes);
         }
         Ok(())
     }
@@ -110,12 +111,12 @@ impl Session {
 
     /// Our commit has gone on to checkpoint. That took in nothing unknown if no other connection
     /// has existed since the log was read.
-    fn across_checkpoint(&self, facts: Facts, log: &Log) -> Option<(Since, HashSet<Fact>)> {
+    fn across_checkpoint(&self, facts: Facts, log: &Log) -> Option<(Since, HashSet<Arc<Fact>>)> {
         let (_, earlier) = facts.read_alone.iter().find(|it| it.0 == *log)?;
         let since = Since::Checkpoint(last_checkpoint(&log.database)?);
         // On 2.0 a checkpoint opens a connection of its own.
         let opened = self.caller.opened_since(&*self.link.connection().ok()?)?;
-        let is_unwritten = |fact: &Fact| !facts.written.iter().any(|it| it.is(&fact.0));
+        let is_unwritten = |fact: &Arc<Fact>| !facts.written.iter().any(|it| it.is(&fact.0));
         let found = facts.found.into_iter().filter(|(fact, is_after_writes)| {
             let is_in_snapshot = !is_written(earlier, &fact.0);
             is_in_snapshot && (*is_after_writes || is_unwritten(fact))
@@ -136,7 +137,7 @@ fn across_commit(
     own: &TableName,
     log: &Log,
     size: u64,
-) -> Option<(Since, HashSet<Fact>)> {
+) -> Option<(Since, HashSet<Arc<Fact>>)> {
     let (mut facts, mut writes) = (HashSet::new(), None);
     if let Some(last) = last {
         (facts, writes) = (last.facts, log.writes_after(last.since));

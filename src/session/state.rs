@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
 use std::fmt;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
@@ -74,7 +75,7 @@ pub(super) struct Memo {
 }
 
 /// A statement about one version of a table, which has this oid.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(PartialEq, Eq, Hash)]
 pub(super) struct Fact(pub TableName, pub u64, pub usize, pub String);
 
 /// What held in one database when we last committed to it.
@@ -82,13 +83,13 @@ pub(super) struct Fact(pub TableName, pub u64, pub usize, pub String);
 pub(super) struct Watch {
     pub log: Log,
     pub since: Since,
-    pub facts: HashSet<Fact>,
+    pub facts: HashSet<Arc<Fact>>,
 }
 
 #[derive(Default)]
 pub(super) struct Facts {
     /// From earlier transactions, and true in this one's snapshot.
-    pub holding: HashSet<Fact>,
+    pub holding: HashSet<Arc<Fact>>,
     /// The log that vouches for them, and our last commit in it.
     pub last_commit: Option<(Log, Mark)>,
     /// For each database whose log was read with no other connection open, what that showed.
@@ -96,7 +97,7 @@ pub(super) struct Facts {
     /// The tables whose rows this transaction has written.
     pub written: Vec<TableName>,
     /// Each with whether it takes this transaction's own writes into account.
-    pub found: HashMap<Fact, bool>,
+    pub found: HashMap<Arc<Fact>, bool>,
     /// A table that only we write, its database's log, and the size of that before we commit.
     pub closing: Option<(TableName, Log, u64)>,
 }

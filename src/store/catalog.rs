@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde_json::{Map, Value as Json};
-use xxhash_rust::xxh3::xxh3_128;
+use xxhash_rust::xxh3::Xxh3Default;
 
 use super::audit::{TABLES_AT_ONCE, Written};
 use super::fields::SourceRecord;
@@ -533,7 +533,9 @@ impl Catalog {
 /// Merges a record's changes. Every call reads every record, so the last result is remembered.
 fn read_record(database: &str, id: &str, changes: &[&str]) -> serde_json::Result<Record> {
     static READ: Cache<String, (u128, Record)> = Cache::new(4096);
-    let digest = xxh3_128(changes.join("\n").as_bytes());
+    let mut hasher = Xxh3Default::new();
+    changes.iter().for_each(|it| hasher.update(it.as_bytes()));
+    let digest = hasher.digest128();
     let key = format!("{id} {database}");
     if let Some((_, record)) = READ.get(&key).filter(|(known, _)| *known == digest) {
         return Ok(record);

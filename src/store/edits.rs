@@ -130,7 +130,7 @@ impl Trickle {
             if is_renamed {
                 rename_columns(session, &table, &columns, &self.columns)?;
             }
-            columns.clone_from(&self.columns);
+            columns = self.columns.to_vec();
             self.reshape_table(session, &columns)?;
             totals = session.measure(&table.rows(), &columns)?;
         } else if is_renamed {
@@ -146,7 +146,7 @@ impl Trickle {
             }
         }
         self.key.retain(|name| find(&columns, name).is_some());
-        self.columns = columns;
+        self.columns = columns.into();
         (self.rows, self.checksum) = totals;
         if !is_same && has_log {
             self.reshape_logs(session)?;
@@ -166,7 +166,7 @@ impl Trickle {
         // A zero whose sign a checkpoint flipped would pass for an edit.
         let columns = &match is_duckdb_1() {
             true => as_compared(self, &self.columns),
-            false => self.columns.clone(),
+            false => self.columns.to_vec(),
         };
         // An edit that a view took in at a later freshness than this run's is logged again.
         let after = |f: Freshness| format!("{FRESHNESS} > {}", f.sql());

@@ -54,10 +54,8 @@ impl Reader {
                 let mut shown = trickle.clone();
                 if let Some(names) = columns {
                     let others = pick("listed", names, &trickle.columns)?.into_iter();
-                    shown.columns = trickle.key_columns();
-                    shown
-                        .columns
-                        .extend(others.filter(|it| !trickle.key.contains(&it.name)));
+                    let others = others.filter(|it| !trickle.key.contains(&it.name));
+                    shown.columns = trickle.key_columns().into_iter().chain(others).collect();
                 }
                 if shown.columns.is_empty() {
                     bail!("it has no pk, so columns must name at least one column");

@@ -83,7 +83,7 @@ impl Trickle {
     /// What its table held when this transaction began.
     pub(super) fn baseline(&self) -> Baseline {
         self.baseline.clone().unwrap_or_else(|| Baseline {
-            columns: self.columns.clone(),
+            columns: self.columns.to_vec(),
             totals: (self.rows, self.checksum),
         })
     }

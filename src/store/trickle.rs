@@ -47,8 +47,8 @@ pub struct Trickle {
     pub mode: Mode,
     /// Empty for a bag.
     pub key: Vec<String>,
-    /// The user columns.
-    pub columns: Vec<Column>,
+    /// The user columns. They are shared, as each call copies every record.
+    pub columns: Arc<[Column]>,
     pub rows: u64,
     /// The last run.
     pub f: Freshness,

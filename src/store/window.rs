@@ -130,7 +130,7 @@ impl<'a> History<'a> {
     }
 
     fn user_names(&self) -> String {
-        let pairs = self.columns.iter().zip(&self.trickle.columns);
+        let pairs = self.columns.iter().zip(self.trickle.columns.iter());
         list(pairs.map(|(from, to)| format!("{} AS {}", from.name, to.quoted())))
     }
 

@@ -169,10 +169,10 @@ impl Target<'_> {
 
 /// Its key, or else the columns that every database compares alike, if it has any.
 fn matched_by(trickle: &Trickle) -> Vec<Column> {
-    let mut plain = trickle.columns.clone();
+    let mut plain = trickle.columns.to_vec();
     plain.retain(|it| !it.is_nested() && !["JSON", "INTERVAL", "GEOMETRY"].contains(&&*it.ty));
     [trickle.key_columns(), plain]
         .into_iter()
         .find(|it| !it.is_empty())
-        .unwrap_or(trickle.columns.clone())
+        .unwrap_or(trickle.columns.to_vec())
 }

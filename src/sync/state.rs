@@ -86,7 +86,7 @@ impl<'a> Subject<'a> {
                 bail!("its table was dropped or replaced, so it is no longer a Trickle")
             }
             Health::Altered(how) => {
-                trickle.columns = user_columns(session.columns(&trickle.table())?);
+                trickle.columns = user_columns(session.columns(&trickle.table())?).into();
                 trickle.rows = session.count(trickle.table())?;
                 Some(how)
             }
@@ -170,7 +170,7 @@ impl<'a> Subject<'a> {
             id: trickle.id.clone(),
             schema: trickle.schema.clone(),
             name: trickle.name.clone(),
-            columns: trickle.columns.clone(),
+            columns: trickle.columns.to_vec(),
             rows: trickle.rows,
             checksum: trickle.checksum,
             position: self.edit.is_none().then(|| trickle.position()),

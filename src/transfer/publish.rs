@@ -222,7 +222,7 @@ impl Publisher<'_> {
     fn collations(&self) -> Result<Collations> {
         let (table, mut collations) = (self.trickle.table(), Collations::new());
         if !self.session.collations(&table)?.is_empty() {
-            for column in &self.trickle.columns {
+            for column in self.trickle.columns.iter() {
                 collations.insert(column.name.clone(), self.session.collation(&table, column)?);
             }
         }

@@ -171,7 +171,7 @@ pub fn load(
         fields: Vec::new(),
         columns: Vec::new(),
     };
-    for column in &writer.trickle().columns {
+    for column in writer.trickle().columns.iter() {
         let may_be_default = ["VARCHAR", "INTEGER", "\"NULL\""].contains(&&*column.ty);
         if !may_be_default || has_values(session, &writer.values_ever_held()?, column)? {
             load.stored.push(column.clone());

@@ -81,7 +81,7 @@ impl Writer<'_> {
         };
         let (session, table) = (self.session, self.trickle.table());
         let exists = |condition| session.has_rows(table.rows().alias("t").filter(condition));
-        let (mut columns, mut released) = (self.trickle.columns.clone(), Vec::new());
+        let (mut columns, mut released) = (self.trickle.columns.to_vec(), Vec::new());
         let is_alone = !exists(format!("NOT {is_theirs}"))?;
         for column in &mut columns {
             let is_typed = lines.iter().any(|line| line.typed.contains(&column.name));

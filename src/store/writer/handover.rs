@@ -23,7 +23,7 @@ impl Writer<'_> {
     /// Call it before the table takes `columns`. `None` if no view could read on.
     pub(super) fn former(&self, columns: &[Column]) -> Result<Option<Former>> {
         let (session, record) = (self.session, &self.trickle);
-        let mut kept = record.columns.clone();
+        let mut kept = record.columns.to_vec();
         kept.retain(|column| columns.contains(column));
         if kept.is_empty()
             || record.is_unlogged

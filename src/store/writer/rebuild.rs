@@ -46,7 +46,7 @@ impl Writer<'_> {
         if std::mem::replace(&mut trickle.mode, self.spec.mode) != self.spec.mode {
             session.drop_relation(&trickle.outlived())?;
         }
-        trickle.columns = user_columns(self.session.columns(&table)?);
+        trickle.columns = user_columns(self.session.columns(&table)?).into();
         trickle.refuse_taken_companion(self.session)?;
         trickle.mark_table(self.session)?;
         (trickle.dropped_f, trickle.has_surplus) = (None, false);
@@ -189,7 +189,7 @@ impl Writer<'_> {
 
     /// Brings the record and the logs in line with the table.
     fn take_columns(&mut self) -> Result<()> {
-        self.trickle.columns = user_columns(self.session.columns(&self.trickle.table())?);
+        self.trickle.columns = user_columns(self.session.columns(&self.trickle.table())?).into();
         self.measure()?;
         self.trickle.reshape_logs(self.session)
     }
